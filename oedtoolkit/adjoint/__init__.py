@@ -1,0 +1,1 @@
+"""The adjoint engine: MAP points, spectra, Laplace posteriors and studies."""

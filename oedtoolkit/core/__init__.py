@@ -1,0 +1,1 @@
+"""Sites, noise, results, files and protocols: what every other layer speaks."""

@@ -1,0 +1,28 @@
+"""The errors that the toolkit raises on purpose."""
+
+from collections.abc import Collection, Iterable
+
+
+class OEDError(Exception):
+    """An error whose message names its cause. A collective call raises it on every rank."""
+
+
+class InputError(OEDError, ValueError):
+    """A problem, file or argument that cannot be used as given."""
+
+
+class ConvergenceError(OEDError, RuntimeError):
+    """A solve, search or chain that did not converge, and so has no result."""
+
+
+def listing(items: Iterable[object], most: int = 8) -> str:
+    """The first few items for a message, with a count of the rest."""
+    texts = [str(item) for item in items]
+    rest = f" and {len(texts) - most} more" if len(texts) > most else ""
+    return ", ".join(texts[:most]) + rest
+
+
+def check_choice(value: str, choices: Collection[str], what: str) -> None:
+    """Refuse a `value` that is not among `choices`."""
+    if value not in choices:
+        raise InputError(f"{what} must be one of {listing(map(repr, choices), 20)}, not {value!r}")

@@ -1,0 +1,1 @@
+"""Criteria and searches. Nothing here solves a PDE."""

@@ -1,0 +1,1 @@
+"""The problem: meshes, the PDE and its derivatives, solvers, priors and sensors."""
