@@ -15,6 +15,8 @@ class Design:
         indices: The chosen sites. A search lists them in ascending order.
         ids: Their ids, in the same order.
         points: Their coordinates, (k, dim).
+        installed: The sites that were there already. They count in the gain, and are not in
+            `indices`.
         eig: The gain at the worst noise.
         std_error: The Monte Carlo standard error of `eig`; NaN from a single sample.
         nominal_eig: The gain at nominal noise.
@@ -26,6 +28,7 @@ class Design:
     indices: list[int]
     ids: list[str]
     points: Floats = field(repr=False)
+    installed: list[int]
     eig: float
     std_error: float
     nominal_eig: float

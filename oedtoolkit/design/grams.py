@@ -1,0 +1,116 @@
+"""The pieces of each sample's Gram matrix G that a criterion asks for.
+
+Rows and columns follow `Sites.slots`, and are zero at padding. Below, w is the widest sensor.
+"""
+
+from abc import ABC, abstractmethod
+from functools import cached_property, lru_cache
+
+import numpy as np
+
+from oedtoolkit.core.arrays import Floats, Indices
+from oedtoolkit.core.errors import ConvergenceError
+from oedtoolkit.core.sites import Sites
+
+# Rows that are kept during a search, in bytes.
+ROW_CACHE = 2**28
+
+
+class Grams(ABC):
+    """One Gram matrix a sample."""
+
+    def __init__(self, sites: Sites, samples: int) -> None:
+        self.sites, self.samples = sites, samples
+
+    @abstractmethod
+    def within(self, designs: Indices) -> Floats:
+        """The sub-blocks (batch, samples, kw, kw) of designs (batch, k)."""
+
+    @abstractmethod
+    def rows(self, design: Indices) -> Floats:
+        """A design's rows against every site, (samples, kw, sites × w)."""
+
+    @abstractmethod
+    def floats_per_design(self, size: int) -> int:
+        """The working memory of `within`."""
+
+    def check_truncation(self, design: Indices, inverse: Floats) -> None:  # noqa: B027
+        """Raise if G is too coarse for a design whose (G + Γ)⁻¹ is (samples, kw, kw)."""
+
+    @cached_property
+    def own(self) -> Floats:
+        """Each site's own block, (samples, sites, w, w)."""
+        singles = np.arange(len(self.sites))[:, None]
+        parts = np.array_split(singles, 1 + len(singles) // 256)
+        return np.concatenate([self.within(part) for part in parts]).swapaxes(0, 1).copy()
+
+    def _padded(self, array: Floats, slots: Indices, axis: int) -> Floats:
+        """`array` at `slots` along `axis`, with zeros for padding."""
+        taken = array.take(slots, axis)
+        taken[(slice(None),) * axis + (slots < 0,)] = 0.0
+        return taken
+
+
+class DenseGrams(Grams):
+    """Matrices held whole, (samples, readings, readings)."""
+
+    def __init__(self, sites: Sites, grams: Floats) -> None:
+        super().__init__(sites, len(grams))
+        self._grams = grams
+
+    def within(self, designs: Indices) -> Floats:
+        slots = self.sites.slots_of(designs)
+        entries = slots[:, :, None] * self.sites.reading_count + slots[:, None, :]
+        entries[(slots[:, :, None] < 0) | (slots[:, None, :] < 0)] = -1
+        return self._padded(self._grams.reshape(self.samples, -1), entries, 1).swapaxes(0, 1)
+
+    def rows(self, design: Indices) -> Floats:
+        rows = self._padded(self._grams, self.sites.slots_of(design), 1)
+        slots = self.sites.slots.ravel()
+        return rows if len(slots) == rows.shape[2] else self._padded(rows, slots, 2)
+
+    def floats_per_design(self, size: int) -> int:
+        return self.samples * (size * self.sites.slots.shape[1]) ** 2
+
+
+class FactoredGrams(Grams):
+    """G ≈ F Fᵀ, with a sketch W whose W Wᵀ is an unbiased estimate of what F leaves out.
+
+    Args:
+        factors: F, (samples, readings, rank).
+        remainders: W, (samples, readings, probes).
+        tolerance: The nats a sensor that a reported design may have lost.
+    """
+
+    def __init__(self, sites: Sites, factors: Floats, remainders: Floats, tolerance: float) -> None:
+        super().__init__(sites, len(factors))
+        self._factors, self._remainders, self._tolerance = factors, remainders, tolerance
+        row_bytes = 8 * self.samples * sites.slots.size * sites.slots.shape[1]
+        self._site_rows = lru_cache(max(ROW_CACHE // row_bytes, 128))(self._compute_site_rows)
+
+    def within(self, designs: Indices) -> Floats:
+        factors = self._padded(self._factors, self.sites.slots_of(designs), 1).swapaxes(0, 1)
+        return factors @ factors.mT
+
+    def rows(self, design: Indices) -> Floats:
+        none = np.empty((self.samples, 0, self.sites.slots.size))
+        return np.concatenate([none, *map(self._site_rows, design.tolist())], axis=1)
+
+    def floats_per_design(self, size: int) -> int:
+        slots = size * self.sites.slots.shape[1]
+        return self.samples * slots * max(slots, self._factors.shape[2])
+
+    def check_truncation(self, design: Indices, inverse: Floats) -> None:
+        # log det is concave, so ½ tr((F Fᵀ + Γ)⁻¹ (G − F Fᵀ)) bounds the loss.
+        remainders = self._padded(self._remainders, self.sites.slots_of(design), 1)
+        lost = np.vdot(remainders, inverse @ remainders) / (2 * self.samples * len(design))
+        if lost > self._tolerance:
+            raise ConvergenceError(
+                f"the study's low-rank factors lose about {lost:.2g} nats a sensor on this design, "
+                f"above their tolerance of {self._tolerance:g}: linearize again with a smaller "
+                "tolerance, or keep the sensors further apart"
+            )
+
+    def _compute_site_rows(self, site: int) -> Floats:
+        own = self._padded(self._factors, self.sites.slots[site], 1)
+        return self._padded(own @ self._factors.mT, self.sites.slots.ravel(), 2)
