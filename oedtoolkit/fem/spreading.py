@@ -1,0 +1,44 @@
+"""An even choice among many points, by Lloyd's algorithm."""
+
+import numpy as np
+from scipy.spatial import KDTree
+
+from oedtoolkit.core.arrays import Floats, Indices
+
+_LLOYD_STEPS = 8
+
+
+def evenly_spread(points: Floats, count: int) -> Indices:
+    """`count` of the distinct points (n, dim), each central to about n / count of them.
+
+    Farthest-point sampling would instead crowd the edges, and cost n × count.
+    """
+    scaled = (points - points.mean(axis=0)) / (np.ptp(points, axis=0).max() or 1.0)
+    groups = _equal_groups(scaled, np.arange(len(points)), count)
+    cluster = np.empty(len(points), dtype=np.intp)
+    cluster[np.concatenate(groups)] = np.repeat(np.arange(count), list(map(len, groups)))
+    for _ in range(_LLOYD_STEPS):
+        nearest = KDTree(_centroids(scaled, cluster)).query(scaled)[1]
+        # Around a bend a centroid can be nearest to no point. Its cluster then keeps its own.
+        while (deserted := np.bincount(nearest, minlength=count)[cluster] == 0).any():
+            nearest[deserted] = cluster[deserted]
+        cluster = nearest
+    distance = np.linalg.norm(scaled - _centroids(scaled, cluster)[cluster], axis=1)
+    order = np.lexsort((distance, cluster))
+    return order[np.searchsorted(cluster[order], np.arange(count))]
+
+
+def _equal_groups(points: Floats, members: Indices, count: int) -> list[Indices]:
+    """`count` compact groups of equal size, from repeated cuts across the longest side."""
+    if count == 1:
+        return [members]
+    own = points[members]
+    members = members[np.argsort(own[:, np.ptp(own, axis=0).argmax()])]
+    half = count // 2
+    low, high = np.split(members, [len(members) * half // count])
+    return _equal_groups(points, low, half) + _equal_groups(points, high, count - half)
+
+
+def _centroids(points: Floats, cluster: Indices) -> Floats:
+    sums = np.column_stack([np.bincount(cluster, axis) for axis in points.T])
+    return sums / np.bincount(cluster)[:, None]
