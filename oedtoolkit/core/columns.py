@@ -11,14 +11,16 @@ from oedtoolkit.core.arrays import Floats
 from oedtoolkit.core.errors import InputError, listing
 from oedtoolkit.core.numerals import parse, possible_marks, proven_marks
 
+_UNIT = re.compile(r"\(.*\)|\[.*\]")
+_SUMMARIES = ("total", "totals", "subtotal", "grand total", "sum", "average", "mean")
 _YES = ("yes", "y", "true", "t", "x", "1", "1.0")
 _NO = ("no", "n", "false", "f", "", "0", "0.0")
 
 
-def words(name: str) -> tuple[str, ...]:
+def words(name: str, with_unit: bool = False) -> tuple[str, ...]:
     """A column's name without its case, punctuation and unit: "UTM_x (m)" gives utm, x."""
-    without_unit = re.sub(r"\(.*\)|\[.*\]", "", name)
-    return tuple(re.findall(r"[^\W_]+", without_unit.casefold()))
+    text = name if with_unit else _UNIT.sub("", name)
+    return tuple(re.findall(r"[^\W_]+", text.casefold()))
 
 
 @dataclass(frozen=True, repr=False)
@@ -61,6 +63,8 @@ class Table:
         for line, cell in zip(self.rows, self.text(name), strict=True):
             if not cell:
                 raise self.cell_error(line, name, "the id is empty")
+            if cell.casefold().rstrip(":") in _SUMMARIES:
+                raise self.cell_error(line, name, f"{cell!r} sums up other rows: delete the row")
             if line_of.setdefault(cell, line) != line:
                 raise self.cell_error(line, name, f"{cell!r} is also on line {line_of[cell]}")
         return list(line_of)
@@ -99,8 +103,12 @@ class Table:
         return InputError(f"{self.source} {cause}; its columns are {names}")
 
     def _positions(self, name: str) -> list[int]:
+        def key(column: str) -> tuple[str, ...]:
+            # Asking for "depth (m)" must not give "depth (ft)".
+            return words(column, with_unit=bool(_UNIT.search(name)))
+
         exact = [place for place, column in enumerate(self.columns) if column == name]
-        alike = [place for place, column in enumerate(self.columns) if words(column) == words(name)]
+        alike = [place for place, column in enumerate(self.columns) if key(column) == key(name)]
         return exact or alike
 
     def _decimal_mark(self, name: str) -> str:

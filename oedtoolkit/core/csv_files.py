@@ -37,7 +37,7 @@ def read_table(path: FilePath, *, decimal: str | None = None, encoding: str = "u
     if decimal is not None:
         check_choice(decimal, DECIMAL_MARKS, "decimal")
     try:
-        text = Path(path).read_text(encoding)
+        text = Path(path).read_text(encoding).removeprefix("# ")  # as np.savetxt marks a header
         splits = {delimiter: _split(text, delimiter) for delimiter in _DELIMITERS}
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from error

@@ -1,5 +1,6 @@
 """Candidate sites and their readings, from the user's tables."""
 
+import re
 from collections.abc import Sequence
 
 import numpy as np
@@ -9,9 +10,12 @@ from oedtoolkit.core.columns import Table, words
 from oedtoolkit.core.csv_files import read_table
 from oedtoolkit.core.errors import InputError, listing
 from oedtoolkit.core.files import FilePath
+from oedtoolkit.core.numerals import possible_marks
 from oedtoolkit.core.sites import Sites
 
-_ID_WORDS = {"id", "name", "label", "site", "sensor", "station", "well", "gauge", "no", "number"}
+_ID_NAME = re.compile(
+    r".*( id|name)|((site|sensor|station|well|borehole|gauge|point|label|id|no|nr|number) ?)+"
+)
 _VALUE_WORDS = {"value", "reading", "observed", "observation", "measured", "measurement"}
 _AXES = {
     "x": ("y", "z"),
@@ -34,8 +38,7 @@ def read_sites(
             x_utm and y_utm, easting and northing, and so on), as far as they are there.
     """
     table = path if isinstance(path, Table) else read_table(path)
-    axes = _names(coordinates) if coordinates else _coordinate_columns(table)
-    points = table.numbers(axes)
+    points = table.numbers(_names(coordinates) if coordinates else _coordinate_columns(table))
     id = id or _id_column(table)
     return Sites(points, table.ids(id) if id else None)
 
@@ -106,23 +109,23 @@ def _only(table: Table, columns: list[str], what: str, argument: str) -> str:
 
 
 def _id_column(table: Table) -> str | None:
-    def names_ids(column: str) -> bool:
-        parts = words(column)
-        return bool(parts) and (parts[-1] in ("id", "name") or set(parts) <= _ID_WORDS)
-
     if "id" in table:
         return "id"
-    if named := list(filter(names_ids, table.columns)):
+    if named := [column for column in table.columns if _ID_NAME.fullmatch(" ".join(words(column)))]:
         return _only(table, named, "ids", "id")
     first = table.columns[0]
-    is_text = any(cell.lower().replace("e", "").islower() for cell in table.text(first))
-    holds_coordinates = not _AXES.keys().isdisjoint(words(first))
-    ends_like_ids = "".join(words(first)).endswith(("name", "id"))
-    return first if first and (is_text or ends_like_ids) and not holds_coordinates else None
+    if not first or _names_first_axis(first):
+        return None
+    is_text = any(re.match(r"0\d", cell) or not possible_marks(cell) for cell in table.text(first))
+    return first if is_text else None
+
+
+def _names_first_axis(column: str) -> bool:
+    return any(word in _AXES for word in words(column))
 
 
 def _coordinate_columns(table: Table) -> list[str]:
-    firsts = [column for column in table.columns if not _AXES.keys().isdisjoint(words(column))]
+    firsts = list(filter(_names_first_axis, table.columns))
     if not firsts:
         raise table.column_error(
             "has no column x or easting: name the coordinates, in the mesh's units, with "
