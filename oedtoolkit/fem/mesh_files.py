@@ -10,7 +10,8 @@ from xml.etree import ElementTree
 import h5py
 import meshio
 import numpy as np
-from meshio.xdmf.common import translate_mixed_cells, xdmf_to_meshio_type
+from meshio._common import num_nodes_per_cell
+from meshio.xdmf.common import xdmf_idx_to_meshio_type, xdmf_to_meshio_type
 
 from oedtoolkit.core.arrays import Floats, Indices
 from oedtoolkit.core.errors import InputError
@@ -142,7 +143,7 @@ def _read_xdmf(path: Path) -> tuple[Floats, list[Block]]:
         kind = (topology.get("TopologyType") or topology.attrib["Type"]).capitalize()
         nodes = _xdmf_array(topology[0], path).astype(np.intp)
         if kind == "Mixed":
-            parts = translate_mixed_cells(nodes)
+            parts = _unmixed(nodes.ravel())
         else:
             parts = [meshio.CellBlock(xdmf_to_meshio_type[kind], nodes)]
         labels = _xdmf_labels(grid, path)
@@ -156,6 +157,20 @@ def _read_xdmf(path: Path) -> tuple[Floats, list[Block]]:
             blocks.append(Block(elements, tagged))
             start += len(elements)
     return _xdmf_array(geometries[0], path), blocks
+
+
+def _unmixed(stream: Indices) -> list[meshio.CellBlock]:
+    """The runs of one type in a Mixed topology, which meshio reads only at first order."""
+    runs = []
+    while len(stream):
+        kind = xdmf_idx_to_meshio_type[stream[0]]
+        # Each element starts with its type, and a vertex or line then gives its number of nodes.
+        prefix = 2 if kind in ("vertex", "line") else 1
+        stride = prefix + num_nodes_per_cell[kind]
+        count = np.argmax(np.append(stream[::stride] != stream[0], True))
+        run, stream = np.split(stream, [count * stride])
+        runs.append(meshio.CellBlock(kind, run.reshape(count, stride)[:, prefix:]))
+    return runs
 
 
 def _xdmf_labels(grid: ElementTree.Element, path: Path) -> dict[str, np.ndarray]:
