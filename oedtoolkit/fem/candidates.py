@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import basix
 import numpy as np
 from dolfinx.mesh import Mesh, exterior_facet_indices
+from scipy.stats import qmc
 
 from oedtoolkit.core.arrays import Floats, Indices, whole_number
 from oedtoolkit.core.errors import InputError
@@ -14,7 +15,7 @@ from oedtoolkit.fem.spreading import evenly_spread
 from oedtoolkit.fem.tagged_mesh import Name, TaggedMesh
 
 _POOL_PER_SITE = 20
-_LEAST_POOL = 10_000
+_LEAST_POOL = 40_000
 
 
 class Candidates(Sites):
@@ -105,16 +106,18 @@ class _Patches:
         return len(self._entities.parts)
 
     def sample(self, count: int, rng: np.random.Generator) -> tuple[Indices, Floats]:
-        """Random places, of which each entity gets its share by size to within one."""
+        """Scattered places, of which each entity gets its share by size to within one."""
         parts = self._entities.parts
         tangents = self._axes[parts] @ self._gradients(np.arange(len(self)), self._centres[parts])
         sizes = np.sqrt(np.abs(np.linalg.det(tangents @ tangents.mT)))
         shares = np.cumsum(sizes) / sizes.sum()
         which = np.searchsorted(shares, (np.arange(count) + rng.random()) / count)
+        # Every run of Halton points fills a cube evenly. The jitter removes exact ties in distance,
+        # which round-off would settle differently in other units.
+        halton = qmc.Halton(3, rng=rng).random(count)[:, : self._dim]
+        local = 0.999 * halton + 0.001 * rng.random(halton.shape)
         if self._is_simplex:
-            local = rng.dirichlet(np.ones(self._dim + 1), count)[:, 1:]
-        else:
-            local = rng.random((count, self._dim))
+            local = np.diff(np.sort(local), prepend=0.0)
         steps = np.einsum("pa,par->pr", local, self._axes[parts[which]])
         return which, self._origins[parts[which]] + steps
 

@@ -5,7 +5,8 @@ from scipy.spatial import KDTree
 
 from oedtoolkit.core.arrays import Floats, Indices
 
-_LLOYD_STEPS = 8
+_LLOYD_STEPS = 20
+_TILT = 0.01 * np.sqrt([2, 3, 5])
 
 
 def evenly_spread(points: Floats, count: int) -> Indices:
@@ -33,7 +34,9 @@ def _equal_groups(points: Floats, members: Indices, count: int) -> list[Indices]
     if count == 1:
         return [members]
     own = points[members]
-    members = members[np.argsort(own[:, np.ptp(own, axis=0).argmax()])]
+    # Without the tilt, round-off would order the points of a flat face parallel to the cut.
+    height = own[:, own.var(axis=0).argmax()] + own @ _TILT[: own.shape[1]]
+    members = members[np.argsort(height)]
     half = count // 2
     low, high = np.split(members, [len(members) * half // count])
     return _equal_groups(points, low, half) + _equal_groups(points, high, count - half)
