@@ -1,3 +1,6 @@
+from . import problems as problems
+from .adjoint.posterior import laplace as laplace
+from .adjoint.studies import linearize as linearize
 from .core.csv_files import read_table as read_table
 from .core.csv_files import write_csv as write_csv
 from .core.dataset import Dataset as Dataset
@@ -16,4 +19,18 @@ from .design.robust import evaluate as evaluate
 from .design.robust import optimize as optimize
 from .design.study import Study as Study
 from .fem.candidates import candidates as candidates
+from .fem.independent import WhiteNoise as WhiteNoise
+from .fem.matern import MaternPrior as MaternPrior
 from .fem.meshes import read_mesh as read_mesh
+from .fem.pde import PDE as PDE
+from .fem.pde import Dirichlet as Dirichlet
+from .fem.problem import Problem as Problem
+from .fem.sensors import PointSensors as PointSensors
+from .fem.sensors import SegmentSensors as SegmentSensors
+from .fem.simulation import simulate as simulate
+from .fem.vector_priors import LogNormal as LogNormal
+from .fem.vector_priors import Normal as Normal
+from .fem.vector_priors import Uniform as Uniform
+from .surrogate.model import Surrogate as Surrogate
+from .surrogate.training import train as train
+from .workflows.loading import load as load

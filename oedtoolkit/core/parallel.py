@@ -1,10 +1,14 @@
-"""How work is shared among MPI ranks, and how an error on one reaches them all."""
+"""Sums over MPI ranks, and errors that reach them all."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
+
+import numpy as np
+
+from oedtoolkit.core.arrays import Floats
 
 if TYPE_CHECKING:
     from mpi4py.MPI import Intracomm
@@ -29,3 +33,29 @@ def on_root[T](comm: Intracomm, function: Callable[[], T]) -> T | None:
     """What `function` gives on rank 0, and None elsewhere. Collective, as its errors are."""
     with failing_together(comm):
         return function() if comm.rank == 0 else None
+
+
+def summed(comm: Intracomm, partial: Floats) -> Floats:
+    """The sum of an array over the ranks. Collective."""
+    if comm.size == 1:
+        return partial
+    total = np.empty(np.shape(partial))
+    comm.Allreduce(np.ascontiguousarray(partial), total)
+    return total
+
+
+def dot(comm: Intracomm, left: Floats, right: Floats) -> float:
+    """The inner product of two vectors whose entries are shared among the ranks. Collective."""
+    return float(summed(comm, left @ right))
+
+
+def everywhere(comm: Intracomm, holds: bool | np.bool_) -> bool:
+    """Whether something holds on every rank. Collective."""
+    return bool(holds) if comm.size == 1 else all(comm.allgather(bool(holds)))
+
+
+def owned_range(comm: Intracomm, count: int) -> tuple[slice, int]:
+    """Where this rank's `count` entries lie among all ranks', and their total. Collective."""
+    counts = comm.allgather(count)
+    start = sum(counts[: comm.rank])
+    return slice(start, start + count), sum(counts)

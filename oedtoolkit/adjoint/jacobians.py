@@ -1,0 +1,32 @@
+"""Dense Jacobians, by whichever of adjoint and tangent solves are fewer."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from oedtoolkit.core.arrays import Floats
+from oedtoolkit.core.forward import Gaussian, Linearization
+from oedtoolkit.core.parallel import owned_range
+
+# Blocks of this many vectors solve as fast as wider ones, in less memory.
+BLOCK = 64
+
+
+def in_blocks(act: Callable[[Floats], Floats], vectors: Floats) -> Floats:
+    """`act` on a tall block (k, ·), a few vectors at a time."""
+    first = act(vectors[:BLOCK])
+    if len(vectors) <= BLOCK:
+        return first
+    results = np.empty((len(vectors), first.shape[1]))
+    results[:BLOCK] = first
+    for start in range(BLOCK, len(vectors), BLOCK):
+        results[start : start + BLOCK] = act(vectors[start : start + BLOCK])
+    return results
+
+
+def weighted_jacobian(point: Linearization, prior: Gaussian, weights: Floats) -> Floats:
+    """This rank's columns of W J, (k, n), for weights W (k, readings). Collective."""
+    mine, size = owned_range(prior.comm, len(prior.mean))
+    if size < len(weights):
+        return weights @ in_blocks(point.jacobian, np.eye(size)[:, mine])[mine].T
+    return in_blocks(point.transpose, weights)

@@ -1,0 +1,115 @@
+"""Exact diagonals of inverses, for about the cost of a few sparse factorisations.
+
+Nested dissection orders the unknowns, a multifrontal pass eliminates them, and Takahashi's
+recurrence then gives the inverse on each front, from the top separator down.
+"""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+from scipy import sparse
+
+from oedtoolkit.core.arrays import Floats, Indices
+from oedtoolkit.core.errors import InputError
+
+LEAF = 48
+MOST_BYTES = 12 * 2**30
+
+
+@dataclass
+class _Front:
+    """Unknowns eliminated together, and the later ones that they are then coupled to."""
+
+    own: Indices
+    border: Indices
+    children: list["_Front"]
+    inverse: np.ndarray = field(init=False)
+    coupling: np.ndarray = field(init=False)
+
+    def entries(self) -> int:
+        """How many numbers this front and those below it keep."""
+        kept = len(self.own) * (len(self.own) + len(self.border))
+        return kept + sum(child.entries() for child in self.children)
+
+
+def sandwich_diagonal(outer: sparse.csr_array, inner: sparse.csr_array, points: Floats) -> Floats:
+    """diag(A⁻¹MA⁻¹) for positive definite A = `outer` and M = `inner`, with unknowns at `points`.
+
+    It is −d/dε diag((A + εM)⁻¹), which an imaginary ε gives without cancellation.
+    """
+    step = 1e-30 * outer.diagonal().mean() / inner.diagonal().mean()
+    matrix = sparse.csr_array(outer + 1j * step * inner)
+    root = _dissect(matrix, points, np.arange(len(points)), np.zeros(len(points), dtype=bool))
+    if (needed := 16 * root.entries()) > MOST_BYTES:
+        raise InputError(
+            f"the prior's pointwise variance on {len(points):,} unknowns needs "
+            f"{needed / 2**30:.0f} GiB, above the limit of {MOST_BYTES // 2**30}: use a coarser "
+            "space for the unknown, or MaternPrior.from_coefficients"
+        )
+    position = np.full(len(points), -1)
+    diagonal = np.empty(len(points), dtype=complex)
+    _eliminate(root, matrix, position)
+    _invert(root, np.empty((0, 0)), position, diagonal)
+    return -diagonal.imag / step
+
+
+def _neighbours(matrix: sparse.csr_array, rows: Indices) -> tuple[Indices, Indices]:
+    """For each stored entry of these rows, its row's place in `rows` and its place in the data."""
+    starts, counts = matrix.indptr[rows], matrix.indptr[rows + 1] - matrix.indptr[rows]
+    row = np.repeat(np.arange(len(rows)), counts)
+    return row, np.arange(len(row)) + (starts - np.cumsum(counts) + counts)[row]
+
+
+def _dissect(
+    matrix: sparse.csr_array, points: Floats, nodes: Indices, marked: np.ndarray
+) -> _Front:
+    """The tree of fronts over `nodes`. `marked` is scratch, all False between uses."""
+    row, entry = _neighbours(matrix, nodes)
+    columns = matrix.indices[entry]
+    marked[nodes] = True
+    border = np.unique(columns[~marked[columns]])
+    marked[nodes] = False
+    if len(nodes) <= LEAF:
+        return _Front(nodes, border, [])
+    cuts = []
+    for coordinate in points[nodes].T:
+        upper = np.zeros(len(nodes), dtype=bool)
+        upper[np.argsort(coordinate, kind="stable")[len(nodes) // 2 :]] = True
+        marked[nodes[upper]] = True
+        separator = ~upper & (np.bincount(row, marked[columns], len(nodes)) > 0)
+        marked[nodes] = False
+        cuts.append((separator, upper))
+    separator, upper = min(cuts, key=lambda cut: cut[0].sum())
+    halves = (nodes[upper], nodes[~upper & ~separator])
+    children = [_dissect(matrix, points, half, marked) for half in halves if half.size]
+    return _Front(nodes[separator], border, children)
+
+
+def _eliminate(front: _Front, matrix: sparse.csr_array, position: Indices) -> np.ndarray:
+    """The Schur complement that this front leaves on its border. `position` is scratch."""
+    updates = [_eliminate(child, matrix, position) for child in front.children]
+    members, size = np.concatenate([front.own, front.border]), len(front.own)
+    position[members] = np.arange(len(members))
+    dense = np.zeros((len(members), len(members)), dtype=complex)
+    row, entry = _neighbours(matrix, front.own)
+    column = position[matrix.indices[entry]]
+    dense[row[column >= 0], column[column >= 0]] = matrix.data[entry[column >= 0]]
+    for child in front.children:
+        dense[np.ix_(position[child.border], position[child.border])] += updates.pop(0)
+    position[members] = -1
+    front.inverse = np.linalg.inv(dense[:size, :size])
+    front.coupling = front.inverse @ dense[:size, size:]
+    return dense[size:, size:] - dense[:size, size:].T @ front.coupling
+
+
+def _invert(front: _Front, on_border: np.ndarray, position: Indices, diagonal: np.ndarray) -> None:
+    """Fill in the diagonal from this front down, given the inverse on its border."""
+    across = -front.coupling @ on_border
+    on_own = front.inverse - across @ front.coupling.T
+    diagonal[front.own] = on_own.diagonal()
+    if front.children:
+        inverse = np.block([[on_own, across], [across.T, on_border]])
+        position[np.concatenate([front.own, front.border])] = np.arange(len(inverse))
+        places = [position[child.border] for child in front.children]
+        for child, place in zip(front.children, places, strict=True):
+            _invert(child, inverse[np.ix_(place, place)], position, diagonal)

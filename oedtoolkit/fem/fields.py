@@ -1,0 +1,41 @@
+"""What the priors on fields share: values given by the user, and noise keyed by cell."""
+
+from collections.abc import Callable
+
+import numpy as np
+from dolfinx import fem
+from dolfinx.mesh import Mesh
+from numpy.typing import ArrayLike
+
+from oedtoolkit.core.arrays import Floats, finite
+from oedtoolkit.core.errors import InputError
+from oedtoolkit.core.parallel import failing_together
+from oedtoolkit.fem.assembly import owned
+
+type FieldValue = ArrayLike | fem.Function | Callable[[Floats], Floats]
+"""A constant, a Function, or a function of coordinates (3, n) as `interpolate` takes."""
+
+
+def nodal_values(space: fem.FunctionSpace, value: FieldValue, what: str) -> Floats:
+    """This rank's entries of `value` interpolated into a space. Collective."""
+    function = fem.Function(space)
+    with failing_together(space.mesh.comm):
+        if callable(value):
+            function.interpolate(value)
+        else:
+            constant, shape = finite(value, what), space.value_shape
+            if constant.shape not in ((), tuple(shape)):
+                raise InputError(
+                    f"{what} must be a constant of shape {tuple(shape)}, a Function, or a function "
+                    f"of x; it has shape {constant.shape}"
+                )
+            column = np.broadcast_to(constant, shape).reshape(-1, 1)
+            function.interpolate(lambda x: column.repeat(x.shape[1], axis=1))
+        return finite(owned(function), what)
+
+
+def cell_noise(mesh: Mesh, rng: np.random.Generator, width: int) -> Floats:
+    """Standard normals (owned cells, width) that do not depend on how the mesh is shared."""
+    cells = mesh.topology.index_map(mesh.topology.dim)
+    original = mesh.topology.original_cell_index[: cells.size_local]
+    return rng.standard_normal((cells.size_global, width))[original]

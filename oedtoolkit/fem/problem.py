@@ -1,0 +1,125 @@
+"""A Bayesian inverse problem with candidate sensors."""
+
+import hashlib
+import math
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from dolfinx import fem
+from petsc4py import PETSc
+
+from oedtoolkit.core.errors import InputError
+from oedtoolkit.core.noise import NoiseByKind
+from oedtoolkit.core.noise_model import NoiseModel
+from oedtoolkit.core.simplices import Simplices
+from oedtoolkit.core.sites import Sites
+from oedtoolkit.fem.assembly import assign
+from oedtoolkit.fem.equation import Equation
+from oedtoolkit.fem.fields import nodal_values
+from oedtoolkit.fem.forward_map import Solution, StationaryMap
+from oedtoolkit.fem.locating import Locator
+from oedtoolkit.fem.pde import PDE
+from oedtoolkit.fem.point_values import PointValues
+from oedtoolkit.fem.sensors import Placement, PointSensors, on_mesh
+from oedtoolkit.fem.simplices import gather_simplices
+from oedtoolkit.fem.state_solver import StateSolver
+from oedtoolkit.fem.unknowns import Prior, Unknowns
+
+
+class Problem:
+    """A PDE, what is unknown in it, where sensors could go and how noisy they are.
+
+    Making one checks the sites and the noise, and compiles the residual. It and its methods are
+    collective on the mesh.
+
+    Args:
+        pde: The model.
+        prior: One prior, or a dict of them; `m` then has an attribute for each name.
+        sensors: The candidates, or a dict of them by kind. Sites are numbered in that order.
+        noise: One noise for all sensors, or a dict with the same kinds.
+        quantities: `quantities(m)` returns a dict of UFL expressions, which `simulate` records as
+            the parameters. By default it records every unknown but white noise.
+
+    Attributes:
+        sites: All the candidates.
+    """
+
+    def __init__(
+        self,
+        pde: PDE,
+        prior: Prior | Mapping[str, Prior],
+        sensors: PointSensors | Mapping[str, PointSensors],
+        noise: NoiseByKind,
+        quantities: Callable[[Any], Mapping[str, Any]] | None = None,
+    ) -> None:
+        kinds = dict(sensors) if isinstance(sensors, Mapping) else {"sensor": sensors}
+        if not kinds or not all(isinstance(group, PointSensors) for group in kinds.values()):
+            raise InputError("sensors must be PointSensors or SegmentSensors, or a dict of them")
+        if not isinstance(pde, PDE):
+            raise InputError(f"pde must be a PDE, not a {type(pde).__name__}")
+        self.pde, self.prior, self.sensors, self.noise = pde, prior, sensors, noise
+        self.quantities, self.mesh = quantities, pde.space.mesh
+        # On several ranks, PETSc frees what earlier problems dropped only when it is asked to.
+        PETSc.garbage_cleanup(self.mesh.comm)
+        self.unknowns = Unknowns(self.mesh, prior)
+        self.locator = Locator(self.mesh)
+        self.equation = Equation(pde, self.unknowns, self.locator)
+        self._solver = StateSolver(self.equation, pde.petsc_options)
+        self.placements = [self.place(group) for group in kinds.values()]
+        self.sites = self._joined_sites(kinds)
+        NoiseModel(self.sites, noise)
+
+    def place(self, sensors: PointSensors) -> Placement:
+        """Sensors on this problem's mesh, reading its state and unknowns."""
+        symbols = self.unknowns.packed(self.unknowns.symbols)
+        return sensors.place(self.locator, self.equation.state, symbols)
+
+    def reader(self, placement: Placement) -> PointValues:
+        """What placed sensors read at a point w = (u, z)."""
+        expression, *where = placement
+        return PointValues(expression, self.equation.functions, *where)
+
+    def forward_map(self, placements: Sequence[Placement] | None = None) -> StationaryMap:
+        """The map from z to the readings of the candidates, or of other placed sensors."""
+        guess = np.zeros(self.equation.size)
+        if self.pde.initial_guess is not None:
+            guess = nodal_values(self.pde.space, self.pde.initial_guess, "the initial guess")
+        readers = [self.reader(placement) for placement in placements or self.placements]
+        return StationaryMap(self.equation, self._solver, guess, readers)
+
+    def read_instead(self, solution: Any, sensors: PointSensors) -> Solution:
+        """A solution that one of this problem's forward maps gave, as other sensors see it."""
+        return Solution(self.forward_map([self.place(sensors)]), solution.w)
+
+    def solve(self, **values: Any) -> fem.Function:
+        """The state where the named unknowns take these values, and the rest their medians.
+
+        A lone unknown is called `m`. A field takes a constant, a Function or a function of x.
+        """
+        solution = self.forward_map().at(self.unknowns.parameter(values))
+        return assign(fem.Function(self.pde.space, name="u"), solution.state)
+
+    @cached_property
+    def domain(self) -> Simplices:
+        """The whole mesh as straight simplices, on every rank."""
+        return gather_simplices(self.mesh)
+
+    @cached_property
+    def mesh_fingerprint(self) -> str:
+        """A digest of the cells' shapes and order, by which random fields are keyed."""
+        corners = self.domain.vertices[self.domain.cells]
+        return hashlib.sha256(corners.tobytes()).hexdigest()[:16]
+
+    def _joined_sites(self, kinds: Mapping[str, PointSensors]) -> Sites:
+        ids: list[object] = []
+        names: list[str] = []
+        widths: list[int] = []
+        for (kind, group), placement in zip(kinds.items(), self.placements, strict=True):
+            count = len(group.sites)
+            ids += group.sites.ids if group.has_ids else range(len(ids), len(ids) + count)
+            names += [kind] * count
+            widths += [math.prod(placement.expression.ufl_shape)] * count
+        points = np.vstack([on_mesh(group.sites.points, self.mesh) for group in kinds.values()])
+        return Sites(points, ids, names, widths)

@@ -1,0 +1,109 @@
+"""Priors on a number or a vector, each a smooth transform of independent standard normals z."""
+
+from abc import ABC, abstractmethod
+
+import numpy as np
+import ufl
+from dolfinx import fem
+from dolfinx.mesh import Mesh
+from numpy.typing import ArrayLike
+from scipy.special import ndtr, ndtri
+
+from oedtoolkit.core.arrays import Floats, finite, positive
+from oedtoolkit.core.errors import InputError
+from oedtoolkit.core.protocols import Moments
+
+type Expr = ufl.core.expr.Expr
+
+
+class VectorPrior(ABC):
+    """The law of link(offset + scale·z) or offset + scale·link(z), entry by entry.
+
+    Attributes:
+        shape: () for a number, (size,) for a vector.
+    """
+
+    def __init__(self, offset: Floats, scale: Floats) -> None:
+        if max(offset.ndim, scale.ndim) > 1 or len({offset.size, scale.size} - {1}) > 1:
+            raise InputError(
+                f"a {type(self).__name__} prior takes numbers or vectors of one length, not "
+                f"shapes {offset.shape} and {scale.shape}"
+            )
+        self._offset, self._scale = np.broadcast_arrays(offset, scale)
+        self.shape, self.size = self._offset.shape, self._offset.size
+
+    @abstractmethod
+    def value(self, z: Floats) -> Floats:
+        """The unknown at z, (..., size)."""
+
+    @abstractmethod
+    def normal(self, value: Floats) -> Floats:
+        """The z that gives a value; NaN outside the prior's support."""
+
+    @abstractmethod
+    def _entry(self, offset: Expr, scale: Expr, z: Expr) -> Expr:
+        """`value` for one entry, in UFL."""
+
+    def symbol(self, mesh: Mesh, z: list[Expr]) -> Expr:
+        """The unknown in UFL. Its numbers are Constants, so that new ones need no compiling."""
+        offsets, scales = (fem.Constant(mesh, x.flatten()) for x in (self._offset, self._scale))
+        entries = [self._entry(offsets[i], scales[i], z[i]) for i in range(self.size)]
+        return ufl.as_vector(entries) if self.shape else entries[0]
+
+    def moments(self, z: Moments) -> Moments:
+        """The unknown's mean and standard deviation, (size,), where z is normal."""
+        nodes, weights = np.polynomial.hermite_e.hermegauss(64)
+        values, weights = self.value(z.mean + nodes[:, None] * z.std), weights / weights.sum()
+        mean = weights @ values
+        return Moments(mean, np.sqrt(weights @ (values - mean) ** 2))
+
+
+class Normal(VectorPrior):
+    """Independent normal entries."""
+
+    def __init__(self, mean: ArrayLike = 0.0, std: ArrayLike = 1.0) -> None:
+        super().__init__(finite(mean, "the prior's mean"), positive(std, "the prior's std"))
+
+    def value(self, z: Floats) -> Floats:
+        return self._offset + self._scale * z
+
+    def normal(self, value: Floats) -> Floats:
+        return (value - self._offset) / self._scale
+
+    def _entry(self, offset: Expr, scale: Expr, z: Expr) -> Expr:
+        return offset + scale * z
+
+
+class LogNormal(VectorPrior):
+    """Positive entries, whose natural logarithms are normal with standard deviation `log_std`."""
+
+    def __init__(self, median: ArrayLike, log_std: ArrayLike) -> None:
+        centre = np.log(positive(median, "the prior's median"))
+        super().__init__(centre, positive(log_std, "the prior's log_std"))
+
+    def value(self, z: Floats) -> Floats:
+        return np.exp(self._offset + self._scale * z)
+
+    def normal(self, value: Floats) -> Floats:
+        return (np.log(np.where(value > 0, value, np.nan)) - self._offset) / self._scale
+
+    def _entry(self, offset: Expr, scale: Expr, z: Expr) -> Expr:
+        return ufl.exp(offset + scale * z)
+
+
+class Uniform(VectorPrior):
+    """Independent entries, each uniform between its bounds."""
+
+    def __init__(self, low: ArrayLike, high: ArrayLike) -> None:
+        super().__init__(finite(low, "the prior's low"), finite(high, "the prior's high"))
+        self._scale = positive(self._scale - self._offset, "the prior's high − low")
+
+    def value(self, z: Floats) -> Floats:
+        return self._offset + self._scale * ndtr(z)
+
+    def normal(self, value: Floats) -> Floats:
+        # The bounds themselves are at infinity, and ±8.3 reaches them in double precision.
+        return np.clip(ndtri((value - self._offset) / self._scale), -8.3, 8.3)
+
+    def _entry(self, offset: Expr, scale: Expr, z: Expr) -> Expr:
+        return offset + scale * (1 + ufl.erf(z / np.sqrt(2))) / 2

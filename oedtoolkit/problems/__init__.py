@@ -1,0 +1,9 @@
+"""Built-in problems. Each is a function `build(comm, **settings)`, written on the public API."""
+
+from oedtoolkit.problems.boundary_value import build as bvp
+from oedtoolkit.problems.darcy_flow import build as darcy
+from oedtoolkit.problems.subsurface_flow import build as subsurface
+
+BUILT_IN = {"subsurface": subsurface, "bvp": bvp, "darcy": darcy}
+
+__all__ = ["BUILT_IN", "bvp", "darcy", "subsurface"]
