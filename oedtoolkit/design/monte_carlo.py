@@ -1,0 +1,231 @@
+"""Expected information gain by nested Monte Carlo, from samples of noise-free readings."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import NamedTuple, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.stats import multivariate_t
+
+from oedtoolkit.core.arrays import Floats, Indices, finite, whole_number
+from oedtoolkit.core.errors import ConvergenceError, InputError
+from oedtoolkit.core.noise_model import NoiseModel
+from oedtoolkit.core.protocols import Criterion, Estimate
+from oedtoolkit.design.mixtures import kernel_blocks, rival_sums
+
+type Draw = Callable[[Indices, int], Floats]
+"""Given sites (k,) and a count, the first `count` samples of their noise-free readings,
+(count, readings), sensor-major. The same sample number must always mean the same draw."""
+
+# The bounds agree if they are within this many nats, plus this share of the gain.
+GAP, RELATIVE_GAP = 0.1, 0.02
+# The weight of the heavy-tailed density that stands in where no sample is near.
+DEFENCE = 0.002
+
+
+class Bounds(NamedTuple):
+    """Estimates of a gain that are too low and too high on average, in nats.
+
+    Attributes:
+        lower: The contrastive bound, which cannot exceed log(samples).
+        upper: The nested Monte Carlo estimator.
+        std_error: The standard error of their midpoint.
+        samples: How many samples each set of readings was compared with.
+    """
+
+    lower: float
+    upper: float
+    std_error: float
+    samples: int
+
+    @property
+    def agree(self) -> bool:
+        """Whether they are close enough for their midpoint to be reported."""
+        return self.upper - self.lower <= GAP + RELATIVE_GAP * self.lower
+
+
+class UnresolvedGainError(ConvergenceError):
+    """A gain whose bounds are still apart when the samples run out; `bounds` holds them."""
+
+    def __init__(self, bounds: Bounds) -> None:
+        super().__init__(bounds)
+        self.bounds = bounds
+
+    def __str__(self) -> str:
+        lower, upper, _, samples = self.bounds
+        return (
+            f"the expected information gain is only known to lie between {lower:.2f} and "
+            f"{upper:.2f} nats: {samples:,} samples, the limit, are too few for sensors this "
+            "informative. Allow more samples, or use fewer sensors or the adjoint engine"
+        )
+
+
+class MonteCarloEig(Criterion):
+    """The gain about everything that varies between the samples.
+
+    A search sees the contrastive lower bound on a few fixed samples, which is cheap and smooth
+    in θ. `estimate` uses more, until the bounds agree.
+
+    Args:
+        draw: The source of samples.
+        noise: The candidate sites and their noise.
+        limit: The most samples that `draw` is asked for.
+        search_samples: How many a search uses. Its time grows as their square.
+        outer_samples: How many get noisy readings in `bounds`; they set the standard error.
+        seed: Seeds the noise.
+    """
+
+    def __init__(
+        self,
+        draw: Draw,
+        noise: NoiseModel,
+        limit: int,
+        *,
+        search_samples: int = 1024,
+        outer_samples: int = 8192,
+        seed: int = 0,
+    ) -> None:
+        self.noise, self._draw, self._seed = noise, draw, whole_number(seed, "the seed", least=0)
+        self.limit = whole_number(limit, "the number of samples", least=4)
+        self.search_samples = min(whole_number(search_samples, "search_samples", 4), limit)
+        self.outer_samples = min(whole_number(outer_samples, "outer_samples", 4), limit)
+
+    @classmethod
+    def from_readings(cls, readings: ArrayLike, noise: NoiseModel, **options: int) -> Self:
+        """From independent simulations' readings at all sites, (samples, readings)."""
+        table, sites = finite(readings, "readings"), noise.sites
+        if table.ndim != 2 or table.shape[1] != sites.reading_count:
+            raise InputError(
+                f"readings must have shape (samples, {sites.reading_count}), not {table.shape}"
+            )
+
+        def draw(design: Indices, count: int) -> Floats:
+            return table[:count, sites.readings_of(design)]
+
+        return cls(draw, noise, len(table), **options)
+
+    def values(self, designs: Indices, theta: Floats) -> Floats:
+        return np.array([self._value(design, theta) for design in designs])
+
+    def extensions(self, base: Indices, theta: Floats) -> Floats:
+        """As `values`, in single precision where that costs under 1e-5 nats."""
+        values = np.full(len(self.noise.sites), -np.inf)
+        for site in np.setdiff1d(np.arange(len(values)), base):
+            values[site] = self._value(np.append(base, site), theta, hasty=True)
+        return values
+
+    def value_and_gradient(self, design: Indices, theta: Floats) -> tuple[float, Floats]:
+        whitening = _Whitening(self.noise, design, theta)
+        centres, noise = self._search_problem(design, whitening)
+        # Each query's sums over its rivals: of the ratios, and of them times the centre.
+        moments, columns = np.zeros((len(noise), 1 + noise.shape[1])), np.insert(centres, 0, 1, 1)
+        blocks = list(kernel_blocks(centres, noise))
+        for rows, rivals, ratios in blocks:
+            moments[rows] += ratios @ columns[rivals]
+        totals, usage = 1 + moments[:, 0], np.zeros(len(centres))
+        for rows, rivals, ratios in blocks:
+            usage[rivals] += (1 / totals[rows]) @ ratios
+        # Σᵢⱼ pᵢⱼ (queryᵢ − centreⱼ)(centreᵢ − centreⱼ)ᵀ, with p the ratios over their totals.
+        share, pulled = (moments[:, 0] / totals)[:, None], moments[:, 1:] / totals[:, None]
+        slope = (centres + noise).T @ (share * centres - pulled) - pulled.T @ centres
+        slope += centres.T @ (usage[:, None] * centres)
+        sensitivity = whitening.sensitivity(slope / len(noise))
+        value = float(np.log(len(centres) / totals).mean())
+        return value, self.noise.gradient(design, theta, sensitivity)
+
+    def estimate(self, design: Indices, theta: Floats) -> Estimate:
+        """The midpoint of the bounds, whose biases cancel to first order."""
+        bounds = self.bounds(design, theta)
+        if not bounds.agree:
+            raise UnresolvedGainError(bounds)
+        return Estimate((bounds.lower + bounds.upper) / 2, bounds.std_error)
+
+    def bounds(self, design: Indices, theta: Floats) -> Bounds:
+        """Both bounds, from ever more samples until they agree or the limit is reached."""
+        whitening = _Whitening(self.noise, design, theta)
+        noise, count = self._standard_noise(design, self.outer_samples), 2 * self.outer_samples
+        while True:
+            count = min(count, self.limit)
+            bounds = eig_bounds(whitening.apply(self._draw(design, count)), noise)
+            if bounds.agree or count == self.limit:
+                return bounds
+            count *= 4
+
+    def _value(self, design: Indices, theta: Floats, hasty: bool = False) -> float:
+        if not len(design):
+            return 0.0
+        design = np.sort(design)
+        centres, noise = self._search_problem(design, _Whitening(self.noise, design, theta))
+        single = hasty and (centres**2).sum(axis=1).mean() < 2000
+        sums = rival_sums(centres, noise, np.float32 if single else np.float64)
+        return float(np.log(len(centres) / (1 + sums)).mean())
+
+    def _search_problem(self, design: Indices, whitening: "_Whitening") -> tuple[Floats, Floats]:
+        readings, noise = (table[:, self.noise.sites.readings_of(design)] for table in self._table)
+        return whitening.apply(readings), noise
+
+    @cached_property
+    def _table(self) -> tuple[Floats, Floats]:
+        """The search's readings and noise at every site."""
+        everywhere, count = np.arange(len(self.noise.sites)), self.search_samples
+        readings, noise = self._draw(everywhere, count), self._standard_noise(everywhere, count)
+        return np.asfortranarray(readings), np.asfortranarray(noise)
+
+    def _standard_noise(self, design: Indices, count: int) -> Floats:
+        """Draws (count, readings) that belong to the sites, so that designs share them."""
+        streams = (np.random.default_rng([self._seed, site]) for site in design)
+        widths = self.noise.sites.widths[design]
+        noise = np.hstack(
+            [rng.standard_normal((count, n)) for rng, n in zip(streams, widths, strict=True)]
+        )
+        # Otherwise a search would favour the sites whose draws happen to be small.
+        return (noise - noise.mean(axis=0)) / noise.std(axis=0)
+
+
+def eig_bounds(centres: Floats, noise: Floats) -> Bounds:
+    """Bounds from whitened readings (samples, size), and standard noise for the first of them.
+
+    Any density in place of the evidence gives an upper bound. The mixture over the other samples
+    is given a small heavy-tailed part, so that one reading far from them all cannot ruin it.
+    """
+    count, size = centres.shape
+    sums = rival_sums(centres, noise)
+    lower = np.log(count / (1 + sums))
+    spread = np.atleast_2d(np.cov(centres.T)) + np.eye(size)
+    offsets = centres[: len(noise)] + noise - centres.mean(axis=0)
+    factor = np.linalg.cholesky(spread)
+    tail = multivariate_t(np.zeros(size), df=2).logpdf(np.linalg.solve(factor, offsets.T).T)
+    tail += ((noise**2).sum(axis=1) + size * np.log(2 * np.pi)) / 2 - np.log(np.diag(factor)).sum()
+    mixture = np.log((1 - DEFENCE) * sums / (count - 1) + 1e-300)
+    upper = -np.logaddexp(mixture, np.log(DEFENCE) + tail)
+    std_error = ((lower + upper) / 2).std(ddof=1) / np.sqrt(len(noise))
+    return Bounds(float(lower.mean()), float(upper.mean()), float(std_error), count)
+
+
+class _Whitening:
+    """ρ^(−½) σ⁻¹ for a design. The symmetric root makes the sensors' order immaterial."""
+
+    def __init__(self, noise: NoiseModel, design: Indices, theta: Floats) -> None:
+        self._real = noise.sites.slots_of(design) >= 0
+        factor = noise.cholesky(design, theta)[self._real]
+        self._std = np.linalg.norm(factor, axis=1)
+        self._axes, self._roots, _ = np.linalg.svd(factor / self._std[:, None], full_matrices=False)
+
+    def apply(self, readings: Floats) -> Floats:
+        """Centred readings (samples, size), in units in which the noise is standard."""
+        scaled = (readings - readings.mean(axis=0)) / self._std
+        return scaled @ ((self._axes / self._roots) @ self._axes.T)
+
+    def sensitivity(self, slope: Floats) -> Floats:
+        """A value's derivative in the padded Γ, from that in M where a centre c is (I + M)c."""
+        axes, roots = self._axes, self._roots
+        turned = axes.T @ slope @ axes
+        by_rho = axes @ (-turned / (roots[:, None] * (roots[:, None] + roots))) @ axes.T
+        by_rho = (by_rho + by_rho.T) / 2
+        by_log_std = -np.diag(axes @ (turned * roots / roots[:, None]) @ axes.T)
+        by_log_std = by_log_std - 2 * (by_rho * ((axes * roots**2) @ axes.T)).sum(axis=1)
+        padded = np.zeros((len(self._real), len(self._real)))
+        by_covariance = (by_rho + np.diag(by_log_std / 2)) / np.outer(self._std, self._std)
+        padded[np.ix_(self._real, self._real)] = by_covariance
+        return padded

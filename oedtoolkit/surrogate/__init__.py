@@ -1,0 +1,1 @@
+"""The surrogate engine: implicit neural representations, coupled by an energy-based model."""

@@ -1,0 +1,54 @@
+"""Tensors and their settings in one safetensors file, which holds no code."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save
+from torch import Tensor
+
+from oedtoolkit.core.errors import InputError
+from oedtoolkit.core.files import FilePath, replacing
+
+FORMAT_VERSION = 1
+
+
+def write_tensors(
+    path: FilePath, kind: str, tensors: Mapping[str, Tensor], settings: Mapping[str, Any]
+) -> None:
+    """Write a file that is marked as a `kind`, such as "surrogate"."""
+    header = {"oedtoolkit": kind, "version": str(FORMAT_VERSION), "settings": json.dumps(settings)}
+    on_host = {name: values.detach().cpu().contiguous() for name, values in tensors.items()}
+    with replacing(path) as scratch:
+        scratch.write_bytes(save(on_host, header))
+
+
+def read_tensors(path: FilePath, kind: str) -> tuple[dict[str, Tensor], dict[str, Any]]:
+    """What `write_tensors` wrote, on the host. Damaged, foreign and newer files are refused."""
+    if not Path(path).is_file():
+        raise InputError(f"there is no file {path}")
+    try:
+        with safe_open(path, "pt") as file:
+            header = file.metadata() or {}
+            tensors = {name: file.get_tensor(name).clone() for name in list(file.keys())}
+    except SafetensorError as error:
+        raise InputError(f"{path} is damaged, or is not a {kind}: {error}") from error
+    if (found := header.get("oedtoolkit", "model of another program")) != kind:
+        raise InputError(f"{path} holds a {found}, not a {kind}")
+    if int(header["version"]) > FORMAT_VERSION:
+        raise InputError(
+            f"{path} has {kind} format {header['version']}, and this oedtoolkit reads up to "
+            f"{FORMAT_VERSION}: upgrade it"
+        )
+    return tensors, json.loads(header["settings"])
+
+
+def under(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """The tensors whose names start with `prefix`, without it."""
+    return {
+        name.removeprefix(prefix): values
+        for name, values in tensors.items()
+        if name.startswith(prefix)
+    }

@@ -1,0 +1,145 @@
+"""From a dataset to a surrogate."""
+
+import hashlib
+import time
+from collections.abc import Mapping
+
+import numpy as np
+import torch
+
+from oedtoolkit.core.arrays import positive, whole_number
+from oedtoolkit.core.dataset import Dataset
+from oedtoolkit.core.errors import InputError, check_choice, listing
+from oedtoolkit.core.files import FilePath
+from oedtoolkit.core.protocols import Progress, silent
+from oedtoolkit.core.scattered import Scattered
+from oedtoolkit.surrogate.codecs import Codec, FieldCodec, VectorCodec
+from oedtoolkit.surrogate.coupling import Coupling, Domain
+from oedtoolkit.surrogate.devices import choose_device, seeded
+from oedtoolkit.surrogate.held_out import HeldOutReport
+from oedtoolkit.surrogate.meta_learning import learn_field
+from oedtoolkit.surrogate.model import Surrogate
+from oedtoolkit.surrogate.trainer import Trainer
+
+FEWEST_RUNS = 100
+
+
+def train(
+    dataset: Dataset,
+    *,
+    device: str = "auto",
+    code_size: int | Mapping[str, int] | None = None,
+    tolerance: float | Mapping[str, float] | None = None,
+    loss: str = "discrepancy",
+    effort: float = 1.0,
+    checkpoint: FilePath | None = None,
+    seed: int = 0,
+    progress: Progress = silent,
+) -> Surrogate:
+    """Learn the joint law of a dataset's unknowns and state. Solves no PDE; not collective.
+
+    A tenth of the runs, and at most 1,000, are held out for early stopping and for the report.
+
+    Args:
+        dataset: At least 100 runs.
+        device: "auto", "cpu" or "cuda".
+        code_size: The state's, or one by name for "state" and any unknown field. By default, the
+            smallest that meets the tolerance in a short trial.
+        tolerance: The mean squared relative error that held-out functions must meet, named in
+            the same way. By default the trials aim at 1e-3, and missing it is no error.
+        loss: Trains the energy by energy "discrepancy" or contrastive "divergence".
+        effort: Multiplies the number of steps.
+        checkpoint: A file that is kept up to date, and from which the same call resumes.
+        seed: Seeds the split, the weights and the batches.
+        progress: Told of each network's steps.
+    """
+    started = time.perf_counter()
+    if not isinstance(dataset, Dataset):
+        raise InputError(f"train takes a Dataset, not a {type(dataset).__name__}")
+    if len(dataset) < FEWEST_RUNS:
+        raise InputError(f"training needs at least {FEWEST_RUNS} runs, not {len(dataset)}")
+    check_choice(loss, ("discrepancy", "divergence"), "loss")
+    sizes = {
+        name: whole_number(n, "a code size") for name, n in _by_field(code_size, dataset).items()
+    }
+    goals = {
+        name: float(positive(x, "a tolerance")) for name, x in _by_field(tolerance, dataset).items()
+    }
+    # Few runs are learned in fewer steps, and more would only memorise them.
+    steps = float(positive(effort, "effort") * np.clip(np.sqrt(len(dataset) / 20_000), 0.3, 1))
+    seed, target = whole_number(seed, "the seed", least=0), choose_device(device)
+    identity = _fingerprint(dataset, sizes, goals, loss, steps, seed) if checkpoint else ""
+    trainer = Trainer(target, seed, steps, progress, checkpoint, identity)
+    order = np.random.default_rng(seed).permutation(len(dataset))
+    kept_back, used = np.split(order, [min(len(dataset) // 10, 1000)])
+    _refuse_long_vectors(dataset)
+
+    codecs: dict[str, Codec] = {}
+    codes, held_codes, errors = [], [], {}
+    for name, runs in (dataset.parameters | {"state": dataset.state}).items():
+        if isinstance(runs, Scattered):
+            field, own, errors[name] = learn_field(
+                name, runs[used], runs[kept_back], sizes.get(name), goals.get(name), trainer
+            )
+            codecs[name], held = field, field.encode(runs[kept_back], target)
+        else:
+            codecs[name] = vector = VectorCodec.of(runs[used])
+            own, held = (vector.encode(runs[rows], target) for rows in (used, kept_back))
+        with seeded(target, seed, name, "blur"):
+            codes.append(own + codecs[name].blur * torch.randn_like(own))
+            held_codes.append(held + codecs[name].blur * torch.randn_like(held))
+    state = codecs.pop("state")
+    assert isinstance(state, FieldCodec)
+
+    with seeded(target, seed, "coupling"):
+        coupling = Coupling(codecs, state, Domain(dataset.outline, dataset.margin)).to(target)
+    latent = coupling.transport.learn(torch.cat(codes, 1), torch.cat(held_codes, 1), trainer)
+    gain = coupling.energy.learn(*latent, loss, trainer)
+    coverage = _coverage(coupling, dataset.state[kept_back])
+    seconds = time.perf_counter() - started
+    report = HeldOutReport(len(used), len(kept_back), errors, gain, coverage, seconds)
+    return Surrogate(coupling, report, dataset.sites, dataset.noise, dataset.reads_state)
+
+
+def _by_field[T](setting: T | Mapping[str, T] | None, dataset: Dataset) -> dict[str, T]:
+    if setting is None:
+        return {}
+    named = dict(setting) if isinstance(setting, Mapping) else {"state": setting}
+    fields = [name for name, runs in dataset.parameters.items() if isinstance(runs, Scattered)]
+    if strangers := set(named) - {"state", *fields}:
+        raise InputError(
+            f"only fields have a code size or a tolerance: {listing(['state', *fields])}, not "
+            f"{listing(sorted(strangers))}"
+        )
+    return named
+
+
+def _refuse_long_vectors(dataset: Dataset) -> None:
+    vectors = [runs for runs in dataset.parameters.values() if not isinstance(runs, Scattered)]
+    if (entries := sum(runs.shape[1] for runs in vectors)) > len(dataset) / 3:
+        raise InputError(
+            f"{len(dataset)} runs are too few to learn {entries} parameter entries: simulate at "
+            f"least {3 * entries}, or give nodal values as a field, (points, values)"
+        )
+
+
+def _fingerprint(dataset: Dataset, *settings: object) -> str:
+    digest = hashlib.sha256(repr((list(dataset.parameters), settings)).encode())
+    for runs in (*dataset.parameters.values(), dataset.state):
+        for array in (
+            (runs.points, runs.values, runs.real) if isinstance(runs, Scattered) else (runs,)
+        ):
+            digest.update(np.ascontiguousarray(array).data)
+    return digest.hexdigest()
+
+
+def _coverage(coupling: Coupling, held_out: Scattered) -> float:
+    """The share of held-out values, at one point a run, inside generated 90% intervals."""
+    with seeded(coupling.device, "coverage"):
+        codes = coupling.codes(coupling.energy.draw(1000))
+    columns = np.random.default_rng(0).integers(held_out.real.sum(axis=1))
+    points, values = (
+        array[np.arange(len(columns)), columns] for array in (held_out.points, held_out.values)
+    )
+    low, high = np.quantile(coupling.state_at(codes, points), [0.05, 0.95], axis=0)
+    return float(np.mean((low <= values) & (values <= high)))

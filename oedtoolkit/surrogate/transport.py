@@ -1,0 +1,134 @@
+"""The map from a standard normal vector to a code pair, which preconditions the energy.
+
+Codes lie near a thin, curved manifold, along which a chain would need millions of steps. Seen
+through this map they fill a ball.
+"""
+
+from itertools import pairwise
+from statistics import NormalDist
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import silu
+
+from oedtoolkit.surrogate.trainer import Trainer
+
+KNOTS = 33
+STEPS, BATCH, RATE = 5000, 256, 3e-3
+
+
+class Transport(nn.Module):
+    """Triangular: the parameter's code depends on the first entries of the latent vector alone.
+
+    Each entry goes through its own quantile curve. Blocks of 1, 1, 2, 4, ... entries are then
+    shifted and scaled by a network of the blocks before them, and a Cholesky factor comes last.
+    """
+
+    factor: Tensor
+    quantiles: Tensor
+    reach: Tensor
+    earlier: Tensor
+    places: Tensor
+
+    def __init__(self, parameter_size: int, state_size: int) -> None:
+        super().__init__()
+        self.size = size = parameter_size + state_size
+        starts = _doubling(parameter_size) + [parameter_size + at for at in _doubling(state_size)]
+        self.blocks = list(pairwise([*starts, size]))
+        count, longest = len(starts), max(stop - start for start, stop in self.blocks)
+        width = 64 if size <= 32 else 128
+        self.first = nn.Parameter(torch.randn(count, size, width) / size**0.5)
+        self.second = nn.Parameter(torch.randn(count, width, width) / width**0.5)
+        self.last = nn.Parameter(torch.zeros(count, width, 2 * longest))
+        self.first_bias = nn.Parameter(torch.randn(count, 1, width) / 2)
+        self.second_bias = nn.Parameter(torch.zeros(count, 1, width))
+        self.last_bias = nn.Parameter(torch.zeros(count, 1, 2 * longest))
+        self.register_buffer("factor", torch.eye(size))
+        self.register_buffer("reach", torch.tensor(3.0))
+        self.register_buffer("quantiles", torch.linspace(-3, 3, KNOTS).repeat(size, 1))
+        earlier = torch.arange(size) < torch.tensor(starts)[:, None]
+        places = [
+            number * longest + entry
+            for number, (start, stop) in enumerate(self.blocks)
+            for entry in range(stop - start)
+        ]
+        self.register_buffer("earlier", earlier[..., None].float(), persistent=False)
+        self.register_buffer("places", torch.tensor(places), persistent=False)
+
+    def forward(self, latent: Tensor) -> Tensor:
+        """The codes of latent vectors, (n, size)."""
+        position = (latent / self.reach + 1) * ((KNOTS - 1) / 2)
+        knot = position.detach().nan_to_num().clamp(0, KNOTS - 2).long()
+        below, above = self.quantiles.T.gather(0, knot), self.quantiles.T.gather(0, knot + 1)
+        residuals = below + (above - below) * (position - knot)
+        whitened = latent[:, :0]
+        for block, (start, stop) in enumerate(self.blocks):
+            shift, log_scale = self._affine(whitened, self.first[block, :start], block)
+            entries = slice(stop - start)
+            found = shift[:, entries] + log_scale[:, entries].exp() * residuals[:, start:stop]
+            whitened = torch.cat([whitened, found], dim=1)
+        return whitened @ self.factor.T
+
+    def inverse(self, codes: Tensor) -> Tensor:
+        """The latent vectors of codes, (n, size)."""
+        residuals = self._residuals(self._whiten(codes))[0].T.contiguous()
+        knot = (torch.searchsorted(self.quantiles, residuals) - 1).clamp(0, KNOTS - 2)
+        below, above = self.quantiles.gather(1, knot), self.quantiles.gather(1, knot + 1)
+        position = knot + (residuals - below) / (above - below)
+        return ((position * (2 / (KNOTS - 1)) - 1) * self.reach).T
+
+    def learn(self, codes: Tensor, held_out: Tensor, trainer: Trainer) -> tuple[Tensor, Tensor]:
+        """Fit the map to `codes`, and give the latent vectors of those and of `held_out`."""
+        self.factor = torch.linalg.cholesky(codes.double().T @ codes.double() / len(codes)).float()
+        whitened, unseen = self._whiten(codes), self._whiten(held_out)
+
+        def loss() -> Tensor:
+            rows = torch.randint(len(codes), (BATCH,), device=codes.device)
+            return self._surprise(whitened[rows]).sum()
+
+        def score() -> Tensor:
+            surprise = self._surprise(unseen)
+            return torch.stack([surprise[start:stop].sum() for start, stop in self.blocks])
+
+        trainer.fit("transport", self, loss, STEPS, RATE, score)
+        self._fit_quantiles(self._residuals(whitened)[0])
+        return self.inverse(codes), self.inverse(held_out)
+
+    def _fit_quantiles(self, residuals: Tensor) -> None:
+        count = len(residuals)
+        self.reach.fill_(-NormalDist().inv_cdf(3 / count))
+        # Few runs support only every second or fourth knot.
+        knots = KNOTS if count > 8000 else KNOTS // 2 + 1 if count > 1000 else KNOTS // 4 + 1
+        levels = torch.special.ndtr(torch.linspace(-1, 1, knots).to(residuals) * self.reach)
+        ranked = residuals.sort(dim=0).values[(levels * count).long()].T
+        curve = nn.functional.interpolate(ranked[None], KNOTS, mode="linear", align_corners=True)
+        self.quantiles = (curve[0] + 1e-5 * torch.arange(KNOTS).to(curve)).contiguous()
+
+    def _whiten(self, codes: Tensor) -> Tensor:
+        factor = self.factor.double().T
+        return torch.linalg.solve_triangular(factor, codes.double(), upper=True, left=False).float()
+
+    def _surprise(self, whitened: Tensor) -> Tensor:
+        """Each entry's mean negative log-density, (size,), with tails that forgive outliers."""
+        residuals, log_scale = self._residuals(whitened)
+        return (2 * (4 + residuals.square()).sqrt() + log_scale).mean(dim=0)
+
+    def _residuals(self, whitened: Tensor) -> tuple[Tensor, Tensor]:
+        """All blocks at once, which is possible in this direction."""
+        shift, log_scale = (
+            part.transpose(0, 1).flatten(1).index_select(1, self.places)
+            for part in self._affine(whitened, self.first * self.earlier, slice(None))
+        )
+        return (whitened - shift) * (-log_scale).exp(), log_scale
+
+    def _affine(self, inputs: Tensor, first: Tensor, blocks: int | slice) -> tuple[Tensor, Tensor]:
+        # Bounded inputs and scales keep a rare draw from growing block after block.
+        hidden = silu((4 * torch.tanh(inputs / 4)) @ first + self.first_bias[blocks])
+        hidden = hidden + silu(hidden @ self.second[blocks] + self.second_bias[blocks])
+        shift, raw = (hidden @ self.last[blocks] + self.last_bias[blocks]).chunk(2, dim=-1)
+        return shift, 9 * torch.sigmoid(raw / 1.5 + 1.2528) - 7
+
+
+def _doubling(size: int) -> list[int]:
+    """0, 1, 2, 4, ... below `size`."""
+    return [0] + [2**power for power in range((size - 1).bit_length())]
