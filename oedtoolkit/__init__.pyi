@@ -33,4 +33,5 @@ from .fem.vector_priors import Normal as Normal
 from .fem.vector_priors import Uniform as Uniform
 from .surrogate.model import Surrogate as Surrogate
 from .surrogate.training import train as train
+from .workflows.checking import check as check
 from .workflows.loading import load as load

@@ -137,5 +137,5 @@ def _stacked(results: list[dict[str, Floats]]) -> dict[str, Floats]:
         blocks[name] = stack = np.zeros((len(results), *shape))
         for sample, result in enumerate(results):
             block = result.pop(name)
-            stack[(sample, *map(slice, block.shape))] = block
+            stack[sample, ...][tuple(slice(size) for size in block.shape)] = block
     return blocks

@@ -85,7 +85,7 @@ def _bounds(setting: ArrayLike | Between, what: str) -> Floats:
     if low.ndim and high.ndim and low.shape != high.shape:
         raise InputError(f"{what} has bounds of different shapes, {low.shape} and {high.shape}")
     if (low > high).any():
-        raise InputError(f"{what} has its lower bound above its upper bound: {setting}")
+        raise InputError(f"{what} has its lower bound above its upper bound: {setting!r}")
     return np.stack(np.broadcast_arrays(low, high))
 
 

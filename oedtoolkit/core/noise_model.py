@@ -38,7 +38,7 @@ class NoiseModel:
         lengths = np.empty((2, 0))
         for number, stated in enumerate(self.by_kind.values()):
             members = np.flatnonzero(self._kind == number)
-            width = sites.widths[members].max()
+            width = int(sites.widths[members].max())
             self._std[:, members, :width] = _std_by_reading(stated, len(members), width)
             bounds = stated.length_bounds()
             if bounds.shape[1] not in (0, 1, dim):

@@ -22,15 +22,20 @@ class Simplices:
     vertices: Floats
     cells: Indices
 
-    def outline(self) -> Self:
-        """The faces that belong to one cell only."""
+    def outer_faces(self) -> Indices:
+        """The vertex numbers (faces, corners − 1) of the faces that belong to one cell only."""
         corners = self.cells.shape[1]
-        faces = self.cells[:, list(combinations(range(corners), corners - 1))]
-        faces, counts = np.unique(
-            np.sort(faces.reshape(-1, corners - 1)), axis=0, return_counts=True
-        )
-        used, renumbered = np.unique(faces[counts == 1], return_inverse=True)
-        return type(self)(self.vertices[used], renumbered.reshape(-1, corners - 1))
+        faces = np.sort(self.cells)[:, list(combinations(range(corners), corners - 1))]
+        faces = faces.reshape(-1, corners - 1)
+        faces = faces[np.lexsort(faces.T[::-1])]
+        changes = np.concatenate([[True], (faces[1:] != faces[:-1]).any(axis=1), [True]])
+        return faces[changes[:-1] & changes[1:]]
+
+    def outline(self) -> Self:
+        """The outer faces, with only their own vertices."""
+        faces = self.outer_faces()
+        used, renumbered = np.unique(faces, return_inverse=True)
+        return type(self)(self.vertices[used], renumbered.reshape(faces.shape))
 
     def sample(self, count: int, rng: np.random.Generator) -> Floats:
         """Uniformly distributed points, (count, dim)."""

@@ -12,7 +12,7 @@ from oedtoolkit.design.bernoulli import ConditionalBernoulli
 from oedtoolkit.design.constraints import Constraints
 from oedtoolkit.design.pool import Pool, first_best
 
-ENSEMBLE = 32
+ENSEMBLE = 64
 MOST_STEPS = 400
 RATE = 0.25
 # Probabilities stay this share of their starting value away from 0 and 1, so sites can return.

@@ -24,7 +24,8 @@ class Pool:
     def values(self, designs: Indices, first: int = 0) -> Floats:
         """The least values (batch,) of designs (batch, k), over the settings from `first` on."""
         whole = np.hstack([np.tile(self.installed, (len(designs), 1)), designs])
-        return np.min([self.criterion.values(whole, theta) for theta in self.thetas[first:]], 0)
+        values = [self.criterion.values(whole, theta) for theta in self.thetas[first:]]
+        return np.minimum.reduce(values)
 
     def extensions(self, base: Indices) -> Floats:
         """The least value of `base` with each site added, (sites,)."""

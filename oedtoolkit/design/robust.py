@@ -32,6 +32,7 @@ def optimize(
     installed: Selection = (),
     forbidden: Selection = (),
     min_spacing: float = 0.0,
+    robust: bool = True,
     seed: int = 0,
     progress: Progress = silent,
 ) -> Design:
@@ -49,17 +50,24 @@ def optimize(
         installed: Sensors that count in the value and the spacing, outside the budget.
         forbidden: Sites that no new sensor may take.
         min_spacing: The least distance from a new sensor to any other, in the mesh's units.
+        robust: If false, choose for nominal noise. The record still gives the worst case.
         seed: Seeds the search's random starts.
         progress: Told of each round.
     """
     check_choice(method, SEARCHES, "method")
     objective = _criterion(source, criterion, noise)
     constraints = Constraints(objective.noise.sites, budget, installed, forbidden, min_spacing)
-    pool = Pool(objective, constraints.installed, noisiest(objective.noise))
+    pool = Pool(
+        objective,
+        constraints.installed,
+        noisiest(objective.noise) if robust else objective.noise.nominal,
+    )
     rng = np.random.default_rng(whole_number(seed, "the seed", least=0))
     search = SEARCHES[method](pool, constraints, rng)
 
     best, best_value = next(search), -np.inf
+    if not robust:
+        return _record(objective, best, pool.installed)
     proposal = best
     for done in range(MOST_ROUNDS):
         progress("search rounds", done, done + 1)

@@ -85,7 +85,7 @@ class Locator:
             midpoints = geometry.create_midpoint_tree(self.mesh, tdim, self._cells)
             nearest = geometry.compute_closest_entity(self._tree, midpoints, self.mesh, lifted)
             squared = geometry.squared_distance(self.mesh, tdim, nearest, lifted)
-            # dolfinx measures to the hull of a cell's nodes, which may hold a point that it does not.
+            # dolfinx measures to the hull of a cell's nodes, which is larger if the cell is curved.
             within_cell = self._nearest_in_cells(points, nearest)[1] ** 2
             squared = np.where(squared < self._tolerance**2, within_cell, squared)
         return np.sqrt(np.min(self.mesh.comm.allgather(squared), axis=0))

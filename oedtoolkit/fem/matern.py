@@ -53,7 +53,7 @@ class MaternPrior:
         mesh = _checked(space).mesh
         ranges, stretch = positive(range, "the prior's range"), _anisotropy(space, anisotropy)
         if ranges.shape not in ((), (len(stretch),)):
-            raise InputError(f"the prior's range takes one value or {len(stretch)}, not {range}")
+            raise InputError(f"the prior's range takes one value or {len(stretch)}, not {range!r}")
         wanted = nodal_values(space, std, "the prior's std")
         if not everywhere(mesh.comm, (wanted > 0).all()):
             raise InputError("the prior's std must be positive everywhere")
@@ -95,7 +95,7 @@ class MaternPrior:
         mesh = space.mesh
         self.space, self.comm = space, mesh.comm
         self.mean = nodal_values(space, mean, "the prior's mean")
-        self._scale: Floats = np.ones_like(self.mean)
+        self._scale = np.ones_like(self.mean)
         degree = 2 * space.ufl_element().embedded_superdegree
         points, weights = basix.make_quadrature(
             mesh.basix_cell(), degree, basix.QuadratureType.gauss_jacobi

@@ -10,6 +10,7 @@ import numpy as np
 from dolfinx import fem
 from petsc4py import PETSc
 
+from oedtoolkit.core.arrays import Floats
 from oedtoolkit.core.errors import InputError
 from oedtoolkit.core.noise import NoiseByKind
 from oedtoolkit.core.noise_model import NoiseModel
@@ -19,9 +20,10 @@ from oedtoolkit.fem.assembly import assign
 from oedtoolkit.fem.equation import Equation
 from oedtoolkit.fem.fields import nodal_values
 from oedtoolkit.fem.forward_map import Solution, StationaryMap
-from oedtoolkit.fem.locating import Locator
+from oedtoolkit.fem.locating import Located, Locator
 from oedtoolkit.fem.pde import PDE
 from oedtoolkit.fem.point_values import PointValues
+from oedtoolkit.fem.sampling import sampled_values
 from oedtoolkit.fem.sensors import Placement, PointSensors, on_mesh
 from oedtoolkit.fem.simplices import gather_simplices
 from oedtoolkit.fem.state_solver import StateSolver
@@ -78,8 +80,8 @@ class Problem:
 
     def reader(self, placement: Placement) -> PointValues:
         """What placed sensors read at a point w = (u, z)."""
-        expression, *where = placement
-        return PointValues(expression, self.equation.functions, *where)
+        expression, located, sums, by_point = placement
+        return PointValues(expression, self.equation.functions, located, sums, by_point)
 
     def forward_map(self, placements: Sequence[Placement] | None = None) -> StationaryMap:
         """The map from z to the readings of the candidates, or of other placed sensors."""
@@ -100,6 +102,14 @@ class Problem:
         """
         solution = self.forward_map().at(self.unknowns.parameter(values))
         return assign(fem.Function(self.pde.space, name="u"), solution.state)
+
+    def at_vertices(self, function: fem.Function) -> Floats:
+        """A Function at the vertices of `domain`, (vertices, entries)."""
+        return sampled_values(function, self._vertices)
+
+    @cached_property
+    def _vertices(self) -> Located:
+        return self.locator.locate(self.domain.vertices)
 
     @cached_property
     def domain(self) -> Simplices:

@@ -52,9 +52,10 @@ class PointSensors:
         ids: Iterable[object] | None = None,
     ) -> None:
         if isinstance(points, Sites):
-            points, ids = points.points, points.ids if ids is None else ids
+            ids = points.ids if ids is None else ids
+            points = points.points
         self.sites, self.has_ids = Sites(points, ids), ids is not None
-        self._read = read or (lambda u, m: u)
+        self._read: Read = read or (lambda u, m: u)
         self._directions = None if directions is None else finite(directions, "directions")
 
     def place(self, locator: Locator, u: fem.Function, m: Any) -> Placement:

@@ -26,6 +26,7 @@ class StateSolver:
         self._equation, self._comm = equation, equation.unknowns.comm
         self._options = {k: v for k, v in options.items() if k.startswith("snes_")}
         self._offset: Floats | float = 0.0
+        self._failure: ConvergenceError | None = None
 
     def solve(self, z: Floats, start: Floats, persistent: bool = True) -> Floats:
         """The solution at z. A nonlinear PDE starts from the point `start`.
@@ -124,7 +125,7 @@ class StateSolver:
             snes.setKSP(self._equation.solver.ksp)
         except ConvergenceError as error:
             # An exception would leave PETSc's vectors locked, so NaN residuals end the solve.
-            self._failure: ConvergenceError | None = error
+            self._failure = error
             snes.setKSP(self._idle)
 
     def _finite(self, values: Floats) -> Floats:

@@ -63,6 +63,10 @@ class Unknowns:
         """Values in the form that the prior was given in: alone, or as attributes."""
         return Named(**by_name) if self._named else by_name[LONE]
 
+    def unpacked(self, values: Any) -> dict[str, Any]:
+        """The inverse of `packed`."""
+        return vars(values) if self._named else {LONE: values}
+
     def load(self, z: Floats) -> None:
         """Make the forms see z."""
         for name, function in self.functions.items():

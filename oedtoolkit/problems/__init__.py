@@ -4,6 +4,4 @@ from oedtoolkit.problems.boundary_value import build as bvp
 from oedtoolkit.problems.darcy_flow import build as darcy
 from oedtoolkit.problems.subsurface_flow import build as subsurface
 
-BUILT_IN = {"subsurface": subsurface, "bvp": bvp, "darcy": darcy}
-
-__all__ = ["BUILT_IN", "bvp", "darcy", "subsurface"]
+__all__ = ["bvp", "darcy", "subsurface"]

@@ -1,0 +1,3 @@
+from oedtoolkit.cli import main
+
+main()

@@ -1,0 +1,120 @@
+"""From the PROBLEM argument to a Problem or a Study."""
+
+from __future__ import annotations
+
+import ast
+import inspect
+import runpy
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import oedtoolkit as oed
+from oedtoolkit.cli.terminal import progress, say
+from oedtoolkit.core.errors import InputError, listing
+
+if TYPE_CHECKING:
+    from oedtoolkit.core.sites import Sites
+
+# The built-in problems, with their usual budgets.
+BUILT_IN = {"subsurface": 8, "bvp": 4, "darcy": 8}
+
+
+def is_saved(name: str) -> bool:
+    """Whether the argument names a saved file, and not a problem to build."""
+    return name not in BUILT_IN and not name.endswith(".py") and Path(name).is_file()
+
+
+def build_problem(
+    name: str, settings: list[str] | None, ranks_per_solve: int | None
+) -> oed.Problem:
+    """The problem, with its mesh on groups of `ranks_per_solve` ranks, or on all. Collective."""
+    build, values = _builder(name), dict(map(_setting, settings or ()))
+    from mpi4py import MPI
+
+    world = MPI.COMM_WORLD
+    ranks = ranks_per_solve or world.size
+    if world.size % ranks:
+        raise InputError(f"--ranks-per-solve {ranks} does not divide the {world.size} ranks")
+    try:
+        inspect.signature(build).bind(world, **values)
+    except TypeError as error:
+        accepted = list(inspect.signature(build).parameters)[1:]
+        raise InputError(
+            f"build(comm, **settings) of {name}: {error}. Its settings are: {listing(accepted)}"
+        ) from None
+    problem = build(world.Split(world.rank // ranks), **values)
+    if not isinstance(problem, oed.Problem):
+        raise InputError(f"build() in {name} must return a Problem, not {type(problem).__name__}")
+    return problem
+
+
+class Source:
+    """A saved study, or a problem that is linearised only once the request is known to be good.
+
+    Args:
+        name: The PROBLEM argument.
+        settings: The --set options.
+        ranks_per_solve: How many ranks share a mesh.
+        sampling: Arguments for `linearize`, None where they were not given.
+
+    Attributes:
+        problem: None for a saved study.
+        sites: The candidates.
+    """
+
+    def __init__(
+        self, name: str, settings: list[str] | None, ranks_per_solve: int, **sampling: Any
+    ) -> None:
+        self._sampling = {option: value for option, value in sampling.items() if value is not None}
+        self.problem: oed.Problem | None = None
+        if not is_saved(name):
+            self.problem = build_problem(name, settings, ranks_per_solve)
+            self.sites: Sites = self.problem.sites
+            return
+        if fixed := [*self._sampling, *["set"] * bool(settings)]:
+            raise InputError(f"{name} is already made, so --{fixed[0]} cannot change it")
+        self._study = oed.Study.load(name)
+        self.sites = self._study.sites
+
+    def study(self, seed: int) -> oed.Study:
+        """Collective."""
+        if self.problem is not None:
+            with progress() as shown:
+                self._study = oed.linearize(
+                    self.problem, seed=seed, progress=shown, **self._sampling
+                )
+        report_failures(self._study.provenance.failed, self._study.samples)
+        return self._study
+
+
+def report_failures(failed: int, kept: int) -> None:
+    """Say how many draws were left out, if any were."""
+    if failed:
+        say(f"The PDE failed at {failed} of {failed + kept} draws, which were left out.")
+
+
+def _builder(name: str) -> Callable[..., Any]:
+    if name in BUILT_IN:
+        return getattr(oed.problems, name)
+    path = Path(name)
+    if path.suffix != ".py" or not path.is_file():
+        raise InputError(
+            f"{name} is neither a built-in problem ({listing(BUILT_IN)}) nor a Python file"
+            + ("" if path.exists() else ": there is no such file")
+        )
+    sys.path.insert(0, str(path.resolve().parent))  # As for a script, its neighbours import.
+    if not callable(build := runpy.run_path(str(path.resolve())).get("build")):
+        raise InputError(f"{name} has no function build(comm, **settings)")
+    return build
+
+
+def _setting(text: str) -> tuple[str, Any]:
+    name, equals, value = text.partition("=")
+    if not equals:
+        raise InputError(f"--set takes NAME=VALUE, not {text!r}")
+    with suppress(ValueError, SyntaxError):
+        return name, ast.literal_eval(value)
+    return name, value

@@ -1,0 +1,121 @@
+"""A domain of one, two or three dimensions on one pair of axes, with a field and marks on it."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib.collections import LineCollection
+from matplotlib.colors import ListedColormap
+from matplotlib.figure import FigureBase
+from matplotlib.ticker import MaxNLocator
+from mpl_toolkits.mplot3d.art3d import Poly3DCollection
+
+from oedtoolkit.core.arrays import Floats
+from oedtoolkit.core.simplices import Simplices
+from oedtoolkit.report.style import EDGE, GROUND, PLAIN, RIVAL
+
+type Place = tuple[int, int, int]
+
+
+class Canvas:
+    """Axes in the subplot `place` of a figure.
+
+    Args:
+        domain: The mesh or its outline, if it is known.
+        points: Other points that must fit, (n, dim).
+    """
+
+    def __init__(
+        self, figure: FigureBase, place: Place, domain: Simplices | None, points: Floats
+    ) -> None:
+        self._domain, self.dim = domain, points.shape[1]
+        spatial: dict[str, Any] = {"projection": "3d", "computed_zorder": False}
+        self.axes: Any = figure.add_subplot(*place, **(spatial if self.dim == 3 else {}))
+        everything = points if domain is None else np.vstack([points, domain.vertices])
+        low, high = everything.min(axis=0), everything.max(axis=0)
+        margin = 0.03 * ((high - low).max() or 1.0)
+        for name, start, stop in zip("xyz", low - margin, high + margin, strict=False):
+            self.axes.set(**{f"{name}lim": (start, stop), f"{name}label": name})
+            getattr(self.axes, f"{name}axis").set_major_locator(MaxNLocator(4))
+        self.axes.ticklabel_format(useOffset=False, scilimits=(-4, 8))
+        self.axes.tick_params(labelsize=8)
+        if self.dim == 2:
+            self.axes.set_aspect("equal")
+        elif self.dim == 3:
+            extent = high - low + 2 * margin
+            self.axes.set_box_aspect(extent.clip(extent.max() / 4), zoom=0.9)
+
+    def ground(self) -> None:
+        """The bare domain."""
+        if self.dim == 1:
+            self.axes.set(ylim=(-1, 1), yticks=[])
+            self.axes.axhline(0, color=EDGE, linewidth=1)
+        elif self._domain is not None and self.dim == 2:
+            if self._domain.cells.shape[1] == 3:
+                self.axes.tripcolor(
+                    *self._domain.vertices.T,
+                    self._domain.cells,
+                    facecolors=np.zeros(len(self._domain.cells)),
+                    cmap=ListedColormap([GROUND]),
+                    rasterized=True,
+                )
+            self._edges()
+        elif self._domain is not None and (faces := self._faces()).shape[1] == 3:
+            corners = self._domain.vertices[faces]
+            surface = Poly3DCollection(corners, facecolors="#ced4da", alpha=0.25, shade=True)
+            self.axes.add_collection3d(surface).set(edgecolor="none", rasterized=True)
+
+    def field(self, values: Floats, label: str, **colours: Any) -> None:
+        """Values at the domain's vertices; in 3-D, those on its surface."""
+        assert self._domain is not None
+        vertices, cells = self._domain.vertices, self._domain.cells
+        if self.dim == 1:
+            order = np.argsort(vertices[:, 0])
+            self.axes.plot(vertices[order, 0], values[order], color=colours.get("color", RIVAL))
+            self.axes.set_ylabel(label, **PLAIN)
+            return
+        if self.dim == 2:
+            drawn = self.axes.tripcolor(*vertices.T, cells, values, shading="gouraud", **colours)
+            self._edges()
+        else:
+            faces = self._faces()
+            drawn = Poly3DCollection(vertices[faces], array=values[faces].mean(axis=1), **colours)
+            drawn.set(edgecolor="face", linewidth=0.2)
+            self.axes.add_collection3d(drawn)
+        drawn.set_rasterized(True)
+        pad = 0.12 if self.dim == 3 else 0.03
+        self.axes.figure.colorbar(drawn, ax=self.axes, shrink=0.7, pad=pad).set_label(
+            label, **PLAIN
+        )
+
+    def marks(self, points: Floats, **style: Any) -> None:
+        """Markers at points, (n, dim)."""
+        if self.dim == 1:
+            height = np.full(len(points), 0.04 if self.axes.get_ylabel() else 0.5)
+            place = self.axes.get_xaxis_transform()
+            self.axes.scatter(points[:, 0], height, transform=place, zorder=3, **style)
+        else:
+            flat = {"depthshade": False} if self.dim == 3 else {}
+            self.axes.scatter(*points.T, zorder=3, **flat, **style)
+
+    def labels(self, points: Floats, texts: list[str]) -> None:
+        """A text beside each point."""
+        style = {"fontsize": 8, "zorder": 4, "va": "bottom", **PLAIN}
+        for point, text in zip(points, texts, strict=True):
+            if self.dim == 1:
+                place = self.axes.get_xaxis_transform()
+                self.axes.text(
+                    *point, 0.6, text, transform=place, rotation=90, ha="center", **style
+                )
+            else:
+                self.axes.text(*point, f"  {text}", **style)
+
+    def _edges(self) -> None:
+        assert self._domain is not None
+        edges = self._domain.outline() if self._domain.cells.shape[1] == 3 else self._domain
+        lines = LineCollection(list(edges.vertices[edges.cells]), colors=EDGE, linewidths=0.8)
+        self.axes.add_collection(lines, autolim=False)
+
+    def _faces(self) -> np.ndarray:
+        assert self._domain is not None
+        cells = self._domain.cells
+        return self._domain.outer_faces() if cells.shape[1] == 4 else cells

@@ -1,0 +1,24 @@
+"""What all figures share: colours, text that stays text, and saving."""
+
+from typing import Any
+
+from matplotlib.figure import Figure
+
+from oedtoolkit.core.files import FilePath, replacing
+
+CHOSEN, RIVAL, CANDIDATE = "#d1495b", "#00798c", "#8d99ae"
+GROUND, EDGE = "#f1f3f5", "#495057"
+
+# Users' ids and names may hold dollar signs, which matplotlib would read as mathematics.
+PLAIN: dict[str, Any] = {"parse_math": False}
+
+
+def new_figure(width: float, height: float) -> Figure:
+    """A figure of this many inches that needs no screen."""
+    return Figure(figsize=(width, height), dpi=130, layout="constrained")
+
+
+def save(figure: Figure, path: FilePath) -> None:
+    """Write a whole picture or none; the suffix gives the format."""
+    with replacing(path) as scratch:
+        figure.savefig(scratch)
