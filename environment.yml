@@ -1,0 +1,34 @@
+# `make env` builds this in .conda/default. The builds are those for linux-64.
+name: oedtoolkit
+channels: [conda-forge, nodefaults]
+dependencies:
+  - python=3.12.13=hd63d673_0_cpython
+  - pip=26.2.1=pyh8b19718_0
+  - numpy=2.5.4=py312he827f4e_0
+  - scipy=1.18.1=py312h106c528_1
+  - h5py=3.16.0=nompi_py312hfaa9938_105
+  - jinja2=3.1.6=pyhcf101f3_1
+  - lazy-loader=0.6=pyhd8ed1ab_0
+  - matplotlib-base=3.11.2=py312hfe9aac7_1
+  - meshio=5.3.5=pyhd8ed1ab_0
+  - rich=15.0.0=pyhcf101f3_0
+  - threadpoolctl=3.7.0=pyhc455866_0
+  - typer=0.27.3=pyh5ded981_0
+  # The adjoint engine
+  - c-compiler=2.0.0=ha29393d_0
+  - fenics-dolfinx=0.11.0=py312h347f9e7_101
+  - mpi4py=4.1.2=py312h5ecf655_101
+  - mpich=5.0.1=h6f9170e_1
+  - petsc=3.25.4=real_hb2b1a98_0
+  - petsc4py=3.25.4=np2py310hadd0434_0
+  - slepc=3.25.1=real_h2a2c1a1_0
+  - slepc4py=3.25.1=np2py310hd586191_0
+  # The surrogate
+  - pytorch-cpu=2.13.0=cpu_mkl_hd61e0f4_102
+  - safetensors=0.8.0=py312hc767a74_1
+  - scikit-learn=1.9.1=np2py312h91ec553_1
+  # Development
+  - mypy=1.20.0=py312h4c3975b_0
+  - pytest=9.1.1=pyhc364b38_2
+  - pytest-xdist=3.8.0=pyhd8ed1ab_0
+  - ruff=0.16.9=hbcb56a7_0
