@@ -56,10 +56,10 @@ def write_design(
 def show_design(design: Design, sites: Sites, rivals: Mapping[str, Design]) -> None:
     """The sensors, then the design's worth beside that of its rivals."""
     columns = _sensor_columns(design, sites)
-    cells = (
-        [f"{c:.8g}" if isinstance(c, float) else c for c in column] for column in columns.values()
-    )
-    show_table(list(columns), zip(*cells, strict=True))
+    floor = 1e-12 * abs(sites.points).max()
+    for axis in columns.keys() & set("xyz"):
+        columns[axis] = [f"{x if abs(x) > floor else 0:.8g}" for x in columns[axis]]
+    show_table(list(columns), zip(*columns.values(), strict=True))
     show_table(
         ["estimated EIG (nats)", "worst noise", "nominal noise"],
         [

@@ -8,34 +8,55 @@ from oedtoolkit.core.arrays import Indices
 from oedtoolkit.design.constraints import Constraints
 from oedtoolkit.design.pool import Pool, beats, first_best
 
+# A kick lifts this many neighbouring sensors, which single exchanges cannot move together.
+KICKED = 3
+
 
 def exchange(pool: Pool, constraints: Constraints, rng: np.random.Generator) -> Iterator[Indices]:
     """The best local optimum for the pool as it stands, each time one is asked for."""
-    attempts = [constraints.random_design(rng) for _ in range(_random_starts(constraints))]
+    effort = _effort(constraints)
+    attempts = [constraints.random_design(rng) for _ in range(effort)]
     designs = [design for design in attempts if design is not None]
     while True:
-        if (greedy := _greedy(pool, constraints)) is not None:
+        if (greedy := _completed(pool, constraints, np.empty(0, dtype=np.intp))) is not None:
             designs.append(greedy)
         starts = designs or [constraints.packed_design()]
         optima = np.unique([_climb(pool, constraints, start) for start in starts], axis=0)
-        yield optima[first_best(pool.values(optima))]
-        designs = list(optima)
+        best = optima[first_best(pool.values(optima))]
+        for _ in range(2 * effort):
+            if (kicked := _kicked(pool, constraints, best, rng)) is not None:
+                rivals = np.array([best, _climb(pool, constraints, kicked)])
+                best = rivals[first_best(pool.values(rivals))]
+        yield best
+        designs = [best, *optima]
 
 
-def _random_starts(constraints: Constraints) -> int:
-    """Many where they are cheap; in a large design, local optima differ little."""
+def _effort(constraints: Constraints) -> int:
+    """How many random starts: many where they are cheap. In a large design, optima differ little."""
     swaps = constraints.budget * len(constraints.open)
     return 0 if swaps > 100_000 else int(np.clip(8_000 // swaps, 3, 48))
 
 
-def _greedy(pool: Pool, constraints: Constraints) -> Indices | None:
-    design = np.empty(0, dtype=np.intp)
-    for _ in range(constraints.budget):
+def _completed(pool: Pool, constraints: Constraints, design: Indices) -> Indices | None:
+    """A partial design, filled greedily; None if that runs out of room."""
+    while len(design) < constraints.budget:
         allowed = np.flatnonzero(constraints.additions(design))
         if not allowed.size:
             return None
         design = np.append(design, allowed[first_best(pool.extensions(design)[allowed])])
     return design
+
+
+def _kicked(
+    pool: Pool, constraints: Constraints, design: Indices, rng: np.random.Generator
+) -> Indices | None:
+    """The design with a sensor at a random site, and the sensors around it placed again."""
+    site, points = rng.choice(constraints.open), constraints.sites.points
+    gaps = np.linalg.norm(points[design] - points[site], axis=1)
+    kept = design[np.argsort(np.round(gaps / (gaps.max() or 1.0), 6), kind="stable")[KICKED:]]
+    if not constraints.additions(kept)[site]:
+        return None
+    return _completed(pool, constraints, np.append(kept, site))
 
 
 def _climb(pool: Pool, constraints: Constraints, design: Indices) -> Indices:

@@ -11,7 +11,7 @@ from typing import IO, Any
 import ufl
 from dolfinx import fem, jit
 from mpi4py import MPI
-from ufl.algorithms import compute_form_data, expand_derivatives
+from ufl.algorithms import compute_form_data, expand_derivatives, strip_variables
 
 from oedtoolkit.core.arrays import Floats
 from oedtoolkit.core.errors import OEDError
@@ -26,6 +26,8 @@ def compile_form(form: ufl.Form) -> fem.Form:
 
 def compile_expression(expression: ufl.core.expr.Expr, points: Floats) -> fem.Expression:
     """An expression at points of the reference cell. Not collective."""
+    # A variable's label is numbered afresh each time, which would defeat the cache.
+    expression = strip_variables(expression)
     return _patiently(
         lambda options: fem.Expression(expression, points, MPI.COMM_SELF, jit_options=options)
     )

@@ -15,6 +15,8 @@ from oedtoolkit.report.style import EDGE, GROUND, PLAIN, RIVAL
 
 type Place = tuple[int, int, int]
 
+LIGHT = np.array([0.48, -0.2, 0.85])
+
 
 class Canvas:
     """Axes in the subplot `place` of a figure.
@@ -35,7 +37,7 @@ class Canvas:
         margin = 0.03 * ((high - low).max() or 1.0)
         for name, start, stop in zip("xyz", low - margin, high + margin, strict=False):
             self.axes.set(**{f"{name}lim": (start, stop), f"{name}label": name})
-            getattr(self.axes, f"{name}axis").set_major_locator(MaxNLocator(4))
+            getattr(self.axes, f"{name}axis").set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
         self.axes.ticklabel_format(useOffset=False, scilimits=(-4, 8))
         self.axes.tick_params(labelsize=8)
         if self.dim == 2:
@@ -61,7 +63,11 @@ class Canvas:
             self._edges()
         elif self._domain is not None and (faces := self._faces()).shape[1] == 3:
             corners = self._domain.vertices[faces]
-            surface = Poly3DCollection(corners, facecolors="#ced4da", alpha=0.25, shade=True)
+            normals = np.cross(corners[:, 1] - corners[:, 0], corners[:, 2] - corners[:, 0])
+            # Faces have no orientation, so both of their sides are lit alike.
+            lit = np.abs(normals @ LIGHT) / np.linalg.norm(normals, axis=1)
+            greys = np.outer(0.5 + 0.4 * lit, np.ones(3))
+            surface = Poly3DCollection(corners, facecolors=greys, alpha=0.3, antialiased=False)
             self.axes.add_collection3d(surface).set(edgecolor="none", rasterized=True)
 
     def field(self, values: Floats, label: str, **colours: Any) -> None:

@@ -1,0 +1,64 @@
+"""Strain gauges on a cast aluminium bracket, of uneven stiffness and under an uncertain load.
+
+    mpirun -n 2 python drivers/bracket.py --out results/bracket
+
+The options are those of `oed design`, and the other commands take this file as their PROBLEM.
+Units are SI.
+"""
+
+import sys
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import ufl
+from dolfinx import fem
+from mpi4py import MPI
+
+import oedtoolkit as oed
+
+MESH = Path(__file__).parents[1] / "meshes" / "bracket.msh"
+YOUNG, POISSON = 70e9, 0.33
+LOADED_AREA = 0.06 * 0.012
+
+
+def strain(u: Any) -> Any:
+    return ufl.sym(ufl.grad(u))
+
+
+def build(comm: MPI.Intracomm = MPI.COMM_SELF, gauges: int = 60, degree: int = 2) -> oed.Problem:
+    """Linear elasticity. The bracket is held at its back, and loaded at the end of its arm."""
+    bracket = oed.read_mesh(MESH, comm)
+    space = fem.functionspace(bracket.mesh, ("Lagrange", degree, (3,)))
+    field = fem.functionspace(bracket.mesh, ("Lagrange", 1))
+
+    def residual(u: fem.Function, m: Any, v: ufl.Argument) -> ufl.Form:
+        stiffness = YOUNG * ufl.exp(m.log_stiffness) / (1 + POISSON)
+        swelling = POISSON / (1 - 2 * POISSON) * ufl.div(u) * ufl.div(v)
+        work = stiffness * (ufl.inner(strain(u), strain(v)) + swelling)
+        traction = m.load / LOADED_AREA
+        return work * bracket.dx()(degree=2) - ufl.dot(traction, v) * bracket.ds("load")
+
+    held = fem.locate_dofs_topological(space, 2, bracket.facets("support"))
+    sites = oed.candidates(bracket, gauges, surface=["arm_top", "arm_bottom", "upright_front"])
+    return oed.Problem(
+        pde=oed.PDE(space, residual, bcs=[fem.dirichletbc(np.zeros(3), held, space)]),
+        prior={
+            "log_stiffness": oed.MaternPrior(field, std=0.15, range=0.05),
+            "load": oed.Normal(mean=[0, 0, -800], std=[300, 150, 150]),
+        },
+        sensors=oed.PointSensors(
+            sites,
+            read=lambda u, m, d: ufl.dot(d, strain(u) * d),
+            # Each gauge lies in its face, square to the bracket's width.
+            directions=np.cross([0, 1, 0], sites.normals),
+            ids=[f"G{number:02}" for number in range(gauges)],
+        ),
+        noise=oed.Noise(oed.Between(5e-6, 2e-5), oed.Between(0.005, 0.05), nugget=0.3),
+    )
+
+
+if __name__ == "__main__":
+    from oedtoolkit.cli import app
+
+    app(["design", __file__, "--budget", "6", "--samples", "16", *sys.argv[1:]])

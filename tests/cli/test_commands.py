@@ -1,0 +1,144 @@
+import json
+import runpy
+from xml.etree import ElementTree
+
+import numpy as np
+import pytest
+from launching import ROOT, launch
+from models import SELF
+from typer.testing import CliRunner
+
+import oedtoolkit as oed
+from oedtoolkit.cli import app
+
+SMALL = ["subsurface", "--set", "n=8", "--samples", "5", "--budget", "4", "--seed", "3"]
+OWN = """
+import models, oedtoolkit as oed
+
+def build(comm, x=0.5, broken_rank=None):
+    from mpi4py import MPI
+    if MPI.COMM_WORLD.rank == broken_rank:
+        raise RuntimeError("only here")
+    base = models.source(comm)
+    points = [[x, 0.5], [0.2, 0.2], [0.7, 0.3]]
+    sensors = oed.PointSensors(points, ids=["007", "=1+1", "[b]$x_$"])
+    return oed.Problem(base.pde, base.prior, sensors, base.noise)
+"""
+
+
+def run(*arguments, status=0):
+    result = CliRunner().invoke(
+        app, [str(argument) for argument in arguments], catch_exceptions=False
+    )
+    assert result.exit_code == status, result.output
+    return result.output
+
+
+def read(folder, name="design.json"):
+    return json.loads((folder / name).read_text())
+
+
+@pytest.fixture
+def own(tmp_path):
+    (tmp_path / "own.py").write_text(OWN)
+    (tmp_path / "models.py").symlink_to(ROOT / "tests" / "models.py")
+    return tmp_path / "own.py"
+
+
+@pytest.fixture(scope="module")
+def designed(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("design")
+    run("design", *SMALL, "--out", folder)
+    return folder
+
+
+@pytest.mark.parametrize(("ranks", "per_solve"), [(2, 1), (3, 1), (2, 2), (3, 3), (4, 2)])
+def test_any_split_of_ranks_gives_the_same_design(designed, tmp_path, ranks, per_solve):
+    result = launch(
+        "oed", "design", *SMALL, "--ranks-per-solve", per_solve, "--out", tmp_path, ranks=ranks
+    )
+    assert result.stdout.count("Wrote the results") == 1
+    assert read(tmp_path)["indices"] == read(designed)["indices"]
+    assert read(tmp_path)["eig"] == pytest.approx(read(designed)["eig"], rel=1e-8)
+
+
+def test_a_saved_study_is_redesigned_without_fenicsx_or_torch(designed, tmp_path):
+    script = (
+        "import sys; sys.modules.update(dict.fromkeys(['dolfinx', 'petsc4py', 'mpi4py', 'torch']));"
+        "from oedtoolkit.cli import main; main()"
+    )
+    launch(
+        "python", "-c", script, "design", designed / "study.h5", "--budget", 4, "--out", tmp_path
+    )
+    assert read(tmp_path)["eig"] == pytest.approx(
+        oed.optimize(oed.load(designed / "study.h5"), 4).eig
+    )
+
+
+def test_evaluate_takes_ids_or_a_table(designed, tmp_path):
+    ids = ",".join(read(designed)["ids"])
+    for name, sites in [("listed", ids), ("table", designed / "design.csv")]:
+        run("evaluate", designed / "study.h5", "--sites", sites, "--out", tmp_path / name)
+        assert read(tmp_path / name)["eig"] == pytest.approx(read(designed)["eig"])
+
+
+def test_results_are_not_replaced_unasked(designed):
+    before = (designed / "design.json").read_bytes()
+    output = run("design", designed / "study.h5", "--budget", 2, "--out", designed, status=1)
+    assert "--force" in output
+    assert (designed / "design.json").read_bytes() == before
+
+
+def test_ids_stay_text(own, tmp_path):
+    output = run("design", own, "--budget", 3, "--samples", 1, "--out", tmp_path / "out")
+    assert "[b]$x_$" in output
+    assert read(tmp_path / "out")["ids"] == ["007", "=1+1", "[b]$x_$"]
+    assert "'=1+1" in (tmp_path / "out" / "design.csv").read_text()
+
+
+def test_infer_writes_the_posterior_of_a_subset(own, tmp_path):
+    (tmp_path / "data.csv").write_text("Heads\nID;Value\n=1+1;0,04\n\n007;0,11\n")
+    run("infer", own, "--data", tmp_path / "data.csv", "--out", tmp_path, "--samples", 2)
+    problem = runpy.run_path(own)["build"](SELF)
+    posterior = oed.laplace(problem, [0.11, 0.04], sites=[0, 1])
+    assert read(tmp_path, "posterior.json")["cost"] == pytest.approx(posterior.cost)
+    (piece,) = (tmp_path / "paraview").glob("*.vtu")
+    arrays = {a.get("Name"): a.text for a in ElementTree.parse(piece).iterfind(".//PointData/")}
+    assert {"mean", "std", "sample_0", "sample_1"} <= set(arrays)
+    std = np.array(arrays["std"].split(), dtype=float)
+    assert np.sort(std**2) == pytest.approx(np.sort(posterior.variance().x.array))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["--budget", 4], "budget of 4 sensors is more than the 3"),
+        (["--budget", 1, "--set", "x=1.25"], "outside the mesh: '007' (by 0.25)"),
+        (["--budget", 1, "--set", "y=1"], "Its settings are: x, broken_rank"),
+        (["--budget", 1, "--noise", "-0.1"], "must be positive"),
+        (["--budget", 1, "--at", "posterior"], "'prior', 'map'"),
+        (["--budget", 1, "--ranks-per-solve", 2], "does not divide"),
+        ([], "--budget"),
+    ],
+)
+def test_bad_requests_give_a_cause_and_no_design(own, tmp_path, arguments, cause):
+    assert cause in run("design", own, *arguments, "--out", tmp_path / "out", status=1)
+    assert list(tmp_path.glob("out/*")) == []
+
+
+@pytest.mark.parametrize(
+    ("setting", "cause"), [("x=2", "outside"), ("broken_rank=1", "Error: only here")]
+)
+def test_an_error_on_all_ranks_or_on_one_ends_the_job_and_is_printed_once(own, setting, cause):
+    result = launch("oed", "design", own, "--budget", 1, "--set", setting, ranks=2, status=1)
+    assert result.stderr.count(cause) == 1
+
+
+def test_check_fails_on_a_problem_that_cannot_be_solved(tmp_path):
+    (tmp_path / "stuck.py").write_text(
+        "import models\n"
+        "def build(comm):\n"
+        "    return models.source(comm, petsc_options={'pc_type': 'none', 'ksp_max_it': 1})\n"
+    )
+    assert "FAILED" in run("check", tmp_path / "stuck.py", status=1)
+    assert "FAILED" not in run("check", "bvp")

@@ -1,0 +1,153 @@
+"""States against manufactured solutions and independent solvers."""
+
+import numpy as np
+import pytest
+import ufl
+from dolfinx import fem
+from dolfinx import mesh as meshes
+from models import WORLD, at_left, clamp, facets, stokes, whole
+from references import reference
+from ufl import dx, exp, grad, inner
+
+import oedtoolkit as oed
+
+pytestmark = pytest.mark.parallel
+
+MESHES = {
+    "interval": lambda n: meshes.create_unit_interval(WORLD, n),
+    "triangle": lambda n: meshes.create_unit_square(WORLD, n, n),
+    "quadrilateral": lambda n: meshes.create_unit_square(
+        WORLD, n, n, meshes.CellType.quadrilateral
+    ),
+    "tetrahedron": lambda n: meshes.create_unit_cube(WORLD, n, n, n),
+    "hexahedron": lambda n: meshes.create_unit_cube(WORLD, n, n, n, meshes.CellType.hexahedron),
+}
+
+
+def one_sensor(space, residual, bcs, prior, **pde):
+    centre = [[0.5] * space.mesh.geometry.dim]
+    return oed.Problem(
+        oed.PDE(space, residual, bcs, **pde), prior, oed.PointSensors(centre), oed.Noise(0.1)
+    )
+
+
+def manufactured_error(mesh, degree):
+    space = fem.functionspace(mesh, ("Lagrange", degree))
+    x = ufl.SpatialCoordinate(mesh)
+    shape = ufl.sin(sum((1.5 - axis / 2) * x[axis] for axis in range(mesh.geometry.dim)))
+    exact = 1.3 * shape
+    forcing = -ufl.div((1 + exact**2) * grad(exact)) + exact.dx(0)
+
+    def residual(u, m, p):
+        return ((1 + u**2) * inner(grad(u), grad(p)) + (u.dx(0) - forcing) * p) * dx(degree=6)
+
+    boundary = oed.Dirichlet(space, facets(mesh), lambda m: m * shape)
+    u = one_sensor(space, residual, [boundary], oed.Uniform(1, 2)).solve(m=1.3)
+    return np.sqrt(WORLD.allreduce(fem.assemble_scalar(fem.form((u - exact) ** 2 * dx(degree=8)))))
+
+
+@pytest.mark.parametrize(
+    ("cell", "degree"),
+    [("interval", 3), ("triangle", 1), ("quadrilateral", 2), ("tetrahedron", 2), ("hexahedron", 1)],
+)
+def test_convergence_rate(cell, degree):
+    coarse, fine = (manufactured_error(MESHES[cell](n), degree) for n in (4, 8))
+    assert np.log2(coarse / fine) == pytest.approx(degree + 1, abs=0.2)
+
+
+def test_poiseuille_flow_is_exact():
+    flow = stokes(WORLD).solve(mu=0.0, peak=2.0)
+    points = np.array([[0.3, 0.25], [0.8, 0.6]])
+    velocity, pressure = (whole(flow.sub(part).collapse(), points) for part in (0, 1))
+    assert velocity[:, 0] == pytest.approx(8 * points[:, 1] * (1 - points[:, 1]))
+    assert pressure[:, 0] == pytest.approx(16 * (1 - points[:, 0]))
+
+
+def test_bvp_matches_collocation():
+    problem = oed.problems.bvp(WORLD)
+    for case in reference("exact_bvp")["solutions"]:
+        b = np.clip(case["X_b"], -3, 3)
+        errors = {"a_error": case["X_a"], "b_error": np.clip(case["X_b"] - b, -0.3, 0.3999999)}
+        u = problem.solve(a=0.0, b=b, **errors)
+        assert whole(u, np.c_[case["points"]])[:, 0] == pytest.approx(case["u"], abs=1e-4)
+
+
+def test_darcy_matches_finite_volumes():
+    case, built = reference("exact_darcy")["at_a_1_b_1"], oed.problems.darcy(WORLD)
+    forward = built.forward_map([built.place(oed.PointSensors(case["points"]))])
+    point = forward.at(built.unknowns.parameter({"a": 1.0, "b": 1.0}))
+    # With a and b fixed, the readings are linear in the forcing.
+    by_forcing = point.transpose(np.eye(4))
+    by_forcing[:, built.unknowns.slices["(vectors)"]] = 0.0
+    assert point.readings == pytest.approx(case["mean"], rel=0.02)
+    assert np.sqrt(forward.prior.gram(by_forcing).diagonal()) == pytest.approx(
+        case["std"], rel=0.02
+    )
+
+
+def unconfined(prior, **pde):
+    """(u u′)′ = m with u = 1 at both ends, so u² = 1 − m x(1 − x): dry once m exceeds 4."""
+    space = fem.functionspace(MESHES["interval"](40), ("Lagrange", 2))
+    ends = oed.Dirichlet(space, facets(space.mesh), lambda m: 1.0)
+    return one_sensor(
+        space, lambda u, m, p: (u * u.dx(0) * p.dx(0) + m * p) * dx, [ends], prior, **pde
+    )
+
+
+def test_an_initial_guess_gets_past_a_singular_start():
+    u = unconfined(oed.Normal(), initial_guess=1.0).solve(m=3.0)
+    assert whole(u, [[0.5]]) == pytest.approx(0.5, abs=1e-5)
+
+
+@pytest.mark.parametrize("verb", [oed.linearize, oed.simulate])
+def test_a_few_failed_draws_are_counted_and_many_are_refused(verb):
+    # Sobol points put exactly 2 of 128 in the top 1/64 of the range.
+    result = verb(unconfined(oed.Uniform(-59.0, 5.0), initial_guess=1.0), 128)
+    assert getattr(result, "provenance", result).failed == 2
+    with pytest.raises(oed.ConvergenceError, match="without changing the prior"):
+        verb(unconfined(oed.Uniform(0.0, 8.0), initial_guess=1.0), 128)
+
+
+def test_continuation_solves_what_newton_alone_cannot():
+    space = fem.functionspace(MESHES["interval"](200), ("Lagrange", 2))
+    left = oed.Dirichlet(space, facets(space.mesh, at_left), lambda m: m)
+    right = clamp(space, lambda x: np.isclose(x[0], 1))
+    problem = one_sensor(
+        space,
+        lambda u, m, p: exp(u) * u.dx(0) * p.dx(0) * dx,
+        [left, right],
+        oed.Normal(),
+        petsc_options={"snes_max_it": 5},
+    )
+    u = problem.solve(m=4.0)
+    assert whole(u, [[0.5]]) == pytest.approx(np.log((np.exp(4) + 1) / 2), abs=1e-4)
+
+
+def test_a_missing_boundary_condition_is_named():
+    space = fem.functionspace(MESHES["triangle"](6), ("Lagrange", 1))
+    problem = one_sensor(
+        space, lambda u, m, p: (inner(grad(u), grad(p)) - m * p) * dx, [], oed.Normal()
+    )
+    with pytest.raises(oed.ConvergenceError, match=r"singular.*boundary condition"):
+        oed.linearize(problem, 4)
+
+
+@pytest.mark.parametrize(
+    ("residual", "message"),
+    [
+        (lambda u, m, p: u * p, "must return a UFL form"),
+        (lambda u, m, p: u * p * dx - m * dx, "linear in p|form in p"),
+        (lambda u, m, p: m * p * dx, "does not depend on the state"),
+    ],
+)
+def test_bad_residuals(residual, message):
+    space = fem.functionspace(MESHES["interval"](4), ("Lagrange", 1))
+    with pytest.raises(oed.InputError, match=message):
+        one_sensor(space, residual, [], oed.Normal())
+
+
+def test_a_condition_on_another_space_is_refused():
+    mesh = MESHES["interval"](4)
+    space, twin = (fem.functionspace(mesh, ("Lagrange", 1)) for _ in range(2))
+    with pytest.raises(oed.InputError, match="not on the PDE's space"):
+        oed.PDE(space, lambda u, m, p: u * p * dx, [clamp(twin)])

@@ -1,0 +1,26 @@
+"""Running the toolkit as users do: in a new process, alone or under mpirun."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+ROOT = Path(__file__).parents[1]
+ENVIRONMENT = os.environ | {
+    "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
+    "MPIR_CVAR_CH4_PROGRESS_THROTTLE": "1",
+}
+
+
+def launch(*command, ranks=1, cwd=None, status=0):
+    launcher = ["mpirun", "-n", str(ranks)] if ranks > 1 else []
+    result = subprocess.run(
+        [*launcher, *map(str, command)],
+        cwd=cwd,
+        env=ENVIRONMENT,
+        capture_output=True,
+        text=True,
+        timeout=400,
+    )
+    assert result.returncode == status, result.stdout + result.stderr
+    return result
