@@ -11,6 +11,7 @@ from oedtoolkit.cli.design import design
 from oedtoolkit.cli.evaluate import evaluate
 from oedtoolkit.cli.infer import infer
 from oedtoolkit.cli.simulate import simulate
+from oedtoolkit.cli.train import train
 
 app = typer.Typer(
     help="Where to put sensors for a Bayesian inverse problem governed by a PDE.",
@@ -19,7 +20,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (design, evaluate, check, infer, simulate):
+for command in (design, evaluate, check, infer, simulate, train):
     app.command()(command)
 
 

@@ -1,5 +1,6 @@
 """`oed design`."""
 
+from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Option
@@ -7,7 +8,7 @@ from typer import Option
 import oedtoolkit as oed
 from oedtoolkit.cli import options
 from oedtoolkit.cli.outputs import DESIGN_FILES, claim, show_design, write_design
-from oedtoolkit.cli.sources import BUILT_IN, Source
+from oedtoolkit.cli.sources import BUILT_IN, open_source
 from oedtoolkit.cli.terminal import job, once, progress, say
 from oedtoolkit.core.errors import InputError, check_choice
 
@@ -27,6 +28,14 @@ def design(
     noise: options.NoiseStd = None,
     correlation_length: options.CorrelationLength = None,
     nugget: options.Nugget = 0.0,
+    sites: Annotated[
+        Path | None, Option(metavar="CSV", help="For a surrogate: the candidate sites.")
+    ] = None,
+    id: options.IdColumn = None,
+    coordinates: options.Coordinates = None,
+    decimal: options.Decimal = None,
+    encoding: options.Encoding = "utf-8-sig",
+    device: options.Device = "auto",
     settings: options.Settings = None,
     ranks_per_solve: options.RanksPerSolve = 1,
     force: options.Force = False,
@@ -45,7 +54,13 @@ def design(
         check_choice(method, SEARCHES, "--method")
         check_choice(criterion, CRITERIA, "--criterion")
         stated = options.stated_noise(noise, correlation_length, nugget)
-        source = Source(problem, settings, ranks_per_solve, samples=samples, at=at)
+        listed = None
+        if sites is not None:
+            table = oed.read_table(sites, decimal=decimal, encoding=encoding)
+            listed = oed.read_sites(table, id, options.names(coordinates))
+        source = open_source(
+            problem, settings, ranks_per_solve, listed, device, samples=samples, at=at
+        )
         rules: dict[str, Any] = {
             "installed": options.names(installed),
             "forbidden": options.names(forbidden),
@@ -56,10 +71,7 @@ def design(
             names = [*DESIGN_FILES, *["study.h5"] * (source.problem is not None)]
             claim([out / name for name in names], force)
 
-        study = source.study(seed)
-        if out is not None and source.problem is not None:
-            once(lambda: study.save(out / "study.h5"))
-        objective = study.criterion(criterion, stated)
+        objective = source.criterion(criterion, stated, seed, out)
         with progress() as shown:
             best = oed.optimize(
                 objective, budget, method=method, seed=seed, progress=shown, **rules
@@ -71,7 +83,7 @@ def design(
             )
             rivals["best for nominal noise"], extra["nominal_design"] = nominal, nominal.to_dict()
 
-        show_design(best, study.sites, rivals)
+        show_design(best, source.sites, rivals)
         if out is not None:
-            once(lambda: write_design(out, best, study.sites, study.domain, **extra))
+            once(lambda: write_design(out, best, source.sites, source.domain, **extra))
             say(f"Wrote the results to {out}")

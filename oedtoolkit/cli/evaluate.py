@@ -8,7 +8,7 @@ from typer import Option
 import oedtoolkit as oed
 from oedtoolkit.cli import options
 from oedtoolkit.cli.outputs import DESIGN_FILES, claim, show_design, write_design
-from oedtoolkit.cli.sources import Source
+from oedtoolkit.cli.sources import is_model, open_source
 from oedtoolkit.cli.terminal import job, once, say
 
 
@@ -27,7 +27,10 @@ def evaluate(
     correlation_length: options.CorrelationLength = None,
     nugget: options.Nugget = 0.0,
     id: options.IdColumn = None,
+    coordinates: options.Coordinates = None,
+    decimal: options.Decimal = None,
     encoding: options.Encoding = "utf-8-sig",
+    device: options.Device = "auto",
     settings: options.Settings = None,
     ranks_per_solve: options.RanksPerSolve = 1,
     force: options.Force = False,
@@ -35,18 +38,23 @@ def evaluate(
     """Say what a layout of your own is worth."""
     with job():
         stated = options.stated_noise(noise, correlation_length, nugget)
-        source = Source(problem, settings, ranks_per_solve, samples=samples, at=at)
-        layout = options.names(sites)
+        layout, present, listed = options.names(sites), options.names(installed), None
         if Path(sites).suffix.lower() in (".csv", ".tsv", ".txt"):
-            layout = list(oed.read_table(sites, encoding=encoding).ids(id or "id"))
-        present = options.names(installed)
+            table = oed.read_table(sites, decimal=decimal, encoding=encoding)
+            if is_model(problem):
+                listed = oed.read_sites(table, id, options.names(coordinates))
+                layout = [name for name in listed.ids if name not in present]
+            else:
+                layout = list(table.ids(id or "id"))
+        source = open_source(
+            problem, settings, ranks_per_solve, listed, device, samples=samples, at=at
+        )
         source.sites.find([*layout, *present])
         if out is not None:
             claim([out / name for name in DESIGN_FILES], force)
 
-        study = source.study(seed)
-        record = oed.evaluate(study, layout, criterion=criterion, noise=stated, installed=present)
-        show_design(record, study.sites, {})
+        record = oed.evaluate(source.criterion(criterion, stated, seed), layout, installed=present)
+        show_design(record, source.sites, {})
         if out is not None:
-            once(lambda: write_design(out, record, study.sites, study.domain))
+            once(lambda: write_design(out, record, source.sites, source.domain))
             say(f"Wrote the results to {out}")

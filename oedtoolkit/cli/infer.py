@@ -5,24 +5,36 @@ from __future__ import annotations
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Option
+from typer import Argument, Option
 
 import oedtoolkit as oed
 from oedtoolkit.cli import options
 from oedtoolkit.cli.outputs import claim, write_json
 from oedtoolkit.cli.sources import build_problem
+from oedtoolkit.cli.surrogate_inference import infer_by_surrogate
+from oedtoolkit.cli.surrogate_source import ModelSource
 from oedtoolkit.cli.terminal import job, once, say, show_table
+from oedtoolkit.core.errors import InputError
 
 if TYPE_CHECKING:
     from oedtoolkit.core.arrays import Floats
     from oedtoolkit.workflows.summary import PosteriorSummary
 
-FILES = ("posterior.json", "posterior.png", "samples.csv", "paraview")
+FILES = ("posterior.json", "posterior.png", "samples.csv", "fields.csv", "paraview")
 
 
 def infer(
-    problem: options.ProblemName,
     data: Annotated[Path, Option(metavar="CSV", help="Readings at any of the sites, by id.")],
+    problem: Annotated[
+        str | None, Argument(metavar="[PROBLEM]", help="As for design; a surrogate needs none.")
+    ] = None,
+    surrogate: Annotated[
+        Path | None, Option(metavar="MODEL", help="Sample this surrogate, in place of solving.")
+    ] = None,
+    sites: Annotated[
+        Path | None,
+        Option(metavar="CSV", help="For a surrogate: coordinates, if --data has none."),
+    ] = None,
     out: options.Folder = None,
     samples: Annotated[int, Option(min=1, help="Posterior draws to write.")] = 8,
     seed: options.Seed = 0,
@@ -31,8 +43,10 @@ def infer(
     nugget: options.Nugget = 0.0,
     id: options.IdColumn = None,
     values: options.ValueColumns = None,
+    coordinates: options.Coordinates = None,
     decimal: options.Decimal = None,
     encoding: options.Encoding = "utf-8-sig",
+    device: options.Device = "auto",
     settings: options.Settings = None,
     force: options.Force = False,
 ) -> None:
@@ -42,8 +56,20 @@ def infer(
         table = oed.read_table(data, decimal=decimal, encoding=encoding)
         if out is not None:
             claim([out / name for name in FILES], force)
+        columns = options.names(values) or None
+        if surrogate is not None:
+            listed = None
+            if sites is not None or "x" in table or coordinates:
+                places = oed.read_table(sites or data, decimal=decimal, encoding=encoding)
+                listed = oed.read_sites(places, id, options.names(coordinates))
+            source = ModelSource(surrogate, listed, device)
+            read, readings = oed.read_readings(table, source.sites, id, columns)
+            infer_by_surrogate(source, read, readings, stated, samples, seed, out)
+            return
+        if problem is None or sites is not None:
+            raise InputError("give a PROBLEM, which has its own sites, or else --surrogate MODEL")
         built = build_problem(problem, settings, ranks_per_solve=None)
-        read, readings = oed.read_readings(table, built.sites, id, options.names(values) or None)
+        read, readings = oed.read_readings(table, built.sites, id, columns)
         from oedtoolkit.workflows.summary import PosteriorSummary
 
         posterior = oed.laplace(built, readings, read, noise=stated)

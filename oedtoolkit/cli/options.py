@@ -15,7 +15,9 @@ if TYPE_CHECKING:
 _PROBLEM = "subsurface, bvp, darcy, or a Python file with build(comm, **settings)"
 
 ProblemName = Annotated[str, Argument(metavar="PROBLEM", help=f"One of {_PROBLEM}.")]
-SourceName = Annotated[str, Argument(metavar="PROBLEM", help=f"A saved study, or {_PROBLEM}.")]
+SourceName = Annotated[
+    str, Argument(metavar="PROBLEM", help=f"A saved study or surrogate, or {_PROBLEM}.")
+]
 Settings = Annotated[
     list[str] | None, Option("--set", metavar="NAME=VALUE", help="A setting for build().")
 ]
@@ -31,6 +33,7 @@ CriterionName = Annotated[str, Option("--criterion", help="eig or frozen-kl.")]
 Installed = Annotated[str, Option(metavar="IDS", help="Sensors already there, outside the budget.")]
 Folder = Annotated[Path | None, Option("--out", metavar="DIR", help="Where to write the results.")]
 Force = Annotated[bool, Option("--force", help="Replace earlier results.")]
+Device = Annotated[str, Option(help="Where a surrogate runs: auto, cpu or cuda.")]
 
 NoiseStd = Annotated[
     str | None,
@@ -46,6 +49,9 @@ Nugget = Annotated[float, Option(help="With --noise: the share of it that is ind
 
 IdColumn = Annotated[
     str | None, Option("--id", metavar="COLUMN", help="The table's column of ids.")
+]
+Coordinates = Annotated[
+    str | None, Option(metavar="COLUMNS", help="The table's coordinates, for a surrogate.")
 ]
 ValueColumns = Annotated[
     str | None, Option("--values", metavar="COLUMNS", help="The table's columns of readings.")

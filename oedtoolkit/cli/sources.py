@@ -12,10 +12,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import oedtoolkit as oed
-from oedtoolkit.cli.terminal import progress, say
+from oedtoolkit.cli.surrogate_source import ModelSource
+from oedtoolkit.cli.terminal import once, progress, say
 from oedtoolkit.core.errors import InputError, listing
 
 if TYPE_CHECKING:
+    from oedtoolkit.core.noise import NoiseByKind
+    from oedtoolkit.core.simplices import Simplices
     from oedtoolkit.core.sites import Sites
 
 # The built-in problems, with their usual budgets.
@@ -25,6 +28,36 @@ BUILT_IN = {"subsurface": 8, "bvp": 4, "darcy": 8}
 def is_saved(name: str) -> bool:
     """Whether the argument names a saved file, and not a problem to build."""
     return name not in BUILT_IN and not name.endswith(".py") and Path(name).is_file()
+
+
+def is_model(name: str) -> bool:
+    """Whether the argument names a saved surrogate."""
+    from oedtoolkit.workflows.loading import holds_tensors
+
+    return is_saved(name) and holds_tensors(name)
+
+
+def open_source(
+    name: str,
+    settings: list[str] | None,
+    ranks_per_solve: int,
+    sites: Sites | None,
+    device: str,
+    **sampling: Any,
+) -> Source | ModelSource:
+    """Whatever the PROBLEM argument names. Only a surrogate takes `sites` and `device`."""
+    fixed = [
+        option
+        for option, value in (sampling | {"set": settings or None}).items()
+        if value is not None
+    ]
+    if fixed and is_saved(name):
+        raise InputError(f"{name} is already made, so --{fixed[0]} cannot change it")
+    if is_model(name):
+        return ModelSource(name, sites, device)
+    if sites is not None:
+        raise InputError(f"{name} has its own candidates: only a surrogate takes --sites")
+    return Source(name, settings, ranks_per_solve, **sampling)
 
 
 def build_problem(
@@ -74,20 +107,27 @@ class Source:
             self.problem = build_problem(name, settings, ranks_per_solve)
             self.sites: Sites = self.problem.sites
             return
-        if fixed := [*self._sampling, *["set"] * bool(settings)]:
-            raise InputError(f"{name} is already made, so --{fixed[0]} cannot change it")
         self._study = oed.Study.load(name)
         self.sites = self._study.sites
 
-    def study(self, seed: int) -> oed.Study:
-        """Collective."""
+    @property
+    def domain(self) -> Simplices | None:
+        """The mesh, once `criterion` has been called."""
+        return self._study.domain
+
+    def criterion(
+        self, name: str, noise: NoiseByKind | None, seed: int, out: Path | None = None
+    ) -> oed.Criterion:
+        """What the searches take. A new study is saved in the folder `out`. Collective."""
         if self.problem is not None:
             with progress() as shown:
                 self._study = oed.linearize(
                     self.problem, seed=seed, progress=shown, **self._sampling
                 )
+            if out is not None:
+                once(lambda: self._study.save(out / "study.h5"))
         report_failures(self._study.provenance.failed, self._study.samples)
-        return self._study
+        return self._study.criterion(name, noise)
 
 
 def report_failures(failed: int, kept: int) -> None:

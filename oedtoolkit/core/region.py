@@ -44,16 +44,19 @@ def outline_of_cloud(points: Floats) -> tuple[Simplices, float]:
         raise InputError(f"the points do not fill a region in {dim}-D: drop a coordinate")
     points = np.unique(points, axis=0)
     scaled = (points - points.min(axis=0)) / np.ptp(points, axis=0)
+    # The corner of a grid of cell centres is half a cell's diagonal from the nearest.
+    reach = 0.51 * dim**0.5
     if dim == 1:
         ends = Simplices(points[[0, -1]], np.array([[0], [1]]))
-        return ends, max(float(np.diff(scaled[:, 0]).max()), 1e-3)
+        return ends, max(reach * float(np.diff(scaled[:, 0]).max()), 1e-3)
     kept = space_filling(scaled, min(len(scaled), 2000))
     points, scaled = points[kept], scaled[kept]
     gaps = KDTree(scaled).query(scaled, k=min(2 * dim + 1, len(scaled)))[0]
     cells = Delaunay(scaled, qhull_options="QJ").simplices
     # A cell spans a void if its centre is farther from all points than they are from each other.
     void = KDTree(scaled).query(scaled[cells].mean(axis=1))[0] > gaps[cells, -1].max(axis=1)
-    return Simplices(points, cells[~void].astype(np.intp)).outline(), float(np.median(gaps[:, 1]))
+    outline = Simplices(points, cells[~void].astype(np.intp)).outline()
+    return outline, reach * float(np.median(gaps[:, -1]))
 
 
 def _crossings(faces: Floats, points: Floats) -> NDArray[np.intp]:

@@ -170,17 +170,16 @@ class MonteCarloEig(Criterion):
         """The search's readings and noise at every site."""
         everywhere, count = np.arange(len(self.noise.sites)), self.search_samples
         readings, noise = self._draw(everywhere, count), self._standard_noise(everywhere, count)
+        # Otherwise a search would favour the sites whose draws happen to be small.
+        noise = (noise - noise.mean(axis=0)) / noise.std(axis=0)
         return np.asfortranarray(readings), np.asfortranarray(noise)
 
     def _standard_noise(self, design: Indices, count: int) -> Floats:
         """Draws (count, readings) that belong to the sites, so that designs share them."""
         streams = (np.random.default_rng([self._seed, site]) for site in design)
         widths = self.noise.sites.widths[design]
-        noise = np.hstack(
-            [rng.standard_normal((count, n)) for rng, n in zip(streams, widths, strict=True)]
-        )
-        # Otherwise a search would favour the sites whose draws happen to be small.
-        return (noise - noise.mean(axis=0)) / noise.std(axis=0)
+        pairs = zip(streams, widths, strict=True)
+        return np.hstack([rng.standard_normal((count, width)) for rng, width in pairs])
 
 
 def eig_bounds(centres: Floats, noise: Floats) -> Bounds:

@@ -1,7 +1,6 @@
 """The learned joint law of parameter and state: all the networks, and where they hold."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from itertools import accumulate
 
 import numpy as np
@@ -11,39 +10,13 @@ from torch import Tensor, nn
 
 from oedtoolkit.core.arrays import Floats
 from oedtoolkit.core.errors import InputError, check_choice, listing
-from oedtoolkit.core.region import encloses
-from oedtoolkit.core.simplices import Simplices
 from oedtoolkit.core.sites import Sites
 from oedtoolkit.surrogate.codecs import Codec, FieldCodec
-from oedtoolkit.surrogate.devices import rows_at_once
+from oedtoolkit.surrogate.devices import rows_at_once, seeded
+from oedtoolkit.surrogate.domain import Domain
 from oedtoolkit.surrogate.energy import Energy
+from oedtoolkit.surrogate.trainer import Trainer
 from oedtoolkit.surrogate.transport import Transport
-
-
-@dataclass(frozen=True, eq=False)
-class Domain:
-    """Where the functions were learned: within `margin`, a share of its extent, of `outline`."""
-
-    outline: Simplices
-    margin: float
-
-    def admit(self, given: Sites | ArrayLike) -> Sites:
-        """`given` as sites, if all are inside."""
-        sites = given if isinstance(given, Sites) else Sites(given)
-        dim = self.outline.vertices.shape[1]
-        if sites.points.shape[1] != dim:
-            raise InputError(
-                f"the surrogate is in {dim}-D, so points must have shape (n, {dim}), not "
-                f"{sites.points.shape}"
-            )
-        outside = np.flatnonzero(~encloses(self.outline, sites.points, self.margin))
-        if outside.size:
-            named = (f"{sites.ids[site]!r} at {sites.points[site].tolist()}" for site in outside)
-            raise InputError(
-                f"these sites are outside the domain on which the surrogate was trained: "
-                f"{listing(named, 4)}"
-            )
-        return sites
 
 
 class Coupling(nn.Module):
@@ -71,6 +44,15 @@ class Coupling(nn.Module):
     def device(self) -> torch.device:
         """Where the networks are."""
         return self.state.mean.device
+
+    def learn(self, codes: Tensor, held_out: Tensor, loss: str, trainer: Trainer) -> float:
+        """Fit the law to code pairs; give the fall in held-out energy discrepancy."""
+        self.transport.learn(codes, held_out, trainer)
+        gain = self.energy.learn(*map(self.transport.inverse, (codes, held_out)), loss, trainer)
+        # Both losses barely feel a few per cent of mass moved out of the tails, but EIG does.
+        with seeded(self.device, trainer.seed, "calibration"):
+            self.transport.calibrate(codes, self.energy.draw(min(8 * len(codes), 2**17)))
+        return gain
 
     @torch.no_grad()
     def codes(self, latent: Tensor) -> Tensor:

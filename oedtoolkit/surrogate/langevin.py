@@ -87,4 +87,4 @@ class Chains:
             position = position.detach().requires_grad_()
             value = self.potential(position)
             (slope,) = torch.autograd.grad(value.sum(), position)
-        return value.detach(), slope
+        return value.detach(), slope.contiguous()

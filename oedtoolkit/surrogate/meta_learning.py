@@ -11,6 +11,8 @@ from oedtoolkit.core.errors import ConvergenceError
 from oedtoolkit.core.scattered import Scattered
 from oedtoolkit.surrogate.codecs import FieldCodec
 from oedtoolkit.surrogate.devices import seeded
+from oedtoolkit.surrogate.domain import Domain
+from oedtoolkit.surrogate.filling import filled
 from oedtoolkit.surrogate.functions import Functions, Scaling
 from oedtoolkit.surrogate.trainer import Trainer
 
@@ -46,13 +48,14 @@ def learn_field(
     name: str,
     training: Scattered,
     held_out: Scattered,
+    domain: Domain,
     code_size: int | None,
     tolerance: float | None,
     trainer: Trainer,
 ) -> tuple[FieldCodec, Tensor, Reconstruction]:
-    """A codec for these functions, the codes of those in `training`, and the held-out errors."""
+    """A codec, the codes of `training` and then of `held_out`, and the held-out errors."""
     scaling = Scaling.of(training)
-    functions = Functions.of(training, scaling, trainer.device)
+    functions = Functions.of(filled(training, domain), scaling, trainer.device)
 
     def suffices(size: int) -> bool:
         pilot = _meta_learn(
@@ -75,6 +78,7 @@ def learn_field(
         f"{name}, code size {code_size}", functions, scaling, code_size, STEPS, trainer
     )
     codes = codec.standardise(functions)
+    codes = torch.cat([codes, codec.encode(filled(held_out, domain), trainer.device)])
     errors = reconstruction(codec, held_out)
     if tolerance is not None and not errors.mean <= tolerance:
         raise ConvergenceError(

@@ -19,8 +19,9 @@ from oedtoolkit.core.sites import Sites
 from oedtoolkit.design.monte_carlo import MonteCarloEig
 from oedtoolkit.design.worst_case import worst_case
 from oedtoolkit.surrogate.codecs import FieldCodec, VectorCodec
-from oedtoolkit.surrogate.coupling import Coupling, Domain
+from oedtoolkit.surrogate.coupling import Coupling
 from oedtoolkit.surrogate.devices import choose_device, seeded
+from oedtoolkit.surrogate.domain import Domain
 from oedtoolkit.surrogate.held_out import HeldOutReport
 from oedtoolkit.surrogate.posterior import SurrogatePosterior
 from oedtoolkit.surrogate.samples import Reservoir, Samples
@@ -71,7 +72,7 @@ class Surrogate:
 
         `limit` and the options are those of `MonteCarloEig`.
         """
-        return self._reservoir.criterion(self._sensors(sites), self._noise(noise), limit, **options)
+        return self._reservoir.criterion(self.sensors(sites), self._noise(noise), limit, **options)
 
     def condition(
         self,
@@ -90,7 +91,7 @@ class Surrogate:
             InputError: If a point is outside the domain, or the model cannot explain the readings.
             ConvergenceError: If the chains do not mix.
         """
-        sensors, count = self._sensors(points), whole_number(chains, "chains")
+        sensors, count = self.sensors(points), whole_number(chains, "chains")
         return SurrogatePosterior(self.coupling, sensors, readings, self._noise(noise), count, seed)
 
     def sample(self, n: int, seed: int = 0, *, given: Mapping[str, Any] | None = None) -> Samples:
@@ -161,7 +162,8 @@ class Surrogate:
             settings["reads_state"],
         )
 
-    def _sensors(self, sites: Sites | ArrayLike | None) -> Sites:
+    def sensors(self, sites: Sites | ArrayLike | None = None) -> Sites:
+        """`sites`, or the dataset's, as sensors of every component of the state, if they can be."""
         given, own = self.sites if sites is None else sites, self.sites
         if given is None:
             raise InputError("this surrogate's dataset had no candidate sites: give some")

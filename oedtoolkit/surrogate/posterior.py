@@ -1,5 +1,7 @@
 """The learned joint law, conditioned on readings."""
 
+from collections.abc import Callable
+
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
@@ -15,7 +17,7 @@ from oedtoolkit.core.protocols import Moments
 from oedtoolkit.core.sites import Sites
 from oedtoolkit.design.monte_carlo import MonteCarloEig
 from oedtoolkit.surrogate.coupling import Coupling
-from oedtoolkit.surrogate.devices import seeded, tensor
+from oedtoolkit.surrogate.devices import Repeated, seeded, tensor
 from oedtoolkit.surrogate.langevin import Chains
 from oedtoolkit.surrogate.samples import Reservoir, Samples
 from oedtoolkit.surrogate.tempering import equilibrate
@@ -48,15 +50,15 @@ class SurrogatePosterior:
                 self._potential, size, chains, device, self._refuse_the_inexplicable
             )
         self._draws = Samples(coupling, coupling.codes(self._chains.position), self.diagnostics)
-        walkers = self._chains.fork()
-        self._reservoir = Reservoir(coupling, lambda: _advance(walkers))
+        self._reservoir = Reservoir(coupling, _walk(self._chains.fork()))
 
     def sample(self, n: int, seed: int = 0) -> Samples:
         """`n` draws. Up to `diagnostics.chains` of them come from different chains."""
         n, device = whole_number(n, "the number of samples"), self._coupling.device
         with seeded(device, "sample", seed):
-            walkers = self._chains.fork(torch.randperm(self.diagnostics.chains, device=device)[:n])
-            latent = torch.cat([_advance(walkers) for _ in range(0, n, len(walkers.position))])
+            rows = torch.randperm(self.diagnostics.chains, device=device)[:n]
+            advance = _walk(self._chains.fork(rows))
+            latent = torch.cat([advance() for _ in range(0, n, len(rows))])
         return Samples(self._coupling, self._coupling.codes(latent[:n]), self.diagnostics)
 
     def parameter(self, name: str | None = None, points: ArrayLike | None = None) -> Moments:
@@ -120,10 +122,16 @@ class _Misfit:
         return (residuals @ self._whitening).square().sum(dim=1)
 
 
-def _advance(chains: Chains) -> Tensor:
-    for _ in range(STEPS_A_DRAW):
-        chains.step()
-    return chains.position.clone()
+def _walk(chains: Chains) -> Callable[[], Tensor]:
+    """A function that moves the chains on, and gives where they are."""
+    step = Repeated(chains.step, chains.position.device)
+
+    def advance() -> Tensor:
+        for _ in range(STEPS_A_DRAW):
+            step()
+        return chains.position.clone()
+
+    return advance
 
 
 def _moments(draws: Floats) -> Moments:

@@ -14,8 +14,9 @@ from oedtoolkit.core.files import FilePath
 from oedtoolkit.core.protocols import Progress, silent
 from oedtoolkit.core.scattered import Scattered
 from oedtoolkit.surrogate.codecs import Codec, FieldCodec, VectorCodec
-from oedtoolkit.surrogate.coupling import Coupling, Domain
+from oedtoolkit.surrogate.coupling import Coupling
 from oedtoolkit.surrogate.devices import choose_device, seeded
+from oedtoolkit.surrogate.domain import Domain
 from oedtoolkit.surrogate.held_out import HeldOutReport
 from oedtoolkit.surrogate.meta_learning import learn_field
 from oedtoolkit.surrogate.model import Surrogate
@@ -65,36 +66,34 @@ def train(
     goals = {
         name: float(positive(x, "a tolerance")) for name, x in _by_field(tolerance, dataset).items()
     }
-    # Few runs are learned in fewer steps, and more would only memorise them.
-    steps = float(positive(effort, "effort") * np.clip(np.sqrt(len(dataset) / 20_000), 0.3, 1))
+    effort = float(positive(effort, "effort"))
     seed, target = whole_number(seed, "the seed", least=0), choose_device(device)
-    identity = _fingerprint(dataset, sizes, goals, loss, steps, seed) if checkpoint else ""
-    trainer = Trainer(target, seed, steps, progress, checkpoint, identity)
+    identity = _fingerprint(dataset, sizes, goals, loss, effort, seed) if checkpoint else ""
+    trainer = Trainer(target, seed, effort, progress, checkpoint, identity)
     order = np.random.default_rng(seed).permutation(len(dataset))
     kept_back, used = np.split(order, [min(len(dataset) // 10, 1000)])
     _refuse_long_vectors(dataset)
 
+    domain = Domain(dataset.outline, dataset.margin)
     codecs: dict[str, Codec] = {}
-    codes, held_codes, errors = [], [], {}
+    codes, errors = [], {}
     for name, runs in (dataset.parameters | {"state": dataset.state}).items():
         if isinstance(runs, Scattered):
-            field, own, errors[name] = learn_field(
-                name, runs[used], runs[kept_back], sizes.get(name), goals.get(name), trainer
+            codecs[name], own, errors[name] = learn_field(
+                name, runs[used], runs[kept_back], domain, sizes.get(name), goals.get(name), trainer
             )
-            codecs[name], held = field, field.encode(runs[kept_back], target)
         else:
             codecs[name] = vector = VectorCodec.of(runs[used])
-            own, held = (vector.encode(runs[rows], target) for rows in (used, kept_back))
+            own = vector.encode(runs[np.concatenate([used, kept_back])], target)
         with seeded(target, seed, name, "blur"):
             codes.append(own + codecs[name].blur * torch.randn_like(own))
-            held_codes.append(held + codecs[name].blur * torch.randn_like(held))
     state = codecs.pop("state")
     assert isinstance(state, FieldCodec)
 
     with seeded(target, seed, "coupling"):
-        coupling = Coupling(codecs, state, Domain(dataset.outline, dataset.margin)).to(target)
-    latent = coupling.transport.learn(torch.cat(codes, 1), torch.cat(held_codes, 1), trainer)
-    gain = coupling.energy.learn(*latent, loss, trainer)
+        coupling = Coupling(codecs, state, domain).to(target)
+    pairs = torch.cat(codes, dim=1)
+    gain = coupling.learn(pairs[: len(used)], pairs[len(used) :], loss, trainer)
     coverage = _coverage(coupling, dataset.state[kept_back])
     seconds = time.perf_counter() - started
     report = HeldOutReport(len(used), len(kept_back), errors, gain, coverage, seconds)

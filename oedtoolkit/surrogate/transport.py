@@ -77,8 +77,8 @@ class Transport(nn.Module):
         position = knot + (residuals - below) / (above - below)
         return ((position * (2 / (KNOTS - 1)) - 1) * self.reach).T
 
-    def learn(self, codes: Tensor, held_out: Tensor, trainer: Trainer) -> tuple[Tensor, Tensor]:
-        """Fit the map to `codes`, and give the latent vectors of those and of `held_out`."""
+    def learn(self, codes: Tensor, held_out: Tensor, trainer: Trainer) -> None:
+        """Fit the map to `codes`, (n, size), for as long as that helps on `held_out`."""
         self.factor = torch.linalg.cholesky(codes.double().T @ codes.double() / len(codes)).float()
         whitened, unseen = self._whiten(codes), self._whiten(held_out)
 
@@ -91,16 +91,23 @@ class Transport(nn.Module):
             return torch.stack([surprise[start:stop].sum() for start, stop in self.blocks])
 
         trainer.fit("transport", self, loss, STEPS, RATE, score)
-        self._fit_quantiles(self._residuals(whitened)[0])
-        return self.inverse(codes), self.inverse(held_out)
+        self.calibrate(codes)
 
-    def _fit_quantiles(self, residuals: Tensor) -> None:
-        count = len(residuals)
+    def calibrate(self, codes: Tensor, draws: Tensor | None = None) -> None:
+        """Set the quantile curves, so that each entry's residual has the law it has in `codes`.
+
+        `draws` are samples of the latent vector, if it is not standard normal.
+        """
+        count = len(codes)
         self.reach.fill_(-NormalDist().inv_cdf(3 / count))
         # Few runs support only every second or fourth knot.
-        knots = KNOTS if count > 8000 else KNOTS // 2 + 1 if count > 1000 else KNOTS // 4 + 1
-        levels = torch.special.ndtr(torch.linspace(-1, 1, knots).to(residuals) * self.reach)
-        ranked = residuals.sort(dim=0).values[(levels * count).long()].T
+        coarseness = 1 if count > 8000 else 2 if count > 1000 else 4
+        knots = torch.linspace(-1, 1, KNOTS)[::coarseness].to(codes) * self.reach
+        levels = torch.special.ndtr(knots)[:, None].expand(-1, self.size)
+        if draws is not None:
+            levels = torch.stack([(draws < knot).float().mean(dim=0) for knot in knots])
+        residuals = self._residuals(self._whiten(codes))[0].sort(dim=0).values
+        ranked = residuals.gather(0, (levels * count).long().clamp(max=count - 1)).T
         curve = nn.functional.interpolate(ranked[None], KNOTS, mode="linear", align_corners=True)
         self.quantiles = (curve[0] + 1e-5 * torch.arange(KNOTS).to(curve)).contiguous()
 
@@ -125,6 +132,7 @@ class Transport(nn.Module):
         # Bounded inputs and scales keep a rare draw from growing block after block.
         hidden = silu((4 * torch.tanh(inputs / 4)) @ first + self.first_bias[blocks])
         hidden = hidden + silu(hidden @ self.second[blocks] + self.second_bias[blocks])
+        # The log-scale lies in (−7, 2), and is 0 where `raw` is.
         shift, raw = (hidden @ self.last[blocks] + self.last_bias[blocks]).chunk(2, dim=-1)
         return shift, 9 * torch.sigmoid(raw / 1.5 + 1.2528) - 7
 

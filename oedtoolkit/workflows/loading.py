@@ -1,10 +1,33 @@
 """Opening whatever the toolkit saved."""
 
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
 from oedtoolkit.core.dataset import Dataset
 from oedtoolkit.core.files import FilePath, stored_kind
 from oedtoolkit.design.study import Study
 
+if TYPE_CHECKING:
+    from oedtoolkit.surrogate.model import Surrogate
 
-def load(path: FilePath) -> Study | Dataset:
-    """The study or dataset in a file. Loading runs no code from it. Not collective."""
+
+def load(path: FilePath, device: str = "auto") -> Study | Dataset | Surrogate:
+    """The study, dataset or surrogate in a file. Loading runs no code from it. Not collective.
+
+    A surrogate is put on `device`: "auto", "cpu" or "cuda".
+    """
+    if holds_tensors(path):
+        from oedtoolkit.surrogate.model import Surrogate
+
+        return Surrogate.load(path, device)
     return Dataset.load(path) if stored_kind(path) == "dataset" else Study.load(path)
+
+
+def holds_tensors(path: FilePath) -> bool:
+    """Whether a file starts as safetensors files do, with a length and then JSON."""
+    if not Path(path).is_file():
+        return False
+    with Path(path).open("rb") as file:
+        return file.read(10)[8:] == b'{"'

@@ -1,0 +1,53 @@
+"""Where a surrogate may be asked."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.spatial import Delaunay
+
+from oedtoolkit.core.errors import InputError, listing
+from oedtoolkit.core.region import encloses
+from oedtoolkit.core.simplices import Simplices
+from oedtoolkit.core.sites import Sites
+
+
+@dataclass(frozen=True, eq=False)
+class Domain:
+    """Where the functions were learned: within `margin`, a share of its extent, of `outline`."""
+
+    outline: Simplices
+    margin: float
+
+    def admit(self, given: Sites | ArrayLike) -> Sites:
+        """`given` as sites, if all are inside."""
+        sites = given if isinstance(given, Sites) else Sites(given)
+        dim = self.outline.vertices.shape[1]
+        if sites.points.shape[1] != dim:
+            raise InputError(
+                f"the surrogate is in {dim}-D, so points must have shape (n, {dim}), not "
+                f"{sites.points.shape}"
+            )
+        outside = np.flatnonzero(~encloses(self.outline, sites.points, self.margin))
+        if outside.size:
+            named = (f"{sites.ids[site]!r} at {sites.points[site].tolist()}" for site in outside)
+            raise InputError(
+                f"these sites are outside the domain on which the surrogate was trained: "
+                f"{listing(named, 4)}"
+            )
+        return sites
+
+    def mesh(self) -> Simplices:
+        """Cells on which to show a field: they fill the domain, or in 3-D its surface."""
+        corners = self.outline.vertices
+        dim, low, extent = corners.shape[1], corners.min(axis=0), np.ptp(corners, axis=0)
+        if dim == 1:
+            line = np.linspace(low, low + extent, 201)
+            line = line[encloses(self.outline, line)]
+            return Simplices(line, np.arange(len(line) - 1)[:, None] + np.arange(2))
+        if dim == 3:
+            return self.outline
+        grid = low + extent * (np.indices((48, 48)).reshape(2, -1).T + 0.5) / 48
+        points = np.vstack([corners, grid[encloses(self.outline, grid)]])
+        cells = Delaunay((points - low) / extent).simplices.astype(np.intp)
+        return Simplices(points, cells[encloses(self.outline, points[cells].mean(axis=1))])

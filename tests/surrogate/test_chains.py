@@ -1,0 +1,59 @@
+"""The sampler, on densities that are known."""
+
+import pytest
+import torch
+
+import oedtoolkit as oed
+from oedtoolkit.surrogate import tempering
+from oedtoolkit.surrogate.langevin import Chains
+from oedtoolkit.surrogate.tempering import equilibrate
+
+CPU = torch.device("cpu")
+
+
+def test_steps_keep_a_skewed_density_whatever_the_preconditioner():
+    def potential(w):
+        return (2 * w[:, 0] + w[:, 1]).exp()
+
+    chains = Chains(potential, torch.zeros(20_000, 2))
+    chains.root = torch.tensor([[0.5, 0.2], [0.2, 0.9]])
+    for _ in range(150):
+        chains.step()
+    grid = torch.cartesian_prod(*[torch.linspace(-6, 6, 400)] * 2)
+    weights = torch.softmax(-grid.square().sum(dim=1) / 2 - potential(grid), dim=0)
+    torch.testing.assert_close(chains.position.mean(dim=0), weights @ grid, atol=0.02, rtol=0)
+    torch.testing.assert_close(
+        chains.position.T.cov(), grid.T.cov(correction=0, aweights=weights), atol=0.03, rtol=0
+    )
+
+
+def test_a_narrow_gaussian_in_many_dimensions():
+    rows = torch.randn(5, 30) * torch.tensor([30.0, 10, 3, 1, 0.3])[:, None]
+    chains, diagnostics = equilibrate(
+        lambda w: (w @ rows.T - 1).square().sum(dim=1) / 2, 30, 2048, CPU
+    )
+    precision = (torch.eye(30) + rows.T @ rows).double()
+    mean = torch.linalg.solve(precision, rows.sum(dim=0).double())
+    standard = (chains.position - mean) @ torch.linalg.cholesky(precision)
+    assert standard.mean(dim=0).abs().max() < 0.15
+    assert (standard.T.cov() - torch.eye(30)).abs().max() < 0.15
+    assert diagnostics.r_hat < 1.05 < diagnostics.stages
+
+
+def test_separate_modes_get_their_weights():
+    def potential(w):
+        return ((w[:, 0] + 0.5) * (w[:, 0] - 1.5) / 0.05).square() / 2
+
+    right = (equilibrate(potential, 3, 4096, CPU)[0].position[:, 0] > 0.5).float().mean()
+    assert right == pytest.approx(torch.sigmoid(torch.tensor(-1.0)), abs=0.04)
+
+
+def test_chains_that_are_stuck_are_an_error(monkeypatch):
+    monkeypatch.setattr(tempering, "ATTEMPTS", ((1, 1),))
+
+    def rugged(w):
+        # Its gradient is zero, and almost every move is uphill by far.
+        return 3e3 * torch.frac(1e3 * w.detach().abs()).sum(dim=1) + 0 * w.sum(dim=1)
+
+    with pytest.raises(oed.ConvergenceError, match="did not mix"):
+        equilibrate(rugged, 4, 512, CPU)

@@ -1,0 +1,48 @@
+import pytest
+import torch
+
+from oedtoolkit.core.protocols import silent
+from oedtoolkit.surrogate.energy import Energy
+from oedtoolkit.surrogate.siren import Siren
+from oedtoolkit.surrogate.tempering import equilibrate
+from oedtoolkit.surrogate.trainer import Trainer
+from oedtoolkit.surrogate.transport import Transport
+
+CPU = torch.device("cpu")
+
+
+def test_the_siren_s_jacobian_is_autograd_s():
+    siren, points, codes = Siren(3, 2, 4), torch.rand(1, 5, 3), torch.randn(1, 4)
+    expected = torch.autograd.functional.jacobian(lambda z: siren(points, z), codes)[..., 0, :]
+    torch.testing.assert_close(siren.linearize(points, codes)[1], expected)
+
+
+def test_gauss_newton_finds_the_code_of_a_function_in_the_family():
+    siren, points, truth = Siren(2, 1, 4), torch.rand(8, 50, 2), torch.randn(8, 4) / 2
+    values, codes = siren(points, truth), torch.zeros(8, 4)
+    for _ in range(8):
+        codes = siren.refine(codes, points, values, torch.ones_like(values))
+    torch.testing.assert_close(codes, truth, atol=1e-3, rtol=0)
+
+
+def test_the_transport_learns_a_thin_curve_and_inverts():
+    def curve(count):
+        t = 3.4 * torch.rand(count, 1) - 1.7
+        return torch.cat([t, torch.sin(2 * t), t**2 - 1], dim=1) + 0.01 * torch.randn(count, 3)
+
+    transport, unseen = Transport(1, 2), curve(500)
+    transport.learn(curve(4000), unseen, Trainer(CPU, 0, 0.12, silent))
+    torch.testing.assert_close(transport(transport.inverse(unseen)), unseen, atol=1e-4, rtol=0)
+    t, sine, square = transport(torch.randn(2000, 3)).T
+    assert (sine - torch.sin(2 * t)).std() < 0.03
+    assert (square + 1 - t**2).std() < 0.04
+    assert t.std() == pytest.approx(3.4 / 12**0.5, rel=0.06)
+
+
+@pytest.mark.parametrize("loss", ["discrepancy", "divergence"])
+def test_the_energy_learns_a_coupling_and_both_samplers_draw_it(loss):
+    covariance = torch.tensor([[0.7, 0.35], [0.35, 0.5]])
+    pairs, energy = torch.randn(9000, 2) @ torch.linalg.cholesky(covariance).T, Energy(1, 1)
+    assert energy.learn(pairs[:8000], pairs[8000:], loss, Trainer(CPU, 0, 0.2, silent)) > 0.03
+    for draws in (energy.draw(4096), equilibrate(energy, 2, 4096, CPU)[0].position):
+        torch.testing.assert_close(draws.T.cov(), covariance, atol=0.07, rtol=0)
