@@ -4,12 +4,13 @@ from collections.abc import Callable
 
 import numpy as np
 
+from oedtoolkit.adjoint.whitening import Whitening
 from oedtoolkit.core.arrays import Floats
 from oedtoolkit.core.forward import Gaussian, Linearization
 from oedtoolkit.core.parallel import owned_range
 
-# Blocks of this many vectors solve as fast as wider ones, in less memory.
-BLOCK = 64
+# Blocks of this many vectors solve about as fast as wider ones, and stay in cache.
+BLOCK = 16
 
 
 def in_blocks(act: Callable[[Floats], Floats], vectors: Floats) -> Floats:
@@ -30,3 +31,8 @@ def weighted_jacobian(point: Linearization, prior: Gaussian, weights: Floats) ->
     if size < len(weights):
         return weights @ in_blocks(point.jacobian, np.eye(size)[:, mine])[mine].T
     return in_blocks(point.transpose, weights)
+
+
+def whitened_jacobian(point: Linearization, prior: Gaussian, whitening: Whitening) -> Floats:
+    """This rank's columns of L⁻¹J, for the sites that were read. Collective."""
+    return weighted_jacobian(point, prior, whitening.transpose(np.eye(len(whitening.rows))))

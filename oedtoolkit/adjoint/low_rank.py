@@ -51,7 +51,7 @@ def low_rank_factor(
 
 
 def _partners(noise: NoiseModel, theta: Floats) -> tuple[np.ndarray, Floats]:
-    """For each reading, the one most correlated with it, and that correlation; else itself and 0."""
+    """For each reading, the one most correlated with it and their ρ; else itself and 0."""
     sites = noise.sites
     own, nearest = np.arange(len(sites)), noise.nearest_neighbours(theta)
     rho = np.where(own == nearest, 0.0, noise.correlation(own, nearest, theta))

@@ -72,13 +72,27 @@ class Matrix:
 
     def __init__(self, form: ufl.Form, bcs: Sequence[fem.DirichletBC] = ()) -> None:
         self._form, self._bcs = compile_form(form), list(bcs)
-        self.petsc: PETSc.Mat = dolfinx.fem.petsc.create_matrix(self._form)
+        spaces = [argument.ufl_function_space() for argument in form.arguments()]
+        self._csr: la.MatrixCSR | None = None
+        # dolfinx fills its own arrays faster than PETSc's, and here PETSc can use them as they are.
+        if all(space.mesh.comm.size == 1 and space.dofmap.index_map_bs == 1 for space in spaces):
+            self._csr = csr = fem.create_matrix(self._form)
+            self.petsc: PETSc.Mat = PETSc.Mat().createAIJWithArrays(
+                [owned_size(space) for space in spaces],
+                (csr.indptr.astype(PETSc.IntType), csr.indices, csr.data),
+                comm=spaces[0].mesh.comm,
+            )
+        else:
+            self.petsc = dolfinx.fem.petsc.create_matrix(self._form)
         self._right, self._left = self.petsc.createVecs()
 
     def assemble(self) -> "Matrix":
         """Bring it up to date with its coefficients."""
         self.petsc.zeroEntries()
-        dolfinx.fem.petsc.assemble_matrix(self.petsc, self._form, self._bcs)
+        if self._csr is None:
+            dolfinx.fem.petsc.assemble_matrix(self.petsc, self._form, self._bcs)
+        else:
+            fem.assemble_matrix(self._csr, self._form, self._bcs)
         self.petsc.assemble()
         return self
 

@@ -8,7 +8,7 @@ from itertools import accumulate
 import numpy as np
 from scipy import sparse
 
-from oedtoolkit.core.arrays import Floats
+from oedtoolkit.core.arrays import Floats, Indices
 from oedtoolkit.core.errors import ConvergenceError
 from oedtoolkit.core.parallel import summed
 from oedtoolkit.fem.equation import Equation
@@ -68,17 +68,27 @@ class Solution:
 
     def read(self, directions: Floats) -> Floats:
         """The change in the readings for directions in w."""
-        return summed(self.forward.prior.comm, self._reading[0] @ directions.T).T
+        return summed(self.forward.prior.comm, self._reading @ directions.T).T
 
     def loads(self, weights: Floats) -> Floats:
         """The transpose of `read`."""
-        return (self._reading[1] @ weights.T).T
+        entries, matrix = self._touched
+        loads = np.zeros((*weights.shape[:-1], len(self.w)))
+        loads[..., entries] = (matrix @ weights.T).T
+        return loads
 
     @cached_property
-    def _reading(self) -> tuple[sparse.csr_array, sparse.csc_array]:
+    def _reading(self) -> sparse.csr_array:
         parts = [reader.jacobian(self.w) for reader in self.forward.readers]
-        matrix = parts[0] if len(parts) == 1 else sparse.vstack(parts, format="csr")
-        return matrix, matrix.T
+        return parts[0] if len(parts) == 1 else sparse.vstack(parts, format="csr")
+
+    @cached_property
+    def _touched(self) -> tuple[Indices, sparse.csc_array]:
+        """The few entries of w that are read, and the transpose of `read` onto them."""
+        matrix = self._reading
+        entries, positions = np.unique(matrix.indices, return_inverse=True)
+        shape = (len(entries), matrix.shape[0])
+        return entries, sparse.csc_array((matrix.data, positions, matrix.indptr), shape=shape)
 
 
 class WeightedSum:
