@@ -53,9 +53,11 @@ class Solution:
             raise ConvergenceError("a sensor's reading is not finite")
 
     def moved(self, parameter: Floats) -> "Solution":
-        return Solution(
-            self.forward, self.forward.solver.solve(parameter, self.w, persistent=False)
-        )
+        equation, guess = self.forward.equation, self.w
+        if not equation.linear:
+            # Following the tangent costs one solve, and saves Newton's method a factorisation.
+            guess = self.w + equation.extend(self.w, parameter - self.parameter)
+        return Solution(self.forward, self.forward.solver.solve(parameter, guess, persistent=False))
 
     def jacobian(self, block: Floats) -> Floats:
         return self.read(self.forward.equation.extend(self.w, block))

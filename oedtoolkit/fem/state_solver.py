@@ -15,6 +15,8 @@ from oedtoolkit.fem.solvers import Options, configure, reason_name
 
 # Convergence is judged by the step, which has no units. A residual may start tiny or huge.
 NEWTON: Options = {"snes_stol": 1e-8, "snes_rtol": 0.0, "snes_atol": 1e-100, "snes_max_it": 30}
+# While a factorisation cuts the residual by this much a step, a new one is not worth its price.
+FAST_DECREASE = 1e-3
 SHORTEST_STAGE = 2.0**-10
 MOST_STAGES = 100
 
@@ -26,6 +28,7 @@ class StateSolver:
         self._equation, self._comm = equation, equation.unknowns.comm
         self._options = {k: v for k, v in options.items() if k.startswith("snes_")}
         self._offset: Floats | float = 0.0
+        self._last_norm = 0.0
         self._failure: ConvergenceError | None = None
 
     def solve(self, z: Floats, start: Floats, persistent: bool = True) -> Floats:
@@ -119,6 +122,9 @@ class StateSolver:
         residual.array_w[:] = np.nan if self._failure else self._equation.residual() - self._offset
 
     def _jacobian(self, snes: PETSc.SNES, state: PETSc.Vec, *matrices: PETSc.Mat) -> None:
+        previous, self._last_norm = self._last_norm, snes.norm
+        if snes.its and snes.norm < FAST_DECREASE * previous:
+            return
         assign(self._equation.state, state.array_r)
         try:
             self._equation.factorise()
