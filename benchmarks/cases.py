@@ -1,0 +1,63 @@
+"""Inverse problems that both toolkits solve. Each imports this file with its own UFL."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import ufl
+from ufl import dot, exp, grad, inner
+
+
+class Case(NamedTuple):
+    """A PDE on the unit square or cube, where u is the last coordinate at the bottom and top.
+
+    The unknown is a P1 field with a bi-Laplacian prior. Forms state their quadrature degree, so
+    that both toolkits solve the same discrete problem.
+    """
+
+    residual: Callable[[Any, Any, Any], ufl.Form]
+    dim: int
+    cells: int
+    degree: int
+    gamma: float
+    delta: float
+    linear: bool = True
+    symmetric: bool = True
+
+
+def flow(u: Any, m: Any, p: Any) -> ufl.Form:
+    return exp(m) * inner(grad(u), grad(p)) * ufl.dx(degree=3)
+
+
+def transport(u: Any, m: Any, p: Any) -> ufl.Form:
+    """A solute that is carried, spreads, and decays at an unknown rate."""
+    carried = dot(ufl.as_vector([0.4, -1.0]), grad(u))
+    return (0.05 * inner(grad(u), grad(p)) + (carried + exp(m) * u) * p) * ufl.dx(degree=6)
+
+
+def conduction(u: Any, m: Any, p: Any) -> ufl.Form:
+    """A heated plate whose conductivity grows with its temperature."""
+    return (exp(m) * (1 + 2 * u**2) * inner(grad(u), grad(p)) - 2 * p) * ufl.dx(degree=4)
+
+
+def leakage(u: Any, m: Any, p: Any) -> ufl.Form:
+    """Flow through a block that leaks everywhere."""
+    return (exp(m) * inner(grad(u), grad(p)) + 3 * u * p) * ufl.dx(degree=2)
+
+
+def reaction(u: Any, m: Any, p: Any) -> ufl.Form:
+    """Nonlinear and non-symmetric, with the unknown in two terms."""
+    sink = u.dx(0) + ufl.sinh(u) - m
+    return (0.3 * exp(m) * inner(grad(u), grad(p)) + sink * p) * ufl.dx(degree=4)
+
+
+CASES = {
+    "subsurface": Case(flow, dim=2, cells=64, degree=1, gamma=0.04, delta=0.2),
+    "transport": Case(transport, dim=2, cells=48, degree=2, gamma=0.1, delta=0.8, symmetric=False),
+    "conduction": Case(
+        conduction, dim=2, cells=64, degree=1, gamma=0.1, delta=1.0, linear=False, symmetric=False
+    ),
+    "leakage": Case(leakage, dim=3, cells=16, degree=1, gamma=0.15, delta=1.5),
+    "reaction": Case(
+        reaction, dim=2, cells=13, degree=2, gamma=0.15, delta=0.9, linear=False, symmetric=False
+    ),
+}
