@@ -36,6 +36,7 @@ class Settings(NamedTuple):
 
 
 STOCK = Settings((), {})
+# Of UMFPACK, KLU, CHOLMOD and its own, PETSc's own factorisations were the fastest in 2-D.
 TUNED = Settings(("cholesky/petsc", "lu/petsc"), {})
 
 

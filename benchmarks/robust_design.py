@@ -89,8 +89,7 @@ def main(samples: int = 32) -> None:
     report.note("The largest; hIPPYlib may stop at ours where it is over 1e-6", gradients.max())
     ours = [eigvalsh(gram, covariance(problem)) for gram in study.blocks["gram"]]
     gaps = np.abs(np.log1p(ours).sum(axis=1) / np.log1p(tuned["eigenvalues"]).sum(axis=1) - 1)
-    report.at_most("Relative difference in Σ log(1 + λ), median", 1e-4, float(np.median(gaps)))
-    report.note("Samples above 1e-4", int((gaps > 1e-4).sum()))
+    report.at_most("Largest relative difference in Σ log(1 + λ)", 1e-4, gaps.max())
 
 
 if __name__ == "__main__":
