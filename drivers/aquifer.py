@@ -2,6 +2,9 @@
 
     mpirun -n 2 python drivers/aquifer.py --out results/aquifer
 
+The table of sites says which wells exist, which land is protected, and what drilling costs, which
+is more uphill. The money goes where it best narrows the forecast of the mean head under the town,
+where nobody can drill.
 The options are those of `oed design`, and the other commands take this file as their PROBLEM.
 """
 
@@ -17,9 +20,10 @@ from mpi4py import MPI
 import oedtoolkit as oed
 
 MESH = Path(__file__).parents[1] / "meshes" / "aquifer.msh"
+WELLS = Path(__file__).with_name("aquifer_wells.csv")
 
 
-def build(comm: MPI.Intracomm = MPI.COMM_SELF, wells: int = 120) -> oed.Problem:
+def build(comm: MPI.Intracomm = MPI.COMM_SELF, wells: Path | str = WELLS) -> oed.Problem:
     """Steady confined flow from the uplands and from rain, to a river whose stage is uncertain."""
     aquifer = oed.read_mesh(MESH, comm)
     space = fem.functionspace(aquifer.mesh, ("Lagrange", 1))
@@ -31,8 +35,17 @@ def build(comm: MPI.Intracomm = MPI.COMM_SELF, wells: int = 120) -> oed.Problem:
         )
         return flow * aquifer.dx() - rain - m.inflow * p * aquifer.ds("upland")
 
+    def baseflow(head: fem.Function, m: Any) -> ufl.Form:
+        # The water balance gives this exactly, where a P1 gradient on the bank would not.
+        rain = m.recharge * aquifer.dx("recharge") + 0.3 * m.recharge * aquifer.dx("farmland")
+        return rain + m.inflow * aquifer.ds("upland")
+
+    def town_head(head: fem.Function, m: Any) -> ufl.Form:
+        return head / town_area * aquifer.dx("town")
+
+    town_area = fem.Constant(aquifer.mesh, 0.0)
+    town_area.value = comm.allreduce(fem.assemble_scalar(fem.form(1 * aquifer.dx("town"))))
     river = oed.Dirichlet(space, aquifer.facets("river"), lambda m: m.stage)
-    sites = oed.candidates(aquifer, wells, region=["farmland", "recharge"])
     return oed.Problem(
         pde=oed.PDE(space, residual, bcs=[river]),
         prior={
@@ -41,12 +54,17 @@ def build(comm: MPI.Intracomm = MPI.COMM_SELF, wells: int = 120) -> oed.Problem:
             "inflow": oed.Uniform(0.2, 0.8),
             "stage": oed.Normal(mean=212.0, std=0.3),
         },
-        sensors=oed.PointSensors(sites, ids=[f"W{number:03}" for number in range(wells)]),
+        sensors=oed.PointSensors(oed.read_sites(wells)),
         noise=oed.Noise(oed.Between(0.05, 0.2), oed.Between(100, 1500), nugget=0.2),
+        forecasts={
+            "baseflow": oed.Forecast(baseflow, "m³/day", log=True),
+            "town_head": oed.Forecast(town_head, "m"),
+        },
     )
 
 
 if __name__ == "__main__":
     from oedtoolkit.cli import app
 
-    app(["design", __file__, "--budget", "10", "--min-spacing", "400", *sys.argv[1:]])
+    request = ["--goal", "town_head", "--max-cost", "150000", "--min-spacing", "400"]
+    app(["design", __file__, *request, *sys.argv[1:]])

@@ -2,6 +2,8 @@
 
     mpirun -n 2 python drivers/bracket.py --out results/bracket
 
+The gauges are to narrow the forecast of the tip's deflection, even if one of them fails. None may
+go under the arm's last 5 cm, where the load is hung.
 The options are those of `oed design`, and the other commands take this file as their PROBLEM.
 Units are SI.
 """
@@ -39,8 +41,12 @@ def build(comm: MPI.Intracomm = MPI.COMM_SELF, gauges: int = 60, degree: int = 2
         traction = m.load / LOADED_AREA
         return work * bracket.dx()(degree=2) - ufl.dot(traction, v) * bracket.ds("load")
 
+    def deflection(u: fem.Function, m: Any) -> ufl.Form:
+        return -1e3 * u[2] / LOADED_AREA * bracket.ds("load")
+
     held = fem.locate_dofs_topological(space, 2, bracket.facets("support"))
     sites = oed.candidates(bracket, gauges, surface=["arm_top", "arm_bottom", "upright_front"])
+    sites.terms.forbidden[:] = (sites.normals[:, 2] < -0.5) & (sites.points[:, 0] > 0.11)
     return oed.Problem(
         pde=oed.PDE(space, residual, bcs=[fem.dirichletbc(np.zeros(3), held, space)]),
         prior={
@@ -55,10 +61,12 @@ def build(comm: MPI.Intracomm = MPI.COMM_SELF, gauges: int = 60, degree: int = 2
             ids=[f"G{number:02}" for number in range(gauges)],
         ),
         noise=oed.Noise(oed.Between(5e-6, 2e-5), oed.Between(0.005, 0.05), nugget=0.3),
+        forecasts={"deflection": oed.Forecast(deflection, "mm")},
     )
 
 
 if __name__ == "__main__":
     from oedtoolkit.cli import app
 
-    app(["design", __file__, "--budget", "6", "--samples", "16", *sys.argv[1:]])
+    request = ["--goal", "deflection", "--budget", "6", "--min-spacing", "0.02", "--sensor-loss"]
+    app(["design", __file__, *request, "--samples", "16", *sys.argv[1:]])

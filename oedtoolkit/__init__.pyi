@@ -15,10 +15,14 @@ from .core.protocols import Posterior as Posterior
 from .core.sites import Sites as Sites
 from .core.tables import read_readings as read_readings
 from .core.tables import read_sites as read_sites
+from .design.constraints import Constraints as Constraints
+from .design.planning import Plan as Plan
+from .design.planning import plan as plan
 from .design.robust import evaluate as evaluate
 from .design.robust import optimize as optimize
 from .design.study import Study as Study
 from .fem.candidates import candidates as candidates
+from .fem.forecasts import Forecast as Forecast
 from .fem.independent import WhiteNoise as WhiteNoise
 from .fem.matern import MaternPrior as MaternPrior
 from .fem.meshes import read_mesh as read_mesh
@@ -31,7 +35,11 @@ from .fem.simulation import simulate as simulate
 from .fem.vector_priors import LogNormal as LogNormal
 from .fem.vector_priors import Normal as Normal
 from .fem.vector_priors import Uniform as Uniform
+from .report.page import write_report as write_report
 from .surrogate.model import Surrogate as Surrogate
 from .surrogate.training import train as train
 from .workflows.checking import check as check
+from .workflows.comparing import compare as compare
 from .workflows.loading import load as load
+from .workflows.sequential import next_sensors as next_sensors
+from .workflows.verifying import verify as verify

@@ -1,6 +1,9 @@
 import json
 
 from launching import ROOT, launch
+from scipy.spatial.distance import pdist
+
+import oedtoolkit as oed
 
 DRIVERS = ROOT / "drivers"
 
@@ -15,9 +18,18 @@ def test_robust_design_on_two_ranks(tmp_path):
 
 def test_aquifer(tmp_path):
     launch("python", DRIVERS / "aquifer.py", "--samples", 4, "--out", tmp_path)
-    assert len(json.loads((tmp_path / "design.json").read_text())["ids"]) == 10
+    design = json.loads((tmp_path / "design.json").read_text())
+    wells = oed.read_sites(DRIVERS / "aquifer_wells.csv")
+    assert design["cost"] == wells.terms.cost[design["indices"]].sum() <= 150_000
+    assert not wells.terms.forbidden[design["indices"]].any()
+    assert len(design["installed"]) == 3
+    assert pdist(design["points"]).min() >= 400
+    assert design["goal"]["after"] < design["goal"]["before"] / 2
 
 
 def test_bracket(tmp_path):
     launch("python", DRIVERS / "bracket.py", "--samples", 2, "--set", "degree=1", "--out", tmp_path)
-    assert len(json.loads((tmp_path / "design.json").read_text())["ids"]) == 6
+    design = json.loads((tmp_path / "design.json").read_text())
+    assert len(design["ids"]) == 6
+    assert pdist(design["points"]).min() >= 0.02
+    assert design["goal"]["after"] < design["setback"]["figure"] < design["goal"]["before"] / 2

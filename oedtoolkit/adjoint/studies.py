@@ -2,23 +2,29 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from oedtoolkit.adjoint.goal_blocks import GoalBlocks, contents_of
 from oedtoolkit.adjoint.jacobians import weighted_jacobian
 from oedtoolkit.adjoint.low_rank import low_rank_factor
 from oedtoolkit.adjoint.map_point import MOST_ITERATIONS, NewtonCG
+from oedtoolkit.adjoint.posterior import laplace
 from oedtoolkit.adjoint.whitening import Whitening
-from oedtoolkit.core.arrays import Floats, positive, whole_number
-from oedtoolkit.core.errors import ConvergenceError, check_choice
-from oedtoolkit.core.forward import Linearization
+from oedtoolkit.core.arrays import Floats, finite, positive, whole_number
+from oedtoolkit.core.errors import ConvergenceError, InputError, check_choice
+from oedtoolkit.core.fingerprints import versions
+from oedtoolkit.core.forward import ForwardMap, Gaussian, Linearization
 from oedtoolkit.core.noise_model import NoiseModel
-from oedtoolkit.core.protocols import Progress, silent
+from oedtoolkit.core.protocols import Progress, Readings, silent
 from oedtoolkit.core.randomness import Key, Stream
 from oedtoolkit.core.sharing import FailedDraw, share_samples, solved_draw
-from oedtoolkit.core.sites import space_filling
+from oedtoolkit.core.sites import Selection, Sites, space_filling
 from oedtoolkit.design.study import Provenance, Study
 from oedtoolkit.fem.problem import Problem
 
@@ -30,6 +36,9 @@ MOST_DENSE = 1_000
 # MAP points are fitted to at most this many readings, spread over the candidates.
 MOST_FITTED = 500
 
+type Given = tuple[Selection, ArrayLike] | Mapping[Any, ArrayLike]
+"""Sites and their flat readings, as `read_readings` returns; or the readings by index or id."""
+
 
 def linearize(
     problem: Problem,
@@ -37,6 +46,8 @@ def linearize(
     seed: int = 0,
     *,
     at: str = "prior",
+    given: Given | None = None,
+    variance_samples: int | None = None,
     comm: Intracomm | None = None,
     tolerance: float = 0.01,
     max_iterations: int = MOST_ITERATIONS,
@@ -53,6 +64,11 @@ def linearize(
         seed: Keys the draws.
         at: "prior" for the draws themselves, or "map" for the MAP point of synthetic readings
             from each, taken at all the sites under nominal noise.
+        given: Readings in hand: what `read_readings` returns, or a dict from index or id to a
+            sensor's value or values. The draws then come from the Laplace posterior, and designs
+            are worth what they add to these readings.
+        variance_samples: How many of the samples also get the variance of fields, which is dearer.
+            By default an eighth, and at least 4.
         comm: By default, COMM_WORLD.
         tolerance: With over 1,000 readings, the nats a sensor that low-rank factors may lose.
         max_iterations: The limit on Newton iterations for each MAP point.
@@ -61,41 +77,75 @@ def linearize(
     check_choice(at, ("prior", "map"), "at")
     samples, seed = whole_number(samples, "samples"), whole_number(seed, "the seed", least=0)
     tolerance = float(positive(tolerance, "the tolerance"))
-    sampler = Sampler(problem, tolerance, whole_number(max_iterations, "max_iterations"))
+    max_iterations = whole_number(max_iterations, "max_iterations")
+    if variance_samples is None:
+        variance_samples = max(4, samples // 8)
+    variance_samples = whole_number(variance_samples, "variance_samples", least=0)
+    contents, law = contents_of(problem), None
+    if given is not None:
+        if at == "map":
+            raise InputError(
+                "with given readings the draws are the posterior's: leave out at='map'"
+            )
+        read, values = _checked_readings(problem.sites, given)
+        law, at = laplace(problem, values, read, max_iterations=max_iterations).law, "posterior"
+        contents = replace(contents, given=read.tolist(), readings=values.tolist())
+    sampler = Sampler(problem, tolerance, max_iterations, variance_samples, law)
     results = share_samples(
         lambda sample: sampler.blocks(Key(seed, Stream.LINEARIZE, sample), at),
         samples,
         problem.mesh.comm,
         comm,
         progress,
-        "MAP points" if at == "map" else "prior draws",
+        "MAP points" if at == "map" else f"{at} draws",
     )
     solves = int(sum(result.pop("solves") for result in results))
     failed = samples - len(results)
-    provenance = Provenance(at, seed, failed, solves, problem.mesh_fingerprint, tolerance)
-    return Study(problem.sites, problem.noise, _stacked(results), problem.domain, provenance)
+    mesh = problem.mesh_fingerprint
+    provenance = Provenance(at, seed, failed, solves, mesh, tolerance, versions())
+    blocks = _stacked(results)
+    return Study(problem.sites, problem.noise, blocks, problem.domain, provenance, contents)
 
 
 class Sampler:
-    """Makes one sample's blocks of a study. Collective on the mesh."""
+    """Makes one sample's blocks of a study. Collective on the mesh.
 
-    def __init__(self, problem: Problem, tolerance: float, max_iterations: int) -> None:
+    `law` is what the points are drawn from, if not the prior. G is the prior's all the same: the
+    criteria condition it on the readings that gave `law`.
+    """
+
+    def __init__(
+        self,
+        problem: Problem,
+        tolerance: float,
+        max_iterations: int,
+        variance_samples: int = 0,
+        law: Gaussian | None = None,
+    ) -> None:
         self.forward, self._noise = problem.forward_map(), NoiseModel(problem.sites, problem.noise)
         self._tolerance, self._max_iterations = tolerance, max_iterations
+        self._goals = GoalBlocks(problem, variance_samples)
+        self._drawn = _DrawnFrom(self.forward, law or self.forward.prior)
 
     def blocks(self, key: Key, at: str) -> dict[str, Floats]:
         """The named blocks, and under "solves" what they cost."""
         prior, blocks, solves = self.forward.prior, {}, self.forward.solves
-        point: Linearization = solved_draw(self.forward, key)
+        point: Linearization = solved_draw(self._drawn, key)
         if at == "map":
             point, blocks["map_norm"] = self.map_point(point, key)
         readings = len(point.readings)
         if readings <= MOST_DENSE:
-            gram = prior.gram(weighted_jacobian(point, prior, np.eye(readings)))
+            jacobian = weighted_jacobian(point, prior, np.eye(readings))
+            gram = prior.gram(jacobian)
             blocks["gram"] = (gram + gram.T) / 2
+            blocks |= self._goals.dense(point, key, jacobian)
         else:
-            factors = low_rank_factor(point, prior, self._noise, self._tolerance, key)
-            blocks["factor"], blocks["remainder"] = factors
+
+            def factors(law: Gaussian) -> tuple[Floats, Floats]:
+                return low_rank_factor(point, law, self._noise, self._tolerance, key)
+
+            blocks["factor"], blocks["remainder"] = factors(prior)
+            blocks |= self._goals.factored(point, key, blocks["factor"], lambda x: factors(x)[0])
         if not all(np.isfinite(block).all() for block in blocks.values()):
             raise FailedDraw(f"at draw {key.sample}, the readings have no finite derivative")
         return blocks | {"solves": np.array(self.forward.solves - solves, dtype=float)}
@@ -129,13 +179,42 @@ class Sampler:
         return self.forward.at(self.forward.prior.mean)
 
 
+class _DrawnFrom:
+    """A forward map with another law in place of its prior."""
+
+    def __init__(self, forward: ForwardMap[Any], prior: Gaussian) -> None:
+        self._forward, self.prior, self.at = forward, prior, forward.at
+
+    @property
+    def solves(self) -> int:
+        return self._forward.solves
+
+
+def _checked_readings(sites: Sites, given: Given) -> Readings:
+    if isinstance(given, Mapping) and given:
+        read = sites.find(given)
+        values = [finite(value, "the readings").ravel() for value in given.values()]
+        for site, own in zip(read, values, strict=True):
+            if len(own) != (width := sites.widths[site]):
+                raise InputError(
+                    f"sensor {sites.ids[site]!r} gives {width} reading(s), not {len(own)}"
+                )
+        return Readings(read, np.concatenate(values))
+    if not isinstance(given, tuple) or len(given) != 2:
+        raise InputError(
+            "given takes what read_readings returns, or a dict of at least one site's readings"
+        )
+    return Readings(sites.find(given[0]), finite(given[1], "the readings").ravel())
+
+
 def _stacked(results: list[dict[str, Floats]]) -> dict[str, Floats]:
     """One array a name, padded with zeros. Each sample's copy is let go as it is placed."""
     blocks = {}
     for name in list(results[0]):
-        shape = np.max([result[name].shape for result in results], axis=0).astype(int)
-        blocks[name] = stack = np.zeros((len(results), *shape))
-        for sample, result in enumerate(results):
+        holders = [result for result in results if name in result]
+        shape = np.max([result[name].shape for result in holders], axis=0).astype(int)
+        blocks[name] = stack = np.zeros((len(holders), *shape))
+        for sample, result in enumerate(holders):
             block = result.pop(name)
             stack[sample, ...][tuple(slice(size) for size in block.shape)] = block
     return blocks

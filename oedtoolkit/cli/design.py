@@ -1,16 +1,16 @@
 """`oed design`."""
 
+from functools import partial
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Option
 
 import oedtoolkit as oed
 from oedtoolkit.cli import options
-from oedtoolkit.cli.outputs import DESIGN_FILES, claim, show_design, write_design
-from oedtoolkit.cli.sources import BUILT_IN, open_source
+from oedtoolkit.cli.outputs import PLAN_FILES, claim, show_plan, write_plan
+from oedtoolkit.cli.sources import fingerprints, open_source, usual_budget
 from oedtoolkit.cli.terminal import job, once, progress, say
-from oedtoolkit.core.errors import InputError, check_choice
 
 
 def design(
@@ -22,9 +22,23 @@ def design(
     at: options.At = None,
     method: Annotated[str, Option(help="exchange, policy or exhaustive.")] = "exchange",
     criterion: options.CriterionName = "eig",
+    goal: options.GoalName = "eig",
+    nuisance: options.Nuisance = "",
     installed: options.Installed = "",
     forbidden: Annotated[str, Option(metavar="IDS", help="Sites that may not be used.")] = "",
     min_spacing: Annotated[float, Option(help="The least distance between sensors.")] = 0.0,
+    constraints: Annotated[
+        Path | None,
+        Option(metavar="CSV", help="Columns cost, installed and forbidden, by site id."),
+    ] = None,
+    max_cost: Annotated[float | None, Option(help="The most that new sensors may cost.")] = None,
+    sensor_loss: options.SensorLoss = False,
+    rivals: options.Rivals = None,
+    data: Annotated[
+        Path | None,
+        Option(metavar="CSV", help="Readings in hand, by id, which new sensors add to."),
+    ] = None,
+    values: options.ValueColumns = None,
     noise: options.NoiseStd = None,
     correlation_length: options.CorrelationLength = None,
     nugget: options.Nugget = 0.0,
@@ -42,48 +56,48 @@ def design(
 ) -> None:
     """Choose where to put sensors.
 
-    They have the best expected information gain at the worst noise.
+    They have the best expected information gain, or serve another goal best, at the worst noise.
     """
     with job():
-        from oedtoolkit.design.constraints import Constraints
-        from oedtoolkit.design.robust import SEARCHES
-        from oedtoolkit.design.study import CRITERIA
+        from oedtoolkit.core.tables import read_constraints
+        from oedtoolkit.design.planning import Request
 
-        if (budget := BUILT_IN.get(problem) if budget is None else budget) is None:
-            raise InputError("say how many sensors to place with --budget")
-        check_choice(method, SEARCHES, "--method")
-        check_choice(criterion, CRITERIA, "--criterion")
-        stated = options.stated_noise(noise, correlation_length, nugget)
-        listed = None
-        if sites is not None:
-            table = oed.read_table(sites, decimal=decimal, encoding=encoding)
-            listed = oed.read_sites(table, id, options.names(coordinates))
+        request = Request(
+            usual_budget(problem, budget) if max_cost is None else budget,
+            method,
+            criterion,
+            goal,
+            options.names(nuisance),
+            options.stated_noise(noise, correlation_length, nugget),
+            options.names(installed),
+            options.names(forbidden),
+            min_spacing,
+            max_cost=max_cost,
+            sensor_loss=sensor_loss,
+            rivals=[oed.Study.load(path) for path in rivals or ()],
+            seed=seed,
+        )
+        table = partial(oed.read_table, decimal=decimal, encoding=encoding)
+        listed = oed.read_sites(table(sites), id, options.names(coordinates)) if sites else None
         source = open_source(
             problem, settings, ranks_per_solve, listed, device, samples=samples, at=at
         )
-        rules: dict[str, Any] = {
-            "installed": options.names(installed),
-            "forbidden": options.names(forbidden),
-            "min_spacing": min_spacing,
-        }
-        Constraints(source.sites, budget, **rules)
+        if data is not None:
+            readings = oed.read_readings(table(data), source.sites, id, options.names(values))
+            source.take(readings, data)
+        if constraints is not None:
+            source.sites = read_constraints(table(constraints), source.sites, id)
+        allowed = request.constraints(source.sites, source.given)
+        source.check(request)
         if out is not None:
-            names = [*DESIGN_FILES, *["study.h5"] * (source.problem is not None)]
+            names = [*PLAN_FILES, *["study.h5"] * (source.problem is not None)]
             claim([out / name for name in names], force)
 
-        objective = source.criterion(criterion, stated, seed, out)
+        engine, request = source.engine(request, out)
         with progress() as shown:
-            best = oed.optimize(
-                objective, budget, method=method, seed=seed, progress=shown, **rules
-            )
-        rivals, extra = {}, {}
-        if objective.noise.uncertain.any():
-            nominal = oed.optimize(
-                objective, budget, method=method, seed=seed, robust=False, **rules
-            )
-            rivals["best for nominal noise"], extra["nominal_design"] = nominal, nominal.to_dict()
-
-        show_design(best, source.sites, rivals)
+            plan = request.solve(engine, allowed, source.domain, shown)
+        show_plan(plan)
         if out is not None:
-            once(lambda: write_design(out, best, source.sites, source.domain, **extra))
-            say(f"Wrote the results to {out}")
+            inputs = fingerprints(problem, sites, constraints, *rivals or ())
+            once(lambda: write_plan(out, plan, inputs))
+            say(f"Wrote the results to {out}: open {out / 'report.html'}")

@@ -22,6 +22,10 @@ def evaluate(
     seed: options.Seed = 0,
     at: options.At = None,
     criterion: options.CriterionName = "eig",
+    goal: options.GoalName = "eig",
+    nuisance: options.Nuisance = "",
+    sensor_loss: options.SensorLoss = False,
+    rivals: options.Rivals = None,
     installed: options.Installed = "",
     noise: options.NoiseStd = None,
     correlation_length: options.CorrelationLength = None,
@@ -37,7 +41,18 @@ def evaluate(
 ) -> None:
     """Say what a layout of your own is worth."""
     with job():
-        stated = options.stated_noise(noise, correlation_length, nugget)
+        from oedtoolkit.design.planning import Request
+        from oedtoolkit.design.robust import evaluated
+
+        request = Request(
+            criterion=criterion,
+            goal=goal,
+            nuisance=options.names(nuisance),
+            noise=options.stated_noise(noise, correlation_length, nugget),
+            sensor_loss=sensor_loss,
+            rivals=[oed.Study.load(path) for path in rivals or ()],
+            seed=seed,
+        )
         layout, present, listed = options.names(sites), options.names(installed), None
         if Path(sites).suffix.lower() in (".csv", ".tsv", ".txt"):
             table = oed.read_table(sites, decimal=decimal, encoding=encoding)
@@ -50,11 +65,14 @@ def evaluate(
             problem, settings, ranks_per_solve, listed, device, samples=samples, at=at
         )
         source.sites.find([*layout, *present])
+        source.check(request)
         if out is not None:
             claim([out / name for name in DESIGN_FILES], force)
 
-        record = oed.evaluate(source.criterion(criterion, stated, seed), layout, installed=present)
-        show_design(record, source.sites, {})
+        engine, request = source.engine(request)
+        objective = request.objective(engine)
+        record = evaluated(objective, layout, present)
+        show_design(record, source.sites, objective.criterion.label)
         if out is not None:
             once(lambda: write_design(out, record, source.sites, source.domain))
             say(f"Wrote the results to {out}")

@@ -31,6 +31,17 @@ At = Annotated[
 ]
 CriterionName = Annotated[str, Option("--criterion", help="eig or frozen-kl.")]
 Installed = Annotated[str, Option(metavar="IDS", help="Sensors already there, outside the budget.")]
+GoalName = Annotated[
+    str, Option("--goal", help="eig, variance, or the name of a forecast or an unknown.")
+]
+Nuisance = Annotated[str, Option(metavar="NAMES", help="Unknowns that are of no interest.")]
+SensorLoss = Annotated[
+    bool, Option("--sensor-loss", help="Take the worst case over the loss of any one sensor.")
+]
+Rivals = Annotated[
+    list[Path] | None,
+    Option("--rival", metavar="STUDY", help="Take the worst case over this saved study too."),
+]
 Folder = Annotated[Path | None, Option("--out", metavar="DIR", help="Where to write the results.")]
 Force = Annotated[bool, Option("--force", help="Replace earlier results.")]
 Device = Annotated[str, Option(help="Where a surrogate runs: auto, cpu or cuda.")]

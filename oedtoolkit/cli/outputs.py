@@ -15,8 +15,11 @@ if TYPE_CHECKING:
     from oedtoolkit.core.design import Design
     from oedtoolkit.core.simplices import Simplices
     from oedtoolkit.core.sites import Sites
+    from oedtoolkit.design.planning import Plan
+    from oedtoolkit.report.page import Verified
 
 DESIGN_FILES = ("design.json", "design.csv", "design.png")
+PLAN_FILES = (*DESIGN_FILES, "report.html")
 
 
 def claim(paths: Iterable[Path], force: bool) -> None:
@@ -40,39 +43,71 @@ def write_json(path: Path, content: Mapping[str, Any]) -> None:
         scratch.write_text(json.dumps(content, indent=2, allow_nan=False) + "\n")
 
 
-def write_design(
-    folder: Path, design: Design, sites: Sites, domain: Simplices | None, **extra: Any
-) -> None:
-    """Write `DESIGN_FILES`, with `extra` keys in the JSON."""
+def write_design(folder: Path, design: Design, sites: Sites, domain: Simplices | None) -> None:
+    """Write `DESIGN_FILES`."""
     from oedtoolkit.core.csv_files import write_csv
     from oedtoolkit.report.layout import layout_figure
     from oedtoolkit.report.style import save
+    from oedtoolkit.report.wording import sensor_columns
 
-    write_json(folder / "design.json", design.to_dict() | extra)
-    write_csv(folder / "design.csv", _sensor_columns(design, sites))
+    write_json(folder / "design.json", design.to_dict())
+    write_csv(folder / "design.csv", sensor_columns(design, sites))
     save(layout_figure(sites, design, domain), folder / "design.png")
 
 
-def show_design(design: Design, sites: Sites, rivals: Mapping[str, Design]) -> None:
-    """The sensors, then the design's worth beside that of its rivals."""
-    columns = _sensor_columns(design, sites)
-    floor = 1e-12 * abs(sites.points).max()
-    for axis in columns.keys() & set("xyz"):
-        columns[axis] = [f"{x if abs(x) > floor else 0:.8g}" for x in columns[axis]]
-    show_table(list(columns), zip(*columns.values(), strict=True))
+def write_plan(
+    folder: Path,
+    plan: Plan,
+    inputs: Mapping[str, str],
+    verification: Verified | None = None,
+    **extra: Any,
+) -> None:
+    """Write `PLAN_FILES`, with `extra` keys in the JSON."""
+    from oedtoolkit.core.csv_files import write_csv
+    from oedtoolkit.report.page import write_report
+    from oedtoolkit.report.wording import plan_columns
+
+    write_json(folder / "design.json", plan.to_dict() | extra)
+    write_csv(folder / "design.csv", plan_columns(plan))
+    picture = folder / "design.png"
+    write_report(plan, folder / "report.html", verification, inputs=inputs, picture=picture)
+
+
+def show_design(design: Design, sites: Sites, label: str) -> None:
+    """The sensors, then the design's worth under a criterion with this label."""
+    from oedtoolkit.report.wording import sensor_columns
+
+    _show(sensor_columns(design, sites), {"this design": design}, sites, label)
+
+
+def show_plan(plan: Plan) -> None:
+    """As `show_design`, with each sensor's worth, and the design for nominal noise."""
+    from oedtoolkit.report.wording import number, plan_columns
+
+    designs = {"this design": plan.design}
+    if plan.nominal is not None:
+        designs["best for nominal noise"] = plan.nominal
+    _show(plan_columns(plan), designs, plan.constraints.sites, plan.assessment.label)
+    for spare in plan.assessment.retirement[:1]:
+        say(
+            f"Of the installed sensors, {spare.id} would be missed least: the "
+            f"{plan.assessment.label} would go from {number(plan.assessment.figure)} to "
+            f"{number(spare.figure)}."
+        )
+
+
+def _show(
+    columns: dict[str, list[Any]], designs: Mapping[str, Design], sites: Sites, label: str
+) -> None:
+    from oedtoolkit.report.wording import readable, remarks
+
+    show_table(list(columns), zip(*readable(columns, sites).values(), strict=True))
     show_table(
         ["estimated EIG (nats)", "worst noise", "nominal noise"],
         [
             (name, f"{row.eig:.3f} ± {row.std_error:.3f}", f"{row.nominal_eig:.3f}")
-            for name, row in {"this design": design, **rivals}.items()
+            for name, row in designs.items()
         ],
     )
-    if design.criterion != "eig":
-        say(f"Its worst-case {design.criterion} is {design.value:.3f}, which is not an EIG.")
-
-
-def _sensor_columns(design: Design, sites: Sites) -> dict[str, list[Any]]:
-    columns: dict[str, list[Any]] = {"id": design.ids, "index": design.indices}
-    if len(set(sites.kinds)) > 1:
-        columns["kind"] = [sites.kinds[site] for site in design.indices]
-    return columns | dict(zip("xyz", design.points.T.tolist(), strict=False))
+    for remark in remarks(designs["this design"], sites, label):
+        say(remark)

@@ -8,6 +8,7 @@ import runpy
 import sys
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -17,12 +18,20 @@ from oedtoolkit.cli.terminal import once, progress, say
 from oedtoolkit.core.errors import InputError, listing
 
 if TYPE_CHECKING:
-    from oedtoolkit.core.noise import NoiseByKind
+    from oedtoolkit.core.arrays import Floats, Indices
     from oedtoolkit.core.simplices import Simplices
     from oedtoolkit.core.sites import Sites
+    from oedtoolkit.design.planning import Request
 
 # The built-in problems, with their usual budgets.
 BUILT_IN = {"subsurface": 8, "bvp": 4, "darcy": 8}
+
+
+def usual_budget(name: str, budget: int | None) -> int:
+    """The --budget, which a built-in problem can do without."""
+    if (budget := BUILT_IN.get(name) if budget is None else budget) is None:
+        raise InputError("say how many sensors to place with --budget")
+    return budget
 
 
 def is_saved(name: str) -> bool:
@@ -44,7 +53,7 @@ def open_source(
     sites: Sites | None,
     device: str,
     **sampling: Any,
-) -> Source | ModelSource:
+) -> Source | Model:
     """Whatever the PROBLEM argument names. Only a surrogate takes `sites` and `device`."""
     fixed = [
         option
@@ -54,9 +63,12 @@ def open_source(
     if fixed and is_saved(name):
         raise InputError(f"{name} is already made, so --{fixed[0]} cannot change it")
     if is_model(name):
-        return ModelSource(name, sites, device)
+        return Model(name, sites, device)
     if sites is not None:
-        raise InputError(f"{name} has its own candidates: only a surrogate takes --sites")
+        raise InputError(
+            f"{name} has its own candidates: only a surrogate takes --sites. For their costs, and "
+            "which are installed or forbidden, use --constraints"
+        )
     return Source(name, settings, ranks_per_solve, **sampling)
 
 
@@ -95,7 +107,8 @@ class Source:
 
     Attributes:
         problem: None for a saved study.
-        sites: The candidates.
+        sites: The candidates. A new study takes their terms.
+        given: The sites that have been read.
     """
 
     def __init__(
@@ -103,31 +116,81 @@ class Source:
     ) -> None:
         self._sampling = {option: value for option, value in sampling.items() if value is not None}
         self.problem: oed.Problem | None = None
+        self.given: list[int] = []
         if not is_saved(name):
             self.problem = build_problem(name, settings, ranks_per_solve)
             self.sites: Sites = self.problem.sites
+            self._inputs = {"Problem": " ".join([Path(name).name, *(settings or ())])}
+            self._inputs |= fingerprints(name)
             return
         self._study = oed.Study.load(name)
-        self.sites = self._study.sites
+        self.sites, self.given = self._study.sites, self._study.contents.given
 
     @property
     def domain(self) -> Simplices | None:
-        """The mesh, once `criterion` has been called."""
+        """The mesh, once `engine` has been called."""
         return self._study.domain
 
-    def criterion(
-        self, name: str, noise: NoiseByKind | None, seed: int, out: Path | None = None
-    ) -> oed.Criterion:
-        """What the searches take. A new study is saved in the folder `out`. Collective."""
+    def take(self, readings: tuple[Indices, Floats], path: Path) -> None:
+        """Design for what would add to the readings from a file."""
+        if self.problem is None:
+            raise InputError("--data needs the problem, not a saved study: it takes new PDE solves")
+        self._sampling["given"], self.given = readings, readings[0].tolist()
+        self._inputs |= fingerprints(path)
+
+    def check(self, request: Request) -> None:
+        """Refuse a bad goal, noise or rival before any PDE is solved. Collective."""
+        if self.problem is not None:
+            from oedtoolkit.adjoint.goal_blocks import contents_of
+
+            request.check(self.sites, replace(contents_of(self.problem), given=self.given))
+
+    def engine(self, request: Request, out: Path | None = None) -> tuple[oed.Study, Request]:
+        """What to search, and what to ask of it. A new study is saved in `out`. Collective."""
         if self.problem is not None:
             with progress() as shown:
-                self._study = oed.linearize(
-                    self.problem, seed=seed, progress=shown, **self._sampling
+                made = oed.linearize(
+                    self.problem, seed=request.seed, progress=shown, **self._sampling
                 )
+            provenance = replace(made.provenance, inputs=self._inputs)
+            self._study = replace(made, sites=self.sites, provenance=provenance)
             if out is not None:
                 once(lambda: self._study.save(out / "study.h5"))
         report_failures(self._study.provenance.failed, self._study.samples)
-        return self._study.criterion(name, noise)
+        return self._study, request
+
+
+class Model(ModelSource):
+    """A saved surrogate, asked as a `Source` is."""
+
+    def __init__(self, path: str, sites: Sites | None, device: str) -> None:
+        super().__init__(path, sites, device)
+        self.given: list[int] = []
+        if sites is not None:
+            self.sites.terms = sites.terms
+
+    def take(self, readings: tuple[Indices, Floats], path: Path) -> None:
+        raise InputError("--data needs the problem, not a surrogate")
+
+    def check(self, request: Request) -> None:
+        if request.goal != "eig" or request.nuisance or request.rivals:
+            raise InputError("--goal, --nuisance and --rival need a problem or a saved study")
+
+    def engine(self, request: Request, out: Path | None = None) -> tuple[oed.Criterion, Request]:
+        """The criterion, which holds the noise, and so a request with none."""
+        criterion = self.criterion(request.criterion or "eig", request.noise, request.seed)
+        return criterion, replace(request, noise=None)
+
+
+def fingerprints(*paths: str | Path | None) -> dict[str, str]:
+    """Those of the arguments that name files, by folder and name."""
+    from oedtoolkit.core.fingerprints import fingerprint
+
+    return {
+        "/".join(Path(path).parts[-2:]): fingerprint(path)
+        for path in paths
+        if path and path not in BUILT_IN and Path(path).is_file()
+    }
 
 
 def report_failures(failed: int, kept: int) -> None:

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from oedtoolkit.core.arrays import Floats, Indices
+from oedtoolkit.core.design import Goal
 from oedtoolkit.core.noise import NoiseByKind
 from oedtoolkit.core.noise_model import NoiseModel
 from oedtoolkit.core.sites import Sites
@@ -34,6 +35,13 @@ class Moments(NamedTuple):
     std: Floats
 
 
+class Readings(NamedTuple):
+    """Sites that were read, (k,), and their values, flat and sensor-major."""
+
+    sites: Indices
+    values: Floats
+
+
 class Criterion(ABC):
     """What a design is worth at a noise setting θ; more is better.
 
@@ -43,9 +51,15 @@ class Criterion(ABC):
     Attributes:
         name: What the value is called. Only "eig" is an expected information gain.
         noise: The candidate sites, and the meaning of θ.
+        label: What `figure` gives, with its unit.
+        given: Readings that the values allow for. No design may hold their sites.
+        nuisance: The unknowns that the values are not about.
     """
 
     name: str = "eig"
+    label: str = "expected information gain (nats)"
+    given: Readings = Readings(np.empty(0, dtype=np.intp), np.empty(0))
+    nuisance: tuple[str, ...] = ()
     noise: NoiseModel
 
     @abstractmethod
@@ -72,6 +86,14 @@ class Criterion(ABC):
     def information(self) -> "Criterion":
         """The criterion that gives this engine's expected information gain."""
         return self
+
+    def figure(self, value: float) -> float:
+        """A value as people read it: a variance, whose value is negative, gives its root."""
+        return float(value)
+
+    def goal(self, design: Indices, theta: Floats) -> Goal | None:
+        """The figures before and after a design (k,), if the value is a variance."""
+        return None
 
 
 @runtime_checkable

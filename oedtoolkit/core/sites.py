@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 
 from oedtoolkit.core.arrays import Floats, Indices, finite
 from oedtoolkit.core.errors import InputError, listing
+from oedtoolkit.core.terms import SiteTerms
 
 type Selection = Iterable[int | str]
 """Sites named by index (int) or by id (str)."""
@@ -25,6 +26,7 @@ class Sites:
         kinds: The kind of sensor, for all sites or for each. Kinds have independent noise.
         widths: How many readings a sensor gives, for all sites or for each. Readings are
             numbered sensor-major.
+        terms: Their costs, and which are installed or forbidden. Every search respects them.
     """
 
     def __init__(
@@ -33,6 +35,7 @@ class Sites:
         ids: Iterable[object] | None = None,
         kinds: str | Sequence[str] = "sensor",
         widths: ArrayLike = 1,
+        terms: SiteTerms | None = None,
     ) -> None:
         coordinates = finite(points, "site coordinates")
         self.points: Floats = coordinates[:, None] if coordinates.ndim == 1 else coordinates
@@ -45,6 +48,7 @@ class Sites:
         self.ids = tuple(map(str, range(count) if ids is None else ids))
         self.kinds = (kinds,) * count if isinstance(kinds, str) else tuple(kinds)
         self.widths: Indices = np.broadcast_to(widths, count).astype(np.intp)
+        self.terms = terms or SiteTerms.blank(count)
         if len(self.ids) != count:
             raise InputError(f"there are {count} sites but {len(self.ids)} ids")
         if repeated := _repeated(self.ids):
@@ -106,12 +110,14 @@ class Sites:
         """Store the sites in an HDF5 group."""
         group["points"], group["widths"] = self.points, self.widths
         group["ids"], group["kinds"] = self.ids, self.kinds
+        self.terms.write(group.create_group("terms"))
 
     @classmethod
     def read(cls, group: h5py.Group) -> Self:
         """The sites that `write` stored."""
         ids, kinds = group["ids"].asstr()[:], group["kinds"].asstr()[:]
-        return cls(group["points"][:], ids, list(kinds), group["widths"][:])
+        terms = SiteTerms.read(group["terms"]) if "terms" in group else None
+        return cls(group["points"][:], ids, list(kinds), group["widths"][:], terms)
 
 
 def _repeated(names: Iterable[str]) -> list[str]:

@@ -12,6 +12,7 @@ from oedtoolkit.core.errors import InputError, listing
 from oedtoolkit.core.files import FilePath
 from oedtoolkit.core.numerals import possible_marks
 from oedtoolkit.core.sites import Sites
+from oedtoolkit.core.terms import SiteTerms, term_columns
 
 _ID_NAME = re.compile(
     r".*( id|name)|((site|sensor|station|well|borehole|gauge|point|label|id|no|nr|number) ?)+"
@@ -30,6 +31,8 @@ def read_sites(
 ) -> Sites:
     """One candidate site for each row of a CSV file, in the file's order.
 
+    Columns named cost, installed and forbidden become the sites' terms.
+
     Args:
         path: The file, or what `read_table` made of it.
         id: The column of ids. By default, the one with a name such as id, name or site_no, or
@@ -40,7 +43,21 @@ def read_sites(
     table = path if isinstance(path, Table) else read_table(path)
     points = table.numbers(_names(coordinates) if coordinates else _coordinate_columns(table))
     id = id or _id_column(table)
-    return Sites(points, table.ids(id) if id else None)
+    terms = SiteTerms.blank(len(table)).updated(table, np.arange(len(table)))
+    return Sites(points, table.ids(id) if id else None, terms=terms)
+
+
+def read_constraints(path: FilePath | Table, sites: Sites, id: str | None = None) -> Sites:
+    """The sites, with the columns cost, installed and forbidden of a CSV file as their terms.
+
+    Rows are matched by id, as in `read_readings`. Sites and columns that the file leaves out keep
+    the terms that they had.
+    """
+    table = path if isinstance(path, Table) else read_table(path)
+    if not term_columns(table):
+        raise table.column_error("has no column named cost, installed or forbidden")
+    terms = sites.terms.updated(table, _site_indices(table, _required_id(table, id), sites))
+    return Sites(sites.points, sites.ids, sites.kinds, sites.widths, terms)
 
 
 def read_readings(
@@ -63,8 +80,7 @@ def read_readings(
         The sites' indices, (k,), in the file's order, and their readings, flat and sensor-major.
     """
     table = path if isinstance(path, Table) else read_table(path)
-    if not (id := id or _id_column(table)):
-        raise table.column_error("needs a column of site ids: name it with id=")
+    id = _required_id(table, id)
     indices = _site_indices(table, id, sites)
     columns = _names(values) if values else _value_columns(table, id, sites.widths[indices])
     readings = table.numbers(columns, empty=np.nan)
@@ -84,6 +100,12 @@ def read_readings(
 
 def _names(names: Sequence[str]) -> list[str]:
     return [names] if isinstance(names, str) else list(names)
+
+
+def _required_id(table: Table, id: str | None) -> str:
+    if not (id := id or _id_column(table)):
+        raise table.column_error("needs a column of site ids: name it with id=")
+    return id
 
 
 def _site_indices(table: Table, column: str, sites: Sites) -> Indices:

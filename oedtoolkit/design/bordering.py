@@ -24,10 +24,9 @@ class Border:
 
     def __init__(self, base: Indices, rows: Floats, own: Floats) -> None:
         stack, sites, width, _ = own.shape
-        self._rows, self._own = rows, own
         self._by_site = (stack, len(base) * width, sites, width)
-        self._base = rows[:, :, (base[:, None] * width + np.arange(width)).ravel()]
-        self._root = np.linalg.cholesky(self._base)
+        self._columns = (base[:, None] * width + np.arange(width)).ravel()
+        self._root = np.linalg.cholesky(rows[:, :, self._columns])
         self._inverse_root = np.linalg.inv(self._root)
         self._whitened = self._inverse_root @ rows
         self._schur = own - self._pair(self._whitened, self._whitened)
@@ -43,16 +42,17 @@ class Border:
             raise np.linalg.LinAlgError("a Schur complement is not positive")
         return log_determinants(self._root)[:, None] + added
 
-    def traces_of_inverse_times(self, other: "Border") -> Floats:
-        """tr(self⁻¹ other), (stack, sites), where `other` is a stack of one."""
+    def traces_of_inverse_times(self, rows: Floats, own: Floats) -> Floats:
+        """tr(self⁻¹ X), (stack, sites), for an X given as this one was, or as a stack of one."""
+        base = rows[:, :, self._columns]
         weights = self._inverse_root.mT @ self._whitened
-        cross = self._pair(weights, np.broadcast_to(other._rows, weights.shape))
-        left_over = other._own - cross - cross.mT + self._pair(weights, other._base @ weights)
+        cross = self._pair(weights, np.broadcast_to(rows, weights.shape))
+        left_over = own - cross - cross.mT + self._pair(weights, base @ weights)
         if self._schur.shape[-1] > 1:
             added = np.linalg.solve(self._schur, left_over).trace(axis1=-2, axis2=-1)
         else:
             added = (left_over / self._schur)[..., 0, 0]
-        shared = ((self._inverse_root @ other._base) * self._inverse_root).sum(axis=(1, 2))
+        shared = ((self._inverse_root @ base) * self._inverse_root).sum(axis=(1, 2))
         return shared[:, None] + added
 
     def _pair(self, left: Floats, right: Floats) -> Floats:

@@ -10,45 +10,54 @@ from oedtoolkit.design.pool import Pool, beats, first_best
 
 # A kick lifts this many neighbouring sensors, which single exchanges cannot move together.
 KICKED = 3
+# Where money is limited, a greedy step divides the gain by each of these powers of the cost.
+THRIFTS = (1.0, 0.5, 0.0)
 
 
 def exchange(pool: Pool, constraints: Constraints, rng: np.random.Generator) -> Iterator[Indices]:
     """The best local optimum for the pool as it stands, each time one is asked for."""
-    effort = _effort(constraints)
+    effort, nothing = _effort(constraints), np.empty(0, dtype=np.intp)
+    thrifts = THRIFTS if constraints.flexible else (0.0,)
     attempts = [constraints.random_design(rng) for _ in range(effort)]
-    designs = [design for design in attempts if design is not None]
     while True:
-        if (greedy := _completed(pool, constraints, np.empty(0, dtype=np.intp))) is not None:
-            designs.append(greedy)
-        starts = designs or [constraints.packed_design()]
-        optima = np.unique([_climb(pool, constraints, start) for start in starts], axis=0)
-        best = optima[first_best(pool.values(optima))]
-        for _ in range(2 * effort):
-            if (kicked := _kicked(pool, constraints, best, rng)) is not None:
-                rivals = np.array([best, _climb(pool, constraints, kicked)])
-                best = rivals[first_best(pool.values(rivals))]
+        attempts += [_completed(pool, constraints, nothing, thrift) for thrift in thrifts]
+        starts = [design for design in attempts if design is not None]
+        climbed = [
+            _climb(pool, constraints, start) for start in starts or [constraints.packed_design()]
+        ]
+        optima = [np.array(design) for design in sorted(set(map(tuple, climbed)))]
+        best = pool.best(optima)
+        for thrift in thrifts * (2 * effort):
+            if (kicked := _kicked(pool, constraints, best, thrift, rng)) is not None:
+                best = pool.best([best, _climb(pool, constraints, kicked)])
         yield best
-        designs = [best, *optima]
+        attempts = [best, *optima]
 
 
 def _effort(constraints: Constraints) -> int:
-    """How many random starts: many where they are cheap. In a large design, optima differ little."""
+    """How many random starts: many where they are cheap. A large design's optima differ little."""
     swaps = constraints.budget * len(constraints.open)
     return 0 if swaps > 100_000 else int(np.clip(8_000 // swaps, 3, 48))
 
 
-def _completed(pool: Pool, constraints: Constraints, design: Indices) -> Indices | None:
+def _completed(
+    pool: Pool, constraints: Constraints, design: Indices, thrift: float
+) -> Indices | None:
     """A partial design, filled greedily; None if that runs out of room."""
     while len(design) < constraints.budget:
         allowed = np.flatnonzero(constraints.additions(design))
         if not allowed.size:
-            return None
-        design = np.append(design, allowed[first_best(pool.extensions(design)[allowed])])
+            return design if constraints.flexible else None
+        merits = pool.extensions(design)[allowed]
+        if thrift:
+            costs = constraints.costs[allowed]
+            merits = (merits - pool.value(design)) / costs.clip(1e-9 * costs.max() or 1) ** thrift
+        design = np.append(design, allowed[first_best(merits)])
     return design
 
 
 def _kicked(
-    pool: Pool, constraints: Constraints, design: Indices, rng: np.random.Generator
+    pool: Pool, constraints: Constraints, design: Indices, thrift: float, rng: np.random.Generator
 ) -> Indices | None:
     """The design with a sensor at a random site, and the sensors around it placed again."""
     site, points = rng.choice(constraints.open), constraints.sites.points
@@ -56,7 +65,7 @@ def _kicked(
     kept = design[np.argsort(np.round(gaps / (gaps.max() or 1.0), 6), kind="stable")[KICKED:]]
     if not constraints.additions(kept)[site]:
         return None
-    return _completed(pool, constraints, np.append(kept, site))
+    return _completed(pool, constraints, np.append(kept, site), thrift)
 
 
 def _climb(pool: Pool, constraints: Constraints, design: Indices) -> Indices:
@@ -69,4 +78,8 @@ def _climb(pool: Pool, constraints: Constraints, design: Indices) -> Indices:
         moves = beats(values[best], values[site])
         settled = 1 if moves else settled + 1
         design = np.append(rest, best if moves else site)
+    # The moves may have left money or room for more.
+    filled = _completed(pool, constraints, design, thrift=0.0)
+    if filled is not None and len(filled) > len(design):
+        return _climb(pool, constraints, filled)
     return np.sort(design)

@@ -16,18 +16,26 @@ MOST_DESIGNS = 2_000_000
 
 def exhaustive(pool: Pool, constraints: Constraints, rng: np.random.Generator) -> Iterator[Indices]:
     """The exact optimum for the pool as it stands, each time one is asked for."""
-    sites, budget = constraints.open, constraints.budget
-    if math.comb(len(sites), budget) > MOST_DESIGNS:
+    sites = len(constraints.open)
+    if sum(math.comb(sites, count) for count in constraints.counts) > MOST_DESIGNS:
         raise InputError(
-            f"there are too many designs of {budget} from {len(sites)} sites for an exhaustive "
-            f"search, whose limit is {MOST_DESIGNS:,}: use method='exchange'"
+            f"there are too many designs of {constraints.budget} from {sites} sites for an "
+            f"exhaustive search, whose limit is {MOST_DESIGNS:,}: use method='exchange'"
         )
-    designs = np.fromiter(combinations(sites.tolist(), budget), dtype=(np.intp, (budget,)))
-    parts = np.array_split(designs, 1 + len(designs) // 10_000)
-    designs = np.concatenate([part[constraints.violations(part) == 0] for part in parts])
-    if not len(designs):
-        designs = constraints.packed_design()[None]
-    values, seen = np.full(len(designs), np.inf), 0
+    by_size = [_allowed(constraints, count) for count in constraints.counts]
+    by_size = [designs for designs in by_size if len(designs)]
+    by_size = by_size or [constraints.packed_design()[None]]
+    values, seen = [np.full(len(designs), np.inf) for designs in by_size], 0
     while True:
-        values, seen = np.minimum(values, pool.values(designs, first=seen)), len(pool.thetas)
-        yield designs[first_best(values)]
+        winners = []
+        for designs, least in zip(by_size, values, strict=True):
+            np.minimum(least, pool.values(designs, first=seen), out=least)
+            winners.append(designs[first_best(least)])
+        seen = len(pool.thetas)
+        yield pool.best(winners)
+
+
+def _allowed(constraints: Constraints, count: int) -> Indices:
+    designs = np.fromiter(combinations(constraints.open.tolist(), count), dtype=(np.intp, (count,)))
+    parts = np.array_split(designs, 1 + len(designs) // 10_000)
+    return np.concatenate([part[constraints.violations(part) == 0] for part in parts])

@@ -21,8 +21,27 @@ from oedtoolkit.design.grams import Grams
 BATCH_FLOATS = 2**18
 
 
-class GramCriterion(Criterion):
-    """A mean over samples of a function of each sample's G and the design's Γ."""
+class SampleMean(Criterion):
+    """A mean over a study's samples."""
+
+    @abstractmethod
+    def terms(self, design: Indices, theta: Floats) -> Floats:
+        """Each sample's value of one design, (samples,); raises if they cannot be trusted."""
+
+    def estimate(self, design: Indices, theta: Floats) -> Estimate:
+        terms = self.terms(design, theta)
+        spread = terms.std(ddof=1) if len(terms) > 1 else np.nan
+        return Estimate(float(terms.mean()), float(spread / np.sqrt(len(terms))))
+
+
+class GramCriterion(SampleMean):
+    """A mean over samples of a function of each sample's G and the design's Γ.
+
+    Attributes:
+        gain: What `information` gives, where that is not just the gain of these same samples.
+    """
+
+    gain: Criterion | None = None
 
     def __init__(self, grams: Grams, noise: NoiseModel) -> None:
         self.grams, self.noise = grams, noise
@@ -32,13 +51,13 @@ class GramCriterion(Criterion):
         """Each sample's value, (batch, samples), for designs (batch, k)."""
 
     @abstractmethod
-    def _sensitivity(self, inverse: Floats, covariance: Floats) -> Floats:
+    def _sensitivity(self, design: Indices, inverse: Floats, covariance: Floats) -> Floats:
         """The value's derivative in Γ, from each sample's K⁻¹ and from Γ."""
 
     def values(self, designs: Indices, theta: Floats) -> Floats:
         step = max(1, BATCH_FLOATS // self.grams.floats_per_design(max(1, designs.shape[1])))
         values = np.empty(len(designs))
-        with _resolved():
+        with resolved():
             for start in range(0, len(designs), step):
                 batch = slice(start, start + step)
                 values[batch] = self._terms(designs[batch], theta).mean(axis=1)
@@ -46,32 +65,38 @@ class GramCriterion(Criterion):
 
     def value_and_gradient(self, design: Indices, theta: Floats) -> tuple[float, Floats]:
         value = float(self.values(design[None], theta)[0])
-        sensitivity = self._sensitivity(*self._inverse(design, theta))
+        sensitivity = self._sensitivity(design, *self._inverse(design, theta))
         return value, self.noise.gradient(design, theta, sensitivity)
 
-    def estimate(self, design: Indices, theta: Floats) -> Estimate:
-        with _resolved():
+    def terms(self, design: Indices, theta: Floats) -> Floats:
+        with resolved():
             terms = self._terms(design[None], theta)[0]
-        self.grams.check_truncation(design, self._inverse(design, theta)[0])
-        spread = terms.std(ddof=1) if len(terms) > 1 else np.nan
-        return Estimate(float(terms.mean()), float(spread / np.sqrt(len(terms))))
+        if design.size:
+            self.grams.check_truncation(design, self._inverse(design, theta)[0])
+        return terms
 
     def information(self) -> Criterion:
-        return self if isinstance(self, LaplaceEIG) else LaplaceEIG(self.grams, self.noise)
+        return (
+            self
+            if isinstance(self, LaplaceEIG)
+            else self.gain or LaplaceEIG(self.grams, self.noise)
+        )
 
     def _inverse(self, design: Indices, theta: Floats) -> tuple[Floats, Floats]:
         covariance = self.noise.covariance(design, theta)
         return np.linalg.inv(self.grams.within(design[None])[0] + covariance), covariance
 
-    def _borders(self, base: Indices, theta: Floats) -> tuple[Border, Border]:
-        """K and Γ of `base`, each bordered by every site in turn."""
+    def _noise_border(self, base: Indices, theta: Floats) -> tuple[Floats, Floats]:
+        """The rows and own blocks that border the Γ of `base` by every site in turn."""
         sites = self.noise.sites
         everywhere, width = np.arange(len(sites)), sites.slots.shape[1]
         rows = self.noise.covariance(base, theta, everywhere)[None]
         own = (self.noise.std(everywhere, theta)[..., None] ** 2 * np.eye(width))[None]
-        with _resolved():
-            total = Border(base, self.grams.rows(base) + rows, self.grams.own + own)
-            return total, Border(base, rows, own)
+        return rows, own
+
+    def _total_border(self, base: Indices, rows: Floats, own: Floats) -> Border:
+        """K, from those pieces of Γ."""
+        return Border(base, self.grams.rows(base) + rows, self.grams.own + own)
 
 
 class LaplaceEIG(GramCriterion):
@@ -82,12 +107,13 @@ class LaplaceEIG(GramCriterion):
         total = np.linalg.cholesky(self.grams.within(designs) + root @ root.mT)
         return (log_determinants(total) - log_determinants(root)) / 2
 
-    def _sensitivity(self, inverse: Floats, covariance: Floats) -> Floats:
+    def _sensitivity(self, design: Indices, inverse: Floats, covariance: Floats) -> Floats:
         return (inverse.mean(axis=0) - np.linalg.inv(covariance)) / 2
 
     def extensions(self, base: Indices, theta: Floats) -> Floats:
-        total, noise = self._borders(base, theta)
-        with _resolved():
+        rows, own = self._noise_border(base, theta)
+        with resolved():
+            total, noise = self._total_border(base, rows, own), Border(base, rows, own)
             values = (total.log_determinants() - noise.log_determinants()).mean(axis=0) / 2
         values[base] = -np.inf
         return values
@@ -100,6 +126,7 @@ class FrozenKL(GramCriterion):
     """
 
     name = "frozen-kl"
+    label = "frozen-kl utility, which is not an EIG"
 
     def __init__(self, grams: Grams, noise: NoiseModel, map_norms: Floats) -> None:
         super().__init__(grams, noise)
@@ -108,21 +135,22 @@ class FrozenKL(GramCriterion):
     def _terms(self, designs: Indices, theta: Floats) -> Floats:
         root = self.noise.cholesky(designs, theta)[:, None]
         total = np.linalg.cholesky(self.grams.within(designs) + root @ root.mT)
-        resolved = root.shape[-1] - (_forward_substitution(total, root) ** 2).sum(axis=(2, 3))
+        informed = root.shape[-1] - (_forward_substitution(total, root) ** 2).sum(axis=(2, 3))
         gain = log_determinants(total) - log_determinants(root)
-        return (gain - resolved + self._map_norms) / 2
+        return (gain - informed + self._map_norms) / 2
 
-    def _sensitivity(self, inverse: Floats, covariance: Floats) -> Floats:
+    def _sensitivity(self, design: Indices, inverse: Floats, covariance: Floats) -> Floats:
         varying = 2 * inverse - inverse @ covariance @ inverse
         return (varying.mean(axis=0) - np.linalg.inv(covariance)) / 2
 
     def extensions(self, base: Indices, theta: Floats) -> Floats:
-        total, noise = self._borders(base, theta)
+        rows, own = self._noise_border(base, theta)
         slots = (len(base) + 1) * self.noise.sites.slots.shape[1]
-        with _resolved():
+        with resolved():
+            total, noise = self._total_border(base, rows, own), Border(base, rows, own)
             gain = total.log_determinants() - noise.log_determinants()
-        resolved = slots - total.traces_of_inverse_times(noise)
-        values = (gain - resolved + self._map_norms[:, None]).mean(axis=0) / 2
+        informed = slots - total.traces_of_inverse_times(rows, own)
+        values = (gain - informed + self._map_norms[:, None]).mean(axis=0) / 2
         values[base] = -np.inf
         return values
 
@@ -145,7 +173,7 @@ def _forward_substitution(lower: Floats, right: Floats) -> Floats:
 
 
 @contextmanager
-def _resolved() -> Iterator[None]:
+def resolved() -> Iterator[None]:
     """Name the cause when round-off makes K or Γ indefinite."""
     try:
         yield

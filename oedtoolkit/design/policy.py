@@ -24,31 +24,37 @@ def policy(pool: Pool, constraints: Constraints, rng: np.random.Generator) -> It
     """The best design seen while the law is trained on the pool, each time one is asked for."""
     start = constraints.random_design(rng)
     winners = [constraints.packed_design() if start is None else start]
-    share = min(constraints.budget / len(constraints.open), 0.5)
-    probabilities = uniform = np.full(len(constraints.open), share)
+    sites = len(constraints.open)
+    # The law fixes the number of sensors, so each number that the money allows has its own.
+    uniform = {count: np.full(sites, min(count / sites, 0.5)) for count in constraints.counts}
+    laws = dict(uniform)
     while True:
-        best, probabilities = _train(pool, constraints, probabilities, rng)
-        rivals = np.array(winners if best is None else [*winners, best])
-        winners.append(rivals[first_best(pool.values(rivals))])
-        yield winners[-1]
-        # The next setting moves the optimum a little: keep half of what was learned.
-        probabilities = (probabilities + uniform) / 2
+        for count, probabilities in laws.items():
+            best, learned = _train(pool, constraints, count, probabilities, rng)
+            winners += [] if best is None else [best]
+            # The next setting moves the optimum a little: keep half of what was learned.
+            laws[count] = (learned + uniform[count]) / 2
+        yield pool.best(winners)
 
 
 def _train(
-    pool: Pool, constraints: Constraints, probabilities: Floats, rng: np.random.Generator
+    pool: Pool,
+    constraints: Constraints,
+    count: int,
+    probabilities: Floats,
+    rng: np.random.Generator,
 ) -> tuple[Indices | None, Floats]:
     """The best allowed design that was drawn, and the probabilities at the end."""
-    margin = MARGIN * constraints.budget / len(constraints.open)
+    margin = MARGIN * count / len(constraints.open)
     known: dict[tuple[int, ...], float] = {}
     best, stalled = -np.inf, 0
     for _ in range(MOST_STEPS):
-        law = ConditionalBernoulli(probabilities, constraints.budget)
+        law = ConditionalBernoulli(probabilities, count)
         picks = law.sample(ENSEMBLE, rng)
         designs = constraints.open[picks]
         violations = constraints.violations(designs)
         allowed = violations == 0
-        rewards = -violations.astype(np.float64)
+        rewards = -violations
         if allowed.any():
             values = _remembered(pool, designs[allowed], known)
             rewards[allowed] = (values - values.min()) / (values.std() or 1.0)

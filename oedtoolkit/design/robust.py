@@ -5,14 +5,15 @@ from collections.abc import Sequence
 import numpy as np
 
 from oedtoolkit.core.arrays import Floats, Indices, whole_number
-from oedtoolkit.core.design import Design
-from oedtoolkit.core.errors import ConvergenceError, InputError, check_choice
+from oedtoolkit.core.design import Design, Setback
+from oedtoolkit.core.errors import ConvergenceError, InputError, check_choice, listing
 from oedtoolkit.core.noise import NoiseByKind
 from oedtoolkit.core.protocols import Criterion, Progress, silent
 from oedtoolkit.core.sites import Selection
-from oedtoolkit.design.constraints import Constraints
+from oedtoolkit.design.constraints import Constraints, Costs, installed_sites, site_costs
 from oedtoolkit.design.exchange import exchange
 from oedtoolkit.design.exhaustive import exhaustive
+from oedtoolkit.design.objective import Objective
 from oedtoolkit.design.policy import policy
 from oedtoolkit.design.pool import Pool, beats
 from oedtoolkit.design.study import Study
@@ -24,65 +25,53 @@ MOST_ROUNDS = 200
 
 def optimize(
     source: Study | Criterion,
-    budget: int,
+    budget: int | None = None,
     *,
     method: str = "exchange",
     criterion: str | None = None,
+    goal: str = "eig",
+    nuisance: Sequence[str] = (),
     noise: NoiseByKind | None = None,
     installed: Selection = (),
     forbidden: Selection = (),
     min_spacing: float = 0.0,
+    costs: Costs | None = None,
+    max_cost: float | None = None,
+    sensor_loss: bool = False,
+    rivals: Sequence[Study | Criterion] = (),
     robust: bool = True,
     seed: int = 0,
     progress: Progress = silent,
 ) -> Design:
     """Choose the sensors whose worst-case value is best. Solves no PDE; not collective.
 
-    A search against a finite pool of noise settings alternates with a minimisation over the
-    noise, whose answer joins the pool, until the pool holds nothing better than what is in hand.
-
     Args:
         source: A study, or a criterion such as a surrogate's.
-        budget: How many new sensors to place.
+        budget: How many new sensors to place; with `max_cost`, the most.
         method: "exchange", "policy" or "exhaustive".
         criterion: For a study, "eig" (the default) or "frozen-kl".
+        goal: For a study, "eig"; or the least variance of a forecast or an unknown, by its name;
+            or "variance", for the least average variance of all the unknowns.
+        nuisance: For a study, unknowns that are integrated out, and not learned for themselves.
         noise: For a study, a noise to use in place of its own.
-        installed: Sensors that count in the value and the spacing, outside the budget.
+        installed: Sensors that count in the value and the spacing, outside the budget. These and
+            `forbidden` add to any that the sites' own terms mark.
         forbidden: Sites that no new sensor may take.
         min_spacing: The least distance from a new sensor to any other, in the mesh's units.
+        costs: One for all sites, one each, or a dict by index or id. By default, the sites' own.
+        max_cost: The most that the new sensors may cost together.
+        sensor_loss: Whether to take the worst case over the loss of any one sensor, new or old.
+        rivals: Other studies or criteria on the same sites, over which to take the worst case.
         robust: If false, choose for nominal noise. The record still gives the worst case.
         seed: Seeds the search's random starts.
         progress: Told of each round.
     """
-    check_choice(method, SEARCHES, "method")
-    objective = _criterion(source, criterion, noise)
-    constraints = Constraints(objective.noise.sites, budget, installed, forbidden, min_spacing)
-    pool = Pool(
-        objective,
-        constraints.installed,
-        noisiest(objective.noise) if robust else objective.noise.nominal,
+    objective = objective_of(source, criterion, goal, nuisance, noise, sensor_loss, rivals)
+    given = objective.criterion.given.sites
+    constraints = Constraints(
+        objective.sites, budget, installed, forbidden, min_spacing, costs, max_cost, given
     )
-    rng = np.random.default_rng(whole_number(seed, "the seed", least=0))
-    search = SEARCHES[method](pool, constraints, rng)
-
-    best, best_value = next(search), -np.inf
-    if not robust:
-        return _record(objective, best, pool.installed)
-    proposal = best
-    for done in range(MOST_ROUNDS):
-        progress("search rounds", done, done + 1)
-        value, theta = worst_case(
-            objective, np.concatenate([pool.installed, proposal]), pool.thetas
-        )
-        if beats(value, best_value):
-            best, best_value = proposal, value
-        if beats(pool.values(proposal[None])[0], best_value):
-            pool.thetas.append(theta)
-            proposal = next(search)
-        if not beats(pool.values(proposal[None])[0], best_value):
-            progress("search rounds", done + 1, done + 1)
-            return _record(objective, best, pool.installed, pool.thetas)
-    raise ConvergenceError(f"the robust search did not converge in {MOST_ROUNDS} rounds")
+    return search(objective, constraints, method, robust, seed, progress)
 
 
 def evaluate(
@@ -90,49 +79,143 @@ def evaluate(
     sites: Selection,
     *,
     criterion: str | None = None,
+    goal: str = "eig",
+    nuisance: Sequence[str] = (),
     noise: NoiseByKind | None = None,
     installed: Selection = (),
+    costs: Costs | None = None,
+    sensor_loss: bool = False,
+    rivals: Sequence[Study | Criterion] = (),
 ) -> Design:
     """The record that `optimize` gives, for sites chosen by index or id. Not collective."""
-    objective = _criterion(source, criterion, noise)
-    candidates = objective.noise.sites
-    chosen, present = candidates.find(sites), candidates.find(installed)
-    if not candidates.find([*chosen, *present]).size:
-        raise InputError("a design needs at least one site")
-    return _record(objective, chosen, present)
+    objective = objective_of(source, criterion, goal, nuisance, noise, sensor_loss, rivals)
+    return evaluated(objective, sites, installed, costs)
 
 
-def _criterion(source: Study | Criterion, name: str | None, noise: NoiseByKind | None) -> Criterion:
-    if isinstance(source, Study):
-        return source.criterion(name or "eig", noise)
-    if not isinstance(source, Criterion):
-        raise InputError(
-            f"designs come from a Study or a Criterion, not a {type(source).__name__}: call "
-            "linearize(problem), or surrogate.criterion(sites, noise), first"
-        )
-    if name not in (None, source.name) or noise is not None:
-        raise InputError("criterion= and noise= are for a Study; a Criterion has its own")
-    return source
-
-
-def _record(
-    objective: Criterion, chosen: Indices, installed: Indices, suspects: Sequence[Floats] = ()
+def evaluated(
+    objective: Objective, sites: Selection, installed: Selection = (), costs: Costs | None = None
 ) -> Design:
-    whole = np.sort(np.concatenate([installed, chosen]))
-    information, noise = objective.information(), objective.noise
+    """`evaluate`, for an objective that is already made."""
+    candidates, given = objective.sites, objective.criterion.given.sites
+    chosen, named = candidates.find(sites), candidates.find(installed)
+    candidates.find([*chosen, *named])
+    if read := [candidates.ids[site] for site in np.intersect1d(chosen, given)]:
+        raise InputError(f"sites {listing(read)} have been read already: leave them out")
+    present = np.setdiff1d(installed_sites(candidates, named, given), chosen)
+    if not chosen.size + present.size:
+        raise InputError("a design needs at least one site")
+    return record(objective, chosen, present, site_costs(candidates, costs))
+
+
+def objective_of(
+    source: Study | Criterion,
+    criterion: str | None = None,
+    goal: str = "eig",
+    nuisance: Sequence[str] = (),
+    noise: NoiseByKind | None = None,
+    sensor_loss: bool = False,
+    rivals: Sequence[Study | Criterion] = (),
+) -> Objective:
+    """What `optimize` maximises, given these of its arguments."""
+
+    def criterion_of(one: Study | Criterion) -> Criterion:
+        if isinstance(one, Study):
+            return one.criterion(criterion or "eig", noise, goal, nuisance)
+        if not isinstance(one, Criterion):
+            raise InputError(
+                f"designs come from a Study or a Criterion, not a {type(one).__name__}: call "
+                "linearize(problem), or surrogate.criterion(sites, noise), first"
+            )
+        if criterion not in (None, one.name) or noise is not None or goal != "eig" or nuisance:
+            raise InputError(
+                "criterion=, goal=, nuisance= and noise= are for a Study; a Criterion has its own"
+            )
+        return one
+
+    if isinstance(rivals, Study | Criterion):
+        rivals = [rivals]
+    return Objective(criterion_of(source), [criterion_of(rival) for rival in rivals], sensor_loss)
+
+
+def search(
+    objective: Objective,
+    constraints: Constraints,
+    method: str = "exchange",
+    robust: bool = True,
+    seed: int = 0,
+    progress: Progress = silent,
+) -> Design:
+    """The allowed design whose worst case is best.
+
+    A search against a finite pool of noise settings alternates with a minimisation over the
+    noise, whose answer joins the pool, until the pool holds nothing better than what is in hand.
+    """
+    check_choice(method, SEARCHES, "method")
+    noise, installed = objective.criterion.noise, constraints.installed
+    if objective.sensor_loss and constraints.budget + len(installed) < 2:
+        raise InputError("a single sensor cannot outlive the loss of one: allow at least two")
+    pool = Pool(objective, installed, noisiest(noise) if robust else noise.nominal)
+    rng = np.random.default_rng(whole_number(seed, "the seed", least=0))
+    proposals = SEARCHES[method](pool, constraints, rng)
+
+    best, best_value = next(proposals), -np.inf
+    if not robust:
+        return record(objective, best, installed, constraints.costs)
+    proposal = best
+    for done in range(MOST_ROUNDS):
+        progress("search rounds", done, done + 1)
+        worst = objective.worst(np.concatenate([installed, proposal]), pool.thetas)
+        if beats(worst.value, best_value):
+            best, best_value = proposal, worst.value
+        if beats(pool.value(proposal), best_value):
+            pool.thetas.append(worst.theta)
+            proposal = next(proposals)
+        if not beats(pool.value(proposal), best_value):
+            progress("search rounds", done + 1, done + 1)
+            return record(objective, best, installed, constraints.costs, pool.thetas)
+    raise ConvergenceError(f"the robust search did not converge in {MOST_ROUNDS} rounds")
+
+
+def record(
+    objective: Objective,
+    chosen: Indices,
+    installed: Indices,
+    costs: Floats,
+    suspects: Sequence[Floats] = (),
+) -> Design:
+    """All that is reported of a design. `suspects` are noise settings that may be its worst."""
+    whole, criterion = np.sort(np.concatenate([installed, chosen])), objective.criterion
+    information, noise = criterion.information(), criterion.noise
     _, theta = worst_case(information, whole, suspects)
-    worst = information.estimate(whole, theta)
+    gain = information.estimate(whole, theta)
+    value, goal, setback = gain.value, None, None
+    if criterion is not information:
+        value, its_theta = worst_case(criterion, whole, suspects)
+        goal = criterion.goal(whole, its_theta)
+    if not objective.simple:
+        _, its_theta, lost, rival = objective.worst(whole, suspects)
+        case = criterion if rival is None else objective.rivals[rival]
+        left = whole[whole != lost]
+        value = (
+            case.estimate(left, its_theta).value if left.size else case.values(left[None], theta)[0]
+        )
+        setback = Setback(criterion.figure(value), lost, rival)
+    cost = float(costs[chosen].sum())
     return Design(
         indices=chosen.tolist(),
         ids=[noise.sites.ids[site] for site in chosen],
         points=noise.sites.points[chosen],
         installed=installed.tolist(),
-        eig=worst.value,
-        std_error=worst.std_error,
+        eig=gain.value,
+        std_error=gain.std_error,
         nominal_eig=information.estimate(whole, noise.nominal).value,
         worst_noise=noise.at(theta),
-        criterion=objective.name,
-        value=worst.value
-        if objective is information
-        else worst_case(objective, whole, suspects)[0],
+        criterion=criterion.name,
+        value=value,
+        cost=None if np.isnan(cost) else cost,
+        goal=goal,
+        setback=setback,
+        nuisance=list(information.nuisance),
+        given=criterion.given.sites.tolist(),
+        readings=criterion.given.values.tolist(),
     )

@@ -1,22 +1,28 @@
 """What the PDE solves leave behind: enough to value any design under any noise."""
 
 import json
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
 from typing import Self
 
+import numpy as np
+
 from oedtoolkit.core.arrays import Floats
+from oedtoolkit.core.columns import Table
 from oedtoolkit.core.errors import InputError, check_choice
 from oedtoolkit.core.files import FilePath, reading_hdf5, writing_hdf5
 from oedtoolkit.core.noise import Noise, NoiseByKind
 from oedtoolkit.core.noise_model import NoiseModel
-from oedtoolkit.core.protocols import Criterion
+from oedtoolkit.core.protocols import Criterion, Readings
 from oedtoolkit.core.simplices import Simplices
 from oedtoolkit.core.sites import Sites
-from oedtoolkit.design.grams import DenseGrams, FactoredGrams, Grams
-from oedtoolkit.design.laplace_criteria import FrozenKL, LaplaceEIG, expected_map_norms
+from oedtoolkit.core.tables import read_constraints
+from oedtoolkit.design.blocks import Blocks, Contents
+from oedtoolkit.design.conditional import AfterReadings, MarginalEIG, pinned
+from oedtoolkit.design.laplace_criteria import FrozenKL, LaplaceEIG, SampleMean, expected_map_norms
+from oedtoolkit.design.variances import PosteriorVariance
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 CRITERIA = ("eig", "frozen-kl")
 
 
@@ -31,6 +37,8 @@ class Provenance:
         solves: Linear PDE solves, counting each right-hand side.
         mesh: A fingerprint of the mesh, whose cell order keys the draws.
         tolerance: The nats a sensor that low-rank factors may lose.
+        versions: Those of the libraries that made it.
+        inputs: A fingerprint of each file that it was made from, and the settings.
     """
 
     at: str = "prior"
@@ -39,6 +47,8 @@ class Provenance:
     solves: int = 0
     mesh: str = ""
     tolerance: float = 0.0
+    versions: dict[str, str] = field(default_factory=dict)
+    inputs: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,44 +60,72 @@ class Study:
     Attributes:
         sites: The candidates.
         noise: Their noise.
-        blocks: Named arrays whose first axis is the sample. Either "gram", G itself
-            (samples, readings, readings), or "factor" F (samples, readings, rank) with G ≈ F Fᵀ
-            and "remainder" W (samples, readings, probes), for which W Wᵀ estimates G − F Fᵀ.
-            At MAP points, "map_norm" (samples,) is ‖m − m_prior‖² in C⁻¹.
+        blocks: Named arrays whose first axis is the sample; `design.blocks` lists them.
         domain: The mesh, for pictures.
+        provenance: How it was made.
+        contents: The unknowns, forecasts and given readings that the blocks are about.
     """
 
     sites: Sites
     noise: NoiseByKind
     blocks: Mapping[str, Floats] = field(repr=False)
     domain: Simplices | None = field(default=None, repr=False)
-    provenance: Provenance = Provenance()
+    provenance: Provenance = field(default_factory=Provenance)
+    contents: Contents = field(default_factory=Contents)
 
     @property
     def samples(self) -> int:
         """How many linearisations there are."""
-        return len(next(iter(self.blocks.values())))
+        return max(map(len, self.blocks.values()))
 
-    def criterion(self, name: str = "eig", noise: NoiseByKind | None = None) -> Criterion:
-        """The criterion "eig" or "frozen-kl", under the study's noise or another."""
-        check_choice(name, CRITERIA, "criterion")
+    @property
+    def reader(self) -> Blocks:
+        """Gram matrices and targets, from the blocks."""
+        return Blocks(self.sites, self.blocks, self.contents, self.provenance.tolerance)
+
+    def constrained(self, path: FilePath | Table, id: str | None = None) -> Self:
+        """This study with the columns cost, installed and forbidden of a CSV file, by site id."""
+        return replace(self, sites=read_constraints(path, self.sites, id))
+
+    def criterion(
+        self,
+        name: str = "eig",
+        noise: NoiseByKind | None = None,
+        goal: str = "eig",
+        nuisance: Sequence[str] = (),
+    ) -> Criterion:
+        """The criterion "eig" or "frozen-kl", or a goal's. The arguments are as in `optimize`."""
+        check_criterion(name, goal, nuisance, self.contents)
         model = NoiseModel(self.sites, self.noise if noise is None else noise)
-        if name == "eig":
-            return LaplaceEIG(self._grams(), model)
-        return FrozenKL(self._grams(), model, self._map_norms())
+        given = Readings(np.array(self.contents.given, np.intp), np.array(self.contents.readings))
+        if given.sites.size:
+            model = pinned(model, given.sites, then=NoiseModel(self.sites, self.noise))
+        chosen = self._gain(model, nuisance)
+        if name == "frozen-kl":
+            chosen = FrozenKL(self.reader.grams(), model, self._map_norms())
+        elif goal != "eig":
+            target = self.reader.target(goal, nuisance)
+            variance = PosteriorVariance(self.reader.grams(target.links.samples), model, target)
+            variance.gain, chosen = chosen, variance
+            # A figure that a few samples dominate is refused now, and not after the search.
+            if not variance.terms(given.sites, model.nominal).any():
+                raise InputError(
+                    f"{goal!r} does not depend on the unknowns, so it cannot be a goal"
+                )
+        return AfterReadings(chosen, given) if given.sites.size else chosen
 
-    def _grams(self) -> Grams:
-        if "gram" in self.blocks:
-            return DenseGrams(self.sites, self.blocks["gram"])
-        factors, remainders = self.blocks["factor"], self.blocks["remainder"]
-        return FactoredGrams(self.sites, factors, remainders, self.provenance.tolerance)
+    def _gain(self, noise: NoiseModel, nuisance: Sequence[str]) -> SampleMean:
+        whole = LaplaceEIG(self.reader.grams(), noise)
+        if not nuisance:
+            return whole
+        return MarginalEIG(whole, LaplaceEIG(self.reader.share(nuisance), noise), tuple(nuisance))
 
     def _map_norms(self) -> Floats:
         if "map_norm" in self.blocks:
             return self.blocks["map_norm"]
         if "gram" not in self.blocks:
             raise InputError("with this many readings, 'frozen-kl' needs a study made at='map'")
-        return expected_map_norms(self._grams(), NoiseModel(self.sites, self.noise))
+        return expected_map_norms(self.reader.grams(), NoiseModel(self.sites, self.noise))
 
     def save(self, path: FilePath) -> None:
         """Write one HDF5 file, which `oedtoolkit.load` reads. Not collective: one rank will do."""
@@ -95,6 +133,7 @@ class Study:
         with writing_hdf5(path, "study", FORMAT_VERSION) as file:
             file["noise"] = json.dumps({kind: noise.to_dict() for kind, noise in by_kind.items()})
             file["provenance"] = json.dumps(asdict(self.provenance))
+            file["contents"] = json.dumps(asdict(self.contents))
             self.sites.write(file.create_group("sites"))
             if self.domain is not None:
                 self.domain.write(file.create_group("domain"))
@@ -113,4 +152,13 @@ class Study:
                 {name: block[()] for name, block in file["blocks"].items()},
                 Simplices.read(file["domain"]) if "domain" in file else None,
                 Provenance(**json.loads(file["provenance"][()])),
+                Contents(**json.loads(file["contents"][()])) if "contents" in file else Contents(),
             )
+
+
+def check_criterion(name: str, goal: str, nuisance: Sequence[str], contents: Contents) -> None:
+    """Refuse what `Study.criterion` would, for a study that need not have been made yet."""
+    check_choice(name, CRITERIA, "criterion")
+    contents.check_request(goal, nuisance)
+    if name == "frozen-kl" and (goal != "eig" or nuisance or contents.given):
+        raise InputError("the criterion 'frozen-kl' takes no goal, nuisance or given readings")

@@ -43,7 +43,7 @@ def worst_case(
         return float(criterion.values(design[None], placed(setting))[0])
 
     # Independent noise can only hide more as it grows.
-    if criterion.noise.independent or not free.size:
+    if criterion.noise.independent or not free.size or not design.size:
         return value_at(theta[free]), theta
     scale = abs(value_at(theta[free])) or 1.0
 

@@ -7,8 +7,10 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import ufl
 from dolfinx import fem
 from petsc4py import PETSc
+from scipy import sparse
 
 from oedtoolkit.core.arrays import Floats
 from oedtoolkit.core.errors import InputError
@@ -16,14 +18,16 @@ from oedtoolkit.core.noise import NoiseByKind
 from oedtoolkit.core.noise_model import NoiseModel
 from oedtoolkit.core.simplices import Simplices
 from oedtoolkit.core.sites import Sites
-from oedtoolkit.fem.assembly import assign
+from oedtoolkit.core.terms import SiteTerms
+from oedtoolkit.fem.assembly import Matrix, assign
 from oedtoolkit.fem.equation import Equation
 from oedtoolkit.fem.fields import nodal_values
+from oedtoolkit.fem.forecasts import Forecast, Functional, Integral, checked_forecasts
 from oedtoolkit.fem.forward_map import Solution, StationaryMap
 from oedtoolkit.fem.locating import Located, Locator
 from oedtoolkit.fem.pde import PDE
 from oedtoolkit.fem.point_values import PointValues
-from oedtoolkit.fem.sampling import sampled_values
+from oedtoolkit.fem.sampling import sampled_values, sampling_matrix
 from oedtoolkit.fem.sensors import Placement, PointSensors, on_mesh
 from oedtoolkit.fem.simplices import gather_simplices
 from oedtoolkit.fem.state_solver import StateSolver
@@ -43,6 +47,7 @@ class Problem:
         noise: One noise for all sensors, or a dict with the same kinds.
         quantities: `quantities(m)` returns a dict of UFL expressions, which `simulate` records as
             the parameters. By default it records every unknown but white noise.
+        forecasts: By name, each a `Forecast` or just its function. A design may aim at any of them.
 
     Attributes:
         sites: All the candidates.
@@ -55,6 +60,7 @@ class Problem:
         sensors: PointSensors | Mapping[str, PointSensors],
         noise: NoiseByKind,
         quantities: Callable[[Any], Mapping[str, Any]] | None = None,
+        forecasts: dict[str, Forecast | Integral] | None = None,
     ) -> None:
         kinds = dict(sensors) if isinstance(sensors, Mapping) else {"sensor": sensors}
         if not kinds or not all(isinstance(group, PointSensors) for group in kinds.values()):
@@ -72,6 +78,10 @@ class Problem:
         self.placements = [self.place(group) for group in kinds.values()]
         self.sites = self._joined_sites(kinds)
         NoiseModel(self.sites, noise)
+        self.forecasts = checked_forecasts(
+            forecasts or {}, ["eig", "variance", *self.unknowns.priors]
+        )
+        self._functionals = {n: Functional(n, f, self.equation) for n, f in self.forecasts.items()}
 
     def place(self, sensors: PointSensors) -> Placement:
         """Sensors on this problem's mesh, reading its state and unknowns."""
@@ -95,6 +105,14 @@ class Problem:
         """A solution that one of this problem's forward maps gave, as other sensors see it."""
         return Solution(self.forward_map([self.place(sensors)]), solution.w)
 
+    def forecast_values(self, solution: Any) -> dict[str, float]:
+        """Each forecast at a solution from a forward map; of a logarithmic one, its logarithm."""
+        return {name: each.value(solution.w) for name, each in self._functionals.items()}
+
+    def forecast_gradients(self, solution: Any) -> Floats:
+        """This rank's columns of the derivative of `forecast_values` in z, (forecasts, n)."""
+        return np.array([each.gradient(solution.w) for each in self._functionals.values()])
+
     def solve(self, **values: Any) -> fem.Function:
         """The state where the named unknowns take these values, and the rest their medians.
 
@@ -106,6 +124,21 @@ class Problem:
     def at_vertices(self, function: fem.Function) -> Floats:
         """A Function at the vertices of `domain`, (vertices, entries)."""
         return sampled_values(function, self._vertices)
+
+    def vertex_sampling(self, name: str, step: int) -> sparse.csr_array:
+        """This rank's columns of the map from a field's entries to every `step`-th vertex."""
+        field = self.unknowns.functions[name]
+        return sampling_matrix(field, field, self.locator.locate(self.domain.vertices[::step]))
+
+    def averaging_weights(self, name: str) -> Floats:
+        """This rank's weights for a field's mean over the mesh: its mass matrix's diagonal, scaled.
+
+        Unlike the row sums, these are positive at any degree.
+        """
+        space = self.unknowns.functions[name].function_space
+        mass = Matrix(ufl.inner(ufl.TrialFunction(space), ufl.TestFunction(space)) * ufl.dx)
+        diagonal = mass.assemble().diagonal()
+        return diagonal / self.mesh.comm.allreduce(diagonal.sum())
 
     @cached_property
     def _vertices(self) -> Located:
@@ -132,4 +165,5 @@ class Problem:
             names += [kind] * count
             widths += [math.prod(placement.expression.ufl_shape)] * count
         points = np.vstack([on_mesh(group.sites.points, self.mesh) for group in kinds.values()])
-        return Sites(points, ids, names, widths)
+        terms = SiteTerms.joined([group.sites.terms for group in kinds.values()])
+        return Sites(points, ids, names, widths, terms)

@@ -37,7 +37,7 @@ class PointSensors:
     """Sensors that each read an expression at one point.
 
     Args:
-        points: Coordinates (n, dim), or `Sites`, which bring their ids.
+        points: Coordinates (n, dim), or `Sites`, which bring their ids and terms.
         read: `read(u, m)` returns a UFL expression; by default, the state. Each entry of a vector
             or tensor is one reading. With `directions` it is called as `read(u, m, d)`.
         directions: One vector for all sites or one each, (n, dim); `d` is scaled to unit length.
@@ -51,10 +51,11 @@ class PointSensors:
         directions: ArrayLike | None = None,
         ids: Iterable[object] | None = None,
     ) -> None:
+        terms = points.terms if isinstance(points, Sites) else None
         if isinstance(points, Sites):
             ids = points.ids if ids is None else ids
             points = points.points
-        self.sites, self.has_ids = Sites(points, ids), ids is not None
+        self.sites, self.has_ids = Sites(points, ids, terms=terms), ids is not None
         self._read: Read = read or (lambda u, m: u)
         self._directions = None if directions is None else finite(directions, "directions")
 

@@ -18,6 +18,14 @@ type Place = tuple[int, int, int]
 LIGHT = np.array([0.48, -0.2, 0.85])
 
 
+def figure_height(width: float, domain: Simplices | None, points: Floats) -> float:
+    """The inches that suit a canvas `width` inches wide."""
+    extent = np.ptp(points if domain is None else domain.vertices, axis=0)
+    if len(extent) != 2:
+        return 2.3 if len(extent) == 1 else 0.85 * width + 0.3
+    return float(width * np.clip(extent[1] / (extent[0] or 1.0), 0.25, 0.85) + 0.6)
+
+
 class Canvas:
     """Axes in the subplot `place` of a figure.
 
@@ -73,35 +81,41 @@ class Canvas:
     def field(self, values: Floats, label: str, **colours: Any) -> None:
         """Values at the domain's vertices; in 3-D, those on its surface."""
         assert self._domain is not None
-        vertices, cells = self._domain.vertices, self._domain.cells
         if self.dim == 1:
+            vertices = self._domain.vertices
             order = np.argsort(vertices[:, 0])
             self.axes.plot(vertices[order, 0], values[order], color=colours.get("color", RIVAL))
             self.axes.set_ylabel(label, **PLAIN)
             return
+        drawn, pad = self.paint(values, **colours), 0.12 if self.dim == 3 else 0.03
+        bar = self.axes.figure.colorbar(drawn, ax=self.axes, shrink=0.7, pad=pad)
+        bar.set_label(label, **PLAIN)
+
+    def paint(self, values: Floats, **colours: Any) -> Any:
+        """As `field` in 2-D or 3-D, with no colour bar. Returns what one would be made from."""
+        assert self._domain is not None
+        vertices, cells = self._domain.vertices, self._domain.cells
         if self.dim == 2:
             drawn = self.axes.tripcolor(*vertices.T, cells, values, shading="gouraud", **colours)
             self._edges()
         else:
             faces = self._faces()
+            limits = colours.pop("vmin", None), colours.pop("vmax", None)
             drawn = Poly3DCollection(vertices[faces], array=values[faces].mean(axis=1), **colours)
-            drawn.set(edgecolor="face", linewidth=0.2)
             self.axes.add_collection3d(drawn)
+            # Smoothed faces would leave pale seams between them.
+            drawn.set(antialiased=False, linewidth=0, clim=limits)
         drawn.set_rasterized(True)
-        pad = 0.12 if self.dim == 3 else 0.03
-        self.axes.figure.colorbar(drawn, ax=self.axes, shrink=0.7, pad=pad).set_label(
-            label, **PLAIN
-        )
+        return drawn
 
-    def marks(self, points: Floats, **style: Any) -> None:
+    def marks(self, points: Floats, **style: Any) -> Any:
         """Markers at points, (n, dim)."""
         if self.dim == 1:
             height = np.full(len(points), 0.04 if self.axes.get_ylabel() else 0.5)
             place = self.axes.get_xaxis_transform()
-            self.axes.scatter(points[:, 0], height, transform=place, zorder=3, **style)
-        else:
-            flat = {"depthshade": False} if self.dim == 3 else {}
-            self.axes.scatter(*points.T, zorder=3, **flat, **style)
+            return self.axes.scatter(points[:, 0], height, transform=place, zorder=3, **style)
+        flat = {"depthshade": False} if self.dim == 3 else {}
+        return self.axes.scatter(*points.T, zorder=3, **flat, **style)
 
     def labels(self, points: Floats, texts: list[str]) -> None:
         """A text beside each point."""

@@ -1,34 +1,49 @@
 """The picture of a design."""
 
+from collections.abc import Sequence
+
 from matplotlib.figure import Figure
 
 from oedtoolkit.core.design import Design
 from oedtoolkit.core.simplices import Simplices
 from oedtoolkit.core.sites import Sites
-from oedtoolkit.report.canvas import Canvas
-from oedtoolkit.report.style import CANDIDATE, CHOSEN, RIVAL, new_figure
+from oedtoolkit.report.canvas import Canvas, figure_height
+from oedtoolkit.report.style import CANDIDATE, CHOSEN, EDGE, READ, RIVAL, new_figure
 
 MOST_LABELS = 30
 
 
-def layout_figure(sites: Sites, design: Design, domain: Simplices | None) -> Figure:
-    """The chosen sensors among the candidates, on the domain."""
-    figure = new_figure(7, 2.6 if sites.points.shape[1] == 1 else 6)
+def layout_figure(
+    sites: Sites, design: Design, domain: Simplices | None, forbidden: Sequence[int] = ()
+) -> Figure:
+    """The chosen sensors among the candidates, on the domain, with ids while those stay legible."""
+    figure = new_figure(8, figure_height(7, domain, sites.points) + 0.3)
     canvas = Canvas(figure, (1, 1, 1), domain, sites.points)
     canvas.ground()
-    draw_layout(canvas, sites, design)
+    size = min(12.0, max(1.0, 3000 / len(sites)))
+    canvas.marks(sites.points, s=size, color=CANDIDATE, linewidths=0, label="candidate")
+    if len(forbidden):
+        barred = sites.points[list(forbidden)]
+        canvas.marks(barred, s=2 * size, marker="x", color=EDGE, linewidths=0.9, label="forbidden")
+    draw_sensors(canvas, sites, design, size=70)
+    named = [*design.indices, *design.installed]
+    if len(named := named if len(named) <= MOST_LABELS else design.indices) <= MOST_LABELS:
+        canvas.labels(sites.points[named], [sites.ids[site] for site in named])
     canvas.axes.set_title(f"Estimated EIG at the worst noise: {design.eig:.2f} nats")
-    figure.legend(loc="outside lower center", ncols=3, frameon=False)
+    figure.legend(loc="outside lower center", ncols=5, frameon=False)
     return figure
 
 
-def draw_layout(canvas: Canvas, sites: Sites, design: Design) -> None:
-    """Candidates, installed sensors and chosen ones, with their ids while those stay legible."""
-    size = min(12.0, max(1.0, 3000 / len(sites)))
-    canvas.marks(sites.points, s=size, color=CANDIDATE, linewidths=0, label="candidate")
-    if design.installed:
-        present = sites.points[design.installed]
-        canvas.marks(present, s=55, marker="s", color=RIVAL, edgecolors="white", label="installed")
-    canvas.marks(design.points, s=70, color=CHOSEN, edgecolors="white", label="chosen")
-    if len(design.ids) <= MOST_LABELS:
-        canvas.labels(design.points, design.ids)
+def draw_sensors(
+    canvas: Canvas, sites: Sites, design: Design, size: float, only_read: bool = False
+) -> None:
+    """The sensors that were read, then the installed and the chosen ones."""
+    groups = [
+        ("read", design.given, "D", READ, 0.6),
+        ("installed", design.installed, "s", RIVAL, 0.8),
+        ("chosen", design.indices, "o", CHOSEN, 1.0),
+    ]
+    for label, members, marker, colour, scale in groups[: 1 if only_read else None]:
+        if members:
+            style = {"marker": marker, "color": colour, "edgecolors": "white", "label": label}
+            canvas.marks(sites.points[members], s=scale * size, **style)

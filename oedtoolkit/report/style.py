@@ -1,5 +1,6 @@
 """What all figures share: colours, text that stays text, and saving."""
 
+import io
 from typing import Any
 
 from matplotlib.figure import Figure
@@ -7,6 +8,7 @@ from matplotlib.figure import Figure
 from oedtoolkit.core.files import FilePath, replacing
 
 CHOSEN, RIVAL, CANDIDATE = "#d1495b", "#00798c", "#8d99ae"
+READ = "#e9a020"
 GROUND, EDGE = "#f1f3f5", "#495057"
 
 # Users' ids and names may hold dollar signs, which matplotlib would read as mathematics.
@@ -16,6 +18,13 @@ PLAIN: dict[str, Any] = {"parse_math": False}
 def new_figure(width: float, height: float) -> Figure:
     """A figure of this many inches that needs no screen."""
     return Figure(figsize=(width, height), dpi=130, layout="constrained")
+
+
+def png(figure: Figure) -> bytes:
+    """The content of a PNG file."""
+    buffer = io.BytesIO()
+    figure.savefig(buffer, format="png")
+    return buffer.getvalue()
 
 
 def save(figure: Figure, path: FilePath) -> None:

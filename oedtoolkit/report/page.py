@@ -1,0 +1,131 @@
+"""One HTML file that holds all there is to say of a design."""
+
+import base64
+from collections.abc import Mapping
+from importlib.resources import files
+from typing import Any, Protocol
+
+import jinja2
+import numpy as np
+from matplotlib.figure import Figure
+
+from oedtoolkit.core.files import FilePath, replacing
+from oedtoolkit.core.fingerprints import versions
+from oedtoolkit.core.noise_model import NoiseModel
+from oedtoolkit.design.planning import Plan
+from oedtoolkit.report import wording
+from oedtoolkit.report.gain import gain_figure
+from oedtoolkit.report.layout import layout_figure
+from oedtoolkit.report.spread import spread_figures
+from oedtoolkit.report.style import png
+
+
+class Verified(Protocol):
+    """A range, in nats, that real PDE solves put on a design's expected information gain."""
+
+    @property
+    def lower(self) -> float: ...
+
+    @property
+    def upper(self) -> float: ...
+
+    @property
+    def std_error(self) -> float: ...
+
+
+def write_report(
+    plan: Plan,
+    path: FilePath,
+    verification: Verified | None = None,
+    *,
+    inputs: Mapping[str, str] | None = None,
+    picture: FilePath | None = None,
+) -> None:
+    """Write a page that needs no other file. Not collective.
+
+    Args:
+        plan: What `oedtoolkit.plan` returns.
+        path: Where to write it.
+        verification: The verified range, if there is one.
+        inputs: Fingerprints and settings to list by name, after the study's own.
+        picture: Where to write the layout as a PNG file too.
+    """
+    design, sites, study = plan.design, plan.constraints.sites, plan.study
+    layout = png(layout_figure(sites, design, plan.domain, plan.constraints.forbidden.tolist()))
+    spreads: dict[str, Figure] = {}
+    if study is not None and plan.uncertainty is not None:
+        spreads = spread_figures(study, design, plan.uncertainty)
+    columns = wording.readable(wording.plan_columns(plan), sites)
+    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
+    environment.filters.update(number=wording.number, money=wording.money, embedded=_embedded)
+    template = (files(__package__) / "report.html").read_text(encoding="utf-8")
+    page = environment.from_string(template).render(
+        plan=plan,
+        verification=verification,
+        remarks=wording.remarks(design, sites, plan.objective.criterion.label),
+        layout=layout,
+        spreads={caption: png(figure) for caption, figure in spreads.items()},
+        curve=png(gain_figure(plan.assessment, len(design.indices))),
+        columns={name: columns[name] for name in columns if name not in ("index", "substitute")},
+        request=_request(plan),
+        origins=_origins(plan, inputs or {}),
+    )
+    with replacing(path) as scratch:
+        scratch.write_text(page, encoding="utf-8")
+    if picture is not None:
+        with replacing(picture) as scratch:
+            scratch.write_bytes(layout)
+
+
+def _embedded(image: bytes) -> str:
+    return "data:image/png;base64," + base64.b64encode(image).decode()
+
+
+def _request(plan: Plan) -> dict[str, Any]:
+    constraints, objective, goal = plan.constraints, plan.objective, plan.design.goal
+    cases = ["the noise"] * bool(objective.criterion.noise.uncertain.any())
+    cases += ["the loss of any one sensor"] * objective.sensor_loss
+    cases += [f"{len(objective.rivals)} rival studies"] * bool(objective.rivals)
+    limit = constraints.max_cost
+    facts = {
+        "Goal": f"the {'least' if goal else 'greatest'} {objective.criterion.label}",
+        "Worst case over": ", ".join(cases),
+        "Candidates": f"{len(constraints.sites):,}, of which {len(constraints.open):,} are free",
+        "Money": "" if limit is None else f"at most {wording.money(limit)}",
+        "Least spacing": f"{constraints.min_spacing:g}" if constraints.min_spacing else "",
+        "Forbidden sites": len(constraints.forbidden),
+        "Search": f"{plan.method}, seed {plan.seed}",
+    }
+    return {name: fact for name, fact in facts.items() if fact} | _noise(objective.criterion.noise)
+
+
+def _noise(noise: NoiseModel) -> dict[str, str]:
+    def span(bounds: np.ndarray) -> str:
+        return " to ".join(dict.fromkeys(f"{end:g}" for end in (bounds.min(), bounds.max())))
+
+    described = {}
+    for kind, stated in noise.by_kind.items():
+        lengths = " and ".join(map(span, stated.length_bounds().T))
+        parts = [f"σ {span(stated.std_bounds())}"]
+        parts += [f"correlation length {lengths}" if lengths else "independent"]
+        parts += [f"nugget {stated.nugget:g}"] * bool(stated.nugget)
+        described["Noise" + f" of {kind}" * (len(noise.by_kind) > 1)] = ", ".join(parts)
+    return described
+
+
+def _origins(plan: Plan, inputs: Mapping[str, str]) -> dict[str, str]:
+    def listed(libraries: Mapping[str, str]) -> str:
+        return ", ".join(f"{name} {version}" for name, version in libraries.items())
+
+    facts = {}
+    if plan.study is not None:
+        made = plan.study.provenance
+        failed = f"; {made.failed} more failed" * bool(made.failed)
+        facts = {
+            "Study": f"{plan.study.samples} samples at the {made.at}, seed {made.seed}{failed}",
+            "Study made with": listed(made.versions),
+            "Mesh": made.mesh,
+            **made.inputs,
+        }
+    facts |= {**inputs, "Report made with": listed(versions())}
+    return {name: fact for name, fact in facts.items() if fact}

@@ -1,0 +1,79 @@
+"""Pictures of uncertainty before and after a design."""
+
+import numpy as np
+from matplotlib.figure import Figure
+from scipy.spatial import KDTree
+
+from oedtoolkit.core.arrays import Floats
+from oedtoolkit.core.design import Design
+from oedtoolkit.core.simplices import Simplices
+from oedtoolkit.design.study import Study
+from oedtoolkit.design.uncertainty import Spread, Uncertainty
+from oedtoolkit.report.canvas import Canvas, figure_height
+from oedtoolkit.report.layout import draw_sensors
+from oedtoolkit.report.style import CANDIDATE, PLAIN, RIVAL, new_figure
+
+
+def spread_figures(study: Study, design: Design, uncertainty: Uncertainty) -> dict[str, Figure]:
+    """By caption, one for each field; or with no field, one of what the sensors would read."""
+    if study.domain is None or not uncertainty.fields:
+        # Kinds have different units, so only the first is shown.
+        alike = np.array(study.sites.kinds) == study.sites.kinds[0]
+        spread = Spread(*(values[alike] for values in uncertainty.readings))
+        caption = "Standard deviation of what a sensor would read at each site, without its noise"
+        return {caption: _figure(study, design, "reading", spread, study.sites.points[alike])}
+    return {
+        f"Standard deviation of {name}": _figure(
+            study, design, name, _at_every_vertex(spread, study.domain, study.contents.vertex_step)
+        )
+        for name, spread in uncertainty.fields.items()
+    }
+
+
+def _figure(
+    study: Study, design: Design, name: str, spread: Spread, points: Floats | None = None
+) -> Figure:
+    """`spread` is at `points`, or without them at the domain's vertices."""
+    sites, domain = study.sites, study.domain
+    if sites.points.shape[1] == 1:
+        places = domain.vertices if points is None and domain else points
+        assert places is not None
+        return _profile(study, design, name, spread, places[:, 0])
+    figure = new_figure(10, figure_height(4.2, domain, sites.points))
+    lowest, highest = spread.after.min(), spread.before.max()
+    colours = {"cmap": "viridis", "vmin": min(lowest, 0.8 * highest), "vmax": highest}
+    panels = []
+    for column, (title, values) in enumerate(spread._asdict().items(), 1):
+        canvas = Canvas(figure, (1, 2, column), domain, sites.points)
+        if points is None:
+            drawn = canvas.paint(values, **colours)
+        else:
+            canvas.ground()
+            drawn = canvas.marks(points, c=values, s=min(130, 9000 / len(points)), **colours)
+        draw_sensors(canvas, sites, design, size=30, only_read=title == "before")
+        canvas.axes.set_title(title)
+        panels.append(canvas.axes)
+    if canvas.dim == 2:
+        canvas.axes.set(ylabel="", yticklabels=[])
+    bar = figure.colorbar(drawn, ax=panels, shrink=0.8, pad=0.07 if canvas.dim == 3 else 0.02)
+    bar.set_label(f"standard deviation of {name}", **PLAIN)
+    return figure
+
+
+def _profile(study: Study, design: Design, name: str, spread: Spread, x: Floats) -> Figure:
+    figure = new_figure(9, 3.4)
+    canvas, order = Canvas(figure, (1, 1, 1), study.domain, study.sites.points), np.argsort(x)
+    for (title, values), colour in zip(spread._asdict().items(), (CANDIDATE, RIVAL), strict=True):
+        canvas.axes.plot(x[order], values[order], color=colour, linewidth=2, label=title)
+    canvas.axes.set_ylabel(f"standard deviation of {name}", **PLAIN)
+    canvas.axes.set_ylim(bottom=-0.1 * spread.before.max())
+    draw_sensors(canvas, study.sites, design, size=45)
+    figure.legend(loc="outside lower center", ncols=5, frameon=False)
+    return figure
+
+
+def _at_every_vertex(spread: Spread, domain: Simplices, step: int) -> Spread:
+    if step == 1:
+        return spread
+    nearest = KDTree(domain.vertices[::step]).query(domain.vertices)[1]
+    return Spread(spread.before[nearest], spread.after[nearest])
