@@ -1,4 +1,7 @@
 # Every target sets up what it needs under .conda/.
+ifneq ($(words $(CURDIR)),1)
+$(error Move the checkout to a path without spaces: conda's compilers cannot work in "$(CURDIR)")
+endif
 ENV := $(CURDIR)/.conda/default
 HIPPYLIB := $(CURDIR)/.conda/hippylib
 BOOTSTRAP := $(CURDIR)/.conda/bootstrap
