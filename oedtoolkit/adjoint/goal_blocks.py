@@ -67,7 +67,8 @@ class GoalBlocks:
             alone, weights = _Alone(self._problem, name), self._weights[name]
             # What readings can teach of the field lies along C Jᵀ F. Make that orthonormal in the
             # weights, and find how each reading varies with it.
-            tests = np.linalg.qr(factor / self._scale(factor))[0].T / self._scale(factor).T
+            scale = self._scale(factor)
+            tests = np.linalg.qr(factor / scale if factor.size else scale)[0].T / scale.T
             modes = in_blocks(prior.covariance, in_blocks(point.transpose, tests)[:, entries])
             sizes, axes = np.linalg.eigh(summed(prior.comm, (modes * weights) @ modes.T))
             kept = sizes > 1e-14 * sizes[-1]

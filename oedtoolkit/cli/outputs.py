@@ -88,6 +88,11 @@ def show_plan(plan: Plan) -> None:
     if plan.nominal is not None:
         designs["best for nominal noise"] = plan.nominal
     _show(plan_columns(plan), designs, plan.constraints.sites, plan.assessment.label)
+    if plan.nominal is not None and (goal := plan.nominal.goal):
+        say(
+            f"The best design for nominal noise would reach {number(goal.nominal_after)} there, "
+            f"and {number(goal.after)} at its worst."
+        )
     for spare in plan.assessment.retirement[:1]:
         say(
             f"Of the installed sensors, {spare.id} would be missed least: the "

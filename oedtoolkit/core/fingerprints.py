@@ -13,7 +13,7 @@ LIBRARIES = ("numpy", "scipy", "dolfinx", "petsc4py", "torch")
 
 def versions() -> dict[str, str]:
     """Those of Python, the toolkit, and the libraries that this process has used."""
-    used = {name: str(sys.modules[name].__version__) for name in LIBRARIES if name in sys.modules}
+    used = {name: str(sys.modules[name].__version__) for name in LIBRARIES if sys.modules.get(name)}
     return {"oedtoolkit": version("oedtoolkit"), "python": platform.python_version()} | used
 
 

@@ -16,6 +16,7 @@ _NAMES = {
     "installed": ("installed", "existing"),
     "forbidden": ("forbidden", "excluded"),
 }
+_FILLERS = ("is", "already", "site", "sensor", "well", "gauge")
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,7 +64,7 @@ def term_columns(table: Table) -> dict[str, str]:
     """The table's column for each term that it gives. A cost's may name more: "Drilling cost"."""
     found = {}
     for name, spellings in _NAMES.items():
-        exact = [column for column in table.columns if " ".join(words(column)) in spellings]
+        exact = [column for column in table.columns if _gist(column) in spellings]
         loose = [column for column in table.columns if set(words(column)) & set(spellings)]
         columns = exact or (loose if name == "cost" else [])
         if len(columns) > 1:
@@ -72,6 +73,10 @@ def term_columns(table: Table) -> dict[str, str]:
         if columns:
             found[name] = columns[0]
     return found
+
+
+def _gist(column: str) -> str:
+    return " ".join(word for word in words(column) if word not in _FILLERS)
 
 
 def _costs(table: Table, column: str) -> Floats:

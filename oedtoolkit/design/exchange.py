@@ -1,6 +1,7 @@
 """Greedy construction, then exchanges of one sensor at a time, from several starts."""
 
 from collections.abc import Iterator
+from itertools import count, cycle, islice
 
 import numpy as np
 
@@ -12,6 +13,9 @@ from oedtoolkit.design.pool import Pool, beats, first_best
 KICKED = 3
 # Where money is limited, a greedy step divides the gain by each of these powers of the cost.
 THRIFTS = (1.0, 0.5, 0.0)
+# Every round is dearer than the last, as the pool grows, and moves the optimum less. After this
+# many, a problem that is not small only climbs from its best design.
+THOROUGH_ROUNDS, SMALL_EFFORT = 4, 24
 
 
 def exchange(pool: Pool, constraints: Constraints, rng: np.random.Generator) -> Iterator[Indices]:
@@ -19,7 +23,9 @@ def exchange(pool: Pool, constraints: Constraints, rng: np.random.Generator) -> 
     effort, nothing = _effort(constraints), np.empty(0, dtype=np.intp)
     thrifts = THRIFTS if constraints.flexible else (0.0,)
     attempts = [constraints.random_design(rng) for _ in range(effort)]
-    while True:
+    for done in count():
+        if done >= THOROUGH_ROUNDS and effort < SMALL_EFFORT:
+            break
         attempts += [_completed(pool, constraints, nothing, thrift) for thrift in thrifts]
         starts = [design for design in attempts if design is not None]
         climbed = [
@@ -27,11 +33,13 @@ def exchange(pool: Pool, constraints: Constraints, rng: np.random.Generator) -> 
         ]
         optima = [np.array(design) for design in sorted(set(map(tuple, climbed)))]
         best = pool.best(optima)
-        for thrift in thrifts * (2 * effort):
+        for thrift in islice(cycle(thrifts), 2 * effort):
             if (kicked := _kicked(pool, constraints, best, thrift, rng)) is not None:
                 best = pool.best([best, _climb(pool, constraints, kicked)])
         yield best
         attempts = [best, *optima]
+    while True:
+        yield (best := _climb(pool, constraints, best))
 
 
 def _effort(constraints: Constraints) -> int:

@@ -21,6 +21,9 @@ from oedtoolkit.design.worst_case import noisiest, worst_case
 
 SEARCHES = {"exchange": exchange, "policy": policy, "exhaustive": exhaustive}
 MOST_ROUNDS = 200
+# Where very many designs nearly tie, each needs its own round to be ruled out. A search that proves
+# nothing anyway ends once this many rounds have gained less than this share.
+PATIENCE, NEGLIGIBLE = 10, 1e-3
 
 
 def optimize(
@@ -161,19 +164,25 @@ def search(
     best, best_value = next(proposals), -np.inf
     if not robust:
         return record(objective, best, installed, constraints.costs)
-    proposal = best
+    proposal, history = best, []
     for done in range(MOST_ROUNDS):
         progress("search rounds", done, done + 1)
         worst = objective.worst(np.concatenate([installed, proposal]), pool.thetas)
         if beats(worst.value, best_value):
             best, best_value = proposal, worst.value
-        if beats(pool.value(proposal), best_value):
+        history.append(best_value)
+        stalled = method != "exhaustive" and _has_stalled(history)
+        if not stalled and beats(pool.value(proposal), best_value):
             pool.thetas.append(worst.theta)
             proposal = next(proposals)
-        if not beats(pool.value(proposal), best_value):
+        if stalled or not beats(pool.value(proposal), best_value):
             progress("search rounds", done + 1, done + 1)
             return record(objective, best, installed, constraints.costs, pool.thetas)
     raise ConvergenceError(f"the robust search did not converge in {MOST_ROUNDS} rounds")
+
+
+def _has_stalled(bests: list[float]) -> bool:
+    return len(bests) > PATIENCE and bests[-1] - bests[-1 - PATIENCE] < NEGLIGIBLE * abs(bests[-1])
 
 
 def record(

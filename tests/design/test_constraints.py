@@ -159,7 +159,13 @@ def test_worth_substitutes_curve_and_retirement(seed):
 
 
 def test_a_table_of_terms_is_matched_by_id_and_saved_with_the_study(tmp_path):
-    rows = ["ID;Drilling cost (€);Installed;Forbidden", "4;;x;", "0;;;yes", "2;1.250,50;;", "1;9;;"]
+    rows = [
+        "ID;Drilling cost (€);Already installed?;is_forbidden",
+        "4;;x;",
+        "0;;;yes",
+        "2;1.250,50;;",
+        "1;9;;",
+    ]
     (tmp_path / "terms.csv").write_text("\n".join(rows), encoding="utf-8")
     study = random_study(0, sites=5, noise=KNOWN).constrained(tmp_path / "terms.csv")
     study.save(tmp_path / "study.h5")
