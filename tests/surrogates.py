@@ -35,7 +35,7 @@ def linear_dataset(runs=500, seed=0):
 
 @cache
 def linear_surrogate():
-    return oed.train(linear_dataset(), effort=0.4, device="cpu")
+    return oed.train(linear_dataset(), effort=0.3, device="cpu")
 
 
 def whitened_response(points, noise):

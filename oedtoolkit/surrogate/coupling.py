@@ -48,7 +48,8 @@ class Coupling(nn.Module):
     def learn(self, codes: Tensor, held_out: Tensor, loss: str, trainer: Trainer) -> float:
         """Fit the law to code pairs; give the fall in held-out energy discrepancy."""
         self.transport.learn(codes, held_out, trainer)
-        gain = self.energy.learn(*map(self.transport.inverse, (codes, held_out)), loss, trainer)
+        latent, unseen = map(self.transport.inverse, (codes, held_out))
+        gain = self.energy.learn(latent, unseen, loss, trainer)
         # Both losses barely feel a few per cent of mass moved out of the tails, but EIG does.
         with seeded(self.device, trainer.seed, "calibration"):
             self.transport.calibrate(codes, self.energy.draw(min(8 * len(codes), 2**17)))
@@ -84,4 +85,4 @@ class Coupling(nn.Module):
                 f"the surrogate serves only point values of the state, {components} a site, but "
                 f"these sensors give {listing(np.unique(sites.widths))}"
             )
-        return Sites(sites.points, sites.ids, sites.kinds, components)
+        return Sites(sites.points, sites.ids, sites.kinds, components, sites.terms)

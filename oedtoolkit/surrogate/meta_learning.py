@@ -21,7 +21,7 @@ STEPS = 6000
 PILOT_STEPS = 800
 RATE = 3e-3
 # Inner steps: the first few only find the neighbourhood, and the rest are differentiated.
-PLAIN_STEPS, LEARNED_STEPS = 2, 1
+PLAIN_STEPS, LEARNED_STEPS = 4, 1
 # With no tolerance given, a pilot must meet both of these.
 USUAL_ERROR, USUAL_UNEXPLAINED = 1e-3, 5e-3
 
@@ -117,7 +117,8 @@ def _meta_learn(
     with seeded(device, trainer.seed, task):
         codec = FieldCodec(code_size, **vars(scaling)).to(device)
     siren, usual = codec.siren, int(functions.counts.float().median())
-    seen = min(codec.points_to_fit, max(round(0.8 * usual), 1))
+    # Seeing only half of the points teaches the network to bridge unusually wide gaps.
+    seen = min(codec.points_to_fit, max(round(0.5 * usual), 1))
     judged = min(max(seen, 40), usual, 128)
     batch = int(np.clip(1536 // seen, 8, 32))
 

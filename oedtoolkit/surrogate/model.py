@@ -16,6 +16,7 @@ from oedtoolkit.core.files import FilePath
 from oedtoolkit.core.noise import NoiseByKind
 from oedtoolkit.core.simplices import Simplices
 from oedtoolkit.core.sites import Sites
+from oedtoolkit.core.terms import SiteTerms
 from oedtoolkit.design.monte_carlo import MonteCarloEig
 from oedtoolkit.design.worst_case import worst_case
 from oedtoolkit.surrogate.codecs import FieldCodec, VectorCodec
@@ -115,7 +116,7 @@ class Surrogate:
 
     def save(self, path: FilePath) -> None:
         """Write one safetensors file, which loads on any device."""
-        coupling, sites = self.coupling, self.sites
+        coupling = self.coupling
         outline = {
             f"outline/{name}": torch.tensor(array)
             for name, array in vars(coupling.domain.outline).items()
@@ -125,8 +126,7 @@ class Surrogate:
             "state": coupling.state.settings(),
             "margin": coupling.domain.margin,
             "report": asdict(self.report),
-            "sites": sites
-            and [sites.points.tolist(), sites.ids, sites.kinds, sites.widths.tolist()],
+            "sites": self.sites and _plain_sites(self.sites),
             "noise": plain_noise(self.noise),
             "reads_state": bool(self.reads_state),
         }
@@ -157,7 +157,7 @@ class Surrogate:
         return cls(
             coupling.requires_grad_(False).to(target),
             report,
-            settings["sites"] and Sites(*settings["sites"]),
+            settings["sites"] and _stated_sites(**settings["sites"]),
             stated_noise(settings["noise"]),
             settings["reads_state"],
         )
@@ -194,6 +194,16 @@ class Surrogate:
         if not latent.abs().max() <= FARTHEST_PARAMETER:
             raise InputError("the given parameter is outside the range that was simulated")
         return latent
+
+
+def _plain_sites(sites: Sites) -> dict[str, Any]:
+    terms = {name: values.tolist() for name, values in vars(sites.terms).items()}
+    arrays = {"points": sites.points.tolist(), "widths": sites.widths.tolist()}
+    return arrays | {"ids": sites.ids, "kinds": sites.kinds, "terms": terms}
+
+
+def _stated_sites(terms: dict[str, Any], **plain: Any) -> Sites:
+    return Sites(**plain, terms=SiteTerms(**{name: np.array(x) for name, x in terms.items()}))
 
 
 def _same(one: Sites, other: Sites) -> bool:

@@ -67,6 +67,15 @@ def test_sensors_that_do_not_read_the_state_are_refused(quick):
             surrogate.criterion(sites, NOISE)
 
 
+def test_the_sites_their_terms_and_the_noise_are_saved_as_defaults(quick, tmp_path):
+    sites = oed.Sites(SITES, ["near", "far"], widths=2)
+    sites.terms.cost[0], sites.terms.forbidden[1] = 3.0, True
+    dataclasses.replace(quick, sites=sites, noise=NOISE).save(tmp_path / "model")
+    noise = oed.load(tmp_path / "model").criterion().noise
+    assert (noise.sites.ids, noise.by_kind["sensor"].std) == (("near", "far"), 0.3)
+    np.testing.assert_equal(vars(noise.sites.terms), vars(sites.terms))
+
+
 def test_a_tolerance_that_is_missed_is_an_error(dataset):
     with pytest.raises(oed.ConvergenceError, match="above the tolerance"):
         oed.train(dataset, tolerance=1e-12, **QUICK | {"code_size": 1})

@@ -1,0 +1,113 @@
+"""The manual's examples, from a black box to a design, where FEniCSx cannot be imported."""
+
+import json
+import re
+
+import numpy as np
+import pytest
+from launching import ROOT, launch
+from surrogates import RESTING, on_map, response
+from typer.testing import CliRunner
+
+import oedtoolkit as oed
+from oedtoolkit.cli import app
+from oedtoolkit.core.noise_model import NoiseModel
+from oedtoolkit.design.monte_carlo import MonteCarloEig
+
+
+def example(language):
+    page = (ROOT / "docs" / "surrogate.md").read_text()
+    return re.search(rf"^```{language}\n(.*?)^```", page, re.MULTILINE | re.DOTALL)[1]
+
+
+def run(*arguments, status=0):
+    result = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+    assert result.exit_code == status, result.output
+    return result.output
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("manual")
+    for name in ("dolfinx", "petsc4py", "slepc4py", "ufl", "mpi4py"):
+        (folder / f"{name}.py").write_text("raise ImportError('not installed')")
+    (folder / "example.py").write_text(example("python"))
+    script = f"export PYTHONPATH=$PWD\npython example.py\n{example('sh')}"
+    launch("bash", "-e", "-c", script, cwd=folder)
+    return folder
+
+
+def test_the_manual_s_design_and_posterior_are_the_simulator_s(folder):
+    rng = np.random.default_rng(1)
+    decay = rng.uniform(0.5, 3.0, 200_000)
+    readings = rng.normal(2.0, 0.3, (len(decay), 1)) * np.exp(-decay[:, None] * [0.0, 0.6])
+    noise = NoiseModel(oed.Sites([0.0, 0.6]), oed.Noise(0.05))
+    design, evaluation, posterior = (
+        json.loads((folder / name).read_text())
+        for name in ("design/design.json", "evaluation/design.json", "posterior/posterior.json")
+    )
+    assert design["ids"] == evaluation["ids"] == ["source", "field"]
+    exact = oed.evaluate(MonteCarloEig.from_readings(readings, noise), [0, 1]).eig
+    assert [design["eig"], evaluation["eig"]] == pytest.approx([exact, exact], abs=0.15)
+    weights = np.exp(-(((readings - [2.1, 0.85]) / 0.05) ** 2).sum(axis=1) / 2)
+    expected = {
+        "mean": np.average(decay, weights=weights),
+        "std": np.cov(decay, aweights=weights) ** 0.5,
+    }
+    assert posterior["unknowns"]["decay"] == pytest.approx(expected, abs=0.025)
+    assert not list(folder.glob("*.checkpoint"))
+
+
+def test_vector_readings_at_map_coordinates(linear, tmp_path):
+    points = on_map([[0.5, 0.1], [0.1, 0.9], [0.9, 0.8]])
+    first, second = (RESTING + response(points) @ [0.8, -0.5, 1.0]).T
+    sites, data, model = (tmp_path / name for name in ("sites.csv", "data.csv", "model"))
+    oed.write_csv(sites, {"id": list("abc"), "easting": points[:, 0], "northing": points[:, 1]})
+    oed.write_csv(data, {"id": list("cba"), "value_1": first[::-1], "value_2": second[::-1]})
+    linear.save(model)
+    run(
+        "infer",
+        "--surrogate",
+        model,
+        "--data",
+        data,
+        "--sites",
+        sites,
+        "--noise",
+        0.05,
+        "--out",
+        tmp_path,
+    )
+    unknowns = json.loads((tmp_path / "posterior.json").read_text())["unknowns"]
+    assert [unknowns[f"load[{n}]"]["mean"] for n in (0, 1)] == pytest.approx([11.6, 9.0], abs=0.15)
+    fields = oed.read_table(tmp_path / "fields.csv").numbers(["x", "y", "state[0] mean"])
+    truth = RESTING[0] + response(fields[:, :2])[:, 0] @ [0.8, -0.5, 1.0]
+    np.testing.assert_allclose(fields[:, 2], truth, atol=0.1)
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("design model.safetensors --budget 2 --noise 0.1", "--sites"),
+        ("design model.safetensors --budget 2 --sites sites.csv", "--noise"),
+        ("design model.safetensors --budget 1 --sites far.csv --noise 0.1", "'far' at [2.5]"),
+        ("design model.safetensors --budget 2 --sites sites.csv --at map", "--at cannot"),
+        ("design bvp --sites sites.csv", "only a surrogate"),
+        ("infer --data readings.csv", "--surrogate"),
+        ("train runs.h5 --out model.safetensors", "--force"),
+        ("train runs.h5 --out other --code-size many", "NAME=NUMBER"),
+        ("train sites.csv --out other", "not written by oedtoolkit"),
+    ],
+)
+def test_bad_commands_name_their_cause(folder, monkeypatch, command, message):
+    monkeypatch.chdir(folder)
+    (folder / "far.csv").write_text("id,x\nnear,1\nfar,2.5\n")
+    assert message in run(*command.split(), status=1)
+
+
+def test_the_driver_designs_for_a_built_in_problem(tmp_path):
+    pytest.importorskip("dolfinx")
+    options = ["--samples", 200, "--effort", 0.03, "--out", tmp_path]
+    shown = launch("python", ROOT / "drivers" / "train_surrogate.py", "bvp", *options).stdout
+    assert "Design(indices=" in shown
+    assert len(oed.load(tmp_path / "bvp-200.safetensors").sites) == 41
