@@ -5,7 +5,8 @@ endif
 ENV := $(CURDIR)/.conda/default
 HIPPYLIB := $(CURDIR)/.conda/hippylib
 BOOTSTRAP := $(CURDIR)/.conda/bootstrap
-FOUND := $(shell command -v micromamba || command -v mamba || command -v conda)
+# Not conda itself: version 26.7 takes `nodefaults` in an environment file for a channel to fetch.
+FOUND := $(shell command -v micromamba || command -v mamba)
 CONDA := $(or $(FOUND),$(BOOTSTRAP)/bin/micromamba)
 NEEDS_CONDA := $(if $(FOUND),,.conda/bootstrap/bin/micromamba)
 RUN := env PATH="$(ENV)/bin:$$PATH"
