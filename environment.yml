@@ -25,6 +25,7 @@ dependencies:
   - slepc4py=3.25.1=np2py310hd586191_0
   # The surrogate
   - pytorch-cpu=2.13.0=cpu_mkl_hd61e0f4_102
+  - bayesian-optimization=3.2.0=pyhd8ed1ab_0
   - safetensors=0.8.0=py312hc767a74_1
   - scikit-learn=1.9.1=np2py312h91ec553_1
   # Development
