@@ -9,7 +9,7 @@ import oedtoolkit as oed
 from oedtoolkit.cli import options
 from oedtoolkit.cli.outputs import claim
 from oedtoolkit.cli.sources import build_problem, report_failures
-from oedtoolkit.cli.terminal import job, once, progress, say
+from oedtoolkit.cli.terminal import job, once, progress, resumable, say
 
 
 def simulate(
@@ -26,8 +26,11 @@ def simulate(
     with job():
         claim([out], force)
         built = build_problem(problem, settings, ranks_per_solve)
-        with progress() as shown:
-            dataset = oed.simulate(built, samples, seed, points=points, progress=shown)
-        once(lambda: dataset.save(out))
+        with resumable(out.with_name(f"{out.name}.checkpoint")) as checkpoint:
+            with progress() as shown:
+                dataset = oed.simulate(
+                    built, samples, seed, points=points, checkpoint=checkpoint, progress=shown
+                )
+            once(lambda: dataset.save(out))
         report_failures(dataset.failed, len(dataset))
         say(f"Wrote {len(dataset)} samples to {out}")

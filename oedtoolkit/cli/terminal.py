@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import os
+import shutil
 import sys
 import time
 import traceback
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import TYPE_CHECKING
 
+from oedtoolkit.core.ending import report_failure
 from oedtoolkit.core.errors import OEDError
 
 if TYPE_CHECKING:
@@ -19,8 +22,6 @@ if TYPE_CHECKING:
 
 # Set by the launchers of MPICH, Open MPI and Slurm.
 RANK_VARIABLES = ("PMI_RANK", "PMIX_RANK", "OMPI_COMM_WORLD_RANK")
-# How long a failed rank waits for the others to fail too, before it ends the job alone.
-GRACE_SECONDS = 3.0
 SECONDS_BETWEEN_LINES = 10.0
 
 
@@ -50,31 +51,24 @@ def once(action: Callable[[], object]) -> None:
 @contextmanager
 def job() -> Iterator[None]:
     """End every rank with status 1 if any fails, and print the cause once. Collective."""
-    world = launched_world()
-    failed = world.Dup() if world is not None and world.size > 1 else None
     try:
         yield
     except Exception as error:
-        together = failed is None or _all_arrive(failed)
-        if is_root() or not together:
-            expected = isinstance(error, OEDError | OSError)
-            print(f"error: {error}" if expected else traceback.format_exc(), file=sys.stderr)
-            sys.stderr.flush()
-        if failed is not None and not together:
-            time.sleep(0.2)  # The launcher drops output that it has not yet passed on.
-            failed.Abort(1)
+        expected = isinstance(error, OEDError | OSError)
+        report_failure(launched_world(), f"error: {error}" if expected else traceback.format_exc())
         raise SystemExit(1) from None
 
 
-def _all_arrive(comm: Intracomm) -> bool:
-    # Of several ranks that failed, the lowest gives up first and speaks for them.
-    deadline = time.monotonic() + GRACE_SECONDS + min(0.5 * comm.rank, 5.0)
-    arrival = comm.Ibarrier()
-    while not arrival.test()[0]:
-        if time.monotonic() > deadline:
-            return False
-        time.sleep(0.01)
-    return True
+@contextmanager
+def resumable(folder: Path) -> Iterator[Path]:
+    """A checkpoint's folder, which is removed once it holds nothing of use. Collective."""
+    try:
+        yield folder
+    except Exception:
+        if is_root() and not any(folder.glob("part-*")):
+            shutil.rmtree(folder, ignore_errors=True)
+        raise
+    once(lambda: shutil.rmtree(folder, ignore_errors=True))
 
 
 def say(text: str = "") -> None:

@@ -1,5 +1,6 @@
 """Files that appear whole or not at all, and that say what they hold."""
 
+import os
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -21,6 +22,9 @@ def replacing(path: FilePath) -> Iterator[Path]:
     scratch = target.with_name(f".{uuid.uuid4().hex}{target.suffix}")
     try:
         yield scratch
+        # Without this, a crash of the machine could leave the new name on an empty file.
+        with scratch.open("rb") as written:
+            os.fsync(written.fileno())
         scratch.replace(target)
     finally:
         scratch.unlink(missing_ok=True)

@@ -14,6 +14,10 @@ class Stream(IntEnum):
     POSTERIOR = 2
     PROBES = 3
     CHECK = 4
+    RERANK = 5
+    VERIFY = 6
+    IMPORTANCE = 7
+    PROPOSAL = 8
 
 
 class Key(NamedTuple):

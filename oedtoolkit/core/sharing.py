@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, Self
 
 from threadpoolctl import threadpool_limits
 
+from oedtoolkit.core.checkpoints import Checkpoint
 from oedtoolkit.core.errors import ConvergenceError, InputError
 from oedtoolkit.core.forward import ForwardMap, Linearization
+from oedtoolkit.core.memory import require_memory
+from oedtoolkit.core.parallel import failing_together, on_root
 from oedtoolkit.core.protocols import Progress
 from oedtoolkit.core.randomness import Key
 
@@ -38,6 +41,8 @@ def share_samples[T](
     comm: Intracomm | None,
     progress: Progress,
     task: str,
+    checkpoint: Checkpoint | None = None,
+    bytes_each: int = 0,
 ) -> list[T]:
     """`work(sample)` for each sample that did not fail, in order, on every rank. Collective.
 
@@ -49,33 +54,52 @@ def share_samples[T](
         comm: All the ranks; None means COMM_WORLD.
         progress: Told how far this rank's group has come, scaled to the whole.
         task: The name that `progress` is given.
+        checkpoint: Where results, which must then be dicts of arrays, are kept and resumed from.
+        bytes_each: The memory that a rank needs for each sample.
     """
-    groups = _Groups(solver, comm)
-    outcomes: dict[int, T | FailedDraw] = {}
-    mine, failed = range(groups.number, samples, len(groups.leaders)), 0
-    error: Exception | None = None
-    progress(task, 0, samples)
-    # Ranks that share a machine would each start a thread for every core.
-    with threadpool_limits(1 if groups.comm.size > 1 else None):
-        for done, sample in enumerate(mine, 1):
-            try:
-                outcomes[sample] = work(sample)
-            except FailedDraw as failure:
-                outcomes[sample], failed = FailedDraw(str(failure)), failed + 1
-            except Exception as raised:
-                error = raised
-            if groups.stop(wanted=error is not None or failed > MOST_FAILED * samples):
-                break
-            progress(task, done * samples // len(mine), samples)
-    ordered = groups.collect(outcomes, error)
-    failures = [outcome for outcome in ordered if isinstance(outcome, FailedDraw)]
+    with _Groups(solver, comm) as groups:
+        groups.require_memory(samples * bytes_each, f"{samples:,} {task}")
+        stored = groups.comm.bcast(on_root(groups.comm, checkpoint.resume)) if checkpoint else {}
+        earlier = {sample: outcome for sample, outcome in stored.items() if sample < samples}
+        left = [n for n in range(samples) if n not in earlier] if earlier else range(samples)
+        mine = left[groups.number :: len(groups.leaders)]
+        keeper = checkpoint if solver.rank == 0 else None
+        outcomes: dict[int, Any] = {}
+        failed, error = 0, None
+        progress(task, len(earlier), samples)
+        # Ranks that share a machine would each start a thread for every core.
+        with threadpool_limits(1 if groups.comm.size > 1 else None):
+            for done, sample in enumerate(mine, 1):
+                try:
+                    outcomes[sample] = _attempt(work, sample)
+                    failed += isinstance(outcomes[sample], str)
+                    if keeper:
+                        keeper.add(sample, outcomes[sample], last=done == len(mine))
+                    progress(task, len(earlier) + done * len(left) // len(mine), samples)
+                except Exception as raised:
+                    error = raised
+                if groups.stop(wanted=error is not None or failed > MOST_FAILED * samples):
+                    break
+        outcomes = groups.collect(outcomes, error) | earlier
+    return _successes([outcomes[sample] for sample in sorted(outcomes)], samples)
+
+
+def _attempt[T](work: Callable[[int], T], sample: int) -> T | str:
+    try:
+        return work(sample)
+    except FailedDraw as failure:
+        return str(failure)
+
+
+def _successes[T](outcomes: list[T | str], samples: int) -> list[T]:
+    failures = [outcome for outcome in outcomes if isinstance(outcome, str)]
     if len(failures) > MOST_FAILED * samples:
         raise ConvergenceError(
-            f"the PDE failed at {len(failures)} of the {len(ordered)} draws tried, and more than "
+            f"the PDE failed at {len(failures)} of the {len(outcomes)} draws tried, and more than "
             f"{MOST_FAILED:.0%} of {samples} cannot be left out without changing the prior. "
             f"Narrow the prior, or give a better initial_guess. The first failure: {failures[0]}"
         )
-    return [outcome for outcome in ordered if not isinstance(outcome, FailedDraw)]
+    return [outcome for outcome in outcomes if not isinstance(outcome, str)]
 
 
 class _Groups:
@@ -94,6 +118,23 @@ class _Groups:
         self.number = self.leaders.index(members[0])
         self._sent: list[MPI.Request] = []
 
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.comm.Free()
+
+    def require_memory(self, each_rank: int, what: str) -> None:
+        """Refuse results that the ranks of one machine could not all hold."""
+        from mpi4py import MPI
+
+        machine = self.comm.Split_type(MPI.COMM_TYPE_SHARED)
+        ranks = machine.size
+        machine.Free()
+        with failing_together(self.comm):
+            remedy = "ask for fewer, or run fewer ranks on each machine, as each holds them all"
+            require_memory(ranks * each_rank, f"{what} on {ranks} rank(s)", remedy)
+
     def stop(self, wanted: bool) -> bool:
         """Whether this group should stop, because it wants to or another has."""
         if self._solver.rank == 0:
@@ -102,8 +143,8 @@ class _Groups:
             wanted = wanted or self.comm.iprobe()
         return self._solver.bcast(wanted) if self._solver.size > 1 else wanted
 
-    def collect[T](self, outcomes: dict[int, T], error: Exception | None) -> list[T]:
-        """Every group's outcomes in order, or the first error."""
+    def collect[T](self, outcomes: dict[int, T], error: Exception | None) -> dict[int, T]:
+        """Every group's outcomes, or the first error."""
         reports = self.comm.allgather((bool(self._sent), error))
         for rank, (sent, _) in enumerate(reports):
             if sent and self._solver.rank == 0:
@@ -111,11 +152,10 @@ class _Groups:
         for request in self._sent:
             request.wait()
         first_error = next((raised for _, raised in reports if raised is not None), None)
-        if first_error is None and len(self.leaders) > 1:
+        if first_error is not None:
+            raise error or first_error
+        if len(self.leaders) > 1:
             mine = dict(outcomes)
             for leader in self.leaders:
                 outcomes.update(self.comm.bcast(mine, root=leader))
-        self.comm.Free()
-        if first_error is not None:
-            raise error or first_error
-        return [outcomes.pop(sample) for sample in sorted(outcomes)]
+        return outcomes

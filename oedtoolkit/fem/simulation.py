@@ -11,10 +11,15 @@ from ufl.classes import GeometricQuantity
 
 from oedtoolkit.core.arrays import Floats, whole_number
 from oedtoolkit.core.dataset import Dataset
+from oedtoolkit.core.errors import InputError
+from oedtoolkit.core.files import FilePath
+from oedtoolkit.core.memory import require_memory
 from oedtoolkit.core.protocols import Progress, silent
 from oedtoolkit.core.randomness import Key, Stream
 from oedtoolkit.core.scattered import Scattered
 from oedtoolkit.core.sharing import share_samples, solved_draw
+from oedtoolkit.fem.forward_map import Solution
+from oedtoolkit.fem.identity import checkpoint_for
 from oedtoolkit.fem.independent import WhiteNoise
 from oedtoolkit.fem.point_values import PointValues, as_expression
 from oedtoolkit.fem.problem import Problem
@@ -26,6 +31,8 @@ if TYPE_CHECKING:
 POINTS_BY_DIMENSION = {1: 40, 2: 784, 3: 2_000}
 # Each sample takes its points from a pool this many times larger, which is located only once.
 POOL = 32
+# No quantity may have these names, so they cannot clash.
+STATE, READINGS = "state", "/readings"
 
 
 def simulate(
@@ -34,6 +41,7 @@ def simulate(
     seed: int = 0,
     *,
     points: int | None = None,
+    checkpoint: FilePath | None = None,
     comm: Intracomm | None = None,
     progress: Progress = silent,
 ) -> Dataset:
@@ -45,49 +53,92 @@ def simulate(
         seed: Keys the draws, which are not those that `linearize` makes.
         points: At how many scattered points each function is recorded; they differ between
             samples and between functions. By default 40 in 1-D, 784 in 2-D and 2,000 in 3-D.
+        checkpoint: A folder in which finished samples are kept, and from which the call resumes.
         comm: By default, COMM_WORLD.
         progress: Told of each sample.
     """
     samples, seed = whole_number(samples, "samples"), whole_number(seed, "the seed", least=0)
     default = POINTS_BY_DIMENSION[problem.mesh.topology.dim]
     count = whole_number(default if points is None else points, "points")
-    forward, pool = problem.forward_map(), _pool(problem, count, seed)
-    located, functions = problem.locator.locate(pool), problem.equation.functions
-    vectors, fields = {}, {}
-    for name, expression in _quantities(problem).items():
-        if _varies_in_space(problem, expression):
-            fields[name] = PointValues(expression, functions, located)
-        else:
-            vectors[name] = PointValues(expression, functions, problem.locator.locate(pool[:1]))
-    state = PointValues(problem.equation.state, functions, located)
-
-    def work(sample: int) -> tuple[Floats, list[Floats], list[tuple[np.ndarray, Floats]]]:
-        key = Key(seed, Stream.SIMULATE, sample)
-        solution, rng, scattered = solved_draw(forward, key), key.generator("points"), []
-        for field in (state, *fields.values()):
-            chosen = rng.choice(len(pool), count, replace=False).astype(np.int32)
-            scattered.append((chosen, field.values(solution.w).reshape(len(pool), -1)[chosen]))
-        return solution.readings, [each.values(solution.w) for each in vectors.values()], scattered
-
-    results = share_samples(work, samples, problem.mesh.comm, comm, progress, "simulations")
-    readings, by_vector, by_field = zip(*results, strict=True)
-    states, *recorded = (
-        Scattered(pool[np.array(chosen)], np.array(values))
-        for chosen, values in (zip(*field, strict=True) for field in zip(*by_field, strict=True))
+    require_memory(POOL * count * 1_000, f"{count:,} points a function", "ask for fewer")
+    recorder = _Recorder(problem, count, seed)
+    kept = None
+    if checkpoint is not None:
+        facts = {"task": "simulate", "points": count, "quantities": recorder.names}
+        kept = checkpoint_for(problem, checkpoint, seed, facts, recorder.probe)
+    records = share_samples(
+        recorder.record,
+        samples,
+        problem.mesh.comm,
+        comm,
+        progress,
+        "simulations",
+        kept,
+        recorder.size,
     )
-    parameters: dict[str, Floats | Scattered] = dict(zip(fields, recorded, strict=True))
-    parameters |= zip(vectors, map(np.array, zip(*by_vector, strict=True)), strict=True)
     return Dataset(
-        parameters,
-        states,
+        {name: recorder.stacked(name, records) for name in recorder.names},
+        recorder.scattered(STATE, records),
         problem.domain.outline(),
         problem.sites,
-        np.array(readings),
+        np.array([record[READINGS] for record in records]),
         problem.noise,
         reads_state=all(_reads_state(problem, placement) for placement in problem.placements),
-        failed=samples - len(results),
+        failed=samples - len(records),
         seed=seed,
     )
+
+
+class _Recorder:
+    """Turns draws into named arrays, and those into a dataset's columns. Collective on the mesh.
+
+    Attributes:
+        names: The quantities that stand for the parameters.
+        size: The bytes that one sample takes while a dataset is put together.
+    """
+
+    def __init__(self, problem: Problem, count: int, seed: int) -> None:
+        self._forward, self._count, self._seed = problem.forward_map(), count, seed
+        self._pool = pool = _pool(problem, count, seed)
+        everywhere, anywhere = problem.locator.locate(pool), problem.locator.locate(pool[:1])
+        quantities = _quantities(problem)
+        self.names = list(quantities)
+        if not quantities or any(name == STATE or "/" in name for name in quantities):
+            raise InputError(f"a dataset needs parameters, none called {STATE!r} or with a '/'")
+        self._fields: dict[str, PointValues] = {}
+        self._vectors: dict[str, PointValues] = {}
+        for name, expression in (quantities | {STATE: problem.equation.state}).items():
+            varies = _varies_in_space(problem, expression)
+            values = PointValues(
+                expression, problem.equation.functions, everywhere if varies else anywhere
+            )
+            (self._fields if varies else self._vectors)[name] = values
+        widths = [1 + pool.shape[1] + 2 * each.size // len(pool) for each in self._fields.values()]
+        self.size = 8 * (count * sum(widths) + 2 * problem.sites.reading_count) + 1_000
+
+    def record(self, sample: int) -> dict[str, np.ndarray]:
+        key = Key(self._seed, Stream.SIMULATE, sample)
+        solution, rng = solved_draw(self._forward, key), key.generator("points")
+        record = {name: vector.values(solution.w) for name, vector in self._vectors.items()}
+        for name in sorted(self._fields, key=lambda name: name != STATE):
+            chosen = rng.choice(len(self._pool), self._count, replace=False).astype(np.int32)
+            values = self._fields[name].values(solution.w).reshape(len(self._pool), -1)
+            record[name], record[f"{name}/points"] = values[chosen], chosen
+        return record | {READINGS: solution.readings}
+
+    def probe(self, solution: Solution) -> Floats:
+        """A few values of every quantity."""
+        quantities = (self._fields | self._vectors).values()
+        return np.concatenate([each.values(solution.w)[:16] for each in quantities])
+
+    def stacked(self, name: str, records: list[dict[str, np.ndarray]]) -> Floats | Scattered:
+        if name in self._fields:
+            return self.scattered(name, records)
+        return np.array([record[name] for record in records])
+
+    def scattered(self, name: str, records: list[dict[str, np.ndarray]]) -> Scattered:
+        chosen, values = ([record[key] for record in records] for key in (f"{name}/points", name))
+        return Scattered(self._pool[np.array(chosen)], np.array(values))
 
 
 def _pool(problem: Problem, count: int, seed: int) -> Floats:
