@@ -34,8 +34,7 @@ class Whitening:
 
     def apply(self, readings: Floats) -> Floats:
         """Whitened values (..., count), from all the candidates' readings (..., total)."""
-        chosen = readings[..., self.rows]
-        return chosen / self._std if self._inverse is None else chosen @ self._inverse.T
+        return self.whitened(readings[..., self.rows])
 
     def transpose(self, whitened: Floats) -> Floats:
         """The transpose of `apply`."""
@@ -49,7 +48,5 @@ class Whitening:
         return self.transpose(self.apply(readings))
 
     def whitened(self, values: Floats) -> Floats:
-        """As `apply`, for the values (count,) of these sites alone."""
-        readings = np.zeros(self.total)
-        readings[self.rows] = values
-        return self.apply(readings)
+        """As `apply`, for the values (..., count) of these sites alone."""
+        return values / self._std if self._inverse is None else values @ self._inverse.T

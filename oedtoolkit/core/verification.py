@@ -1,0 +1,45 @@
+"""What real PDE solves say that a design is worth."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+
+class Range(NamedTuple):
+    """A range that holds a quantity: two bounds, each widened by three standard errors."""
+
+    lower: float
+    upper: float
+    std_error: float
+
+    @property
+    def middle(self) -> float:
+        return (self.lower + self.upper) / 2
+
+    def within(self, other: "Range") -> "Range":
+        """The tighter end of each of two ranges on one quantity."""
+        low = max(self, other, key=lambda each: each.lower)
+        high = min(self, other, key=lambda each: each.upper)
+        lower, upper = sorted((low.lower, high.upper))
+        return Range(lower, upper, max(low.std_error, high.std_error))
+
+
+@dataclass(frozen=True)
+class Verification:
+    """A range that holds a design's expected information gain, in nats.
+
+    Attributes:
+        lower, upper: Monte Carlo bounds, each already widened by three standard errors.
+        std_error: The larger of those standard errors.
+        resolved: Whether the bounds met. If not, more samples or importance sampling narrow them.
+        method: "nested", or "importance" where importance sampling was used too.
+        solves: The forward solves that were spent, without those that fit proposals.
+        goal: For a design with another goal, a range on what is left of its standard deviation.
+    """
+
+    lower: float
+    upper: float
+    std_error: float
+    resolved: bool
+    method: str
+    solves: int
+    goal: Range | None = field(default=None, repr=False)

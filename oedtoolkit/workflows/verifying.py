@@ -1,0 +1,98 @@
+"""What a design is really worth."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from oedtoolkit.core.arrays import Indices, whole_number
+from oedtoolkit.core.design import Design
+from oedtoolkit.core.errors import InputError, check_choice
+from oedtoolkit.core.noise import Noise, NoiseByKind
+from oedtoolkit.core.protocols import Progress, silent
+from oedtoolkit.core.randomness import Key, Stream
+from oedtoolkit.core.sites import Selection, Sites
+from oedtoolkit.core.verification import Verification
+from oedtoolkit.fem.forward_map import StationaryMap
+from oedtoolkit.fem.problem import Problem
+from oedtoolkit.fem.sensors import PointSensors
+from oedtoolkit.workflows.referee import Referee
+
+if TYPE_CHECKING:
+    from mpi4py.MPI import Intracomm
+
+METHODS = ("auto", "nested", "importance")
+
+
+def verify(
+    problem: Problem,
+    design: Design | Selection,
+    *,
+    noise: NoiseByKind | None = None,
+    samples: int = 4096,
+    seed: int = 0,
+    method: str = "auto",
+    comm: Intracomm | None = None,
+    progress: Progress = silent,
+) -> Verification:
+    """Bound a design's expected information gain with real solves, on draws no engine has seen.
+
+    Collective on `comm`.
+
+    Args:
+        problem: Its mesh's communicator cuts `comm` into groups, which share the draws.
+        design: A Design, or sites by index or id. A Design on other sites than the problem's, as
+            a surrogate's may be, is taken to read the state at its points.
+        noise: By default a Design's worst noise, or else the problem's. Uncertain settings take
+            their nominal values.
+        samples: Forward solves for nested Monte Carlo, whose lower bound cannot exceed their
+            logarithm. Importance sampling spends about three times as many.
+        seed: Keys the draws.
+        method: "nested", "importance", or "auto" for importance sampling only where it is needed.
+        comm: By default, COMM_WORLD.
+        progress: Told of each draw.
+    """
+    check_choice(method, METHODS, "method")
+    samples = whole_number(samples, "samples", least=256)
+    key = Key(whole_number(seed, "the seed", least=0), Stream.VERIFY, 0)
+    forward, sites, chosen, stated = _sensors(problem, design, noise)
+    referee = Referee(forward, sites, chosen, samples, key, comm, progress)
+    nested = referee.nested(chosen, stated)
+    if method == "nested" or (method == "auto" and nested.resolved):
+        return Verification(*nested.range(), nested.resolved, "nested", referee.solves)
+    inner = max(16, math.isqrt(samples) // 4)
+    weighted = referee.importance(chosen, stated, max(128, samples // inner), inner)
+    found = nested.range().within(weighted.range())
+    return Verification(*found, nested.resolved or weighted.resolved, "importance", referee.solves)
+
+
+def _sensors(
+    problem: Problem, design: Design | Selection, noise: NoiseByKind | None
+) -> tuple[StationaryMap, Sites, Indices, NoiseByKind]:
+    """A forward map, the sites that it reads, those of them in the design, and their noise."""
+    sites = problem.sites
+    if not isinstance(design, Design):
+        if not (chosen := sites.find(design)).size:
+            raise InputError("a design needs at least one site")
+        return problem.forward_map(), sites, chosen, noise or problem.noise
+    chosen, worst = np.array([*design.indices, *design.installed]), design.worst_noise
+    if _same_candidates(design, sites):
+        return problem.forward_map(), sites, chosen, noise or worst
+    if design.installed or not isinstance(worst, Noise):
+        raise InputError("this design was made for other candidate sites than the problem's")
+    placement = problem.place(PointSensors(design.points))
+    own = Sites(design.points, design.ids, widths=math.prod(placement.expression.ufl_shape))
+    stated = noise or replace(worst, std=np.asarray(worst.std)[design.indices])
+    return problem.forward_map([placement]), own, np.arange(len(own)), stated
+
+
+def _same_candidates(design: Design, sites: Sites) -> bool:
+    worst = design.worst_noise
+    kinds = [worst] if isinstance(worst, Noise) else worst.values()
+    if sum(len(np.asarray(noise.std)) for noise in kinds) != len(sites):
+        return False
+    points = sites.points[design.indices]
+    return points.shape == design.points.shape and np.allclose(points, design.points, 1e-12, 0)
