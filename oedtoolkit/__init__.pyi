@@ -41,5 +41,6 @@ from .surrogate.training import train as train
 from .workflows.checking import check as check
 from .workflows.comparing import compare as compare
 from .workflows.loading import load as load
+from .workflows.reranking import rerank as rerank
 from .workflows.sequential import next_sensors as next_sensors
 from .workflows.verifying import verify as verify

@@ -105,7 +105,7 @@ class Proposal[L: Linearization]:
             try:
                 point = self._forward.at(rest + (a + step) @ self._modes)
                 misfit = self._misfit(point)
-                cost = misfit @ misfit + (a + step) @ (a + step)
+                cost = float(misfit @ misfit + (a + step) @ (a + step))
                 slopes = self._whitening.apply(point.jacobian(self._modes))
             except ConvergenceError:
                 cost = np.inf

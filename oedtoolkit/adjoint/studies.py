@@ -17,7 +17,9 @@ from oedtoolkit.adjoint.map_point import MOST_ITERATIONS, NewtonCG
 from oedtoolkit.adjoint.posterior import laplace
 from oedtoolkit.adjoint.whitening import Whitening
 from oedtoolkit.core.arrays import Floats, finite, positive, whole_number
+from oedtoolkit.core.design import plain
 from oedtoolkit.core.errors import ConvergenceError, InputError, check_choice
+from oedtoolkit.core.files import FilePath
 from oedtoolkit.core.fingerprints import versions
 from oedtoolkit.core.forward import ForwardMap, Gaussian, Linearization
 from oedtoolkit.core.noise_model import NoiseModel
@@ -26,6 +28,7 @@ from oedtoolkit.core.randomness import Key, Stream
 from oedtoolkit.core.sharing import FailedDraw, share_samples, solved_draw
 from oedtoolkit.core.sites import Selection, Sites, space_filling
 from oedtoolkit.design.study import Provenance, Study
+from oedtoolkit.fem.identity import checkpoint_for
 from oedtoolkit.fem.problem import Problem
 
 if TYPE_CHECKING:
@@ -48,6 +51,7 @@ def linearize(
     at: str = "prior",
     given: Given | None = None,
     variance_samples: int | None = None,
+    checkpoint: FilePath | None = None,
     comm: Intracomm | None = None,
     tolerance: float = 0.01,
     max_iterations: int = MOST_ITERATIONS,
@@ -69,6 +73,7 @@ def linearize(
             are worth what they add to these readings.
         variance_samples: How many of the samples also get the variance of fields, which is dearer.
             By default an eighth, and at least 4.
+        checkpoint: A folder in which finished samples are kept, and from which the call resumes.
         comm: By default, COMM_WORLD.
         tolerance: With over 1,000 readings, the nats a sensor that low-rank factors may lose.
         max_iterations: The limit on Newton iterations for each MAP point.
@@ -91,6 +96,18 @@ def linearize(
         law, at = laplace(problem, values, read, max_iterations=max_iterations).law, "posterior"
         contents = replace(contents, given=read.tolist(), readings=values.tolist())
     sampler = Sampler(problem, tolerance, max_iterations, variance_samples, law)
+    kept = None
+    if checkpoint is not None:
+        facts = {"task": "linearize", "at": at, "tolerance": tolerance, "goals": plain(contents)}
+        facts["variance_samples"] = variance_samples
+        kept = checkpoint_for(
+            problem,
+            checkpoint,
+            seed,
+            facts,
+            lambda at: np.array([*problem.forecast_values(at).values()]),
+        )
+    readings = problem.sites.reading_count
     results = share_samples(
         lambda sample: sampler.blocks(Key(seed, Stream.LINEARIZE, sample), at),
         samples,
@@ -98,6 +115,9 @@ def linearize(
         comm,
         progress,
         "MAP points" if at == "map" else f"{at} draws",
+        kept,
+        # Low-rank factors have at least the columns of one block and its probes.
+        bytes_each=12 * readings * (readings if readings <= MOST_DENSE else 128),
     )
     solves = int(sum(result.pop("solves") for result in results))
     failed = samples - len(results)

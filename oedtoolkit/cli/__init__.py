@@ -7,6 +7,7 @@ needs no FEniCSx.
 import typer
 
 from oedtoolkit.cli.check import check
+from oedtoolkit.cli.compare import compare
 from oedtoolkit.cli.design import design
 from oedtoolkit.cli.evaluate import evaluate
 from oedtoolkit.cli.infer import infer
@@ -20,7 +21,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (design, evaluate, check, infer, simulate, train):
+for command in (design, evaluate, check, infer, simulate, train, compare):
     app.command()(command)
 
 

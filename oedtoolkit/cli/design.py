@@ -1,16 +1,24 @@
 """`oed design`."""
 
+from __future__ import annotations
+
+from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
 import oedtoolkit as oed
 from oedtoolkit.cli import options
 from oedtoolkit.cli.outputs import PLAN_FILES, claim, show_plan, write_plan
-from oedtoolkit.cli.sources import fingerprints, open_source, usual_budget
-from oedtoolkit.cli.terminal import job, once, progress, say
+from oedtoolkit.cli.sources import CHECKPOINT, fingerprints, open_source, usual_budget
+from oedtoolkit.cli.terminal import job, once, progress, resumable, say
+
+if TYPE_CHECKING:
+    from oedtoolkit.core.protocols import Progress
+    from oedtoolkit.core.verification import Verification
+    from oedtoolkit.design.planning import Plan
 
 
 def design(
@@ -21,6 +29,16 @@ def design(
     seed: options.Seed = 0,
     at: options.At = None,
     method: Annotated[str, Option(help="exchange, policy or exhaustive.")] = "exchange",
+    engine: Annotated[
+        str, Option(help="adjoint, or simulation for raw forward solves.")
+    ] = "adjoint",
+    verify: Annotated[bool, Option(help="Re-rank and bound the design with real solves.")] = True,
+    verify_samples: Annotated[
+        int, Option(min=128, help="Forward solves to re-rank, and as many to bound.")
+    ] = 2048,
+    importance: Annotated[
+        bool, Option("--importance", help="Also bound by importance sampling, for high gains.")
+    ] = False,
     criterion: options.CriterionName = "eig",
     goal: options.GoalName = "eig",
     nuisance: options.Nuisance = "",
@@ -80,7 +98,7 @@ def design(
         table = partial(oed.read_table, decimal=decimal, encoding=encoding)
         listed = oed.read_sites(table(sites), id, options.names(coordinates)) if sites else None
         source = open_source(
-            problem, settings, ranks_per_solve, listed, device, samples=samples, at=at
+            problem, settings, ranks_per_solve, listed, device, engine, samples=samples, at=at
         )
         if data is not None:
             readings = oed.read_readings(table(data), source.sites, id, options.names(values))
@@ -90,14 +108,35 @@ def design(
         allowed = request.constraints(source.sites, source.given)
         source.check(request)
         if out is not None:
-            names = [*PLAN_FILES, *["study.h5"] * (source.problem is not None)]
-            claim([out / name for name in names], force)
+            # An interrupted run may have saved its study already.
+            saves_study = source.problem is not None and not (out / CHECKPOINT).exists()
+            claim([out / name for name in (*PLAN_FILES, *["study.h5"] * saves_study)], force)
 
-        engine, request = source.engine(request, out)
-        with progress() as shown:
-            plan = request.solve(engine, allowed, source.domain, shown)
-        show_plan(plan)
-        if out is not None:
-            inputs = fingerprints(problem, sites, constraints, *rivals or ())
-            once(lambda: write_plan(out, plan, inputs))
-            say(f"Wrote the results to {out}: open {out / 'report.html'}")
+        with resumable(out / CHECKPOINT) if out and source.problem else nullcontext():
+            searched, request = source.engine(request, out)
+            with progress() as shown:
+                plan = request.solve(searched, allowed, source.domain, shown)
+                checked = source.problem if verify else None
+                plan, verification = _refereed(checked, plan, verify_samples, importance, shown)
+            show_plan(plan, verification)
+            if out is not None:
+                inputs = fingerprints(problem, sites, constraints, *rivals or ())
+                once(lambda: write_plan(out, plan, inputs, verification))
+                say(f"Wrote the results to {out}: open {out / 'report.html'}")
+
+
+def _refereed(
+    problem: oed.Problem | None, plan: Plan, samples: int, importance: bool, shown: Progress
+) -> tuple[Plan, Verification | None]:
+    """The plan after real solves have re-ranked and bounded its design, where they can."""
+    if problem is None:
+        return plan, None
+    from oedtoolkit.workflows.verifying import obstacle
+
+    if reason := obstacle(plan.design):
+        say(f"No verification: {reason}.")
+        return plan, None
+    sampling: dict[str, Any] = {"samples": samples, "seed": plan.seed, "progress": shown}
+    plan = oed.rerank(problem, plan, **sampling)
+    method = "importance" if importance else "nested"
+    return plan, oed.verify(problem, plan.design, method=method, **sampling)

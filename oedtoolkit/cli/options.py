@@ -25,7 +25,9 @@ RanksPerSolve = Annotated[
     int, Option(min=1, help="How many ranks share one mesh. The groups share the samples.")
 ]
 Seed = Annotated[int, Option(min=0, help="Keys every random draw.")]
-Samples = Annotated[int | None, Option(min=1, help="Linearisations to average.  [default: 128]")]
+Samples = Annotated[
+    int | None, Option(min=1, help="Draws from the prior.  [default: 128; 8,192 raw simulations]")
+]
 At = Annotated[
     str | None, Option(help="Linearise at prior draws or at map points.  [default: prior]")
 ]

@@ -15,8 +15,8 @@ if TYPE_CHECKING:
     from oedtoolkit.core.design import Design
     from oedtoolkit.core.simplices import Simplices
     from oedtoolkit.core.sites import Sites
+    from oedtoolkit.core.verification import Verification
     from oedtoolkit.design.planning import Plan
-    from oedtoolkit.report.page import Verified
 
 DESIGN_FILES = ("design.json", "design.csv", "design.png")
 PLAN_FILES = (*DESIGN_FILES, "report.html")
@@ -59,15 +59,17 @@ def write_plan(
     folder: Path,
     plan: Plan,
     inputs: Mapping[str, str],
-    verification: Verified | None = None,
-    **extra: Any,
+    verification: Verification | None,
 ) -> None:
-    """Write `PLAN_FILES`, with `extra` keys in the JSON."""
+    """Write `PLAN_FILES`."""
     from oedtoolkit.core.csv_files import write_csv
     from oedtoolkit.report.page import write_report
     from oedtoolkit.report.wording import plan_columns
 
-    write_json(folder / "design.json", plan.to_dict() | extra)
+    write_json(
+        folder / "design.json",
+        plan.to_dict() | {"verified": verification and verification.to_dict()},
+    )
     write_csv(folder / "design.csv", plan_columns(plan))
     picture = folder / "design.png"
     write_report(plan, folder / "report.html", verification, inputs=inputs, picture=picture)
@@ -80,10 +82,20 @@ def show_design(design: Design, sites: Sites, label: str) -> None:
     _show(sensor_columns(design, sites), {"this design": design}, sites, label)
 
 
-def show_plan(plan: Plan) -> None:
-    """As `show_design`, with each sensor's worth, and the design for nominal noise."""
+def show_plan(plan: Plan, verification: Verification | None) -> None:
+    """The verified range, then as `show_design`, with more on each sensor and on nominal noise."""
     from oedtoolkit.report.wording import number, plan_columns
 
+    if verification is None:
+        say("EIG at the worst noise: not verified")
+    else:
+        span = f"{verification.lower:.2f} to {verification.upper:.2f} nats"
+        say(f"Verified EIG at the worst noise: {span}, from real PDE solves")
+        if not verification.resolved:
+            also = " or --importance" * (verification.method == "nested")
+            say(f"More --verify-samples{also} would narrow that range.")
+        if left := verification.goal:
+            say(f"Verified {plan.assessment.label}: {number(left.lower)} to {number(left.upper)}")
     designs = {"this design": plan.design}
     if plan.nominal is not None:
         designs["best for nominal noise"] = plan.nominal
@@ -108,7 +120,7 @@ def _show(
 
     show_table(list(columns), zip(*readable(columns, sites).values(), strict=True))
     show_table(
-        ["estimated EIG (nats)", "worst noise", "nominal noise"],
+        ["the engine's estimate of EIG (nats)", "worst noise", "nominal noise"],
         [
             (name, f"{row.eig:.3f} ± {row.std_error:.3f}", f"{row.nominal_eig:.3f}")
             for name, row in designs.items()

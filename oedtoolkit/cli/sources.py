@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 import oedtoolkit as oed
 from oedtoolkit.cli.surrogate_source import ModelSource
 from oedtoolkit.cli.terminal import once, progress, say
-from oedtoolkit.core.errors import InputError, listing
+from oedtoolkit.core.errors import InputError, check_choice, listing
 
 if TYPE_CHECKING:
     from oedtoolkit.core.arrays import Floats, Indices
@@ -25,6 +25,8 @@ if TYPE_CHECKING:
 
 # The built-in problems, with their usual budgets.
 BUILT_IN = {"subsurface": 8, "bvp": 4, "darcy": 8}
+CHECKPOINT = "checkpoint"
+SIMULATIONS = 8_192
 
 
 def usual_budget(name: str, budget: int | None) -> int:
@@ -52,9 +54,15 @@ def open_source(
     ranks_per_solve: int,
     sites: Sites | None,
     device: str,
+    engine: str = "adjoint",
     **sampling: Any,
 ) -> Source | Model:
     """Whatever the PROBLEM argument names. Only a surrogate takes `sites` and `device`."""
+    check_choice(engine, ("adjoint", "simulation"), "--engine")
+    if engine == "simulation":
+        if is_saved(name) or sampling.pop("at") is not None or sites is not None:
+            raise InputError("--engine simulation takes a problem, and neither --at nor --sites")
+        return Simulated(name, settings, ranks_per_solve, **sampling)
     fixed = [
         option
         for option, value in (sampling | {"set": settings or None}).items()
@@ -145,12 +153,16 @@ class Source:
 
             request.check(self.sites, replace(contents_of(self.problem), given=self.given))
 
-    def engine(self, request: Request, out: Path | None = None) -> tuple[oed.Study, Request]:
+    def engine(self, request: Request, out: Path | None = None) -> tuple[Any, Request]:
         """What to search, and what to ask of it. A new study is saved in `out`. Collective."""
         if self.problem is not None:
             with progress() as shown:
                 made = oed.linearize(
-                    self.problem, seed=request.seed, progress=shown, **self._sampling
+                    self.problem,
+                    seed=request.seed,
+                    checkpoint=out and out / CHECKPOINT,
+                    progress=shown,
+                    **self._sampling,
                 )
             provenance = replace(made.provenance, inputs=self._inputs)
             self._study = replace(made, sites=self.sites, provenance=provenance)
@@ -158,6 +170,31 @@ class Source:
                 once(lambda: self._study.save(out / "study.h5"))
         report_failures(self._study.provenance.failed, self._study.samples)
         return self._study, request
+
+
+class Simulated(Source):
+    """A problem whose raw simulations are searched, with no derivative and no training."""
+
+    @property
+    def domain(self) -> Simplices | None:
+        return self.problem.domain if self.problem else None
+
+    def take(self, readings: tuple[Indices, Floats], path: Path) -> None:
+        raise InputError("--data needs the adjoint engine or a surrogate")
+
+    def check(self, request: Request) -> None:
+        _only_information(request)
+        super().check(request)
+
+    def engine(self, request: Request, out: Path | None = None) -> tuple[Any, Request]:
+        assert self.problem is not None
+        samples, checkpoint = self._sampling.get("samples", SIMULATIONS), out and out / CHECKPOINT
+        with progress() as shown:
+            dataset = oed.simulate(
+                self.problem, samples, request.seed, points=1, checkpoint=checkpoint, progress=shown
+            )
+        report_failures(dataset.failed, len(dataset))
+        return replace(dataset, sites=self.sites), request
 
 
 class Model(ModelSource):
@@ -170,16 +207,29 @@ class Model(ModelSource):
             self.sites.terms = sites.terms
 
     def take(self, readings: tuple[Indices, Floats], path: Path) -> None:
-        raise InputError("--data needs the problem, not a surrogate")
+        self._readings, self.given = readings, readings[0].tolist()
 
     def check(self, request: Request) -> None:
-        if request.goal != "eig" or request.nuisance or request.rivals:
-            raise InputError("--goal, --nuisance and --rival need a problem or a saved study")
+        _only_information(request)
 
     def engine(self, request: Request, out: Path | None = None) -> tuple[oed.Criterion, Request]:
         """The criterion, which holds the noise, and so a request with none."""
         criterion = self.criterion(request.criterion or "eig", request.noise, request.seed)
+        if self.given:
+            from oedtoolkit.workflows.sequential import given_readings
+
+            criterion = given_readings(self.surrogate, criterion, self._readings, request.seed)
         return criterion, replace(request, noise=None)
+
+
+def _only_information(request: Request) -> None:
+    if (
+        request.goal != "eig"
+        or request.nuisance
+        or request.rivals
+        or request.criterion not in (None, "eig")
+    ):
+        raise InputError("--criterion, --goal, --nuisance and --rival need the adjoint engine")
 
 
 def fingerprints(*paths: str | Path | None) -> dict[str, str]:
@@ -208,6 +258,7 @@ def _builder(name: str) -> Callable[..., Any]:
             f"{name} is neither a built-in problem ({listing(BUILT_IN)}) nor a Python file"
             + ("" if path.exists() else ": there is no such file")
         )
+    _ = oed.Problem  # Says what to install, before the file's own imports can fail.
     sys.path.insert(0, str(path.resolve().parent))  # As for a script, its neighbours import.
     if not callable(build := runpy.run_path(str(path.resolve())).get("build")):
         raise InputError(f"{name} has no function build(comm, **settings)")

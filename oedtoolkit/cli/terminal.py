@@ -9,6 +9,7 @@ import time
 import traceback
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -28,6 +29,11 @@ SECONDS_BETWEEN_LINES = 10.0
 def launched_world() -> Intracomm | None:
     """COMM_WORLD under an MPI launcher. Otherwise None, and mpi4py need not be installed."""
     if not any(name in os.environ for name in RANK_VARIABLES):
+        return None
+    if find_spec("mpi4py") is None:
+        # Slurm sets them for a lone task too, as on a GPU node with only the surrogate.
+        if any(os.environ.get(name, "0") != "0" for name in RANK_VARIABLES):
+            raise SystemExit("error: several ranks need mpi4py: install it, or start one task")
         return None
     from mpi4py import MPI
 

@@ -54,12 +54,14 @@ class Criterion(ABC):
         label: What `figure` gives, with its unit.
         given: Readings that the values allow for. No design may hold their sites.
         nuisance: The unknowns that the values are not about.
+        cheap: Whether `extensions` costs little more than one value, so searches can be lavish.
     """
 
     name: str = "eig"
     label: str = "expected information gain (nats)"
     given: Readings = Readings(np.empty(0, dtype=np.intp), np.empty(0))
     nuisance: tuple[str, ...] = ()
+    cheap: bool = False
     noise: NoiseModel
 
     @abstractmethod

@@ -58,7 +58,7 @@ def share_samples[T](
         bytes_each: The memory that a rank needs for each sample.
     """
     with _Groups(solver, comm) as groups:
-        groups.require_memory(samples * bytes_each, f"{samples:,} {task}")
+        groups.require_memory(samples * (bytes_each + 100), f"{samples:,} {task}")
         stored = groups.comm.bcast(on_root(groups.comm, checkpoint.resume)) if checkpoint else {}
         earlier = {sample: outcome for sample, outcome in stored.items() if sample < samples}
         left = [n for n in range(samples) if n not in earlier] if earlier else range(samples)

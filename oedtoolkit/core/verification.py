@@ -1,7 +1,7 @@
 """What real PDE solves say that a design is worth."""
 
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 
 class Range(NamedTuple):
@@ -14,6 +14,11 @@ class Range(NamedTuple):
     @property
     def middle(self) -> float:
         return (self.lower + self.upper) / 2
+
+    def root(self) -> "Range":
+        """The range on a standard deviation, from this one on its variance."""
+        lower, upper = self.lower**0.5, self.upper**0.5
+        return Range(lower, upper, self.std_error / (lower + upper or 1.0))
 
     def within(self, other: "Range") -> "Range":
         """The tighter end of each of two ranges on one quantity."""
@@ -33,7 +38,7 @@ class Verification:
         resolved: Whether the bounds met. If not, more samples or importance sampling narrow them.
         method: "nested", or "importance" where importance sampling was used too.
         solves: The forward solves that were spent, without those that fit proposals.
-        goal: For a design with another goal, a range on what is left of its standard deviation.
+        goal: For a design with another goal, a range on its standard deviation after the readings.
     """
 
     lower: float
@@ -43,3 +48,7 @@ class Verification:
     method: str
     solves: int
     goal: Range | None = field(default=None, repr=False)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain values for JSON."""
+        return vars(self) | {"goal": self.goal and self.goal._asdict()}

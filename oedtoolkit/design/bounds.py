@@ -7,7 +7,7 @@ from scipy.special import gammaln
 
 from oedtoolkit.core.arrays import Floats
 from oedtoolkit.core.verification import Range
-from oedtoolkit.design.mixtures import rival_sums
+from oedtoolkit.design.mixtures import kernel_blocks, rival_sums
 
 MARGIN = 3.0
 # The solves' own tolerances leave about this many nats in doubt.
@@ -82,6 +82,42 @@ def defended(evidence: Floats, centres: Floats, data: Floats, noise: Floats) -> 
     tail = gammaln(1 + size / 2) - np.log(factor.diagonal()).sum()
     tail += (noise**2).sum(axis=1) / 2 - (1 + size / 2) * np.log1p(distance / 2)
     return np.logaddexp(np.log1p(-DEFENCE) + evidence, np.log(DEFENCE) + tail)
+
+
+def nested_variance_terms(centres: Floats, noise: Floats, values: Floats) -> Terms:
+    """Terms for the expected posterior variance, summed over the columns of `values` (samples, ·).
+
+    The other arguments are those of `nested_terms`.
+    """
+    values, outer = values - values.mean(axis=0), len(noise)
+    columns = variance_columns(values)
+    sums = np.zeros((outer, columns.shape[1]))
+    for rows, rivals, ratios in kernel_blocks(centres, noise):
+        sums[rows] += ratios @ columns[rivals]
+    terms = variance_terms(columns[:outer], sums + 1e-3 * columns.mean(axis=0) / len(values))
+    # Where weights are too few, a linear estimate is closer. Each draw is left out of its own fit.
+    basis = np.linalg.qr(np.insert(centres[:outer] + noise, 0, 1.0, axis=1))[0]
+    residuals = values[:outer] - basis @ (basis.T @ values[:outer])
+    linear = (residuals**2).sum(axis=1) / (1 - (basis**2).sum(axis=1)).clip(1e-6) ** 2
+    return Terms(terms.lower, min(terms.upper, linear, key=np.mean))
+
+
+def variance_columns(values: Floats) -> Floats:
+    """1, ‖q‖² and q for each row q of `values`, whose weighted sums give a variance."""
+    return np.column_stack([np.ones(len(values)), (values**2).sum(axis=1), values])
+
+
+def variance_terms(truth: Floats, others: Floats) -> Terms:
+    """From the truth's `variance_columns`, and the other draws' summed with weights relative to it.
+
+    Knowing that the truth is one of these draws can only shrink its variance. Any estimate that
+    does without the truth has a squared error above the variance.
+    """
+    together = truth + others
+    together /= together[:, :1]
+    estimate = others[:, 2:] / others[:, :1].clip(1e-300)
+    lower = together[:, 1] - (together[:, 2:] ** 2).sum(axis=1)
+    return Terms(lower, ((estimate - truth[:, 2:]) ** 2).sum(axis=1))
 
 
 def linear_controls(signals: Floats, gram: Floats, noise: Floats) -> Floats:

@@ -1,7 +1,7 @@
 """Greedy construction, then exchanges of one sensor at a time, from several starts."""
 
 from collections.abc import Iterator
-from itertools import count, cycle, islice
+from itertools import count, cycle, islice, repeat
 
 import numpy as np
 
@@ -16,36 +16,43 @@ THRIFTS = (1.0, 0.5, 0.0)
 # Every round is dearer than the last, as the pool grows, and moves the optimum less. After this
 # many, a problem that is not small only climbs from its best design.
 THOROUGH_ROUNDS, SMALL_EFFORT = 4, 24
+# On a very fine grid, sensors would creep for hours, and dodge each worst σ by stepping to a
+# neighbour. There a move must add this share of the value, and the rounds are few.
+MANY_SWAPS, LEAST_GAIN_AMONG_MANY, CLIMBS_AMONG_MANY = 100_000, 2e-4, 2
 
 
 def exchange(pool: Pool, constraints: Constraints, rng: np.random.Generator) -> Iterator[Indices]:
     """The best local optimum for the pool as it stands, each time one is asked for."""
-    effort, nothing = _effort(constraints), np.empty(0, dtype=np.intp)
+    effort, nothing = effort_for(pool, constraints), np.empty(0, dtype=np.intp)
     thrifts = THRIFTS if constraints.flexible else (0.0,)
     attempts = [constraints.random_design(rng) for _ in range(effort)]
     for done in count():
-        if done >= THOROUGH_ROUNDS and effort < SMALL_EFFORT:
+        if done >= (THOROUGH_ROUNDS if effort else 1) and effort < SMALL_EFFORT:
             break
         attempts += [_completed(pool, constraints, nothing, thrift) for thrift in thrifts]
         starts = [design for design in attempts if design is not None]
         climbed = [
-            _climb(pool, constraints, start) for start in starts or [constraints.packed_design()]
+            climb(pool, constraints, start) for start in starts or [constraints.packed_design()]
         ]
         optima = [np.array(design) for design in sorted(set(map(tuple, climbed)))]
         best = pool.best(optima)
         for thrift in islice(cycle(thrifts), 2 * effort):
             if (kicked := _kicked(pool, constraints, best, thrift, rng)) is not None:
-                best = pool.best([best, _climb(pool, constraints, kicked)])
+                best = pool.best([best, climb(pool, constraints, kicked)])
         yield best
         attempts = [best, *optima]
-    while True:
-        yield (best := _climb(pool, constraints, best))
+    for _ in count() if effort else range(CLIMBS_AMONG_MANY):
+        yield (best := climb(pool, constraints, best))
+    yield from repeat(best)
 
 
-def _effort(constraints: Constraints) -> int:
+def effort_for(pool: Pool, constraints: Constraints) -> int:
     """How many random starts: many where they are cheap. A large design's optima differ little."""
     swaps = constraints.budget * len(constraints.open)
-    return 0 if swaps > 100_000 else int(np.clip(8_000 // swaps, 3, 48))
+    if swaps > MANY_SWAPS:
+        return 0
+    cheap = pool.objective.criterion.cheap
+    return int(np.clip(8_000 // swaps, 3, 48) if cheap else np.clip(800 // swaps, 1, 48))
 
 
 def _completed(
@@ -76,18 +83,18 @@ def _kicked(
     return _completed(pool, constraints, np.append(kept, site), thrift)
 
 
-def _climb(pool: Pool, constraints: Constraints, design: Indices) -> Indices:
+def climb(pool: Pool, constraints: Constraints, design: Indices) -> Indices:
     """Move each sensor in turn to its best site, until none wants to move."""
-    settled = 0
+    settled, least_gain = 0, 0.0 if effort_for(pool, constraints) else LEAST_GAIN_AMONG_MANY
     while settled < len(design):
         site, rest = design[0], design[1:]
         values = np.where(constraints.additions(rest), pool.extensions(rest), -np.inf)
         best = first_best(values)
-        moves = beats(values[best], values[site])
+        moves = beats(values[best] - least_gain * abs(values[best]), values[site])
         settled = 1 if moves else settled + 1
         design = np.append(rest, best if moves else site)
     # The moves may have left money or room for more.
     filled = _completed(pool, constraints, design, thrift=0.0)
     if filled is not None and len(filled) > len(design):
-        return _climb(pool, constraints, filled)
+        return climb(pool, constraints, filled)
     return np.sort(design)

@@ -24,6 +24,8 @@ BATCH_FLOATS = 2**18
 class SampleMean(Criterion):
     """A mean over a study's samples."""
 
+    cheap = True
+
     @abstractmethod
     def terms(self, design: Indices, theta: Floats) -> Floats:
         """Each sample's value of one design, (samples,); raises if they cannot be trusted."""

@@ -18,7 +18,7 @@ from oedtoolkit.design.assessment import Assessment, assess
 from oedtoolkit.design.blocks import Contents
 from oedtoolkit.design.constraints import Constraints, Costs
 from oedtoolkit.design.objective import Objective, check_same_sites
-from oedtoolkit.design.robust import SEARCHES, objective_of, search
+from oedtoolkit.design.robust import SEARCHES, Source, objective_of, search
 from oedtoolkit.design.study import Study, check_criterion
 from oedtoolkit.design.uncertainty import Uncertainty, uncertainty
 
@@ -107,7 +107,7 @@ class Request:
         constraints.check_room()
         return constraints
 
-    def objective(self, source: Study | Criterion) -> Objective:
+    def objective(self, source: Source) -> Objective:
         """What is to be maximised."""
         named = (self.criterion, self.goal, self.nuisance, self.noise)
         return objective_of(source, *named, self.sensor_loss, self.rivals)
@@ -124,7 +124,7 @@ class Request:
 
     def solve(
         self,
-        source: Study | Criterion,
+        source: Source,
         constraints: Constraints | None = None,
         domain: Simplices | None = None,
         progress: Progress = silent,
@@ -145,7 +145,7 @@ class Request:
 
 
 def plan(
-    source: Study | Criterion,
+    source: Source,
     budget: int | None = None,
     *,
     domain: Simplices | None = None,

@@ -5,19 +5,24 @@ from collections.abc import Sequence
 import numpy as np
 
 from oedtoolkit.core.arrays import Floats, Indices, whole_number
+from oedtoolkit.core.dataset import Dataset
 from oedtoolkit.core.design import Design, Setback
 from oedtoolkit.core.errors import ConvergenceError, InputError, check_choice, listing
 from oedtoolkit.core.noise import NoiseByKind
+from oedtoolkit.core.noise_model import NoiseModel
 from oedtoolkit.core.protocols import Criterion, Progress, silent
 from oedtoolkit.core.sites import Selection
 from oedtoolkit.design.constraints import Constraints, Costs, installed_sites, site_costs
 from oedtoolkit.design.exchange import exchange
 from oedtoolkit.design.exhaustive import exhaustive
+from oedtoolkit.design.monte_carlo import MonteCarloEig
 from oedtoolkit.design.objective import Objective
 from oedtoolkit.design.policy import policy
 from oedtoolkit.design.pool import Pool, beats
 from oedtoolkit.design.study import Study
 from oedtoolkit.design.worst_case import noisiest, worst_case
+
+type Source = Study | Dataset | Criterion
 
 SEARCHES = {"exchange": exchange, "policy": policy, "exhaustive": exhaustive}
 MOST_ROUNDS = 200
@@ -27,7 +32,7 @@ PATIENCE, NEGLIGIBLE = 10, 1e-3
 
 
 def optimize(
-    source: Study | Criterion,
+    source: Source,
     budget: int | None = None,
     *,
     method: str = "exchange",
@@ -41,7 +46,7 @@ def optimize(
     costs: Costs | None = None,
     max_cost: float | None = None,
     sensor_loss: bool = False,
-    rivals: Sequence[Study | Criterion] = (),
+    rivals: Sequence[Source] = (),
     robust: bool = True,
     seed: int = 0,
     progress: Progress = silent,
@@ -49,7 +54,7 @@ def optimize(
     """Choose the sensors whose worst-case value is best. Solves no PDE; not collective.
 
     Args:
-        source: A study, or a criterion such as a surrogate's.
+        source: A study, a dataset of raw simulations, or a criterion such as a surrogate's.
         budget: How many new sensors to place; with `max_cost`, the most.
         method: "exchange", "policy" or "exhaustive".
         criterion: For a study, "eig" (the default) or "frozen-kl".
@@ -78,7 +83,7 @@ def optimize(
 
 
 def evaluate(
-    source: Study | Criterion,
+    source: Source,
     sites: Selection,
     *,
     criterion: str | None = None,
@@ -88,7 +93,7 @@ def evaluate(
     installed: Selection = (),
     costs: Costs | None = None,
     sensor_loss: bool = False,
-    rivals: Sequence[Study | Criterion] = (),
+    rivals: Sequence[Source] = (),
 ) -> Design:
     """The record that `optimize` gives, for sites chosen by index or id. Not collective."""
     objective = objective_of(source, criterion, goal, nuisance, noise, sensor_loss, rivals)
@@ -111,33 +116,43 @@ def evaluated(
 
 
 def objective_of(
-    source: Study | Criterion,
+    source: Source,
     criterion: str | None = None,
     goal: str = "eig",
     nuisance: Sequence[str] = (),
     noise: NoiseByKind | None = None,
     sensor_loss: bool = False,
-    rivals: Sequence[Study | Criterion] = (),
+    rivals: Sequence[Source] = (),
 ) -> Objective:
     """What `optimize` maximises, given these of its arguments."""
 
-    def criterion_of(one: Study | Criterion) -> Criterion:
+    def criterion_of(one: Source) -> Criterion:
         if isinstance(one, Study):
             return one.criterion(criterion or "eig", noise, goal, nuisance)
+        stated = noise
+        if isinstance(one, Dataset):
+            one, stated = _raw_simulations(one, noise), None
         if not isinstance(one, Criterion):
             raise InputError(
-                f"designs come from a Study or a Criterion, not a {type(one).__name__}: call "
+                f"designs come from a Study, a Dataset or a Criterion, not a {type(one).__name__}: call "
                 "linearize(problem), or surrogate.criterion(sites, noise), first"
             )
-        if criterion not in (None, one.name) or noise is not None or goal != "eig" or nuisance:
+        if criterion not in (None, one.name) or stated is not None or goal != "eig" or nuisance:
             raise InputError(
                 "criterion=, goal=, nuisance= and noise= are for a Study; a Criterion has its own"
             )
         return one
 
-    if isinstance(rivals, Study | Criterion):
+    if isinstance(rivals, Study | Dataset | Criterion):
         rivals = [rivals]
     return Objective(criterion_of(source), [criterion_of(rival) for rival in rivals], sensor_loss)
+
+
+def _raw_simulations(dataset: Dataset, noise: NoiseByKind | None) -> Criterion:
+    noise = noise or dataset.noise
+    if dataset.sites is None or dataset.readings is None or noise is None:
+        raise InputError("designing from a dataset needs its sites, their readings, and a noise")
+    return MonteCarloEig.from_readings(dataset.readings, NoiseModel(dataset.sites, noise))
 
 
 def search(

@@ -119,7 +119,9 @@ class _Recorder:
     def record(self, sample: int) -> dict[str, np.ndarray]:
         key = Key(self._seed, Stream.SIMULATE, sample)
         solution, rng = solved_draw(self._forward, key), key.generator("points")
-        record = {name: vector.values(solution.w) for name, vector in self._vectors.items()}
+        record: dict[str, np.ndarray] = {
+            name: vector.values(solution.w) for name, vector in self._vectors.items()
+        }
         for name in sorted(self._fields, key=lambda name: name != STATE):
             chosen = rng.choice(len(self._pool), self._count, replace=False).astype(np.int32)
             values = self._fields[name].values(solution.w).reshape(len(self._pool), -1)

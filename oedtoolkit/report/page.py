@@ -3,7 +3,7 @@
 import base64
 from collections.abc import Mapping
 from importlib.resources import files
-from typing import Any, Protocol
+from typing import Any
 
 import jinja2
 import numpy as np
@@ -12,6 +12,7 @@ from matplotlib.figure import Figure
 from oedtoolkit.core.files import FilePath, replacing
 from oedtoolkit.core.fingerprints import versions
 from oedtoolkit.core.noise_model import NoiseModel
+from oedtoolkit.core.verification import Verification
 from oedtoolkit.design.planning import Plan
 from oedtoolkit.report import wording
 from oedtoolkit.report.gain import gain_figure
@@ -20,23 +21,10 @@ from oedtoolkit.report.spread import spread_figures
 from oedtoolkit.report.style import png
 
 
-class Verified(Protocol):
-    """A range, in nats, that real PDE solves put on a design's expected information gain."""
-
-    @property
-    def lower(self) -> float: ...
-
-    @property
-    def upper(self) -> float: ...
-
-    @property
-    def std_error(self) -> float: ...
-
-
 def write_report(
     plan: Plan,
     path: FilePath,
-    verification: Verified | None = None,
+    verification: Verification | None = None,
     *,
     inputs: Mapping[str, str] | None = None,
     picture: FilePath | None = None,

@@ -20,8 +20,17 @@ from oedtoolkit.core.protocols import Progress, silent
 from oedtoolkit.core.randomness import Key, Stream
 from oedtoolkit.core.sharing import share_samples, solved_draw
 from oedtoolkit.core.sites import Sites
-from oedtoolkit.design.bounds import Terms, defended, linear_controls, nested_terms
+from oedtoolkit.design.bounds import (
+    Terms,
+    defended,
+    linear_controls,
+    nested_terms,
+    nested_variance_terms,
+    variance_columns,
+    variance_terms,
+)
 from oedtoolkit.fem.forward_map import Solution, StationaryMap
+from oedtoolkit.workflows.goal_values import GoalValues
 
 if TYPE_CHECKING:
     from mpi4py.MPI import Intracomm
@@ -29,6 +38,7 @@ if TYPE_CHECKING:
 # Each of this many draws is compared with all the others, so the time grows as their product.
 MOST_OUTER = 8_192
 PRIOR_SHARE = 0.02
+FEWEST_SAMPLES = 128
 
 
 class Referee:
@@ -44,6 +54,8 @@ class Referee:
         samples: How many draws.
         key: The seed, and a stream that no engine has used.
         comm: The ranks that share the draws; by default, COMM_WORLD.
+        progress: Told of each draw.
+        goal: What else to record at each draw, for bounds on its posterior variance.
 
     Attributes:
         solves: The forward solves so far, without those that fit proposals.
@@ -58,9 +70,11 @@ class Referee:
         key: Key,
         comm: Intracomm | None = None,
         progress: Progress = silent,
+        goal: GoalValues | None = None,
     ) -> None:
         self._forward, self._sites, self._key = forward, sites, key
         self._comm, self._progress, self.solves = comm, progress, samples
+        self._goal = goal or (lambda solution: [np.empty(0)])
         self._rows = sites.readings_of(np.unique(judged))
         prior = forward.prior
         self._jacobian = np.zeros((len(self._rows), len(prior.mean)))
@@ -69,13 +83,16 @@ class Referee:
             self._jacobian = weighted_jacobian(forward.at(prior.mean), prior, picks)
         self._gram = prior.gram(self._jacobian)
 
-        def work(sample: int) -> tuple[Floats, Floats]:
+        def work(sample: int) -> tuple[Floats, Floats, list[Floats]]:
             solution = solved_draw(forward, key._replace(sample=sample))
-            return solution.readings[self._rows], self._linear(solution)
+            return solution.readings[self._rows], self._linear(solution), self._goal(solution)
 
         task = "forward solves to " + key.stream.name.lower()
         results = share_samples(work, samples, prior.comm, comm, progress, task)
-        self._readings, self._signals = map(np.array, zip(*results, strict=True))
+        readings, signals, values = zip(*results, strict=True)
+        self._readings, self._signals = np.array(readings), np.array(signals)
+        self._scales = goal.scales(list(values)) if goal else np.empty(0)
+        self._values = np.array([np.concatenate(parts) for parts in values]) * self._scales
         self._solved_share = len(results) / samples
 
     def nested(self, design: Indices, noise: NoiseByKind) -> Terms:
@@ -84,19 +101,28 @@ class Referee:
         Designs share their draws, of the noise too, so differences of terms are precise.
         """
         whitening, columns = self._whitening(design, noise)
-        outer = min(len(self._readings), MOST_OUTER)
-        streams = (self._key.generator(f"noise {row}") for row in whitening.rows)
-        standard = np.column_stack([rng.standard_normal(outer) for rng in streams])
+        standard = self._standard_noise(whitening)
         centres = whitening.whitened(self._readings[:, columns])
-        signals = whitening.whitened(self._signals[:outer, columns])
+        signals = whitening.whitened(self._signals[: len(standard), columns])
         gram = self._whitened_gram(whitening, columns)
         # Each draw is read twice, with opposite noise.
         terms = np.mean([nested_terms(centres, sign * standard) for sign in (1, -1)], axis=0)
         controls = sum(linear_controls(signals, gram, sign * standard) for sign in (1, -1))
         return Terms(*terms).controlled(np.asarray(controls))
 
-    def importance(self, design: Indices, noise: NoiseByKind, outer: int, inner: int) -> Terms:
-        """Terms from `outer` new draws, each with a MAP point and `inner` proposals. Collective."""
+    def nested_variance(self, design: Indices, noise: NoiseByKind) -> Terms:
+        """As `nested`, for the goal's expected posterior variance."""
+        whitening, columns = self._whitening(design, noise)
+        centres = whitening.whitened(self._readings[:, columns])
+        return nested_variance_terms(centres, self._standard_noise(whitening), self._values)
+
+    def importance(
+        self, design: Indices, noise: NoiseByKind, outer: int, inner: int
+    ) -> tuple[Terms, Terms]:
+        """Terms for the gain and for the goal's variance, from `outer` new draws. Collective.
+
+        Each draw has its own MAP point, and `inner` proposals.
+        """
         whitening, columns = self._whitening(design, noise)
         forward, seed = self._forward, self._key.seed
 
@@ -113,12 +139,16 @@ class Referee:
                 logsumexp(relative) - np.log(inner + 1),
                 logsumexp(relative[1:]) - np.log(inner),
             ]
-            return np.array(evidences), data, standard, self._linear(truth)[columns]
+            values = np.array([np.concatenate(self._goal(at)) for at in weighted.points])
+            sums = variance_columns((values - values[0]) * self._scales)
+            others = np.exp((relative[1:] - relative[0]).clip(-300, 300)) @ sums[1:]
+            linear = self._linear(truth)[columns]
+            return np.array(evidences), data, standard, linear, sums[0], others
 
         comm, task = forward.prior.comm, "importance sampling"
         results = share_samples(work, outer, comm, self._comm, self._progress, task)
         self.solves += outer * (inner + 1)
-        evidences, data, standard, signals = map(np.array, zip(*results, strict=True))
+        evidences, data, standard, signals, own, others = map(np.array, zip(*results, strict=True))
         centres = whitening.whitened(self._readings[:, columns])
         # The proposals can miss a second mode of the posterior, which the prior's draws cover.
         by_prior = [
@@ -128,7 +158,13 @@ class Referee:
         evidence = logsumexp(np.transpose(both), axis=1, b=[1 - PRIOR_SHARE, PRIOR_SHARE])
         terms = Terms(-evidences[:, 0], -defended(evidence, centres, data, standard))
         gram = self._whitened_gram(whitening, columns)
-        return terms.controlled(linear_controls(whitening.whitened(signals), gram, standard))
+        controls = linear_controls(whitening.whitened(signals), gram, standard)
+        return terms.controlled(controls), variance_terms(own, others)
+
+    def _standard_noise(self, whitening: Whitening) -> Floats:
+        streams = (self._key.generator(f"noise {row}") for row in whitening.rows)
+        outer = min(len(self._readings), MOST_OUTER)
+        return np.column_stack([rng.standard_normal(outer) for rng in streams])
 
     def _linear(self, solution: Solution) -> Floats:
         prior = self._forward.prior

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from oedtoolkit.core.arrays import Indices, whole_number
-from oedtoolkit.core.design import Design
+from oedtoolkit.core.design import Design, plain
 from oedtoolkit.core.errors import InputError, check_choice
 from oedtoolkit.core.noise import Noise, NoiseByKind
 from oedtoolkit.core.protocols import Progress, silent
@@ -19,7 +19,8 @@ from oedtoolkit.core.verification import Verification
 from oedtoolkit.fem.forward_map import StationaryMap
 from oedtoolkit.fem.problem import Problem
 from oedtoolkit.fem.sensors import PointSensors
-from oedtoolkit.workflows.referee import Referee
+from oedtoolkit.workflows.goal_values import GoalValues
+from oedtoolkit.workflows.referee import FEWEST_SAMPLES, Referee
 
 if TYPE_CHECKING:
     from mpi4py.MPI import Intracomm
@@ -40,7 +41,7 @@ def verify(
 ) -> Verification:
     """Bound a design's expected information gain with real solves, on draws no engine has seen.
 
-    Collective on `comm`.
+    If the design has another goal, that is bounded too. Collective on `comm`.
 
     Args:
         problem: Its mesh's communicator cuts `comm` into groups, which share the draws.
@@ -56,17 +57,35 @@ def verify(
         progress: Told of each draw.
     """
     check_choice(method, METHODS, "method")
-    samples = whole_number(samples, "samples", least=256)
+    samples = whole_number(samples, "samples", least=FEWEST_SAMPLES)
     key = Key(whole_number(seed, "the seed", least=0), Stream.VERIFY, 0)
     forward, sites, chosen, stated = _sensors(problem, design, noise)
-    referee = Referee(forward, sites, chosen, samples, key, comm, progress)
+    goal = design.goal if isinstance(design, Design) else None
+    values = GoalValues(problem, goal) if goal else None
+    referee = Referee(forward, sites, chosen, samples, key, comm, progress, values)
     nested = referee.nested(chosen, stated)
-    if method == "nested" or (method == "auto" and nested.resolved):
-        return Verification(*nested.range(), nested.resolved, "nested", referee.solves)
-    inner = max(16, math.isqrt(samples) // 4)
-    weighted = referee.importance(chosen, stated, max(128, samples // inner), inner)
-    found = nested.range().within(weighted.range())
-    return Verification(*found, nested.resolved or weighted.resolved, "importance", referee.solves)
+    gain, resolved, used = nested.range(), nested.resolved, "nested"
+    goal_noise = noise or goal.noise if goal else stated
+    variance = referee.nested_variance(chosen, goal_noise).range() if goal else None
+    if method == "importance" or (method == "auto" and not resolved):
+        inner = max(16, math.isqrt(samples) // 4)
+        outer = max(128, samples // inner)
+        terms, variance_terms = referee.importance(chosen, stated, outer, inner)
+        gain, resolved, used = gain.within(terms.range()), resolved or terms.resolved, "importance"
+        if variance is not None:
+            if plain(goal_noise) != plain(stated):
+                variance_terms = referee.importance(chosen, goal_noise, outer, inner)[1]
+            variance = variance.within(variance_terms.range())
+    return Verification(*gain, resolved, used, referee.solves, variance and variance.root())
+
+
+def obstacle(design: Design) -> str | None:
+    """Why `verify` cannot bound a design's gain, if it cannot."""
+    if design.given:
+        return "real solves bound only the gain over the prior, not over readings in hand"
+    if design.nuisance:
+        return "real solves bound only the gain about all unknowns, with no nuisances"
+    return None
 
 
 def _sensors(
@@ -78,6 +97,8 @@ def _sensors(
         if not (chosen := sites.find(design)).size:
             raise InputError("a design needs at least one site")
         return problem.forward_map(), sites, chosen, noise or problem.noise
+    if reason := obstacle(design):
+        raise InputError(f"this design cannot be verified: {reason}")
     chosen, worst = np.array([*design.indices, *design.installed]), design.worst_noise
     if _same_candidates(design, sites):
         return problem.forward_map(), sites, chosen, noise or worst

@@ -12,6 +12,7 @@ import oedtoolkit as oed
 from oedtoolkit.cli import app
 
 SMALL = ["subsurface", "--set", "n=8", "--samples", "5", "--budget", "4", "--seed", "3"]
+SMALL += ["--verify-samples", "128"]
 OWN = """
 import models, oedtoolkit as oed
 

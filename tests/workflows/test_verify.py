@@ -4,6 +4,7 @@ import pytest
 from models import SELF, WORLD
 from references import reference
 from scipy.special import entr, ndtr
+from ufl import dx
 
 import oedtoolkit as oed
 
@@ -72,3 +73,26 @@ def test_importance_sampling_holds_a_nonlinear_gain_that_nested_monte_carlo_cann
     exact = np.trapezoid(entr(left) + entr(right), x) - np.log(2 * np.pi * np.e * std**2)
     found = oed.verify(oed.problems.bvp(n=16), [0, 40], noise=oed.Noise(std), samples=1024)
     assert np.log(1024) < found.lower <= exact <= found.upper < 1.1 * found.lower
+
+
+@pytest.mark.parametrize("goal", ["volume", "variance"])
+@pytest.mark.parametrize(("std", "method"), [(0.04, "nested"), (0.002, "importance")])
+def test_a_linear_goal_is_bracketed(goal, std, method):
+    base = models.source(n=6)
+    problem = oed.Problem(
+        base.pde,
+        base.prior,
+        base.sensors,
+        oed.Noise(std),
+        forecasts={"volume": lambda u, m: u * dx},
+    )
+    design = oed.optimize(oed.linearize(problem, 4), 3, goal=goal)
+    found = oed.verify(problem, design, samples=1024, method=method).goal
+    assert found.lower <= design.goal.after <= found.upper < 1.25 * found.lower
+
+
+def test_a_gain_that_real_solves_cannot_bound_is_refused():
+    problem = models.source(n=4)
+    design = oed.optimize(oed.linearize(problem, 1, given={0: 0.1}), 2)
+    with pytest.raises(oed.InputError, match="readings in hand"):
+        oed.verify(problem, design)

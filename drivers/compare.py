@@ -1,0 +1,21 @@
+"""The engines compared on every built-in problem. The options are those of `oed compare`.
+
+    mpirun -n 2 python drivers/compare.py results/compare
+
+Each problem trains a surrogate, so this takes about an hour on two cores.
+"""
+
+import sys
+from pathlib import Path
+
+from oedtoolkit.cli import app
+from oedtoolkit.cli.sources import BUILT_IN
+from oedtoolkit.cli.terminal import say
+
+if __name__ == "__main__":
+    if len(sys.argv) < 2 or sys.argv[1].startswith("-"):
+        sys.exit(__doc__)
+    folder, *options = sys.argv[1:]
+    for name in BUILT_IN:
+        say(name)
+        app(["compare", name, "--out", str(Path(folder) / name), *options], standalone_mode=False)

@@ -1,0 +1,118 @@
+"""Where to read next, given the readings so far."""
+
+from __future__ import annotations
+
+import warnings
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from oedtoolkit.core.arrays import Floats, Indices, whole_number
+from oedtoolkit.core.design import Design
+from oedtoolkit.core.errors import InputError, check_choice
+from oedtoolkit.core.noise import Noise, NoiseByKind
+from oedtoolkit.core.protocols import Criterion, Posterior, Readings
+from oedtoolkit.core.region import encloses
+from oedtoolkit.core.simplices import Simplices
+from oedtoolkit.core.sites import Sites
+from oedtoolkit.design.anywhere import Gain, added_gain, score_and_refine
+from oedtoolkit.design.robust import evaluate, optimize
+
+if TYPE_CHECKING:
+    from oedtoolkit.surrogate.model import Surrogate
+    from oedtoolkit.surrogate.samples import Samples
+
+DRAWS = 1024
+BAYESIAN_STEPS, BAYESIAN_STARTS = 50, 5
+
+
+def next_sensors(
+    posterior: Posterior,
+    noise: NoiseByKind,
+    budget: int = 1,
+    *,
+    sites: Sites | ArrayLike | None = None,
+    method: str = "gradient",
+    seed: int = 0,
+) -> Design:
+    """The point sensors of the state that would add most to a posterior, at the worst noise.
+
+    Their noise is independent of that in the readings so far. Collective for a Laplace posterior.
+
+    Args:
+        posterior: From `laplace`, or from a surrogate's `condition`.
+        noise: That of the new sensors.
+        budget: How many to choose together.
+        sites: The candidates. A surrogate needs none, and then searches its whole domain.
+        method: For that search, "gradient" or "bayesian".
+        seed: Seeds the search.
+    """
+    check_choice(method, SEARCHES, "method")
+    if sites is not None:
+        return optimize(posterior.criterion(sites, noise), budget, seed=seed)
+    if not hasattr(posterior.sample(1), "state"):
+        raise InputError("only a surrogate can search its whole domain: give candidate sites=")
+    points = place_anywhere(posterior.sample(DRAWS, seed), noise, budget, method, seed)
+    return evaluate(posterior.criterion(points, noise), range(budget))
+
+
+def given_readings(
+    surrogate: Surrogate, criterion: Criterion, readings: tuple[Indices, Floats], seed: int = 0
+) -> Criterion:
+    """A surrogate's criterion, once some of its own sites have been read."""
+    (read, values), noise = readings, criterion.noise
+    if not noise.independent:
+        raise InputError(
+            "a surrogate cannot allow for noise that is correlated between old and new readings: "
+            "state independent noise, or use the adjoint engine"
+        )
+    std = noise.std(read, noise.nominal)
+    posterior = surrogate.condition(noise.sites.points[read], values, Noise(std), seed=seed)
+    conditioned = posterior.criterion(noise.sites, noise.by_kind, seed=seed)
+    conditioned.given = Readings(read, values)
+    return conditioned
+
+
+def place_anywhere(
+    draws: Samples, noise: NoiseByKind, budget: int, method: str = "gradient", seed: int = 0
+) -> Floats:
+    """Points (budget, dim) for a surrogate's draws, each the best beside those before it."""
+    if not isinstance(noise, Noise) or noise.correlation_length is not None:
+        raise InputError("a search of the whole domain needs one independent Noise: or give sites=")
+    std, outline = noise.std_bounds()[1], draws.coupling.domain.outline
+    if std.ndim and len(std) > 1:
+        raise InputError("a search of the whole domain needs the same std at every site")
+    rng = np.random.default_rng(whole_number(seed, "the seed", least=0))
+    points = np.empty((0, outline.vertices.shape[1]))
+    for _ in range(whole_number(budget, "the budget")):
+        gain = added_gain(lambda at: draws.state(at) / std, points, rng)
+        points = np.vstack([points, SEARCHES[method](gain, outline, rng)])
+    return points
+
+
+def bayesian_optimisation(gain: Gain, outline: Simplices, rng: np.random.Generator) -> Floats:
+    """The search of Cordero Encinar, Schröder and Duncan: a Gaussian process picks each trial."""
+    from bayes_opt import BayesianOptimization
+
+    low, extent = outline.vertices.min(axis=0), np.ptp(outline.vertices, axis=0)
+    axes = "xyz"[: len(low)]
+    # A point on the outline is a first answer, so that there is always one inside the domain.
+    start = outline.sample(1, rng)
+    tried = [(float(gain(start)[0]), start[0])]
+
+    def value(**shares: float) -> float:
+        point = low + extent * np.array([[shares[axis] for axis in axes]])
+        if not encloses(outline, point)[0]:
+            return 0.0
+        tried.append((float(gain(point)[0]), point[0]))
+        return tried[-1][0]
+
+    box, state = dict.fromkeys(axes, (0.0, 1.0)), int(rng.integers(2**31))
+    search = BayesianOptimization(value, box, random_state=state, verbose=0)
+    with warnings.catch_warnings(action="ignore"):  # Of the Gaussian process's own fitting.
+        search.maximize(BAYESIAN_STARTS, BAYESIAN_STEPS)
+    return max(tried, key=lambda trial: trial[0])[1]
+
+
+SEARCHES = {"gradient": score_and_refine, "bayesian": bayesian_optimisation}
