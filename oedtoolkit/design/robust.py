@@ -134,8 +134,8 @@ def objective_of(
             one, stated = _raw_simulations(one, noise), None
         if not isinstance(one, Criterion):
             raise InputError(
-                f"designs come from a Study, a Dataset or a Criterion, not a {type(one).__name__}: call "
-                "linearize(problem), or surrogate.criterion(sites, noise), first"
+                f"designs come from a Study, a Dataset or a Criterion, not a {type(one).__name__}: "
+                "call linearize(problem), or surrogate.criterion(sites, noise), first"
             )
         if criterion not in (None, one.name) or stated is not None or goal != "eig" or nuisance:
             raise InputError(

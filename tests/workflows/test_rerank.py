@@ -41,7 +41,8 @@ def test_darcy_s_reranked_pair_is_really_better_than_a_pair_that_laplace_scores_
     chosen = oed.rerank(problem, replace(plan, design=worst, nominal=None)).design
     assert worst.eig > 0.97 * plan.design.eig
     found = oed.verify(problem, chosen, samples=4096, method="nested")
-    assert found.lower > min(each.lower for each in real) + 0.05
+    lowers = [each.lower for each in real]
+    assert min(lowers) + 2 * found.std_error < max(lowers) < found.lower + found.std_error
 
 
 def test_an_exact_engine_keeps_its_design():
