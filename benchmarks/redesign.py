@@ -1,13 +1,10 @@
 """Designing again from a study: the whole command, and a search among very many candidates."""
 
-import resource
-import subprocess
-import sys
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
+from commands import command_seconds
 from harness import Report, timed
 
 import oedtoolkit as oed
@@ -15,20 +12,6 @@ import oedtoolkit as oed
 SAMPLES, BUDGET = 8, 50
 SIDES = (50, 70, 100)
 KNOWN = oed.Noise(0.1, 0.1)
-
-
-def command_seconds(*arguments: object) -> tuple[float, float]:
-    """The wall-clock and CPU seconds of the quickest of three runs of `oed`, start-up included."""
-
-    def used() -> float:
-        return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
-
-    command, runs = [sys.executable, "-m", "oedtoolkit.cli", *map(str, arguments)], []
-    for _ in range(3):
-        start, before = time.perf_counter(), used()
-        subprocess.run(command, check=True, capture_output=True)
-        runs.append((time.perf_counter() - start, used() - before))
-    return min(runs)
 
 
 def whole_command(report: Report) -> None:
@@ -42,7 +25,7 @@ def whole_command(report: Report) -> None:
             "8 sensors, for the least variance": ["--goal", "variance"],
         }.items():
             wall, cpu = command_seconds(
-                "design", saved, "--budget", 8, *request, "--out", folder, "--force"
+                "design", saved, "--budget", 8, *request, "--out", folder, "--force", repeats=3
             )
             report.at_most(name, 3, wall, " s")
             report.note("its CPU time", cpu, " s")
