@@ -22,7 +22,7 @@ from oedtoolkit.design.conditional import AfterReadings, MarginalEIG, pinned
 from oedtoolkit.design.laplace_criteria import FrozenKL, LaplaceEIG, SampleMean, expected_map_norms
 from oedtoolkit.design.variances import PosteriorVariance
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 1
 CRITERIA = ("eig", "frozen-kl")
 
 
@@ -152,7 +152,7 @@ class Study:
                 {name: block[()] for name, block in file["blocks"].items()},
                 Simplices.read(file["domain"]) if "domain" in file else None,
                 Provenance(**json.loads(file["provenance"][()])),
-                Contents(**json.loads(file["contents"][()])) if "contents" in file else Contents(),
+                Contents(**json.loads(file["contents"][()])),
             )
 
 
