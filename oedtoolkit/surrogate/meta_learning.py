@@ -22,8 +22,9 @@ PILOT_STEPS = 800
 RATE = 3e-3
 # Inner steps: the first few only find the neighbourhood, and the rest are differentiated.
 PLAIN_STEPS, LEARNED_STEPS = 4, 1
-# With no tolerance given, a pilot must meet both of these.
-USUAL_ERROR, USUAL_UNEXPLAINED = 1e-3, 5e-3
+# With no tolerance given, a pilot must meet both of these. They are medians, because a short trial
+# misfits a few extreme functions at every code size.
+USUAL_ERROR, USUAL_UNEXPLAINED = 5e-4, 5e-3
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,7 @@ class Reconstruction:
     Attributes:
         code_size: The number of entries in a code.
         median, mean: Of the squared relative error, ‖error‖²/‖function‖².
-        unexplained: The squared error as a share of the variance between functions.
+        unexplained: The median squared error, as a share of the typical variance between functions.
         rms: The root-mean-square error, in the function's units.
     """
 
@@ -65,7 +66,7 @@ def learn_field(
         errors = reconstruction(pilot, held_out[:200])
         if tolerance is not None:
             return errors.mean <= tolerance
-        return errors.mean <= USUAL_ERROR and errors.unexplained <= USUAL_UNEXPLAINED
+        return errors.median <= USUAL_ERROR and errors.unexplained <= USUAL_UNEXPLAINED
 
     if code_size is None:
         # A code must be settled by a function's points, and its law by the runs.
@@ -104,7 +105,7 @@ def reconstruction(codec: FieldCodec, field: Scattered) -> Reconstruction:
         codec.code_size,
         float(np.median(relative)),
         float(relative.mean()),
-        float(2 * error.mean() / (apart.mean() or 1.0)),
+        float(2 * np.median(error) / (np.median(apart) or 1.0)),
         float(np.sqrt(error.mean())),
     )
 

@@ -47,7 +47,7 @@ def train(
         code_size: The state's, or one by name for "state" and any unknown field. By default, the
             smallest that meets the tolerance in a short trial.
         tolerance: The mean squared relative error that held-out functions must meet, named in
-            the same way. By default the trials aim at 1e-3, and missing it is no error.
+            the same way. By default trials aim at a median of 5e-4, and may miss it.
         loss: Trains the energy by energy "discrepancy" or contrastive "divergence".
         effort: Multiplies the number of steps.
         checkpoint: A file that is kept up to date, and from which the same call resumes.
