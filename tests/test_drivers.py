@@ -17,7 +17,8 @@ def test_robust_design_on_two_ranks(tmp_path):
 
 
 def test_aquifer(tmp_path):
-    launch("python", DRIVERS / "aquifer.py", "--samples", 4, "--out", tmp_path)
+    options = ["--samples", 4, "--verify-samples", 128, "--out", tmp_path]
+    launch("python", DRIVERS / "aquifer.py", *options)
     design = json.loads((tmp_path / "design.json").read_text())
     wells = oed.read_sites(DRIVERS / "aquifer_wells.csv")
     assert design["cost"] == wells.terms.cost[design["indices"]].sum() <= 150_000
@@ -25,6 +26,7 @@ def test_aquifer(tmp_path):
     assert len(design["installed"]) == 3
     assert pdist(design["points"]).min() >= 400
     assert design["goal"]["after"] < design["goal"]["before"] / 2
+    assert design["verified"]["goal"]["upper"] < design["goal"]["before"]
 
 
 def test_bracket(tmp_path):

@@ -14,6 +14,7 @@ from oedtoolkit.cli import options
 from oedtoolkit.cli.outputs import PLAN_FILES, claim, show_plan, write_plan
 from oedtoolkit.cli.sources import CHECKPOINT, fingerprints, open_source, usual_budget
 from oedtoolkit.cli.terminal import job, once, progress, resumable, say
+from oedtoolkit.core.errors import InputError
 
 if TYPE_CHECKING:
     from oedtoolkit.core.protocols import Progress
@@ -95,11 +96,15 @@ def design(
             rivals=[oed.Study.load(path) for path in rivals or ()],
             seed=seed,
         )
+        if values and data is None:
+            raise InputError("--values goes with --data")
         table = partial(oed.read_table, decimal=decimal, encoding=encoding)
         listed = oed.read_sites(table(sites), id, options.names(coordinates)) if sites else None
         source = open_source(
             problem, settings, ranks_per_solve, listed, device, engine, samples=samples, at=at
         )
+        if importance and not (verify and source.problem):
+            raise InputError("--importance needs real solves: a problem, and no --no-verify")
         if data is not None:
             readings = oed.read_readings(table(data), source.sites, id, options.names(values))
             source.take(readings, data)
@@ -109,7 +114,7 @@ def design(
         source.check(request)
         if out is not None:
             # An interrupted run may have saved its study already.
-            saves_study = source.problem is not None and not (out / CHECKPOINT).exists()
+            saves_study = source.makes_study and not (out / CHECKPOINT).exists()
             claim([out / name for name in (*PLAN_FILES, *["study.h5"] * saves_study)], force)
 
         with resumable(out / CHECKPOINT) if out and source.problem else nullcontext():
@@ -137,6 +142,11 @@ def _refereed(
         say(f"No verification: {reason}.")
         return plan, None
     sampling: dict[str, Any] = {"samples": samples, "seed": plan.seed, "progress": shown}
-    plan = oed.rerank(problem, plan, **sampling)
+    own, plan = plan.design, oed.rerank(problem, plan, **sampling)
+    if plan.design.indices != own.indices:
+        say(
+            f"Re-ranking replaced the engine's own choice ({', '.join(own.ids)}), which it put at "
+            f"{own.eig:.3f} nats."
+        )
     method = "importance" if importance else "nested"
     return plan, oed.verify(problem, plan.design, method=method, **sampling)

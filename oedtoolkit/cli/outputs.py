@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 import tempfile
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -121,10 +122,13 @@ def _show(
     show_table(list(columns), zip(*readable(columns, sites).values(), strict=True))
     show_table(
         ["the engine's estimate of EIG (nats)", "worst noise", "nominal noise"],
-        [
-            (name, f"{row.eig:.3f} ± {row.std_error:.3f}", f"{row.nominal_eig:.3f}")
-            for name, row in designs.items()
-        ],
+        [(name, _with_error(row), f"{row.nominal_eig:.3f}") for name, row in designs.items()],
     )
     for remark in remarks(designs["this design"], sites, label):
         say(remark)
+
+
+def _with_error(design: Design) -> str:
+    """One sample gives no standard error."""
+    error = "" if math.isnan(design.std_error) else f" ± {design.std_error:.3f}"
+    return f"{design.eig:.3f}{error}"

@@ -135,6 +135,11 @@ class Source:
         self.sites, self.given = self._study.sites, self._study.contents.given
 
     @property
+    def makes_study(self) -> bool:
+        """Whether `engine` saves a new study."""
+        return self.problem is not None
+
+    @property
     def domain(self) -> Simplices | None:
         """The mesh, once `engine` has been called."""
         return self._study.domain
@@ -175,6 +180,8 @@ class Source:
 class Simulated(Source):
     """A problem whose raw simulations are searched, with no derivative and no training."""
 
+    makes_study = False
+
     @property
     def domain(self) -> Simplices | None:
         return self.problem.domain if self.problem else None
@@ -199,6 +206,8 @@ class Simulated(Source):
 
 class Model(ModelSource):
     """A saved surrogate, asked as a `Source` is."""
+
+    makes_study = False
 
     def __init__(self, path: str, sites: Sites | None, device: str) -> None:
         super().__init__(path, sites, device)

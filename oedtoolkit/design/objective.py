@@ -83,12 +83,12 @@ class Objective:
         return [np.delete(designs, lost, axis=-1) for lost in range(designs.shape[-1])]
 
 
-def check_same_sites(mine: Sites, theirs: Sites, which: str) -> None:
-    """Refuse a rival whose sites differ in their ids, order or places."""
+def check_same_sites(mine: Sites, theirs: Sites, which: str, owner: str = "the study") -> None:
+    """Refuse sites that differ from the `owner`'s in their ids, order or places."""
     reach = 1e-6 * np.ptp(mine.points, axis=0).max()
     alike = mine.ids == theirs.ids and mine.points.shape == theirs.points.shape
     if not alike or np.abs(mine.points - theirs.points).max() > reach:
-        raise InputError(f"{which} has other sites, {theirs}, than the study's, {mine}")
+        raise InputError(f"{which} has other sites, {theirs}, than {owner}'s, {mine}")
 
 
 def _check_rival(criterion: Criterion, rival: Criterion, which: str) -> None:

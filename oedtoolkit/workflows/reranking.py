@@ -11,6 +11,7 @@ import numpy as np
 from oedtoolkit.core.arrays import whole_number
 from oedtoolkit.core.protocols import Progress, silent
 from oedtoolkit.core.randomness import Key, Stream
+from oedtoolkit.design.objective import check_same_sites
 from oedtoolkit.design.planning import Plan
 from oedtoolkit.design.pool import first_best
 from oedtoolkit.design.robust import record
@@ -44,6 +45,8 @@ def rerank(
     from mpi4py import MPI
 
     comm, samples = comm or MPI.COMM_WORLD, whole_number(samples, "samples", FEWEST_SAMPLES)
+    seed = whole_number(seed, "the seed", least=0)
+    check_same_sites(problem.sites, plan.objective.sites, "the plan", "the problem")
     design, criterion, installed = plan.design, plan.objective.criterion, plan.constraints.installed
     plain = design.criterion == "eig" and plan.objective.simple
     if not plain or design.given or design.nuisance or design.eig > math.log(samples) + WIDEST_GAP:

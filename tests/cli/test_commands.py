@@ -66,6 +66,7 @@ def test_any_split_of_ranks_gives_the_same_design(designed, tmp_path, ranks, per
 def test_a_saved_study_is_redesigned_without_fenicsx_or_torch(designed, tmp_path):
     script = (
         "import sys; sys.modules.update(dict.fromkeys(['dolfinx', 'petsc4py', 'mpi4py', 'torch']));"
+        "sys.modules['scipy.stats'] = None;"  # It is slow to load.
         "from oedtoolkit.cli import main; main()"
     )
     launch(
@@ -90,8 +91,52 @@ def test_results_are_not_replaced_unasked(designed):
     assert (designed / "design.json").read_bytes() == before
 
 
+@pytest.mark.parametrize("method", ["nested", "importance"])
+def test_the_verified_range_comes_first_and_holds_a_linear_gain(own, tmp_path, method):
+    options = ["--budget", 2, "--samples", 1, "--verify-samples", 128, "--out", tmp_path]
+    output = run("design", own, *options, *["--importance"] * (method == "importance"))
+    found = read(tmp_path)["verified"]
+    assert found["method"] == method
+    assert 0 < found["lower"] <= read(tmp_path)["eig"] <= found["upper"]
+    span = f"{found['lower']:.2f} to {found['upper']:.2f} nats"
+    assert output.index(span) < output.index("the engine's estimate")
+    assert span in (tmp_path / "report.html").read_text()
+    assert "± nan" not in output
+
+
+def test_what_was_not_verified_says_so(designed, tmp_path):
+    (tmp_path / "data.csv").write_text("id,value\n12,0.31\n")
+    saved = [designed / "study.h5", "--budget", 2]
+    given = [*SMALL, "--data", tmp_path / "data.csv"]
+    for arguments in (saved, [*SMALL, "--no-verify"], given):
+        output = run("design", *arguments)
+        assert "not verified" in output
+        assert "forward solves" not in output
+    assert "--importance needs" in run("design", *saved, "--importance", status=1)
+
+
+def test_a_design_that_re_ranking_replaces_is_named(tmp_path):
+    # From one sample the engine misjudges, and real solves find better.
+    options = ["subsurface", "--set", "n=6", "--samples", 1, "--budget", 2, "--noise", 0.1]
+    output = run("design", *options, "--verify-samples", 512, "--out", tmp_path)
+    own = oed.optimize(oed.load(tmp_path / "study.h5"), 2, noise=oed.Noise(0.1))
+    assert read(tmp_path)["ids"] != own.ids
+    assert f"replaced the engine's own choice ({', '.join(own.ids)})" in output
+
+
+def test_raw_simulations_give_the_gain_and_leave_a_study_alone(own, tmp_path):
+    (tmp_path / "study.h5").write_text("earlier")
+    options = ["--budget", 2, "--noise", 0.03, "--no-verify", "--out", tmp_path]
+    run("design", own, "--engine", "simulation", "--samples", 512, *options)
+    found, study = read(tmp_path), oed.linearize(runpy.run_path(own)["build"](SELF), 1)
+    exact = oed.evaluate(study, found["indices"], noise=oed.Noise(0.03)).eig
+    assert abs(found["eig"] - exact) < 4 * found["std_error"] < exact / 3
+    assert (tmp_path / "study.h5").read_text() == "earlier"
+
+
 def test_ids_stay_text(own, tmp_path):
-    output = run("design", own, "--budget", 3, "--samples", 1, "--out", tmp_path / "out")
+    options = ["--budget", 3, "--samples", 1, "--no-verify"]
+    output = run("design", own, *options, "--out", tmp_path / "out")
     assert "[b]$x_$" in output
     assert read(tmp_path / "out")["ids"] == ["007", "=1+1", "[b]$x_$"]
     assert "'=1+1" in (tmp_path / "out" / "design.csv").read_text()
@@ -119,6 +164,9 @@ def test_infer_writes_the_posterior_of_a_subset(own, tmp_path):
         (["--budget", 1, "--noise", "-0.1"], "must be positive"),
         (["--budget", 1, "--at", "posterior"], "'prior', 'map'"),
         (["--budget", 1, "--ranks-per-solve", 2], "does not divide"),
+        (["--budget", 1, "--no-verify", "--importance"], "--importance needs"),
+        (["--budget", 1, "--values", "head"], "--values goes with --data"),
+        (["--budget", 1, "--engine", "simulation", "--goal", "m"], "need the adjoint engine"),
         ([], "--budget"),
     ],
 )

@@ -4,7 +4,6 @@ import csv
 import html
 import json
 import re
-from types import SimpleNamespace
 
 import models
 import pytest
@@ -12,6 +11,7 @@ from launching import launch
 
 import oedtoolkit as oed
 from oedtoolkit.core.fingerprints import fingerprint
+from oedtoolkit.core.verification import Verification
 
 IDS = ["007", "=1+1", "<script>alert(1)</script>", "$a_$", "3-4", "{{ 7 * 7 }}"]
 PROBLEM = """
@@ -39,7 +39,7 @@ def site(tmp_path_factory):
     terms = {"installed": ["yes"] + [""] * 5, "forbidden": [""] * 4 + ["yes", ""]}
     oed.write_csv(folder / "sites.csv", columns | terms)
     request = ["--max-cost", 10, "--goal", "<b>total", "--samples", 2, "--seed", 5]
-    launch("oed", "design", "rod.py", *request, "--out", "first", cwd=folder)
+    launch("oed", "design", "rod.py", *request, "--no-verify", "--out", "first", cwd=folder)
     return folder
 
 
@@ -66,20 +66,8 @@ def test_the_page_stands_alone_and_users_text_stays_text(site):
 
 
 def test_a_saved_study_with_new_terms_a_rival_and_a_lost_sensor(site):
-    launch(
-        "oed",
-        "design",
-        "rod.py",
-        "--budget",
-        1,
-        "--samples",
-        1,
-        "--set",
-        "std=0.5",
-        "--out",
-        "calm",
-        cwd=site,
-    )
+    request = ["--budget", 1, "--samples", 1, "--set", "std=0.5", "--no-verify"]
+    launch("oed", "design", "rod.py", *request, "--out", "calm", cwd=site)
     oed.write_csv(site / "terms.csv", {"id": ["3-4", "=1+1"], "forbidden": ["no", "yes"]})
     request = ["--constraints", "terms.csv", "--rival", "calm/study.h5", "--sensor-loss"]
     launch("oed", "design", "first/study.h5", "--budget", 4, *request, "--out", "second", cwd=site)
@@ -114,9 +102,10 @@ def test_a_bad_request_is_refused_before_any_solve(site, arguments, message):
 @pytest.mark.parametrize("build", [models.everything, models.elastic, models.bvp])
 def test_every_dimension_with_the_verified_range_first(build, tmp_path):
     plan = oed.plan(oed.linearize(build(), 2), 2)
-    verified = SimpleNamespace(lower=1.234, upper=5.678, std_error=0.01)
+    verified = Verification(1.234, 5.678, 0.01, resolved=False, method="nested", solves=128)
     oed.write_report(plan, tmp_path / "report.html", verified)
     page = (tmp_path / "report.html").read_text()
     assert page.index("1.23 to 5.68 nats") < page.index(f"{plan.design.eig:.2f}")
     assert "not verified" not in page
+    assert "more solves would narrow it" in page
     assert page.count("<img") == 3
