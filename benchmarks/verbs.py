@@ -86,15 +86,17 @@ def by_candidates(sites: int, folder: Path) -> Iterator[Verb]:
 
 
 def by_runs(runs: int, folder: Path) -> Iterator[Verb]:
-    problem, saved, train = build(MPI.COMM_SELF), folder / "runs.h5", oed.train
+    # With one unknown rate, only the state needs a network, which keeps the training short.
+    field, saved = build(MPI.COMM_SELF), folder / "runs.h5"
+    problem = oed.Problem(field.pde, oed.Normal(0.0, 0.7), field.sensors, field.noise)
     dataset = oed.simulate(problem, runs, points=64)
     dataset.save(saved)
-    options = ("--code-size", 4, "--code-size", "m=4", "--effort", EFFORT, "--device", "cpu")
+    options = ("--code-size", 2, "--effort", EFFORT, "--device", "cpu")
     yield Verb("simulate", lambda: oed.simulate(problem, runs, points=64))
     yield Verb("load", lambda: oed.load(saved))
     yield Verb(
         "train",
-        lambda: train(dataset, code_size={"state": 4, "m": 4}, effort=EFFORT, device="cpu"),
+        lambda: oed.train(dataset, code_size=2, effort=EFFORT, device="cpu"),
         ("train", saved, *options, "--out", folder / "model.safetensors", "--force"),
     )
 
