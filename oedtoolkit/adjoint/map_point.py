@@ -83,12 +83,14 @@ class NewtonCG:
         start: Linearization | None = None,
         tolerance: float = 1e-6,
         max_iterations: int = MOST_ITERATIONS,
+        largest_misfit: float = LARGEST_MISFIT,
     ) -> Iterate:
         """Reduce the gradient's norm in C to `tolerance` of its value at the prior mean.
 
         Args:
             at_mean: The forward map at the prior mean.
             start: The first iterate, if not that.
+            largest_misfit: The noise is first inflated until the misfit is at most so many stds.
         """
         iterate = self._iterate(at_mean, np.zeros_like(self._prior.mean))
         first = self._first_norm(iterate, shared=start is not None)
@@ -97,7 +99,7 @@ class NewtonCG:
                 start, self._prior.precision(start.parameter - self._prior.mean)
             )
         misfit, last_step, shrinkage = np.sqrt(np.mean(iterate.residual**2)), np.inf, 0.0
-        self._weight = (LARGEST_MISFIT / max(misfit, LARGEST_MISFIT)) ** 2
+        self._weight = (largest_misfit / max(misfit, largest_misfit)) ** 2
         for iteration in range(max_iterations + 1):
             if self._weight < 1 and last_step <= STAGE_STEP:
                 self._weight, last_step = min(1.0, self._weight * STAGE**2), np.inf

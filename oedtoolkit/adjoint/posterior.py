@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from oedtoolkit.adjoint.jacobians import in_blocks, weighted_jacobian
-from oedtoolkit.adjoint.map_point import MOST_ITERATIONS, Iterate, NewtonCG
+from oedtoolkit.adjoint.map_point import MOST_ITERATIONS, Iterate
+from oedtoolkit.adjoint.restarts import best_map_point
 from oedtoolkit.adjoint.spectrum import Spectrum, gram_spectrum, slepc_spectrum
 from oedtoolkit.adjoint.whitening import Whitening
 from oedtoolkit.core.arrays import Floats, finite, positive, whole_number
@@ -61,8 +62,10 @@ def laplace(
     whitening = Whitening(NoiseModel(problem.sites, noise or problem.noise), design)
     forward = problem.forward_map()
     prior = forward.prior
-    found = NewtonCG(prior, whitening, whitening.whitened(values.ravel())).solve(
-        forward.at(prior.mean),
+    found = best_map_point(
+        forward,
+        whitening,
+        whitening.whitened(values.ravel()),
         tolerance=float(positive(tolerance, "the tolerance")),
         max_iterations=whole_number(max_iterations, "max_iterations"),
     )

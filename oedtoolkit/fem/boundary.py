@@ -46,6 +46,8 @@ class Boundary:
                 condition, data[number] = _bind(condition, unknowns, locator, self._size)
             self.conditions.append(condition)
             dofs, count = condition.dof_indices()
+            if not self._comm.allreduce(count):
+                raise InputError(f"bcs[{number}] holds at no node: check how it was located")
             last[dofs[:count]] = number
         self.dofs = np.flatnonzero(last >= 0)
         self._data = [

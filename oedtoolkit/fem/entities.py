@@ -1,13 +1,19 @@
 """Cells or facets of a distributed mesh, gathered in an order that no partition changes."""
 
+from contextlib import suppress
 from dataclasses import dataclass
+from weakref import WeakKeyDictionary
 
 import basix
 import numpy as np
 from dolfinx.mesh import Mesh
+from mpi4py import MPI
 from numpy.typing import ArrayLike
 
 from oedtoolkit.core.arrays import Floats, Indices
+from oedtoolkit.core.errors import InputError
+
+_submesh_orders: WeakKeyDictionary[Mesh, Indices] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +37,21 @@ class Entities:
         return np.take_along_axis(self.cells, self.part_corners[self.parts], axis=1)
 
 
+def original_cells(mesh: Mesh) -> Indices:
+    """The place of this rank's cells, ghosts included, in the mesh's input. Collective.
+
+    A submesh has no input of its own, so its cells are ordered by their nodes' numbers.
+    """
+    with suppress(RuntimeError):
+        return mesh.topology.original_cell_index
+    if mesh not in _submesh_orders:
+        nodes = np.sort(mesh.geometry.input_global_indices[mesh.geometry.dofmaps[0]])
+        parts = mesh.comm.allgather(nodes)
+        first = sum(map(len, parts[: mesh.comm.rank]))
+        _submesh_orders[mesh] = distinct_rows(np.vstack(parts))[1][first : first + len(nodes)]
+    return _submesh_orders[mesh]
+
+
 def gather_entities(mesh: Mesh, dim: int, entities: ArrayLike | None = None) -> Entities:
     """All entities of a dimension, or those with the given local indices on any rank. Collective.
 
@@ -52,7 +73,7 @@ def gather_entities(mesh: Mesh, dim: int, entities: ArrayLike | None = None) -> 
 
     input_node = geometry.input_global_indices
     all_cells, all_parts = gathered(input_node[cell_nodes[cells]]), gathered(parts)
-    original = gathered(topology.original_cell_index[cells])
+    original = gathered(original_cells(mesh)[cells])
     order = np.argsort(original, kind="stable")
     if dim == topology.dim:
         keys = original[order, None]
@@ -65,6 +86,15 @@ def gather_entities(mesh: Mesh, dim: int, entities: ArrayLike | None = None) -> 
     coordinates = np.empty((all_nodes.max() + 1, geometry.dim))
     coordinates[all_nodes] = gathered(geometry.x[:, : geometry.dim])
     return Entities(*used_nodes(coordinates, all_cells[kept]), all_parts[kept], part_corners)
+
+
+def check_shareable(cells: int, comm: MPI.Intracomm) -> None:
+    """Refuse a mesh with fewer cells than ranks, on which the partitioner may abort."""
+    if cells < comm.size:
+        raise InputError(
+            f"a mesh of {cells} cell(s) cannot be shared among {comm.size} ranks: refine it, or "
+            "use fewer ranks for each solve"
+        )
 
 
 def used_nodes(nodes: Floats, cells: Indices) -> tuple[Floats, Indices]:

@@ -15,6 +15,7 @@ from oedtoolkit.core.errors import InputError
 from oedtoolkit.fem.assembly import Matrix, Vector, assign, owned_size
 from oedtoolkit.fem.boundary import Boundary
 from oedtoolkit.fem.compiling import differentiate, with_fixed_quadrature
+from oedtoolkit.fem.form_checks import check_tags, switches_on
 from oedtoolkit.fem.locating import Locator
 from oedtoolkit.fem.pde import PDE
 from oedtoolkit.fem.solvers import LinearSolver
@@ -50,7 +51,9 @@ class Equation:
         self._by_state = differentiate(self._form, self.state)
         if self._by_state.empty():
             raise InputError("the residual does not depend on the state u")
-        self.linear = self.state not in self._by_state.coefficients()
+        self.linear = not (
+            self.state in self._by_state.coefficients() or switches_on(self._form, self.state)
+        )
         self._residual = Vector(self._form)
         self.operator = Matrix(self._by_state, self.boundary.conditions)
         options = {k: v for k, v in pde.petsc_options.items() if not k.startswith("snes_")}
@@ -157,6 +160,12 @@ class Equation:
     def _sensitivities(self) -> list[tuple[slice, Matrix]]:
         """∂R/∂z for each part of z that the residual uses."""
         forms = {n: differentiate(self._form, f) for n, f in self.unknowns.functions.items()}
+        for name, function in self.unknowns.functions.items():
+            if forms[name].empty() and switches_on(self._form, function):
+                raise InputError(
+                    "an unknown enters the residual only through a step, whose derivative "
+                    "is zero: smooth the step, as with ufl.tanh, or use the surrogate"
+                )
         slices = self.unknowns.slices
         return [(slices[name], Matrix(form)) for name, form in forms.items() if not form.empty()]
 
@@ -186,6 +195,7 @@ def _residual_form(pde: PDE, state: fem.Function, unknowns: Unknowns) -> ufl.For
             "residual(u, m, p) must return a UFL form in p, with every term multiplied by a "
             f"measure such as ufl.dx; it returned a {type(form).__name__}"
         )
+    check_tags(form, pde.space.mesh)
     try:
         return with_fixed_quadrature(form)
     except ArityMismatch as error:

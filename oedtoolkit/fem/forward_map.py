@@ -10,7 +10,7 @@ from scipy import sparse
 
 from oedtoolkit.core.arrays import Floats, Indices
 from oedtoolkit.core.errors import ConvergenceError
-from oedtoolkit.core.parallel import summed
+from oedtoolkit.core.parallel import everywhere, summed
 from oedtoolkit.fem.equation import Equation
 from oedtoolkit.fem.point_values import PointValues
 from oedtoolkit.fem.state_solver import StateSolver
@@ -31,7 +31,12 @@ class StationaryMap:
         return self.equation.solver.count
 
     def at(self, parameter: Floats) -> "Solution":
-        return Solution(self, self.solver.solve(parameter, self._start))
+        start = self._start
+        if start is not self._guess and everywhere(
+            self.prior.comm, (parameter == self.prior.mean).all()
+        ):
+            return Solution(self, start)
+        return Solution(self, self.solver.solve(parameter, start))
 
     @cached_property
     def _start(self) -> Floats:
@@ -53,11 +58,7 @@ class Solution:
             raise ConvergenceError("a sensor's reading is not finite")
 
     def moved(self, parameter: Floats) -> "Solution":
-        equation, guess = self.forward.equation, self.w
-        if not equation.linear:
-            # Following the tangent costs one solve, and saves Newton's method a factorisation.
-            guess = self.w + equation.extend(self.w, parameter - self.parameter)
-        return Solution(self.forward, self.forward.solver.solve(parameter, guess, persistent=False))
+        return Solution(self.forward, self.forward.solver.solve_near(parameter, self.w))
 
     def jacobian(self, block: Floats) -> Floats:
         return self.read(self.forward.equation.extend(self.w, block))

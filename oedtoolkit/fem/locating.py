@@ -9,6 +9,7 @@ from dolfinx.mesh import Mesh
 from mpi4py import MPI
 
 from oedtoolkit.core.arrays import Floats, Indices
+from oedtoolkit.fem.entities import original_cells
 
 # A point this share of the mesh's diameter outside it still counts as on its boundary.
 TOLERANCE = 1e-8
@@ -69,7 +70,7 @@ class Locator:
         boxes = geometry.compute_collisions_points(self._tree, _in_three_dimensions(points))
         point, cell = np.repeat(np.arange(len(points)), np.diff(boxes.offsets)), boxes.array
         reference, distance = self._nearest_in_cells(points[point], cell)
-        original = self.mesh.topology.original_cell_index[cell]
+        original = original_cells(self.mesh)[cell]
         touching = distance <= self._tolerance
         hosts = np.full(len(points), NOWHERE)
         np.minimum.at(hosts, point[touching], original[touching])

@@ -16,7 +16,7 @@ from oedtoolkit.core.arrays import Floats, Indices
 from oedtoolkit.core.errors import InputError, listing
 from oedtoolkit.core.files import FilePath
 from oedtoolkit.core.parallel import on_root
-from oedtoolkit.fem.entities import distinct_rows
+from oedtoolkit.fem.entities import check_shareable, distinct_rows
 from oedtoolkit.fem.mesh_files import Block, Tag, read_mesh_file
 from oedtoolkit.fem.tagged_mesh import Markers, TaggedMesh
 
@@ -66,6 +66,7 @@ def read_mesh(
     loaded = on_root(comm, lambda: _load(Path(path), facets, names or {}))
     nodes, cells, shared = loaded or (None, None, None)
     element_type, gdim, regions, surfaces = comm.bcast(shared)
+    check_shareable(comm.allreduce(0 if cells is None else len(cells)), comm)
     shape, degree, _ = _ELEMENTS[element_type]
     element = basix.ufl.element("Lagrange", shape, degree, shape=(gdim,))
     width = element.basix_element.dim

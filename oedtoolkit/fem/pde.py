@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 import ufl
 from dolfinx import fem
 from numpy.typing import ArrayLike
@@ -53,6 +54,8 @@ class PDE:
             raise InputError(
                 "PDE takes a dolfinx function space, then a function residual(u, m, p)"
             )
+        if self.space.mesh.geometry.x.dtype != np.float64:
+            raise InputError("the mesh must have float64 coordinates")
         if not isinstance(self.bcs, Sequence):
             raise InputError("bcs must be a list of boundary conditions")
         for number, condition in enumerate(self.bcs):

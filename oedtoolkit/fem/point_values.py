@@ -55,6 +55,9 @@ class PointValues:
         located: The points.
         sums: W, (sums, points). By default, each point alone.
         by_point: Constants in the expression that stand for one value a point, (points, entries).
+
+    Attributes:
+        lasting: Whether it holds no such value, which its owner might change.
     """
 
     def __init__(
@@ -76,6 +79,7 @@ class PointValues:
                 known[terminal] = np.broadcast_to(value, (self._count, value.shape[-1]))
             else:
                 known[terminal] = sampled_values(terminal, located)
+        self.lasting = set(known) <= set(by_point or ())
         # An expression of nothing that varies still needs an input to be differentiated in.
         varying = varying or {functions[-1]: functions[-1]}
         self._pointwise = Pointwise(expression, list(varying), known, self._count)

@@ -16,6 +16,7 @@ from ufl.algorithms import expand_derivatives, extract_coefficients
 
 from oedtoolkit.core.arrays import Floats
 from oedtoolkit.fem.compiling import compile_expression
+from oedtoolkit.fem.form_checks import switches_on
 
 type Expr = ufl.core.expr.Expr
 
@@ -48,7 +49,8 @@ class Pointwise:
         ]
         self._function = ufl.as_vector(entries)
         self._slope = expand_derivatives(ufl.diff(self._function, self._variable))
-        self.linear = self._inputs not in extract_coefficients(self._slope)
+        curved = self._inputs in extract_coefficients(self._slope)
+        self.linear = not (curved or switches_on(self._function, self._inputs))
         self._compiled: dict[Expr, fem.Expression] = {}
 
     def value(self, inputs: Floats) -> Floats:

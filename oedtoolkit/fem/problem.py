@@ -4,12 +4,12 @@ import hashlib
 import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
 import ufl
 from dolfinx import fem
-from petsc4py import PETSc
 from scipy import sparse
 
 from oedtoolkit.core.arrays import Floats
@@ -24,6 +24,7 @@ from oedtoolkit.fem.equation import Equation
 from oedtoolkit.fem.fields import nodal_values
 from oedtoolkit.fem.forecasts import Forecast, Functional, Integral, checked_forecasts
 from oedtoolkit.fem.forward_map import Solution, StationaryMap
+from oedtoolkit.fem.garbage import free_dropped
 from oedtoolkit.fem.locating import Located, Locator
 from oedtoolkit.fem.pde import PDE
 from oedtoolkit.fem.point_values import PointValues
@@ -69,13 +70,13 @@ class Problem:
             raise InputError(f"pde must be a PDE, not a {type(pde).__name__}")
         self.pde, self.prior, self.sensors, self.noise = pde, prior, sensors, noise
         self.quantities, self.mesh = quantities, pde.space.mesh
-        # On several ranks, PETSc frees what earlier problems dropped only when it is asked to.
-        PETSc.garbage_cleanup(self.mesh.comm)
+        free_dropped(self.mesh)
         self.unknowns = Unknowns(self.mesh, prior)
         self.locator = Locator(self.mesh)
         self.equation = Equation(pde, self.unknowns, self.locator)
         self._solver = StateSolver(self.equation, pde.petsc_options)
         self.placements = [self.place(group) for group in kinds.values()]
+        self._readers: list[PointValues] = []
         self.sites = self._joined_sites(kinds)
         NoiseModel(self.sites, noise)
         self.forecasts = checked_forecasts(
@@ -98,7 +99,13 @@ class Problem:
         guess = np.zeros(self.equation.size)
         if self.pde.initial_guess is not None:
             guess = nodal_values(self.pde.space, self.pde.initial_guess, "the initial guess")
-        readers = [self.reader(placement) for placement in placements or self.placements]
+        if placements:
+            readers = [self.reader(placement) for placement in placements]
+        else:
+            readers = self._readers = [
+                kept if kept and kept.lasting else self.reader(placement)
+                for placement, kept in zip_longest(self.placements, self._readers)
+            ]
         return StationaryMap(self.equation, self._solver, guess, readers)
 
     def read_instead(self, solution: Any, sensors: PointSensors) -> Solution:

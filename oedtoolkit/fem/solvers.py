@@ -73,6 +73,7 @@ class LinearSolver:
 
     Attributes:
         ksp: The solver for the present values.
+        iterative: Whether it is a Krylov method.
         count: The right-hand sides solved so far.
     """
 
@@ -80,7 +81,7 @@ class LinearSolver:
         self._matrix, self._comm, self._options = matrix, space.mesh.comm, options
         self._right, self._left = matrix.petsc.createVecs()
         self._probe = np.random.default_rng(self._comm.rank).uniform(1, 2, self._left.local_size)
-        self._krylov = _is_iterative(space, self._left.size, options)
+        self.iterative = _is_iterative(space, self._left.size, options)
         self._solvers: dict[str, PETSc.KSP] = {}
         self._symmetric = self._transposed = False
         self.count = 0
@@ -105,7 +106,7 @@ class LinearSolver:
 
     def check_regular(self) -> None:
         """Raise if the matrix is singular, which a factorisation seldom notices."""
-        if self._krylov or "pc_type" in self._options:
+        if self.iterative or "pc_type" in self._options:
             return
         scale = np.sqrt(np.where(self._diagonal == 0, 1.0, np.abs(self._diagonal)))
         error = self._matrix.apply(self.solve(self._probe * scale)) / scale - self._probe
@@ -117,7 +118,7 @@ class LinearSolver:
     def solve(self, block: Floats, transpose: bool = False) -> Floats:
         """The solutions for one right-hand side (n,) or a block (k, n)."""
         ksp, transpose = self.ksp, transpose and not self._symmetric
-        if transpose and (self._krylov or self._options):
+        if transpose and (self.iterative or self._options):
             # Some packages' transposed solves are missing, and superlu_dist's is silently wrong.
             ksp, transpose = self._transposed_solver(), False
         self.count += len(np.atleast_2d(block))
@@ -126,7 +127,7 @@ class LinearSolver:
             (ksp.solveTranspose if transpose else ksp.solve)(source, target)
             _check(ksp)
 
-        if block.ndim == 1 or self._krylov:
+        if block.ndim == 1 or self.iterative:
             return each_vector(solve_one, self._right, self._left, block)
         solutions = np.empty(block.shape)
         sizes = (self._left.sizes, (None, len(block)))
@@ -159,7 +160,7 @@ class LinearSolver:
         return self._solvers[kind]
 
     def _defaults(self, definite: bool) -> Options:
-        if self._krylov:
+        if self.iterative:
             return {"ksp_type": "cg" if definite else "gmres", **KRYLOV, **HYPRE}
         direct = {"ksp_type": "preonly", "pc_type": "cholesky" if definite else "lu", **MUMPS}
         if self._comm.size > 1 or "pc_type" in self._options:

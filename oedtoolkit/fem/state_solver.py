@@ -1,5 +1,6 @@
 """Solving the PDE for its state: directly, by Newton's method, or by continuation."""
 
+import weakref
 from contextlib import suppress
 from functools import cached_property
 
@@ -10,6 +11,7 @@ from oedtoolkit.core.arrays import Floats
 from oedtoolkit.core.errors import ConvergenceError
 from oedtoolkit.core.parallel import everywhere
 from oedtoolkit.fem.assembly import assign
+from oedtoolkit.fem.chord import chord_steps
 from oedtoolkit.fem.equation import Equation
 from oedtoolkit.fem.solvers import Options, configure, reason_name
 
@@ -31,21 +33,35 @@ class StateSolver:
         self._last_norm = 0.0
         self._failure: ConvergenceError | None = None
 
-    def solve(self, z: Floats, start: Floats, persistent: bool = True) -> Floats:
+    def solve(self, z: Floats, start: Floats) -> Floats:
         """The solution at z. A nonlinear PDE starts from the point `start`.
 
-        If Newton's method fails and `persistent` is set, the parameter, the boundary data and the
-        residual at `start` are all moved to their targets in stages.
+        If Newton's method fails, the parameter, the boundary data and the residual at `start` are
+        all moved to their targets in stages.
         """
         equation = self._equation
         prescribed = equation.boundary.values(z)
         if equation.linear:
             return self._solve_linear(z, prescribed)
-        if not persistent:
-            return self._newton(start[: equation.size], z, prescribed, 0.0)
         with suppress(ConvergenceError):
             return self._newton(start[: equation.size], z, prescribed, 0.0)
         return self._continue(start, z, prescribed)
+
+    def solve_near(self, z: Floats, solution: Floats) -> Floats:
+        """The solution at z, from one nearby. If it fails, the caller should step less far."""
+        equation = self._equation
+        prescribed = equation.boundary.values(z)
+        if equation.linear:
+            return self._solve_linear(z, prescribed)
+        # Following the tangent costs one solve, and leaves the factorisation at `solution`.
+        w = solution + equation.extend(solution, z - solution[equation.size :])
+        # Options for SNES ask for SNES, and a Krylov solve has no factorisation to reuse.
+        if not (self._options or equation.solver.iterative):
+            w[equation.boundary.dofs], w[equation.size :] = prescribed, z
+            w, converged = chord_steps(equation, w)
+            if converged:
+                return self._finite(w)
+        return self._newton(w[: equation.size], z, prescribed, 0.0)
 
     def _solve_linear(self, z: Floats, prescribed: Floats) -> Floats:
         equation = self._equation
@@ -109,8 +125,10 @@ class StateSolver:
         matrix = self._equation.operator.petsc
         state, residual = matrix.createVecs()
         snes = PETSc.SNES().create(self._comm)
-        snes.setFunction(self._residual, residual)
-        snes.setJacobian(self._jacobian, matrix)
+        # Python cannot collect a cycle that passes through PETSc.
+        solver = weakref.proxy(self)
+        snes.setFunction(lambda *given: solver._residual(*given), residual)
+        snes.setJacobian(lambda *given: solver._jacobian(*given), matrix)
         configure(snes, NEWTON, self._options)
         self._idle = PETSc.KSP().create(self._comm)
         self._idle.setType("preonly")

@@ -10,6 +10,7 @@ from mpi4py import MPI
 
 from oedtoolkit.core.arrays import whole_number
 from oedtoolkit.core.noise import Between, Noise
+from oedtoolkit.fem.entities import check_shareable
 from oedtoolkit.fem.pde import PDE, Dirichlet
 from oedtoolkit.fem.problem import Problem
 from oedtoolkit.fem.sensors import PointSensors
@@ -26,7 +27,9 @@ def build(comm: MPI.Intracomm = MPI.COMM_SELF, n: int = 48, sites: int = 41) -> 
         n: Cells; the state is quartic.
         sites: Evenly spaced candidates, the ends included.
     """
-    mesh = create_interval(comm, whole_number(n, "n"), [-1.0, 1.0])
+    n = whole_number(n, "n")
+    check_shareable(n, comm)
+    mesh = create_interval(comm, n, [-1.0, 1.0])
     space = fem.functionspace(mesh, ("Lagrange", 4))
     forcing = fem.Function(space)
     forcing.interpolate(_forcing)

@@ -5,11 +5,13 @@ from dolfinx.mesh import Mesh, create_unit_square
 from mpi4py import MPI
 
 from oedtoolkit.core.arrays import Floats, whole_number
+from oedtoolkit.fem.entities import check_shareable
 
 
 def unit_square(comm: MPI.Intracomm, n: int) -> Mesh:
     """n × n squares, each cut along its rising diagonal."""
     n = whole_number(n, "n")
+    check_shareable(2 * n**2, comm)
     return create_unit_square(comm, n, n)
 
 

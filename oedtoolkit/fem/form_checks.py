@@ -1,0 +1,36 @@
+"""What a user's UFL may hide: switches that have no derivative, and tags that match nothing."""
+
+import numpy as np
+import ufl
+from dolfinx.mesh import Mesh, MeshTags
+from ufl.algorithms import extract_coefficients
+from ufl.algorithms.analysis import extract_type
+from ufl.classes import Condition
+
+from oedtoolkit.core.errors import InputError, listing
+
+
+def switches_on(source: ufl.Form | ufl.core.expr.Expr, function: ufl.Coefficient) -> bool:
+    """Whether a condition, such as that of `ufl.sign`, tests the function.
+
+    A step's derivative is zero, so the derivative alone would call it constant.
+    """
+    return any(function in extract_coefficients(test) for test in extract_type(source, Condition))
+
+
+def check_tags(form: ufl.Form, mesh: Mesh) -> None:
+    """Refuse an integral over a tag that nothing has, which dolfinx takes as zero. Collective."""
+    for integral in form.integrals():
+        wanted, tags = integral.subdomain_id(), integral.subdomain_data()
+        if isinstance(wanted, str):
+            continue
+        term = f"the residual has an integral ({integral.integral_type()}) over tag {wanted}"
+        # dolfinx shares one measure's tags among all the integrals of its type.
+        for other in form.integrals_by_type(integral.integral_type()):
+            tags = other.subdomain_data() if tags is None else tags
+        if tags is None:
+            raise InputError(f"{term}, but its measure has no tags: give it subdomain_data")
+        if isinstance(tags, MeshTags):
+            present = np.unique(np.concatenate(mesh.comm.allgather(np.unique(tags.values))))
+            if not np.isin(wanted, present).all():
+                raise InputError(f"{term}, but its measure's tags are: {listing(present)}")
