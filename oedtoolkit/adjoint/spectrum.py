@@ -7,12 +7,13 @@ import numpy as np
 from petsc4py import PETSc
 from slepc4py import SLEPc
 
-from oedtoolkit.adjoint.jacobians import in_blocks, weighted_jacobian
+from oedtoolkit.adjoint.jacobians import in_blocks, whitened_jacobian
 from oedtoolkit.adjoint.whitening import Whitening
 from oedtoolkit.core.arrays import Floats
 from oedtoolkit.core.errors import ConvergenceError
 from oedtoolkit.core.forward import Gaussian, Linearization
 from oedtoolkit.core.parallel import owned_range
+from oedtoolkit.core.randomness import Key, Stream
 
 # With no more readings than this, SLEPc finds every eigenvalue.
 WHOLE_SPECTRUM = 200
@@ -36,10 +37,9 @@ class Spectrum(NamedTuple):
 
 def gram_spectrum(point: Linearization, prior: Gaussian, whitening: Whitening) -> Spectrum:
     """Every eigenpair, from the Gram matrix of the readings. Collective."""
-    weights = whitening.transpose(np.eye(len(whitening.rows)))
-    jacobian = weighted_jacobian(point, prior, weights)
+    jacobian = whitened_jacobian(point, prior, whitening)
     eigenvalues, vectors = np.linalg.eigh(prior.gram(jacobian))
-    rank = min(len(weights), owned_range(prior.comm, len(prior.mean))[1])
+    rank = min(len(jacobian), owned_range(prior.comm, len(prior.mean))[1])
     duals = vectors[:, ::-1][:, :rank].T @ jacobian
     return Spectrum(eigenvalues[::-1][:rank].clip(0), duals, in_blocks(prior.covariance, duals))
 
@@ -49,6 +49,9 @@ def slepc_spectrum(point: Linearization, prior: Gaussian, whitening: Whitening) 
     comm, local = prior.comm, len(prior.mean)
     size = owned_range(comm, local)[1]
     most = min(len(whitening.rows), size)
+    probe = prior.deviations([Key(0, Stream.PROBES, 0)])[0]
+    if not whitening.apply(point.jacobian(probe)).any():  # SLEPc breaks down on a zero Hessian.
+        return Spectrum(np.zeros(1), np.zeros((1, local)), np.zeros((1, local)))
 
     def shell(act: Callable[[Floats], Floats]) -> PETSc.Mat:
         return PETSc.Mat().createPython(((local, size),) * 2, _Action(act), comm=comm)

@@ -190,6 +190,8 @@ class Equation:
 def _residual_form(pde: PDE, state: fem.Function, unknowns: Unknowns) -> ufl.Form:
     test = ufl.TestFunction(pde.space)
     form = pde.residual(state, unknowns.packed(unknowns.symbols), test)
+    if isinstance(form, ufl.Form) and len(form.arguments()) > 1:
+        raise InputError("the residual has a TrialFunction: write it with its argument u instead")
     if not isinstance(form, ufl.Form) or form.arguments() != (test,):
         raise InputError(
             "residual(u, m, p) must return a UFL form in p, with every term multiplied by a "

@@ -178,4 +178,5 @@ def locate_sites(locator: Locator, points: Floats, owners: Indices, sites: Sites
 
 def _takes_direction(read: Read) -> bool:
     parameters = inspect.signature(read).parameters.values()
-    return sum(parameter.default is parameter.empty for parameter in parameters) == 3
+    named = [each for each in parameters if each.kind is not each.VAR_KEYWORD]
+    return sum(each.default is each.empty for each in named) == 3

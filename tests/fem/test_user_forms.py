@@ -135,3 +135,20 @@ def test_a_nearby_solution_needs_no_factorisation(monkeypatch):
 def test_fewer_cells_than_ranks_are_refused():
     with pytest.raises(oed.InputError, match="cannot be shared among"):
         oed.problems.bvp(WORLD, n=1)
+
+
+def test_a_trial_function_is_named_as_the_mistake():
+    with pytest.raises(oed.InputError, match="TrialFunction"):
+        build(lambda u, m, p: flow(ufl.TrialFunction(u.function_space), m, p))
+
+
+def test_keywords_of_read_are_not_taken_for_a_direction():
+    assert at_mean(build(read=lambda u, m, **settings: u)).readings.shape == (3,)
+
+
+@pytest.mark.parametrize("spectrum", ["gram", "slepc"])
+def test_readings_that_no_unknown_moves_teach_nothing(spectrum):
+    problem = build(lambda u, m, p: flow(u, 0.0, p))
+    posterior = oed.laplace(problem, at_mean(problem).readings, spectrum=spectrum)
+    assert posterior.kl == 0
+    assert_allclose(posterior.variance().x.array, 0.25)
