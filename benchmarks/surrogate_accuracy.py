@@ -7,13 +7,11 @@ Datasets and models that are already in the folder are used again. Times are CPU
 
 import argparse
 import json
-import resource
-import time
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from harness import peak_gigabytes, timed
 from sklearn.model_selection import cross_val_score
 from sklearn.neural_network import MLPClassifier
 from sklearn.preprocessing import scale
@@ -26,11 +24,6 @@ from oedtoolkit.report.style import save
 
 PAPER_CODE_SIZES = {"bvp": {"state": 11}, "darcy": {"state": 16, "log_kappa": 2}}
 NOISE = oed.Noise(0.1)
-
-
-def timed[T](action: Callable[[], T]) -> tuple[T, float]:
-    started = time.process_time()
-    return action(), time.process_time() - started
 
 
 def simulated(path: Path, problem: str, samples: int, seed: int, **options: Any) -> oed.Dataset:
@@ -117,11 +110,11 @@ def speeds(path: Path, unseen: oed.Dataset) -> dict[str, float]:
     """From a freshly loaded model, so that nothing is cached."""
     surrogate, rng, sites = oed.Surrogate.load(path), np.random.default_rng(3), unseen.state.points
     criterion = surrogate.criterion(sites[:1000, 0], NOISE)
-    scoring = timed(lambda: criterion.extensions(np.arange(0), criterion.noise.nominal))[1]
+    scoring = timed(lambda: criterion.extensions(np.arange(0), criterion.noise.nominal))[0]
 
     def sampling(run: int) -> float:
         readings = unseen.state.values[run, :10] + rng.normal(0, 0.1, (10, 1))
-        return timed(lambda: surrogate.condition(sites[run, :10], readings, NOISE).sample(1000))[1]
+        return timed(lambda: surrogate.condition(sites[run, :10], readings, NOISE).sample(1000))[0]
 
     seconds = [sampling(run) for run in range(20)]
     return {
@@ -137,16 +130,15 @@ def main() -> None:
     parser.add_argument("--out", type=Path, required=True)
     parser.add_argument("--codes", choices=["paper", "chosen"], default="paper")
     parser.add_argument("--loss", choices=["discrepancy", "divergence"], default="discrepancy")
-    parser.add_argument("--truths", type=int, default=500)
+    parser.add_argument("--truths", type=int, default=300)
     given = parser.parse_args()
     problem, folder, name = given.problem, given.out, f"{given.codes}-{given.loss}"
     model, results = folder / f"{name}.safetensors", {}
     if not model.exists():
         dataset = simulated(folder / "training.h5", problem, 20_000, seed=0)
         sizes = PAPER_CODE_SIZES[problem] if given.codes == "paper" else None
-        trained, seconds = timed(lambda: oed.train(dataset, code_size=sizes, loss=given.loss))
-        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
-        results["training"] = {"seconds": seconds, "peak GB": peak}
+        seconds, trained = timed(lambda: oed.train(dataset, code_size=sizes, loss=given.loss))
+        results["training"] = {"seconds": seconds, "peak GB": peak_gigabytes()}
         trained.save(model)
 
     surrogate = oed.Surrogate.load(model)
