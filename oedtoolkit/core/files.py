@@ -1,5 +1,6 @@
 """Files that appear whole or not at all, and that say what they hold."""
 
+import io
 import os
 import uuid
 from collections.abc import Iterator
@@ -33,9 +34,13 @@ def replacing(path: FilePath) -> Iterator[Path]:
 @contextmanager
 def writing_hdf5(path: FilePath, kind: str, version: int) -> Iterator[h5py.File]:
     """A new HDF5 file, marked as version `version` of a `kind`, such as "study"."""
-    with replacing(path) as scratch, h5py.File(scratch, "w", track_order=True) as file:
+    # HDF5 crashes when a disk fills under it, so it writes to memory.
+    image = io.BytesIO()
+    with h5py.File(image, "w", track_order=True) as file:
         file.attrs.update(oedtoolkit=kind, version=version)
         yield file
+    with replacing(path) as scratch:
+        scratch.write_bytes(image.getbuffer())
 
 
 @contextmanager

@@ -21,11 +21,13 @@ class Range(NamedTuple):
         return Range(lower, upper, self.std_error / (lower + upper or 1.0))
 
     def within(self, other: "Range") -> "Range":
-        """The tighter end of each of two ranges on one quantity."""
+        """What two ranges on one quantity share; both of them, if they share nothing."""
         low = max(self, other, key=lambda each: each.lower)
         high = min(self, other, key=lambda each: each.upper)
-        lower, upper = sorted((low.lower, high.upper))
-        return Range(lower, upper, max(low.std_error, high.std_error))
+        std_error = max(low.std_error, high.std_error)
+        if low.lower > high.upper:  # One of them is wrong, and there is no telling which.
+            return Range(high.lower, low.upper, std_error)
+        return Range(low.lower, high.upper, std_error)
 
 
 @dataclass(frozen=True)

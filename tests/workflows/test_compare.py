@@ -1,0 +1,44 @@
+import json
+
+from launching import ROOT, launch
+
+PROBLEM = """
+import numpy as np, ufl
+from dolfinx import fem, mesh
+import oedtoolkit as oed
+
+def build(comm):
+    line = mesh.create_unit_interval(comm, 16)
+    V, x = fem.functionspace(line, ("Lagrange", 2)), ufl.SpatialCoordinate(line)[0]
+    left = fem.dirichletbc(0.0, fem.locate_dofs_geometrical(V, lambda x: x[0] < 1e-9), V)
+    load = lambda m: m[0] + 12 * m[1] * ufl.cos(6 * x)
+    return oed.Problem(
+        oed.PDE(V, lambda u, m, p: (u.dx(0) * p.dx(0) - load(m) * p) * ufl.dx, [left]),
+        oed.Normal([0, 0], 1),
+        oed.PointSensors(np.linspace(0.04, 1, 9)),
+        oed.Noise(oed.Between(0.1, 0.2)),
+    )
+"""
+
+
+def test_on_a_linear_problem_all_engines_agree_with_the_referee(tmp_path):
+    (tmp_path / "line.py").write_text(PROBLEM)
+    sizes = ["--samples", 2, "--simulations", 1000, "--referee-samples", 1500, "--effort", 0.1]
+    request = ["line.py", "--budget", 2, "--random-designs", 8, *sizes, "--out", "out"]
+    launch("oed", "compare", *request, cwd=tmp_path)
+    found = json.loads((tmp_path / "out" / "comparison.json").read_text())
+    assert list(found["agreement"]) == ["adjoint", "surrogate", "simulation"]
+    assert found["agreement"]["adjoint"]["relative_error"] < 0.01
+    for engine in found["agreement"].values():
+        assert engine["relative_error"] < 0.1
+        assert engine["rank_correlation"] > 0.9
+    exact = found["contenders"]["adjoint"]
+    assert exact["worst"]["lower"] <= exact["estimates"]["adjoint"] <= exact["worst"]["upper"]
+    assert all(
+        row["worst"]["lower"] <= exact["worst"]["upper"] for row in found["contenders"].values()
+    )
+    assert (tmp_path / "out" / "comparison.png").stat().st_size > 10_000
+
+
+def test_the_driver_says_how_it_is_used():
+    assert "oed compare" in launch("python", ROOT / "drivers" / "compare.py", status=1).stderr
