@@ -11,7 +11,7 @@ CONDA := $(or $(FOUND),$(BOOTSTRAP)/bin/micromamba)
 NEEDS_CONDA := $(if $(FOUND),,.conda/bootstrap/bin/micromamba)
 RUN := env PATH="$(ENV)/bin:$$PATH"
 
-.PHONY: demo env env-hippylib test test-hippylib lint bench
+.PHONY: demo env env-hippylib test test-hippylib lint bench bench-pde bench-surrogate
 
 demo: env
 	$(RUN) oed design subsurface --budget 8 --out results/demo --force
@@ -36,7 +36,21 @@ lint: env
 	$(RUN) mypy
 	$(RUN) lint-imports
 
-bench: env env-hippylib
+bench: bench-pde bench-surrogate
+
+# About ten minutes.
+bench-pde: env env-hippylib
+	for name in robust_design laplace scaling many_candidates redesign verbs large; do \
+	    $(RUN) python benchmarks/$$name.py || exit 1; \
+	done
+
+# About two hours.
+bench-surrogate: env
+	$(RUN) python benchmarks/surrogate_accuracy.py bvp --out results/bvp
+	$(RUN) python benchmarks/surrogate_accuracy.py darcy --out results/darcy
+	$(RUN) python drivers/compare.py results/compare --force
+	$(RUN) mpirun -n 2 python drivers/sequential_design.py results/compare/darcy/surrogate.safetensors --force
+	$(RUN) python benchmarks/next_sensor.py results/compare/darcy/surrogate.safetensors
 
 .conda/default/.installed: .conda/default/.created pyproject.toml
 	$(RUN) python -m pip install --quiet --editable . import-linter==2.18
