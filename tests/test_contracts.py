@@ -66,7 +66,7 @@ def laplace_posterior():
 
 
 def surrogate_posterior():
-    read, readings = on_map([[0.5, 0.8]]), RESTING + [[1.0, 0.2]]
+    read, readings = on_map([[0.5, 0.8]]), RESTING + np.array([[1.0, 0.2]])
     posterior = linear_surrogate().condition(read, readings, oed.Noise(0.1))
     return posterior, read, readings, on_map(SHARES), 0.1
 

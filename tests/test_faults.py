@@ -100,7 +100,7 @@ def test_an_error_in_one_rank_s_callback_ends_a_script(tmp_path, monkeypatch):
     (tmp_path / "script.py").write_text(
         "import models, oedtoolkit as oed\n"
         "base = models.source()\n"
-        "sensors = oed.PointSensors([[0.5, 0.5]], lambda u, m: (1 // (1 - models.WORLD.rank)) * u)\n"
+        "sensors = oed.PointSensors([[0.5, 0.5]], lambda u, m: 1 / (1 - models.WORLD.rank) * u)\n"
         "oed.linearize(oed.Problem(base.pde, base.prior, sensors, base.noise))\n"
     )
     monkeypatch.setitem(ENVIRONMENT, "PYTHONPATH", TESTS["PYTHONPATH"])
