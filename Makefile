@@ -11,7 +11,7 @@ CONDA := $(or $(FOUND),$(BOOTSTRAP)/bin/micromamba)
 NEEDS_CONDA := $(if $(FOUND),,.conda/bootstrap/bin/micromamba)
 RUN := env PATH="$(ENV)/bin:$$PATH"
 
-.PHONY: demo env env-hippylib test test-hippylib lint bench bench-pde bench-surrogate
+.PHONY: demo env env-gpu env-hippylib test test-hippylib lint bench bench-pde bench-surrogate
 
 demo: env
 	$(RUN) oed design subsurface --budget 8 --out results/demo --force
@@ -19,6 +19,10 @@ demo: env
 env: .conda/default/.installed
 
 env-hippylib: .conda/hippylib/.installed
+
+env-gpu: | $(NEEDS_CONDA)
+	"$(CONDA)" env create --yes --quiet --prefix "$(CURDIR)/.conda/gpu" --file environment-gpu.yml
+	.conda/gpu/bin/pip install --quiet --editable .
 
 # Ranks that wait should yield: a test may run more of them than there are cores.
 test: export MPIR_CVAR_CH4_PROGRESS_THROTTLE = 1
@@ -44,13 +48,20 @@ bench-pde: env env-hippylib
 	    $(RUN) python benchmarks/$$name.py || exit 1; \
 	done
 
-# About two hours.
+# About an hour.
+bench-surrogate: COMPARE = $(RUN) oed compare --force
+bench-surrogate: MODEL = paper-discrepancy.safetensors
 bench-surrogate: env
 	$(RUN) python benchmarks/surrogate_accuracy.py bvp --out results/bvp
 	$(RUN) python benchmarks/surrogate_accuracy.py darcy --out results/darcy
-	$(RUN) python drivers/compare.py results/compare --force
-	$(RUN) mpirun -n 2 python drivers/sequential_design.py results/compare/darcy/surrogate.safetensors --force
-	$(RUN) python benchmarks/next_sensor.py results/compare/darcy/surrogate.safetensors
+	$(RUN) oed simulate subsurface --set n=32 --out results/subsurface.h5 --force
+	$(RUN) oed train results/subsurface.h5 --code-size state=24 --code-size m=8 --effort 0.5 \
+	    --out results/subsurface.safetensors --force
+	$(COMPARE) subsurface --set n=32 --surrogate results/subsurface.safetensors --out results/subsurface
+	$(COMPARE) bvp --surrogate results/bvp/$(MODEL) --out results/bvp
+	$(COMPARE) darcy --surrogate results/darcy/$(MODEL) --out results/darcy
+	$(RUN) python drivers/sequential_design.py results/darcy/$(MODEL) --force
+	$(RUN) python benchmarks/next_sensor.py results/darcy/$(MODEL)
 
 .conda/default/.installed: .conda/default/.created pyproject.toml
 	$(RUN) python -m pip install --quiet --editable . import-linter==2.18

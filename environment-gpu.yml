@@ -1,6 +1,5 @@
 # Trains and uses surrogates on an NVIDIA GPU. It has no FEniCSx: simulate elsewhere.
-#   micromamba env create --prefix .conda/gpu --file environment-gpu.yml
-#   .conda/gpu/bin/pip install --editable .
+# `make env-gpu` builds this in .conda/gpu.
 name: oedtoolkit-gpu
 channels: [conda-forge, nodefaults]
 dependencies:

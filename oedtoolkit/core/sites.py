@@ -116,7 +116,7 @@ class Sites:
     def read(cls, group: h5py.Group) -> Self:
         """The sites that `write` stored."""
         ids, kinds = group["ids"].asstr()[:], group["kinds"].asstr()[:]
-        terms = SiteTerms.read(group["terms"]) if "terms" in group else None
+        terms = SiteTerms.read(group["terms"])
         return cls(group["points"][:], ids, list(kinds), group["widths"][:], terms)
 
 

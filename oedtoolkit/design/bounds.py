@@ -14,6 +14,7 @@ MARGIN = 3.0
 LEAST_MARGIN = 1e-6
 # Bounds have met if they are within this share of the gain.
 RESOLVED = 0.025
+# The weight of the heavy-tailed density that stands in where no sample is near.
 DEFENCE = 0.002
 
 

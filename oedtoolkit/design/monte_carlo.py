@@ -6,12 +6,12 @@ from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.stats import multivariate_t
 
 from oedtoolkit.core.arrays import Floats, Indices, finite, whole_number
 from oedtoolkit.core.errors import ConvergenceError, InputError
 from oedtoolkit.core.noise_model import NoiseModel
 from oedtoolkit.core.protocols import Criterion, Estimate
+from oedtoolkit.design.bounds import nested_terms
 from oedtoolkit.design.mixtures import kernel_blocks, rival_sums
 
 type Draw = Callable[[Indices, int], Floats]
@@ -20,8 +20,6 @@ type Draw = Callable[[Indices, int], Floats]
 
 # The bounds agree if they are within this many nats, plus this share of the gain.
 GAP, RELATIVE_GAP = 0.1, 0.02
-# The weight of the heavy-tailed density that stands in where no sample is near.
-DEFENCE = 0.002
 
 
 class Bounds(NamedTuple):
@@ -183,23 +181,10 @@ class MonteCarloEig(Criterion):
 
 
 def eig_bounds(centres: Floats, noise: Floats) -> Bounds:
-    """Bounds from whitened readings (samples, size), and standard noise for the first of them.
-
-    Any density in place of the evidence gives an upper bound. The mixture over the other samples
-    is given a small heavy-tailed part, so that one reading far from them all cannot ruin it.
-    """
-    count, size = centres.shape
-    sums = rival_sums(centres, noise)
-    lower = np.log(count / (1 + sums))
-    spread = np.atleast_2d(np.cov(centres.T)) + np.eye(size)
-    offsets = centres[: len(noise)] + noise - centres.mean(axis=0)
-    factor = np.linalg.cholesky(spread)
-    tail = multivariate_t(np.zeros(size), df=2).logpdf(np.linalg.solve(factor, offsets.T).T)
-    tail += ((noise**2).sum(axis=1) + size * np.log(2 * np.pi)) / 2 - np.log(np.diag(factor)).sum()
-    mixture = np.log((1 - DEFENCE) * sums / (count - 1) + 1e-300)
-    upper = -np.logaddexp(mixture, np.log(DEFENCE) + tail)
-    std_error = ((lower + upper) / 2).std(ddof=1) / np.sqrt(len(noise))
-    return Bounds(float(lower.mean()), float(upper.mean()), float(std_error), count)
+    """Bounds from whitened readings (samples, size), and standard noise for the first of them."""
+    terms = nested_terms(centres, noise)
+    std_error = float(terms.middle.std(ddof=1) / np.sqrt(len(noise)))
+    return Bounds(float(terms.lower.mean()), float(terms.upper.mean()), std_error, len(centres))
 
 
 class _Whitening:

@@ -15,6 +15,7 @@ from oedtoolkit.core.sites import Selection
 from oedtoolkit.design.constraints import Constraints, Costs, installed_sites, site_costs
 from oedtoolkit.design.exchange import exchange
 from oedtoolkit.design.exhaustive import exhaustive
+from oedtoolkit.design.monte_carlo import MonteCarloEig
 from oedtoolkit.design.objective import Objective
 from oedtoolkit.design.policy import policy
 from oedtoolkit.design.pool import Pool, beats
@@ -148,9 +149,6 @@ def objective_of(
 
 
 def _raw_simulations(dataset: Dataset, noise: NoiseByKind | None) -> Criterion:
-    # It loads scipy.stats, which takes longer than a search of a saved study.
-    from oedtoolkit.design.monte_carlo import MonteCarloEig
-
     noise = noise or dataset.noise
     if dataset.sites is None or dataset.readings is None or noise is None:
         raise InputError("designing from a dataset needs its sites, their readings, and a noise")
