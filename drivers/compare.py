@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 
 from oedtoolkit.cli import app
-from oedtoolkit.cli.sources import BUILT_IN
+from oedtoolkit.cli.problems import BUILT_IN
 from oedtoolkit.cli.terminal import say
 
 if __name__ == "__main__":

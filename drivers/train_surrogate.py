@@ -9,7 +9,7 @@ import argparse
 from pathlib import Path
 
 import oedtoolkit as oed
-from oedtoolkit.cli.sources import BUILT_IN
+from oedtoolkit.cli.problems import BUILT_IN
 from oedtoolkit.cli.terminal import progress
 
 

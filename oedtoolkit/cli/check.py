@@ -1,7 +1,7 @@
 """`oed check`."""
 
 from oedtoolkit.cli import options
-from oedtoolkit.cli.sources import build_problem
+from oedtoolkit.cli.problems import build_problem
 from oedtoolkit.cli.terminal import job, show_table
 from oedtoolkit.core.errors import OEDError, listing
 

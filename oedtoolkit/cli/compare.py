@@ -8,7 +8,7 @@ from typer import Option
 import oedtoolkit as oed
 from oedtoolkit.cli import options
 from oedtoolkit.cli.outputs import claim, write_json
-from oedtoolkit.cli.sources import build_problem, usual_budget
+from oedtoolkit.cli.problems import build_problem, usual_budget
 from oedtoolkit.cli.terminal import job, once, progress, say, show_table
 
 FILES = ("comparison.json", "comparison.png", "layouts.png")

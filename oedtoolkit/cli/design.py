@@ -12,7 +12,8 @@ from typer import Option
 import oedtoolkit as oed
 from oedtoolkit.cli import options
 from oedtoolkit.cli.outputs import PLAN_FILES, claim, show_plan, write_plan
-from oedtoolkit.cli.sources import CHECKPOINT, fingerprints, open_source, usual_budget
+from oedtoolkit.cli.problems import usual_budget
+from oedtoolkit.cli.sources import CHECKPOINT, fingerprints, open_source
 from oedtoolkit.cli.terminal import job, once, progress, resumable, say
 from oedtoolkit.core.errors import InputError
 

@@ -10,7 +10,7 @@ from typer import Argument, Option
 import oedtoolkit as oed
 from oedtoolkit.cli import options
 from oedtoolkit.cli.outputs import claim, write_json
-from oedtoolkit.cli.sources import build_problem
+from oedtoolkit.cli.problems import build_problem
 from oedtoolkit.cli.surrogate_inference import infer_by_surrogate
 from oedtoolkit.cli.surrogate_source import ModelSource
 from oedtoolkit.cli.terminal import job, once, say, show_table

@@ -8,7 +8,8 @@ from typer import Option
 import oedtoolkit as oed
 from oedtoolkit.cli import options
 from oedtoolkit.cli.outputs import claim
-from oedtoolkit.cli.sources import build_problem, report_failures
+from oedtoolkit.cli.problems import build_problem
+from oedtoolkit.cli.sources import report_failures
 from oedtoolkit.cli.terminal import job, once, progress, resumable, say
 
 

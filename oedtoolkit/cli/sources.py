@@ -1,21 +1,16 @@
-"""From the PROBLEM argument to a Problem or a Study."""
+"""What a design can be searched on: a problem, its simulations, a saved study or a surrogate."""
 
 from __future__ import annotations
 
-import ast
-import inspect
-import runpy
-import sys
-from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import oedtoolkit as oed
+from oedtoolkit.cli.problems import BUILT_IN, build_problem
 from oedtoolkit.cli.surrogate_source import ModelSource
 from oedtoolkit.cli.terminal import once, progress, say
-from oedtoolkit.core.errors import InputError, check_choice, listing
+from oedtoolkit.core.errors import InputError, check_choice
 
 if TYPE_CHECKING:
     from oedtoolkit.core.arrays import Floats, Indices
@@ -23,17 +18,8 @@ if TYPE_CHECKING:
     from oedtoolkit.core.sites import Sites
     from oedtoolkit.design.planning import Request
 
-# The built-in problems, with their usual budgets.
-BUILT_IN = {"subsurface": 8, "bvp": 4, "darcy": 8}
 CHECKPOINT = "checkpoint"
 SIMULATIONS = 8_192
-
-
-def usual_budget(name: str, budget: int | None) -> int:
-    """The --budget, which a built-in problem can do without."""
-    if (budget := BUILT_IN.get(name) if budget is None else budget) is None:
-        raise InputError("say how many sensors to place with --budget")
-    return budget
 
 
 def is_saved(name: str) -> bool:
@@ -78,30 +64,6 @@ def open_source(
             "which are installed or forbidden, use --constraints"
         )
     return Source(name, settings, ranks_per_solve, **sampling)
-
-
-def build_problem(
-    name: str, settings: list[str] | None, ranks_per_solve: int | None
-) -> oed.Problem:
-    """The problem, with its mesh on groups of `ranks_per_solve` ranks, or on all. Collective."""
-    build, values = _builder(name), dict(map(_setting, settings or ()))
-    from mpi4py import MPI
-
-    world = MPI.COMM_WORLD
-    ranks = ranks_per_solve or world.size
-    if world.size % ranks:
-        raise InputError(f"--ranks-per-solve {ranks} does not divide the {world.size} ranks")
-    try:
-        inspect.signature(build).bind(world, **values)
-    except TypeError as error:
-        accepted = list(inspect.signature(build).parameters)[1:]
-        raise InputError(
-            f"build(comm, **settings) of {name}: {error}. Its settings are: {listing(accepted)}"
-        ) from None
-    problem = build(world.Split(world.rank // ranks), **values)
-    if not isinstance(problem, oed.Problem):
-        raise InputError(f"build() in {name} must return a Problem, not {type(problem).__name__}")
-    return problem
 
 
 class Source:
@@ -256,28 +218,3 @@ def report_failures(failed: int, kept: int) -> None:
     """Say how many draws were left out, if any were."""
     if failed:
         say(f"The PDE failed at {failed} of {failed + kept} draws, which were left out.")
-
-
-def _builder(name: str) -> Callable[..., Any]:
-    if name in BUILT_IN:
-        return getattr(oed.problems, name)
-    path = Path(name)
-    if path.suffix != ".py" or not path.is_file():
-        raise InputError(
-            f"{name} is neither a built-in problem ({listing(BUILT_IN)}) nor a Python file"
-            + ("" if path.exists() else ": there is no such file")
-        )
-    _ = oed.Problem  # Says what to install, before the file's own imports can fail.
-    sys.path.insert(0, str(path.resolve().parent))  # As for a script, its neighbours import.
-    if not callable(build := runpy.run_path(str(path.resolve())).get("build")):
-        raise InputError(f"{name} has no function build(comm, **settings)")
-    return build
-
-
-def _setting(text: str) -> tuple[str, Any]:
-    name, equals, value = text.partition("=")
-    if not equals:
-        raise InputError(f"--set takes NAME=VALUE, not {text!r}")
-    with suppress(ValueError, SyntaxError):
-        return name, ast.literal_eval(value)
-    return name, value

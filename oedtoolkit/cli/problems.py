@@ -1,0 +1,74 @@
+"""From a built-in name or a Python file to a Problem."""
+
+from __future__ import annotations
+
+import ast
+import inspect
+import runpy
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import oedtoolkit as oed
+from oedtoolkit.core.errors import InputError, listing
+
+# The built-in problems, with their usual budgets.
+BUILT_IN = {"subsurface": 8, "bvp": 4, "darcy": 8}
+
+
+def usual_budget(name: str, budget: int | None) -> int:
+    """The --budget, which a built-in problem can do without."""
+    if (budget := BUILT_IN.get(name) if budget is None else budget) is None:
+        raise InputError("say how many sensors to place with --budget")
+    return budget
+
+
+def build_problem(
+    name: str, settings: list[str] | None, ranks_per_solve: int | None
+) -> oed.Problem:
+    """The problem, with its mesh on groups of `ranks_per_solve` ranks, or on all. Collective."""
+    build, values = _builder(name), dict(map(_setting, settings or ()))
+    from mpi4py import MPI
+
+    world = MPI.COMM_WORLD
+    ranks = ranks_per_solve or world.size
+    if world.size % ranks:
+        raise InputError(f"--ranks-per-solve {ranks} does not divide the {world.size} ranks")
+    try:
+        inspect.signature(build).bind(world, **values)
+    except TypeError as error:
+        accepted = list(inspect.signature(build).parameters)[1:]
+        raise InputError(
+            f"build(comm, **settings) of {name}: {error}. Its settings are: {listing(accepted)}"
+        ) from None
+    problem = build(world.Split(world.rank // ranks), **values)
+    if not isinstance(problem, oed.Problem):
+        raise InputError(f"build() in {name} must return a Problem, not {type(problem).__name__}")
+    return problem
+
+
+def _builder(name: str) -> Callable[..., Any]:
+    if name in BUILT_IN:
+        return getattr(oed.problems, name)
+    path = Path(name)
+    if path.suffix != ".py" or not path.is_file():
+        raise InputError(
+            f"{name} is neither a built-in problem ({listing(BUILT_IN)}) nor a Python file"
+            + ("" if path.exists() else ": there is no such file")
+        )
+    _ = oed.Problem  # Says what to install, before the file's own imports can fail.
+    sys.path.insert(0, str(path.resolve().parent))  # As for a script, its neighbours import.
+    if not callable(build := runpy.run_path(str(path.resolve())).get("build")):
+        raise InputError(f"{name} has no function build(comm, **settings)")
+    return build
+
+
+def _setting(text: str) -> tuple[str, Any]:
+    name, equals, value = text.partition("=")
+    if not equals:
+        raise InputError(f"--set takes NAME=VALUE, not {text!r}")
+    with suppress(ValueError, SyntaxError):
+        return name, ast.literal_eval(value)
+    return name, value
