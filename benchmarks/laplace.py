@@ -1,4 +1,4 @@
-"""`oed.laplace` beside hIPPYlib's MAP point and spectrum, on PDEs that were not tuned on."""
+"""`oed.laplace` beside hIPPYlib's MAP point and spectrum, on three PDEs that are not built in."""
 
 from functools import partial
 

@@ -2,7 +2,7 @@
 
     mpirun -n 2 python drivers/compare.py results/compare
 
-Each problem trains a surrogate, so this takes about an hour on two cores.
+Each problem trains a surrogate, which takes most of the time.
 """
 
 import sys

@@ -9,6 +9,7 @@ from mpi4py import MPI
 from petsc4py import PETSc
 
 from oedtoolkit.core.parallel import everywhere
+from oedtoolkit.fem.solvers import Options
 
 # Python sees no pressure from communicators, so it may leave UFL's cycles for too long.
 PROBLEMS_PER_COLLECTION = 16
@@ -16,10 +17,12 @@ PROBLEMS_PER_COLLECTION = 16
 _made = count(1)
 # Each distributed mesh, with an object that keeps PETSc's communicator for it alive.
 _anchors: list[tuple[weakref.ref[Mesh], PETSc.Vec]] = []
+# PETSc crashes when it frees a communicator that superlu_dist has used.
+_never_freed: list[Mesh] = []
 
 
-def free_dropped(mesh: Mesh) -> None:
-    """Call it for each new problem. Collective on the mesh.
+def free_dropped(mesh: Mesh, options: Options) -> None:
+    """Call it for each new problem, with its PETSc options. Collective on the mesh.
 
     On several ranks, PETSc frees a dropped object only when asked to on that object's
     communicator, and every mesh has one of its own.
@@ -28,6 +31,8 @@ def free_dropped(mesh: Mesh) -> None:
         gc.collect()
     if mesh.comm.size == 1:
         return
+    if "superlu_dist" in options.values():
+        _never_freed.append(mesh)
     kept = []
     for owner, anchor in _anchors:
         if anchor.comm.tompi4py().Compare(mesh.comm) in (MPI.IDENT, MPI.CONGRUENT):

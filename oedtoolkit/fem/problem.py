@@ -70,7 +70,7 @@ class Problem:
             raise InputError(f"pde must be a PDE, not a {type(pde).__name__}")
         self.pde, self.prior, self.sensors, self.noise = pde, prior, sensors, noise
         self.quantities, self.mesh = quantities, pde.space.mesh
-        free_dropped(self.mesh)
+        free_dropped(self.mesh, pde.petsc_options)
         self.unknowns = Unknowns(self.mesh, prior)
         self.locator = Locator(self.mesh)
         self.equation = Equation(pde, self.unknowns, self.locator)
