@@ -1,8 +1,10 @@
 import dataclasses
+import signal
 
 import numpy as np
 import pytest
 import torch
+from launching import launch
 from surrogates import linear_dataset, on_map
 from torch.utils._python_dispatch import TorchDispatchMode
 
@@ -58,6 +60,28 @@ def test_an_interrupted_run_resumes_to_the_same_model(dataset, quick, tmp_path):
     torch.testing.assert_close(resumed.coupling.state_dict(), quick.coupling.state_dict())
     with pytest.raises(oed.InputError, match="other data or settings"):
         oed.train(linear_dataset(120, seed=1), checkpoint=path, **QUICK)
+
+
+KILLED = """
+import os, sys, oedtoolkit as oed, oedtoolkit.surrogate.trainer as trainer
+trainer.SECONDS_A_CHECKPOINT = 0.0
+
+def kill(task, done, total):
+    if task == "transport" and done >= 100:
+        os.kill(os.getpid(), int(sys.argv[1]))
+
+oed.train(oed.load("runs.h5"), checkpoint="checkpoint", progress=kill, **{options})
+"""
+
+
+@pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGKILL])
+def test_a_killed_run_resumes_to_the_same_model(dataset, quick, tmp_path, how):
+    dataset.save(tmp_path / "runs.h5")
+    launch("python", "-c", KILLED.format(options=QUICK), int(how), cwd=tmp_path, status=-how)
+    seen, path = [], tmp_path / "checkpoint"
+    resumed = oed.train(dataset, checkpoint=path, progress=lambda *a: seen.append(a), **QUICK)
+    assert next(task for task, done, total in seen if done < total) == "transport"
+    torch.testing.assert_close(resumed.coupling.state_dict(), quick.coupling.state_dict())
 
 
 def test_sensors_that_do_not_read_the_state_are_refused(quick):
