@@ -106,6 +106,8 @@ def plain(record: Any) -> Any:
         return record.to_dict()
     if is_dataclass(record):
         return plain(vars(record))
+    if isinstance(record, tuple) and hasattr(record, "_asdict"):
+        return plain(record._asdict())
     if isinstance(record, dict):
         return {name: plain(value) for name, value in record.items()}
     if isinstance(record, np.ndarray | np.generic):

@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from oedtoolkit.core.design import plain
+
 
 class Range(NamedTuple):
     """A range that holds a quantity: two bounds, each widened by three standard errors."""
@@ -53,4 +55,4 @@ class Verification:
 
     def to_dict(self) -> dict[str, Any]:
         """Plain values for JSON."""
-        return vars(self) | {"goal": self.goal and self.goal._asdict()}
+        return plain(self)
