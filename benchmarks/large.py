@@ -13,8 +13,8 @@ from harness import Report, on_ranks, peak_gigabytes
 from mpi4py import MPI
 
 import oedtoolkit as oed
-from oedtoolkit.adjoint.jacobians import weighted_jacobian
 from oedtoolkit.core.randomness import Key, Stream
+from oedtoolkit.inference.jacobians import weighted_jacobian
 
 RANKS, SAMPLES, SITES_A_SIDE, BUDGET = 2, 4, 4, 8
 WORLD = MPI.COMM_WORLD

@@ -6,13 +6,13 @@ from petsc4py import PETSc
 from slepc4py import SLEPc
 
 import oedtoolkit as oed
-from oedtoolkit.adjoint.jacobians import weighted_jacobian
-from oedtoolkit.adjoint.low_rank import low_rank_factor
 from oedtoolkit.core.arrays import Floats
-from oedtoolkit.core.forward import Gaussian, Linearization
+from oedtoolkit.core.model import Gaussian, Linearization
 from oedtoolkit.core.noise_model import NoiseModel
 from oedtoolkit.core.randomness import Key, Stream
-from oedtoolkit.core.sharing import solved_draw
+from oedtoolkit.inference.jacobians import weighted_jacobian
+from oedtoolkit.inference.studies.low_rank import low_rank_factor
+from oedtoolkit.parallel.sharing import solved_draw
 
 SAMPLES, BUDGET = 8, 50
 

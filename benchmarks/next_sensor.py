@@ -11,7 +11,7 @@ from harness import Report, timed
 
 import oedtoolkit as oed
 from oedtoolkit.core.randomness import Key, Stream
-from oedtoolkit.core.sharing import solved_draw
+from oedtoolkit.parallel.sharing import solved_draw
 from oedtoolkit.workflows.sequential import DRAWS, SEARCHES, place_anywhere
 
 TRUTHS, READ, STD = 8, 4, 0.1

@@ -17,7 +17,7 @@ import oedtoolkit as oed
 from oedtoolkit.core.arrays import Floats
 from oedtoolkit.core.noise_model import NoiseModel
 from oedtoolkit.core.randomness import Key, Stream
-from oedtoolkit.core.sharing import solved_draw
+from oedtoolkit.parallel.sharing import solved_draw
 
 HERE = Path(__file__).resolve().parent
 PREFIX = HERE.parent / ".conda" / "hippylib"

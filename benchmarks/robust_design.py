@@ -12,12 +12,12 @@ from peer import STOCK, TUNED, Sample, covariance, run_hippylib
 from scipy.linalg import eigvalsh
 
 import oedtoolkit as oed
-from oedtoolkit.adjoint.jacobians import weighted_jacobian
-from oedtoolkit.adjoint.map_point import MOST_ITERATIONS, NewtonCG
-from oedtoolkit.adjoint.studies import Sampler
 from oedtoolkit.core.arrays import Floats
 from oedtoolkit.core.randomness import Key, Stream
-from oedtoolkit.core.sharing import solved_draw
+from oedtoolkit.inference.jacobians import weighted_jacobian
+from oedtoolkit.inference.laplace.map_point import MOST_ITERATIONS, NewtonCG
+from oedtoolkit.inference.studies.linearize import Sampler
+from oedtoolkit.parallel.sharing import solved_draw
 
 BUDGET = 8
 

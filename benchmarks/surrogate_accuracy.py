@@ -19,7 +19,7 @@ from surrogate_exact import EXACT_EIG, ExactBvp, Floats, bvp_values, draw_bvp
 from surrogate_figures import conditional_figure, embedding_figure, inference_figure
 
 import oedtoolkit as oed
-from oedtoolkit.core.scattered import Scattered
+from oedtoolkit.core.geometry.scattered import Scattered
 from oedtoolkit.report.style import save
 
 PAPER_CODE_SIZES = {"bvp": {"state": 11}, "darcy": {"state": 16, "log_kappa": 2}}

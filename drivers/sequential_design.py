@@ -25,8 +25,8 @@ from oedtoolkit.cli.outputs import claim, write_json
 from oedtoolkit.cli.terminal import job, once, progress, say, show_table
 from oedtoolkit.core.arrays import Floats
 from oedtoolkit.core.randomness import Key, Stream
-from oedtoolkit.core.sharing import share_samples
-from oedtoolkit.fem.unknowns import VECTORS
+from oedtoolkit.fem.priors.unknowns import VECTORS
+from oedtoolkit.parallel.sharing import share_samples
 from oedtoolkit.problems.unit_square import grid_sites
 from oedtoolkit.report.style import CHOSEN, new_figure, save
 from oedtoolkit.workflows.sequential import DRAWS, place_anywhere

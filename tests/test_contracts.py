@@ -8,7 +8,7 @@ import pytest
 from surrogates import RESTING, linear_surrogate, on_map
 
 import oedtoolkit as oed
-from oedtoolkit.design.robust import objective_of
+from oedtoolkit.design.search.robust import objective_of
 
 SHARES = models.scattered(6, 2)
 DESIGN = np.array([4, 0, 2])

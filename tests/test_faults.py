@@ -18,7 +18,7 @@ TESTS = {"PYTHONPATH": str(ROOT / "tests")}
 # Each solve is slowed down while a file named "slow" exists, and is counted in a log.
 SLOW = """
 import os, time, models
-from oedtoolkit.fem.forward_map import StationaryMap
+from oedtoolkit.fem.models.steady import StationaryMap
 
 def at(self, parameter, solve=StationaryMap.at):
     with open("solves", "a") as log:

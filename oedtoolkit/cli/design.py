@@ -19,7 +19,7 @@ from oedtoolkit.core.errors import InputError
 
 if TYPE_CHECKING:
     from oedtoolkit.core.protocols import Progress
-    from oedtoolkit.core.verification import Verification
+    from oedtoolkit.core.results.verification import Verification
     from oedtoolkit.design.planning import Plan
 
 
@@ -79,8 +79,8 @@ def design(
     They have the best expected information gain, or serve another goal best, at the worst noise.
     """
     with job():
-        from oedtoolkit.core.tables import read_constraints
         from oedtoolkit.design.planning import Request
+        from oedtoolkit.io.tables.readers import read_constraints
 
         request = Request(
             usual_budget(problem, budget) if max_cost is None else budget,

@@ -42,7 +42,7 @@ def evaluate(
     """Say what a layout of your own is worth."""
     with job():
         from oedtoolkit.design.planning import Request
-        from oedtoolkit.design.robust import evaluated
+        from oedtoolkit.design.search.robust import evaluated
 
         request = Request(
             criterion=criterion,

@@ -13,10 +13,10 @@ from oedtoolkit.cli.terminal import once, say, show_table
 from oedtoolkit.core.errors import InputError
 
 if TYPE_CHECKING:
-    from oedtoolkit.core.design import Design
-    from oedtoolkit.core.simplices import Simplices
+    from oedtoolkit.core.geometry.simplices import Simplices
+    from oedtoolkit.core.results.design import Design
+    from oedtoolkit.core.results.verification import Verification
     from oedtoolkit.core.sites import Sites
-    from oedtoolkit.core.verification import Verification
     from oedtoolkit.design.planning import Plan
 
 DESIGN_FILES = ("design.json", "design.csv", "design.png")
@@ -38,7 +38,7 @@ def claim(paths: Iterable[Path], force: bool) -> None:
 
 def write_json(path: Path, content: Mapping[str, Any]) -> None:
     """Write a whole file or none."""
-    from oedtoolkit.core.files import replacing
+    from oedtoolkit.io.files import replacing
 
     with replacing(path) as scratch:
         scratch.write_text(json.dumps(content, indent=2, allow_nan=False) + "\n")
@@ -46,7 +46,7 @@ def write_json(path: Path, content: Mapping[str, Any]) -> None:
 
 def write_design(folder: Path, design: Design, sites: Sites, domain: Simplices | None) -> None:
     """Write `DESIGN_FILES`."""
-    from oedtoolkit.core.csv_files import write_csv
+    from oedtoolkit.io.tables.csv_files import write_csv
     from oedtoolkit.report.layout import layout_figure
     from oedtoolkit.report.style import save
     from oedtoolkit.report.wording import sensor_columns
@@ -63,7 +63,7 @@ def write_plan(
     verification: Verification | None,
 ) -> None:
     """Write `PLAN_FILES`."""
-    from oedtoolkit.core.csv_files import write_csv
+    from oedtoolkit.io.tables.csv_files import write_csv
     from oedtoolkit.report.page import write_report
     from oedtoolkit.report.wording import plan_columns
 

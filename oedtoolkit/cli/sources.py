@@ -14,7 +14,7 @@ from oedtoolkit.core.errors import InputError, check_choice
 
 if TYPE_CHECKING:
     from oedtoolkit.core.arrays import Floats, Indices
-    from oedtoolkit.core.simplices import Simplices
+    from oedtoolkit.core.geometry.simplices import Simplices
     from oedtoolkit.core.sites import Sites
     from oedtoolkit.design.planning import Request
 
@@ -116,7 +116,7 @@ class Source:
     def check(self, request: Request) -> None:
         """Refuse a bad goal, noise or rival before any PDE is solved. Collective."""
         if self.problem is not None:
-            from oedtoolkit.adjoint.goal_blocks import contents_of
+            from oedtoolkit.inference.studies.goal_blocks import contents_of
 
             request.check(self.sites, replace(contents_of(self.problem), given=self.given))
 
@@ -205,7 +205,7 @@ def _only_information(request: Request) -> None:
 
 def fingerprints(*paths: str | Path | None) -> dict[str, str]:
     """Those of the arguments that name files, by folder and name."""
-    from oedtoolkit.core.fingerprints import fingerprint
+    from oedtoolkit.io.fingerprints import fingerprint
 
     return {
         "/".join(Path(path).parts[-2:]): fingerprint(path)

@@ -13,8 +13,8 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from oedtoolkit.core.ending import report_failure
 from oedtoolkit.core.errors import OEDError
+from oedtoolkit.parallel.ending import report_failure
 
 if TYPE_CHECKING:
     from mpi4py.MPI import Intracomm
@@ -48,7 +48,7 @@ def is_root() -> bool:
 
 def once(action: Callable[[], object]) -> None:
     """Do something on one rank, and raise its error on all. Collective."""
-    from oedtoolkit.core.parallel import on_root
+    from oedtoolkit.parallel.collectives import on_root
 
     world = launched_world()
     action() if world is None else on_root(world, action)

@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from oedtoolkit.core.arrays import Floats, Indices
-from oedtoolkit.core.design import Goal
 from oedtoolkit.core.noise import NoiseByKind
 from oedtoolkit.core.noise_model import NoiseModel
+from oedtoolkit.core.results.design import Goal
 from oedtoolkit.core.sites import Sites
 
 type Progress = Callable[[str, int, int], None]

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from oedtoolkit.core.arrays import Floats, Indices
-from oedtoolkit.core.columns import Table, words
+from oedtoolkit.io.tables.columns import Table, words
 
 # The first of each is the column's own name, and the rest are what spreadsheets also call it.
 _NAMES = {

@@ -11,8 +11,8 @@ from oedtoolkit.core.arrays import Floats, Indices, finite, whole_number
 from oedtoolkit.core.errors import ConvergenceError, InputError
 from oedtoolkit.core.noise_model import NoiseModel
 from oedtoolkit.core.protocols import Criterion, Estimate
-from oedtoolkit.design.bounds import nested_terms
-from oedtoolkit.design.mixtures import kernel_blocks, rival_sums
+from oedtoolkit.design.estimators.bounds import nested_terms
+from oedtoolkit.design.estimators.mixtures import kernel_blocks, rival_sums
 
 type Draw = Callable[[Indices, int], Floats]
 """Given sites (k,) and a count, the first `count` samples of their noise-free readings,

@@ -7,20 +7,20 @@ from typing import Any
 
 import numpy as np
 
-from oedtoolkit.core.design import Design, plain
 from oedtoolkit.core.errors import check_choice
+from oedtoolkit.core.geometry.simplices import Simplices
 from oedtoolkit.core.noise import NoiseByKind
 from oedtoolkit.core.noise_model import NoiseModel
 from oedtoolkit.core.protocols import Criterion, Progress, silent
-from oedtoolkit.core.simplices import Simplices
+from oedtoolkit.core.results.design import Design, plain
 from oedtoolkit.core.sites import Selection, Sites
-from oedtoolkit.design.assessment import Assessment, assess
-from oedtoolkit.design.blocks import Contents
-from oedtoolkit.design.constraints import Constraints, Costs
-from oedtoolkit.design.objective import Objective, check_same_sites
-from oedtoolkit.design.robust import SEARCHES, Source, objective_of, search
-from oedtoolkit.design.study import Study, check_criterion
-from oedtoolkit.design.uncertainty import Uncertainty, uncertainty
+from oedtoolkit.design.criteria.objective import Objective, check_same_sites
+from oedtoolkit.design.search.assessment import Assessment, assess
+from oedtoolkit.design.search.constraints import Constraints, Costs
+from oedtoolkit.design.search.robust import SEARCHES, Source, objective_of, search
+from oedtoolkit.design.study.blocks import Contents
+from oedtoolkit.design.study.study import Study, check_criterion
+from oedtoolkit.design.study.uncertainty import Uncertainty, uncertainty
 
 
 @dataclass(frozen=True, eq=False)

@@ -2,6 +2,6 @@
 
 from mpi4py import MPI
 
-from oedtoolkit.core.ending import end_job_on_uncaught_errors
+from oedtoolkit.parallel.ending import end_job_on_uncaught_errors
 
 end_job_on_uncaught_errors(MPI.COMM_WORLD)

@@ -10,11 +10,11 @@ from mpi4py import MPI
 
 from oedtoolkit.core.arrays import whole_number
 from oedtoolkit.core.noise import Between, Noise
-from oedtoolkit.fem.entities import check_shareable
-from oedtoolkit.fem.pde import PDE, Dirichlet
-from oedtoolkit.fem.problem import Problem
-from oedtoolkit.fem.sensors import PointSensors
-from oedtoolkit.fem.vector_priors import Normal, Uniform
+from oedtoolkit.fem.mesh.entities import check_shareable
+from oedtoolkit.fem.models.problem import Problem
+from oedtoolkit.fem.priors.vectors import Normal, Uniform
+from oedtoolkit.fem.sensors.instruments import PointSensors
+from oedtoolkit.fem.solve.pde import PDE, Dirichlet
 
 
 def build(comm: MPI.Intracomm = MPI.COMM_SELF, n: int = 48, sites: int = 41) -> Problem:

@@ -8,11 +8,11 @@ from dolfinx.mesh import exterior_facet_indices
 from mpi4py import MPI
 
 from oedtoolkit.core.noise import Between, Noise
-from oedtoolkit.fem.independent import WhiteNoise
-from oedtoolkit.fem.pde import PDE
-from oedtoolkit.fem.problem import Problem
-from oedtoolkit.fem.sensors import PointSensors
-from oedtoolkit.fem.vector_priors import Uniform
+from oedtoolkit.fem.models.problem import Problem
+from oedtoolkit.fem.priors.independent import WhiteNoise
+from oedtoolkit.fem.priors.vectors import Uniform
+from oedtoolkit.fem.sensors.instruments import PointSensors
+from oedtoolkit.fem.solve.pde import PDE
 from oedtoolkit.problems.unit_square import grid_sites, unit_square
 
 

@@ -6,10 +6,10 @@ from dolfinx import fem
 from mpi4py import MPI
 
 from oedtoolkit.core.noise import Between, Noise
-from oedtoolkit.fem.matern import MaternPrior
-from oedtoolkit.fem.pde import PDE
-from oedtoolkit.fem.problem import Problem
-from oedtoolkit.fem.sensors import PointSensors
+from oedtoolkit.fem.models.problem import Problem
+from oedtoolkit.fem.priors.matern import MaternPrior
+from oedtoolkit.fem.sensors.instruments import PointSensors
+from oedtoolkit.fem.solve.pde import PDE
 from oedtoolkit.problems.unit_square import grid_sites, unit_square
 
 

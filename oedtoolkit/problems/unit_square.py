@@ -5,7 +5,7 @@ from dolfinx.mesh import Mesh, create_unit_square
 from mpi4py import MPI
 
 from oedtoolkit.core.arrays import Floats, whole_number
-from oedtoolkit.fem.entities import check_shareable
+from oedtoolkit.fem.mesh.entities import check_shareable
 
 
 def unit_square(comm: MPI.Intracomm, n: int) -> Mesh:

@@ -10,7 +10,7 @@ from matplotlib.ticker import MaxNLocator
 from mpl_toolkits.mplot3d.art3d import Poly3DCollection
 
 from oedtoolkit.core.arrays import Floats
-from oedtoolkit.core.simplices import Simplices
+from oedtoolkit.core.geometry.simplices import Simplices
 from oedtoolkit.report.style import EDGE, GROUND, PLAIN, RIVAL
 
 type Place = tuple[int, int, int]

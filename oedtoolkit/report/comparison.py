@@ -3,10 +3,10 @@
 import numpy as np
 from matplotlib.figure import Figure
 
-from oedtoolkit.core.comparison import Comparison
-from oedtoolkit.core.simplices import Simplices
+from oedtoolkit.core.geometry.simplices import Simplices
+from oedtoolkit.core.results.comparison import Comparison
+from oedtoolkit.core.results.verification import Range
 from oedtoolkit.core.sites import Sites
-from oedtoolkit.core.verification import Range
 from oedtoolkit.report.canvas import Canvas
 from oedtoolkit.report.style import CANDIDATE, CHOSEN, EDGE, RIVAL, new_figure
 

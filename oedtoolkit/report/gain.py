@@ -4,7 +4,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from oedtoolkit.design.assessment import Assessment
+from oedtoolkit.design.search.assessment import Assessment
 from oedtoolkit.report.style import CANDIDATE, CHOSEN, PLAIN, new_figure
 
 

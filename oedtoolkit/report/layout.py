@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from matplotlib.figure import Figure
 
-from oedtoolkit.core.design import Design
-from oedtoolkit.core.simplices import Simplices
+from oedtoolkit.core.geometry.simplices import Simplices
+from oedtoolkit.core.results.design import Design
 from oedtoolkit.core.sites import Sites
 from oedtoolkit.report.canvas import Canvas, figure_height
 from oedtoolkit.report.style import CANDIDATE, CHOSEN, EDGE, READ, RIVAL, new_figure

@@ -9,11 +9,11 @@ import jinja2
 import numpy as np
 from matplotlib.figure import Figure
 
-from oedtoolkit.core.files import FilePath, replacing
-from oedtoolkit.core.fingerprints import versions
 from oedtoolkit.core.noise_model import NoiseModel
-from oedtoolkit.core.verification import Verification
+from oedtoolkit.core.results.verification import Verification
 from oedtoolkit.design.planning import Plan
+from oedtoolkit.io.files import FilePath, replacing
+from oedtoolkit.io.fingerprints import versions
 from oedtoolkit.report import wording
 from oedtoolkit.report.gain import gain_figure
 from oedtoolkit.report.layout import layout_figure

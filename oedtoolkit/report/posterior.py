@@ -7,8 +7,8 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from oedtoolkit.core.arrays import Floats
+from oedtoolkit.core.geometry.simplices import Simplices
 from oedtoolkit.core.protocols import Moments
-from oedtoolkit.core.simplices import Simplices
 from oedtoolkit.report.canvas import Canvas
 from oedtoolkit.report.style import CHOSEN, PLAIN, RIVAL, new_figure
 

@@ -5,10 +5,10 @@ from matplotlib.figure import Figure
 from scipy.spatial import KDTree
 
 from oedtoolkit.core.arrays import Floats
-from oedtoolkit.core.design import Design
-from oedtoolkit.core.simplices import Simplices
-from oedtoolkit.design.study import Study
-from oedtoolkit.design.uncertainty import Spread, Uncertainty
+from oedtoolkit.core.geometry.simplices import Simplices
+from oedtoolkit.core.results.design import Design
+from oedtoolkit.design.study.study import Study
+from oedtoolkit.design.study.uncertainty import Spread, Uncertainty
 from oedtoolkit.report.canvas import Canvas, figure_height
 from oedtoolkit.report.layout import draw_sensors
 from oedtoolkit.report.style import CANDIDATE, PLAIN, RIVAL, new_figure

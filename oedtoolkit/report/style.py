@@ -5,7 +5,7 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
-from oedtoolkit.core.files import FilePath, replacing
+from oedtoolkit.io.files import FilePath, replacing
 
 CHOSEN, RIVAL, CANDIDATE = "#d1495b", "#00798c", "#8d99ae"
 READ = "#e9a020"

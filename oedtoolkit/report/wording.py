@@ -3,10 +3,10 @@
 import math
 from typing import Any
 
-from oedtoolkit.core.design import Design, Goal
+from oedtoolkit.core.results.design import Design, Goal
 from oedtoolkit.core.sites import Sites
+from oedtoolkit.design.criteria.variances import deviation_label
 from oedtoolkit.design.planning import Plan
-from oedtoolkit.design.variances import deviation_label
 
 
 def number(value: float, digits: int = 3) -> str:

@@ -7,8 +7,8 @@ from numpy.typing import ArrayLike
 from scipy.spatial import Delaunay
 
 from oedtoolkit.core.errors import InputError, listing
-from oedtoolkit.core.region import encloses
-from oedtoolkit.core.simplices import Simplices
+from oedtoolkit.core.geometry.region import encloses
+from oedtoolkit.core.geometry.simplices import Simplices
 from oedtoolkit.core.sites import Sites
 
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
-from oedtoolkit.surrogate.meta_learning import Reconstruction
+from oedtoolkit.surrogate.encoding.meta_learning import Reconstruction
 
 
 @dataclass(frozen=True)

@@ -10,23 +10,23 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from oedtoolkit.core.arrays import whole_number
-from oedtoolkit.core.dataset import plain_noise, stated_noise
 from oedtoolkit.core.errors import InputError, listing
-from oedtoolkit.core.files import FilePath
+from oedtoolkit.core.geometry.simplices import Simplices
 from oedtoolkit.core.noise import NoiseByKind
-from oedtoolkit.core.simplices import Simplices
 from oedtoolkit.core.sites import Sites
 from oedtoolkit.core.terms import SiteTerms
+from oedtoolkit.design.criteria.worst_case import worst_case
 from oedtoolkit.design.monte_carlo import MonteCarloEig
-from oedtoolkit.design.worst_case import worst_case
-from oedtoolkit.surrogate.codecs import FieldCodec, VectorCodec
-from oedtoolkit.surrogate.coupling import Coupling
+from oedtoolkit.io.dataset import plain_noise, stated_noise
+from oedtoolkit.io.files import FilePath
+from oedtoolkit.surrogate.density.coupling import Coupling
 from oedtoolkit.surrogate.devices import choose_device, seeded
 from oedtoolkit.surrogate.domain import Domain
+from oedtoolkit.surrogate.encoding.codecs import FieldCodec, VectorCodec
 from oedtoolkit.surrogate.held_out import HeldOutReport
-from oedtoolkit.surrogate.posterior import SurrogatePosterior
-from oedtoolkit.surrogate.samples import Reservoir, Samples
-from oedtoolkit.surrogate.tempering import equilibrate
+from oedtoolkit.surrogate.sampling.posterior import SurrogatePosterior
+from oedtoolkit.surrogate.sampling.samples import Reservoir, Samples
+from oedtoolkit.surrogate.sampling.tempering import equilibrate
 from oedtoolkit.surrogate.tensor_files import read_tensors, under, write_tensors
 
 MOST_SAMPLES = 2**20

@@ -10,7 +10,7 @@ from safetensors.torch import save
 from torch import Tensor
 
 from oedtoolkit.core.errors import InputError
-from oedtoolkit.core.files import FilePath, replacing
+from oedtoolkit.io.files import FilePath, replacing
 
 FORMAT_VERSION = 1
 

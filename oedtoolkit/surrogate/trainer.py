@@ -8,8 +8,8 @@ import torch
 from torch import Tensor, nn
 
 from oedtoolkit.core.errors import ConvergenceError, InputError
-from oedtoolkit.core.files import FilePath
 from oedtoolkit.core.protocols import Progress
+from oedtoolkit.io.files import FilePath
 from oedtoolkit.surrogate.devices import Repeated, seeded
 from oedtoolkit.surrogate.soap import Soap
 from oedtoolkit.surrogate.tensor_files import read_tensors, under, write_tensors

@@ -8,17 +8,17 @@ import numpy as np
 import torch
 
 from oedtoolkit.core.arrays import positive, whole_number
-from oedtoolkit.core.dataset import Dataset
 from oedtoolkit.core.errors import InputError, check_choice, listing
-from oedtoolkit.core.files import FilePath
+from oedtoolkit.core.geometry.scattered import Scattered
 from oedtoolkit.core.protocols import Progress, silent
-from oedtoolkit.core.scattered import Scattered
-from oedtoolkit.surrogate.codecs import Codec, FieldCodec, VectorCodec
-from oedtoolkit.surrogate.coupling import Coupling
+from oedtoolkit.io.dataset import Dataset
+from oedtoolkit.io.files import FilePath
+from oedtoolkit.surrogate.density.coupling import Coupling
 from oedtoolkit.surrogate.devices import choose_device, seeded
 from oedtoolkit.surrogate.domain import Domain
+from oedtoolkit.surrogate.encoding.codecs import Codec, FieldCodec, VectorCodec
+from oedtoolkit.surrogate.encoding.meta_learning import learn_field
 from oedtoolkit.surrogate.held_out import HeldOutReport
-from oedtoolkit.surrogate.meta_learning import learn_field
 from oedtoolkit.surrogate.model import Surrogate
 from oedtoolkit.surrogate.trainer import Trainer
 

@@ -4,13 +4,13 @@ import time
 
 import numpy as np
 
-from oedtoolkit.adjoint.derivative_checks import Check, check_derivatives
 from oedtoolkit.core.errors import ConvergenceError
 from oedtoolkit.core.noise_model import NoiseModel
-from oedtoolkit.core.parallel import owned_range
 from oedtoolkit.core.randomness import Key, Stream
-from oedtoolkit.core.sharing import solved_draw
-from oedtoolkit.fem.problem import Problem
+from oedtoolkit.fem.models.problem import Problem
+from oedtoolkit.inference.derivative_checks import Check, check_derivatives
+from oedtoolkit.parallel.collectives import owned_range
+from oedtoolkit.parallel.sharing import solved_draw
 
 DRAWS = 8
 

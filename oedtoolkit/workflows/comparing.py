@@ -12,21 +12,21 @@ from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
 from scipy.stats import qmc, spearmanr
 
-from oedtoolkit.adjoint.studies import linearize
 from oedtoolkit.core.arrays import Floats, Indices, whole_number
-from oedtoolkit.core.comparison import Agreement, Comparison, Contender
-from oedtoolkit.core.dataset import Dataset
 from oedtoolkit.core.errors import ConvergenceError
-from oedtoolkit.core.parallel import on_root
 from oedtoolkit.core.protocols import Criterion, Progress, silent
 from oedtoolkit.core.randomness import Key, Stream
-from oedtoolkit.core.verification import Range
-from oedtoolkit.design.constraints import Constraints
-from oedtoolkit.design.robust import objective_of, optimize
-from oedtoolkit.design.worst_case import worst_case
-from oedtoolkit.fem.problem import Problem
-from oedtoolkit.fem.simulation import simulate
-from oedtoolkit.workflows.referee import Referee
+from oedtoolkit.core.results.comparison import Agreement, Comparison, Contender
+from oedtoolkit.core.results.verification import Range
+from oedtoolkit.design.criteria.worst_case import worst_case
+from oedtoolkit.design.search.constraints import Constraints
+from oedtoolkit.design.search.robust import objective_of, optimize
+from oedtoolkit.fem.models.problem import Problem
+from oedtoolkit.fem.models.recording import simulate
+from oedtoolkit.inference.referee.referee import Referee
+from oedtoolkit.inference.studies.linearize import linearize
+from oedtoolkit.io.dataset import Dataset
+from oedtoolkit.parallel.collectives import on_root
 
 if TYPE_CHECKING:
     from mpi4py.MPI import Intracomm

@@ -5,9 +5,9 @@ from __future__ import annotations
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from oedtoolkit.core.dataset import Dataset
-from oedtoolkit.core.files import FilePath, stored_kind
-from oedtoolkit.design.study import Study
+from oedtoolkit.design.study.study import Study
+from oedtoolkit.io.dataset import Dataset
+from oedtoolkit.io.files import FilePath, stored_kind
 
 if TYPE_CHECKING:
     from oedtoolkit.surrogate.model import Surrogate

@@ -11,14 +11,14 @@ import numpy as np
 from oedtoolkit.core.arrays import whole_number
 from oedtoolkit.core.protocols import Progress, silent
 from oedtoolkit.core.randomness import Key, Stream
-from oedtoolkit.design.objective import check_same_sites
+from oedtoolkit.design.criteria.objective import check_same_sites
+from oedtoolkit.design.criteria.worst_case import worst_case
 from oedtoolkit.design.planning import Plan
-from oedtoolkit.design.pool import first_best
-from oedtoolkit.design.robust import record
-from oedtoolkit.design.shortlist import second_opinion, shortlist
-from oedtoolkit.design.worst_case import worst_case
-from oedtoolkit.fem.problem import Problem
-from oedtoolkit.workflows.referee import FEWEST_SAMPLES, Referee
+from oedtoolkit.design.search.pool import first_best
+from oedtoolkit.design.search.robust import record
+from oedtoolkit.design.search.shortlist import second_opinion, shortlist
+from oedtoolkit.fem.models.problem import Problem
+from oedtoolkit.inference.referee.referee import FEWEST_SAMPLES, Referee
 
 if TYPE_CHECKING:
     from mpi4py.MPI import Intracomm

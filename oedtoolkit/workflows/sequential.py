@@ -9,19 +9,19 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from oedtoolkit.core.arrays import Floats, Indices, whole_number
-from oedtoolkit.core.design import Design
 from oedtoolkit.core.errors import InputError, check_choice
+from oedtoolkit.core.geometry.region import encloses
+from oedtoolkit.core.geometry.simplices import Simplices
 from oedtoolkit.core.noise import Noise, NoiseByKind
 from oedtoolkit.core.protocols import Criterion, Posterior, Readings
-from oedtoolkit.core.region import encloses
-from oedtoolkit.core.simplices import Simplices
+from oedtoolkit.core.results.design import Design
 from oedtoolkit.core.sites import Sites
-from oedtoolkit.design.anywhere import Gain, added_gain, score_and_refine
-from oedtoolkit.design.robust import evaluate, optimize
+from oedtoolkit.design.search.anywhere import Gain, added_gain, score_and_refine
+from oedtoolkit.design.search.robust import evaluate, optimize
 
 if TYPE_CHECKING:
     from oedtoolkit.surrogate.model import Surrogate
-    from oedtoolkit.surrogate.samples import Samples
+    from oedtoolkit.surrogate.sampling.samples import Samples
 
 DRAWS = 1024
 BAYESIAN_STEPS, BAYESIAN_STARTS = 50, 5

@@ -9,11 +9,11 @@ import numpy as np
 from dolfinx import fem
 from dolfinx.io import VTKFile
 
-from oedtoolkit.adjoint.posterior import LaplacePosterior
 from oedtoolkit.core.arrays import Floats
-from oedtoolkit.core.parallel import on_root
 from oedtoolkit.core.protocols import Moments
-from oedtoolkit.fem.problem import Problem
+from oedtoolkit.fem.models.problem import Problem
+from oedtoolkit.inference.laplace.posterior import LaplacePosterior
+from oedtoolkit.parallel.collectives import on_root
 
 
 class PosteriorSummary:

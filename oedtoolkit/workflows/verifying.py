@@ -9,18 +9,18 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from oedtoolkit.core.arrays import Indices, whole_number
-from oedtoolkit.core.design import Design, plain
 from oedtoolkit.core.errors import InputError, check_choice
 from oedtoolkit.core.noise import Noise, NoiseByKind
 from oedtoolkit.core.protocols import Progress, silent
 from oedtoolkit.core.randomness import Key, Stream
+from oedtoolkit.core.results.design import Design, plain
+from oedtoolkit.core.results.verification import Verification
 from oedtoolkit.core.sites import Selection, Sites
-from oedtoolkit.core.verification import Verification
-from oedtoolkit.fem.forward_map import StationaryMap
-from oedtoolkit.fem.problem import Problem
-from oedtoolkit.fem.sensors import PointSensors
-from oedtoolkit.workflows.goal_values import GoalValues
-from oedtoolkit.workflows.referee import FEWEST_SAMPLES, Referee
+from oedtoolkit.fem.models.problem import Problem
+from oedtoolkit.fem.models.steady import StationaryMap
+from oedtoolkit.fem.sensors.instruments import PointSensors
+from oedtoolkit.inference.referee.goal_values import GoalValues
+from oedtoolkit.inference.referee.referee import FEWEST_SAMPLES, Referee
 
 if TYPE_CHECKING:
     from mpi4py.MPI import Intracomm

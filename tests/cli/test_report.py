@@ -10,8 +10,8 @@ import pytest
 from launching import launch
 
 import oedtoolkit as oed
-from oedtoolkit.core.fingerprints import fingerprint
-from oedtoolkit.core.verification import Verification
+from oedtoolkit.core.results.verification import Verification
+from oedtoolkit.io.fingerprints import fingerprint
 
 IDS = ["007", "=1+1", "<script>alert(1)</script>", "$a_$", "3-4", "{{ 7 * 7 }}"]
 PROBLEM = """

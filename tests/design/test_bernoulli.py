@@ -5,7 +5,7 @@ import pytest
 from scipy.stats import chisquare
 
 import oedtoolkit as oed
-from oedtoolkit.design.bernoulli import ConditionalBernoulli
+from oedtoolkit.design.search.bernoulli import ConditionalBernoulli
 
 
 def enumerated(p, size):

@@ -6,7 +6,7 @@ from scipy.stats import norm
 
 import oedtoolkit as oed
 from oedtoolkit.core.noise_model import NoiseModel
-from oedtoolkit.design.mixtures import rival_sums
+from oedtoolkit.design.estimators.mixtures import rival_sums
 from oedtoolkit.design.monte_carlo import MonteCarloEig, UnresolvedGainError
 
 # Two kinds of sensor, of different widths, in units a million apart.

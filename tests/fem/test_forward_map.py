@@ -6,8 +6,8 @@ import pytest
 from models import SELF, WORLD
 
 import oedtoolkit as oed
-from oedtoolkit.adjoint.derivative_checks import check_derivatives
 from oedtoolkit.core.randomness import Key, Stream
+from oedtoolkit.inference.derivative_checks import check_derivatives
 
 pytestmark = pytest.mark.parallel
 
@@ -77,7 +77,7 @@ def test_other_solvers_give_the_same_study(options):
 
 def test_large_three_dimensional_problems_use_hypre(monkeypatch):
     expected = oed.linearize(models.elastic(WORLD), 1).blocks["gram"]
-    monkeypatch.setattr("oedtoolkit.fem.solvers.KRYLOV_ABOVE", 10)
+    monkeypatch.setattr("oedtoolkit.fem.forms.linear_solver.KRYLOV_ABOVE", 10)
     problem = models.elastic(WORLD)
     found = oed.linearize(problem, 1).blocks["gram"]
     assert problem.equation.solver.ksp.pc.getType() == "hypre"

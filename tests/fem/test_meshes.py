@@ -9,8 +9,8 @@ from dolfinx.mesh import CellType
 from mpi4py import MPI
 
 import oedtoolkit as oed
-from oedtoolkit.core.parallel import on_root
-from oedtoolkit.fem.simplices import gather_simplices
+from oedtoolkit.fem.mesh.simplices import gather_simplices
+from oedtoolkit.parallel.collectives import on_root
 
 pytestmark = pytest.mark.parallel
 WORLD = MPI.COMM_WORLD

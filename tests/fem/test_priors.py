@@ -10,8 +10,8 @@ from scipy.special import gamma, kv
 import oedtoolkit as oed
 from oedtoolkit.core.protocols import Moments
 from oedtoolkit.core.randomness import Key, Stream
-from oedtoolkit.fem.diagonal import sandwich_diagonal
-from oedtoolkit.fem.unknowns import Unknowns
+from oedtoolkit.fem.priors.diagonal import sandwich_diagonal
+from oedtoolkit.fem.priors.unknowns import Unknowns
 
 
 def keys(count, stream=Stream.CHECK):

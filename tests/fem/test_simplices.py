@@ -7,7 +7,7 @@ from dolfinx import mesh as dmesh
 from dolfinx.mesh import CellType
 from mpi4py import MPI
 
-from oedtoolkit.fem.simplices import gather_simplices
+from oedtoolkit.fem.mesh.simplices import gather_simplices
 
 SHAPES = [CellType.triangle, CellType.quadrilateral, CellType.tetrahedron, CellType.hexahedron]
 

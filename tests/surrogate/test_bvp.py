@@ -5,7 +5,7 @@ import pytest
 from scipy.stats import ks_2samp
 
 import oedtoolkit as oed
-from oedtoolkit.core.scattered import Scattered
+from oedtoolkit.core.geometry.scattered import Scattered
 
 NOISE, GRID = oed.Noise(0.1), np.linspace(-1, 1, 101)
 

@@ -4,9 +4,9 @@ import pytest
 import torch
 
 import oedtoolkit as oed
-from oedtoolkit.surrogate import tempering
-from oedtoolkit.surrogate.langevin import Chains
-from oedtoolkit.surrogate.tempering import equilibrate
+from oedtoolkit.surrogate.density.langevin import Chains
+from oedtoolkit.surrogate.sampling import tempering
+from oedtoolkit.surrogate.sampling.tempering import equilibrate
 
 CPU = torch.device("cpu")
 

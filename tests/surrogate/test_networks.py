@@ -2,11 +2,11 @@ import pytest
 import torch
 
 from oedtoolkit.core.protocols import silent
-from oedtoolkit.surrogate.energy import Energy
-from oedtoolkit.surrogate.siren import Siren
-from oedtoolkit.surrogate.tempering import equilibrate
+from oedtoolkit.surrogate.density.energy import Energy
+from oedtoolkit.surrogate.density.transport import Transport
+from oedtoolkit.surrogate.encoding.siren import Siren
+from oedtoolkit.surrogate.sampling.tempering import equilibrate
 from oedtoolkit.surrogate.trainer import Trainer
-from oedtoolkit.surrogate.transport import Transport
 
 CPU = torch.device("cpu")
 

@@ -7,8 +7,8 @@ from models import SELF, WORLD
 
 import oedtoolkit as oed
 from oedtoolkit.core.randomness import Key, Stream
-from oedtoolkit.core.sharing import solved_draw
-from oedtoolkit.workflows.goal_values import NODES, GoalValues
+from oedtoolkit.inference.referee.goal_values import NODES, GoalValues
+from oedtoolkit.parallel.sharing import solved_draw
 
 
 def goal_of(problem, name):

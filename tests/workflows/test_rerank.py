@@ -6,8 +6,8 @@ import pytest
 from studies import random_study
 
 import oedtoolkit as oed
-from oedtoolkit.design.shortlist import SLACK, second_opinion, shortlist
-from oedtoolkit.design.worst_case import noisiest
+from oedtoolkit.design.criteria.worst_case import noisiest
+from oedtoolkit.design.search.shortlist import SLACK, second_opinion, shortlist
 
 
 @pytest.mark.parametrize("seed", range(3))

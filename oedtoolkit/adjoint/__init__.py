@@ -1,1 +1,0 @@
-"""The adjoint engine: MAP points, spectra, Laplace posteriors and studies."""

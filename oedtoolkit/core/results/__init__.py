@@ -1,0 +1,1 @@
+"""What the toolkit hands back, and how it prints."""

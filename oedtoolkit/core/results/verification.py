@@ -1,0 +1,58 @@
+"""What real PDE solves say that a design is worth."""
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from oedtoolkit.core.results.design import plain
+
+
+class Range(NamedTuple):
+    """A range that holds a quantity: two bounds, each widened by three standard errors."""
+
+    lower: float
+    upper: float
+    std_error: float
+
+    @property
+    def middle(self) -> float:
+        return (self.lower + self.upper) / 2
+
+    def root(self) -> "Range":
+        """The range on a standard deviation, from this one on its variance."""
+        lower, upper = self.lower**0.5, self.upper**0.5
+        return Range(lower, upper, self.std_error / (lower + upper or 1.0))
+
+    def within(self, other: "Range") -> "Range":
+        """What two ranges on one quantity share; both of them, if they share nothing."""
+        low = max(self, other, key=lambda each: each.lower)
+        high = min(self, other, key=lambda each: each.upper)
+        std_error = max(low.std_error, high.std_error)
+        if low.lower > high.upper:  # One of them is wrong, and there is no telling which.
+            return Range(high.lower, low.upper, std_error)
+        return Range(low.lower, high.upper, std_error)
+
+
+@dataclass(frozen=True)
+class Verification:
+    """A range that holds a design's expected information gain, in nats.
+
+    Attributes:
+        lower, upper: Monte Carlo bounds, each already widened by three standard errors.
+        std_error: The larger of those standard errors.
+        resolved: Whether the bounds met. If not, more samples or importance sampling narrow them.
+        method: "nested", or "importance" where importance sampling was used too.
+        solves: The forward solves that were spent, without those that fit proposals.
+        goal: For a design with another goal, a range on its standard deviation after the readings.
+    """
+
+    lower: float
+    upper: float
+    std_error: float
+    resolved: bool
+    method: str
+    solves: int
+    goal: Range | None = field(default=None, repr=False)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain values for JSON."""
+        return plain(self)

@@ -1,0 +1,1 @@
+"""What a design is worth, at one noise setting and at the worst."""

@@ -1,0 +1,104 @@
+"""What a design is worth if things go badly: a sensor fails, or a rival study is the right one."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from oedtoolkit.core.arrays import Floats, Indices
+from oedtoolkit.core.errors import InputError
+from oedtoolkit.core.protocols import Criterion
+from oedtoolkit.core.sites import Sites
+from oedtoolkit.design.criteria.worst_case import worst_case
+
+# Where the new sensor is the one to lose, all sites tie. This share of the mean case parts them.
+TIE_BREAK = 1e-6
+
+
+class Worst(NamedTuple):
+    """A least value, with the θ, the lost site and the position among the rivals that give it."""
+
+    value: float
+    theta: Floats
+    lost: int | None
+    rival: int | None
+
+
+class Objective:
+    """The least of a criterion and its rivals, after the loss of any one sensor if that is asked.
+
+    The least is not smooth in θ, so this is no Criterion: each case has its own worst noise.
+    """
+
+    def __init__(
+        self, criterion: Criterion, rivals: Sequence[Criterion] = (), sensor_loss: bool = False
+    ) -> None:
+        self.criterion, self.rivals, self.sensor_loss = criterion, list(rivals), sensor_loss
+        self.sites = criterion.noise.sites
+        for number, rival in enumerate(self.rivals):
+            _check_rival(criterion, rival, f"rival {number + 1}")
+
+    @property
+    def simple(self) -> bool:
+        """Whether this is just its criterion."""
+        return not (self.rivals or self.sensor_loss)
+
+    def values(self, designs: Indices, theta: Floats) -> Floats:
+        """As `Criterion.values`."""
+        return np.minimum.reduce(
+            [
+                case.values(left, theta)
+                for case in (self.criterion, *self.rivals)
+                for left in self._survivors(designs)
+            ]
+        )
+
+    def extensions(self, base: Indices, theta: Floats) -> Floats:
+        """As `Criterion.extensions`, but for the `TIE_BREAK`."""
+        cases = (self.criterion, *self.rivals)
+        rows = [case.extensions(left, theta) for case in cases for left in self._survivors(base)]
+        if not self.sensor_loss:
+            return np.minimum.reduce(rows)
+        without_it = min(case.values(base[None], theta)[0] for case in cases)
+        least = np.minimum(np.minimum.reduce(rows), without_it)
+        least = (1 - TIE_BREAK) * least + TIE_BREAK * np.mean(rows, axis=0)
+        least[base] = -np.inf
+        return least
+
+    def worst(self, design: Indices, suspects: Sequence[Floats] = ()) -> Worst:
+        """The least value of a design (k,) over every case and the whole noise box."""
+        cases = [(None, self.criterion), *enumerate(self.rivals)]
+        losses = design.tolist() if self.sensor_loss else [None]
+        outcomes = [
+            Worst(*worst_case(case, left, suspects), lost, rival)
+            for rival, case in cases
+            for lost, left in zip(losses, self._survivors(design), strict=True)
+        ]
+        return min(outcomes, key=lambda outcome: outcome.value)
+
+    def _survivors(self, designs: Indices) -> list[Indices]:
+        """What may be left of designs (..., k)."""
+        if not self.sensor_loss or not designs.shape[-1]:
+            return [designs]
+        return [np.delete(designs, lost, axis=-1) for lost in range(designs.shape[-1])]
+
+
+def check_same_sites(mine: Sites, theirs: Sites, which: str, owner: str = "the study") -> None:
+    """Refuse sites that differ from the `owner`'s in their ids, order or places."""
+    reach = 1e-6 * np.ptp(mine.points, axis=0).max()
+    alike = mine.ids == theirs.ids and mine.points.shape == theirs.points.shape
+    if not alike or np.abs(mine.points - theirs.points).max() > reach:
+        raise InputError(f"{which} has other sites, {theirs}, than {owner}'s, {mine}")
+
+
+def _check_rival(criterion: Criterion, rival: Criterion, which: str) -> None:
+    check_same_sites(criterion.noise.sites, rival.noise.sites, which)
+    if rival.label != criterion.label:
+        raise InputError(f"{which} measures {rival.label!r}, and the study {criterion.label!r}")
+    if set(rival.given.sites.tolist()) != set(criterion.given.sites.tolist()):
+        raise InputError(f"{which} was not given readings at the same sites as the study")
+    if rival.noise.nominal.shape != criterion.noise.nominal.shape:
+        raise InputError(
+            f"the noise of {which} has another number of correlation lengths than the study's: "
+            "state one noise for them all"
+        )

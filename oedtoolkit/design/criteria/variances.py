@@ -1,0 +1,120 @@
+"""The posterior variance of a forecast, or its average over an unknown, as a criterion.
+
+With c the covariance between the readings and a quantity, readings take cᵀK⁻¹c off its variance.
+For a weighted sum of variances that is tr(K⁻¹H), where H = Σ w c cᵀ is held just as G is.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from oedtoolkit.core.arrays import Floats, Indices
+from oedtoolkit.core.errors import InputError
+from oedtoolkit.core.noise_model import NoiseModel
+from oedtoolkit.core.results.design import Goal
+from oedtoolkit.design.criteria.grams import Grams
+from oedtoolkit.design.criteria.laplace import GramCriterion, resolved
+
+# A mean is refused if this share of the samples makes up over half of it.
+FEW = 0.05
+# Among fewer samples than this, one often does so by chance.
+FEWEST_JUDGED = 8
+
+
+class DominatedError(InputError):
+    """A variance that a few samples dominate, so that other samples would give another figure."""
+
+
+@dataclass(frozen=True, eq=False)
+class Target:
+    """Something whose variance readings reduce. The first five attributes are as in `Goal`.
+
+    Attributes:
+        prior_variance: In each sample, (samples,).
+        links: H, for the same samples.
+    """
+
+    name: str
+    kind: str
+    unit: str
+    logarithmic: bool
+    mean: float | None
+    prior_variance: Floats
+    links: Grams
+
+
+class PosteriorVariance(GramCriterion):
+    """Minus the mean over samples of a target's linearised posterior variance."""
+
+    name = "variance"
+
+    def __init__(self, grams: Grams, noise: NoiseModel, target: Target) -> None:
+        super().__init__(grams, noise)
+        self.target, self.label = target, deviation_label(target)
+
+    def figure(self, value: float) -> float:
+        return math.sqrt(max(-value, 0.0))
+
+    def goal(self, design: Indices, theta: Floats, given: Indices | None = None) -> Goal:
+        given = design[:0] if given is None else given
+        whole, target = np.concatenate([given, design]), self.target
+        before, after = self.estimate(given, theta), self.estimate(whole, theta)
+        deviation = self.figure(after.value)
+        return Goal(
+            target.name,
+            target.kind,
+            target.unit,
+            target.logarithmic,
+            target.mean,
+            before=self.figure(before.value),
+            after=deviation,
+            std_error=after.std_error / (2 * deviation) if deviation else 0.0,
+            nominal_after=self.figure(self.values(whole[None], self.noise.nominal)[0]),
+            noise=self.noise.at(theta),
+        )
+
+    def terms(self, design: Indices, theta: Floats) -> Floats:
+        terms = super().terms(design, theta)
+        self._refuse_if_dominated(-terms)
+        return terms
+
+    def extensions(self, base: Indices, theta: Floats) -> Floats:
+        links = self.target.links
+        with resolved():
+            total = self._total_border(base, *self._noise_border(base, theta))
+            explained = total.traces_of_inverse_times(links.rows(base), links.own)
+        values = explained.mean(axis=0) - self.target.prior_variance.mean()
+        values[base] = -np.inf
+        return values
+
+    def _terms(self, designs: Indices, theta: Floats) -> Floats:
+        total = self.grams.within(designs) + self.noise.covariance(designs, theta)[:, None]
+        explained = np.linalg.solve(total, self.target.links.within(designs))
+        return explained.trace(axis1=-2, axis2=-1) - self.target.prior_variance
+
+    def _sensitivity(self, design: Indices, inverse: Floats, covariance: Floats) -> Floats:
+        return -(inverse @ self.target.links.within(design[None])[0] @ inverse).mean(axis=0)
+
+    def _refuse_if_dominated(self, variances: Floats) -> None:
+        few, target = max(1, round(FEW * len(variances))), self.target
+        largest, total = np.sort(variances)[-few:].sum(), variances.sum()
+        if len(variances) < FEWEST_JUDGED or total <= 0 or largest <= total / 2:
+            return
+        if target.kind == "forecast" and not target.logarithmic:
+            remedy = "Forecast its logarithm instead, with Forecast(..., log=True)"
+        else:
+            remedy = "Linearize with more samples, or forecast a quantity with lighter tails"
+        raise DominatedError(
+            f"the variance of {target.name!r} cannot be trusted: {few} of the {len(variances)} "
+            f"samples make up {largest / total:.0%} of it. {remedy}"
+        )
+
+
+def deviation_label(target: Target | Goal) -> str:
+    """What the standard deviation is of, with its unit."""
+    if target.name == "variance":
+        return "standard deviation of the unknowns, as a share of the prior's"
+    if target.logarithmic:
+        return f"standard deviation of ln({target.name})"
+    return f"standard deviation of {target.name}" + (f" ({target.unit})" if target.unit else "")

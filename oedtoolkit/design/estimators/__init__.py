@@ -1,0 +1,1 @@
+"""Monte Carlo estimates of information gain and posterior variance."""

@@ -1,0 +1,1 @@
+"""What the PDE solves leave behind, from which any design can be valued."""

@@ -1,0 +1,81 @@
+"""What is uncertain before a design's readings, and what is left after them."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from oedtoolkit.core.arrays import Floats, Indices
+from oedtoolkit.core.errors import InputError
+from oedtoolkit.core.noise_model import NoiseModel
+from oedtoolkit.core.results.design import Design, Goal
+from oedtoolkit.design.study.study import Study
+
+# The readings' own uncertainty is only pictured, so this many samples will do.
+READING_SAMPLES = 32
+
+
+class Spread(NamedTuple):
+    """Standard deviations at some points, (points,): the root mean square over components."""
+
+    before: Floats
+    after: Floats
+
+
+@dataclass(frozen=True)
+class Uncertainty:
+    """At the noise that is worst for the design's goal.
+
+    Attributes:
+        figures: Each forecast's, then each unknown's.
+        refused: By name, why any of those has no figure.
+        fields: At every `contents.vertex_step`-th vertex of the study's domain.
+        readings: Of the first noise-free reading at each site.
+    """
+
+    figures: list[Goal]
+    refused: dict[str, str]
+    fields: dict[str, Spread]
+    readings: Spread
+
+
+def uncertainty(study: Study, design: Design) -> Uncertainty:
+    """Before and after a design that was made on this study. Not collective."""
+    noise = design.goal.noise if design.goal else design.worst_noise
+    model = NoiseModel(study.sites, noise)
+    added = np.array([*design.installed, *design.indices], dtype=np.intp)
+    given = np.array(design.given, dtype=np.intp)
+    stages = (given, np.concatenate([given, added]))
+    figures, refused, fields = [], {}, {}
+    for name in [*study.contents.forecasts, *study.contents.estimable]:
+        try:
+            goal = study.criterion(noise=noise, goal=name).goal(added, model.nominal)
+            figures += [goal] if goal else []
+        except InputError as error:
+            refused[name] = str(error)
+        if f"field_links.{name}" in study.blocks:
+            fields[name] = Spread(*(_field(study, name, model, read) for read in stages))
+    readings = Spread(*(_readings(study, model, read) for read in stages))
+    return Uncertainty(figures, refused, fields, readings)
+
+
+def _field(study: Study, name: str, noise: NoiseModel, read: Indices) -> Floats:
+    slots = study.sites.slots_of(read)
+    links = study.reader.field_links(name, slots) * (slots >= 0)
+    inverse = _inverse(study, noise, read, len(links))
+    explained = ((links @ inverse[:, None]) * links).sum(axis=-1)
+    variance = study.blocks[f"field_variance.{name}"] - explained
+    return np.sqrt(variance.mean(axis=(0, 2)).clip(0))
+
+
+def _readings(study: Study, noise: NoiseModel, read: Indices) -> Floats:
+    grams = study.reader.grams(READING_SAMPLES)
+    rows = grams.rows(read)[:, :, :: study.sites.slots.shape[1]]
+    explained = ((_inverse(study, noise, read, grams.samples) @ rows) * rows).sum(axis=1)
+    return np.sqrt((grams.own[..., 0, 0] - explained).mean(axis=0).clip(0))
+
+
+def _inverse(study: Study, noise: NoiseModel, read: Indices, samples: int) -> Floats:
+    """K⁻¹ of the sites that were read, in the first samples."""
+    gram = study.reader.grams(samples).within(read[None])[0]
+    return np.linalg.inv(gram + noise.covariance(read, noise.nominal))

@@ -1,0 +1,1 @@
+"""UFL forms: checked, compiled, assembled and solved with."""

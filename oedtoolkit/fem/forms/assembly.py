@@ -1,0 +1,109 @@
+"""Forms as reusable PETSc objects that act on NumPy arrays of owned entries.
+
+An array is one vector (n,) or a block of them (k, n). Everything here is collective.
+"""
+
+from collections.abc import Callable, Sequence
+
+import dolfinx.fem.petsc
+import numpy as np
+import ufl
+from dolfinx import fem, la
+from petsc4py import PETSc
+
+from oedtoolkit.core.arrays import Floats
+from oedtoolkit.fem.forms.compiling import compile_form
+
+
+def owned_size(space: fem.FunctionSpace) -> int:
+    """How many of a space's entries this rank owns."""
+    return space.dofmap.index_map.size_local * space.dofmap.index_map_bs
+
+
+def owned(function: fem.Function) -> Floats:
+    """A copy of this rank's own entries."""
+    return function.x.array[: owned_size(function.function_space)].copy()
+
+
+def assign(function: fem.Function, values: Floats) -> fem.Function:
+    """Set this rank's entries of a function, and bring its ghosts up to date."""
+    vector = function.x
+    vector.array[: len(values)] = values
+    vector.scatter_forward()
+    return function
+
+
+def each_vector(
+    act: Callable[[PETSc.Vec, PETSc.Vec], None], source: PETSc.Vec, target: PETSc.Vec, block: Floats
+) -> Floats:
+    """`act(source, target)` with each vector of the block as the source."""
+    results = np.empty((*block.shape[:-1], target.local_size))
+    for given, result in zip(np.atleast_2d(block), np.atleast_2d(results), strict=True):
+        source.placeArray(np.ascontiguousarray(given))
+        target.placeArray(result)
+        try:
+            act(source, target)
+        finally:
+            source.resetArray()
+            target.resetArray()
+    return results
+
+
+class Vector:
+    """A linear form."""
+
+    def __init__(self, form: ufl.Form) -> None:
+        self._form = compile_form(form)
+        space = form.arguments()[0].ufl_function_space()
+        self._vector = fem.Function(space).x
+        self._owned = owned_size(space)
+
+    def assemble(self) -> Floats:
+        """Its entries at the coefficients' present values."""
+        entries = self._vector.array
+        entries[:] = 0.0
+        fem.assemble_vector(entries, self._form)
+        self._vector.scatter_reverse(la.InsertMode.add)
+        return entries[: self._owned].copy()
+
+
+class Matrix:
+    """A bilinear form, with the rows and columns of `bcs` replaced by the identity's."""
+
+    def __init__(self, form: ufl.Form, bcs: Sequence[fem.DirichletBC] = ()) -> None:
+        self._form, self._bcs = compile_form(form), list(bcs)
+        spaces = [argument.ufl_function_space() for argument in form.arguments()]
+        self._csr: la.MatrixCSR | None = None
+        # dolfinx fills its own arrays faster than PETSc's, and here PETSc can use them as they are.
+        if all(space.mesh.comm.size == 1 and space.dofmap.index_map_bs == 1 for space in spaces):
+            self._csr = csr = fem.create_matrix(self._form)
+            self.petsc: PETSc.Mat = PETSc.Mat().createAIJWithArrays(
+                [owned_size(space) for space in spaces],
+                (csr.indptr.astype(PETSc.IntType), csr.indices, csr.data),
+                comm=spaces[0].mesh.comm,
+            )
+        else:
+            self.petsc = dolfinx.fem.petsc.create_matrix(self._form)
+        self._right, self._left = self.petsc.createVecs()
+
+    def assemble(self) -> "Matrix":
+        """Bring it up to date with its coefficients."""
+        self.petsc.zeroEntries()
+        if self._csr is None:
+            dolfinx.fem.petsc.assemble_matrix(self.petsc, self._form, self._bcs)
+        else:
+            fem.assemble_matrix(self._csr, self._form, self._bcs)
+        self.petsc.assemble()
+        return self
+
+    def apply(self, block: Floats) -> Floats:
+        """The matrix times each vector."""
+        return each_vector(self.petsc.mult, self._right, self._left, block)
+
+    def apply_transpose(self, block: Floats) -> Floats:
+        """Its transpose times each vector."""
+        return each_vector(self.petsc.multTranspose, self._left, self._right, block)
+
+    def diagonal(self) -> Floats:
+        """This rank's part of the diagonal."""
+        return self.petsc.getDiagonal(self._left).array_r.copy()

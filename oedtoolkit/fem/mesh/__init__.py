@@ -1,0 +1,1 @@
+"""Meshes from files, points located in them, and candidate sites."""

@@ -1,0 +1,118 @@
+"""Which cell holds a point, whatever the partition, the units or the offset."""
+
+from dataclasses import dataclass
+
+import basix
+import numpy as np
+from dolfinx import geometry
+from dolfinx.mesh import Mesh
+from mpi4py import MPI
+
+from oedtoolkit.core.arrays import Floats, Indices
+from oedtoolkit.fem.mesh.entities import original_cells
+
+# A point this share of the mesh's diameter outside it still counts as on its boundary.
+TOLERANCE = 1e-8
+NOWHERE = np.iinfo(np.int64).max
+
+
+@dataclass(frozen=True)
+class Located:
+    """Points on a mesh. One that touches several cells belongs to the first in the mesh's file.
+
+    Attributes:
+        hosts: Each point's original cell index, or NOWHERE; the same on every rank.
+        mine: The points whose host this rank owns.
+        cells: Those hosts' local indices.
+        reference: Those points in the reference cell, (mine, tdim).
+    """
+
+    mesh: Mesh
+    hosts: Indices
+    mine: Indices
+    cells: Indices
+    reference: Floats
+
+    @property
+    def outside(self) -> Indices:
+        """The points that no cell holds."""
+        return np.flatnonzero(self.hosts == NOWHERE)
+
+
+class Locator:
+    """Finds points (n, gdim), which every rank passes whole. Collective."""
+
+    def __init__(self, mesh: Mesh) -> None:
+        self.mesh, tdim = mesh, mesh.topology.dim
+        self._cells = np.arange(mesh.topology.index_map(tdim).size_local, dtype=np.int32)
+        self._nodes = mesh.geometry.x[:, : mesh.geometry.dim]
+        corners = [self._nodes.min(0, initial=np.inf), self._nodes.max(0, initial=-np.inf)]
+        lows, highs = np.transpose(mesh.comm.allgather(corners), (1, 0, 2))
+        low, high = lows.min(axis=0), highs.max(axis=0)
+        round_off = 16 * np.spacing(np.abs([low, high]).max())
+        self._tolerance = TOLERANCE * np.linalg.norm(high - low) + round_off
+        shape = mesh.geometry.cmaps[0]
+        self._element = basix.create_element(
+            basix.ElementFamily.P,
+            mesh.basix_cell(),
+            shape.degree,
+            basix.LagrangeVariant(shape.variant),
+        )
+        self._simplex = mesh.ufl_cell().is_simplex
+        self._newton_steps = 1 if self._simplex and shape.degree == 1 else 12
+        # A curved cell can bulge past the box around its nodes.
+        bulge = 0.25 * mesh.h(tdim, self._cells).max(initial=0.0) if shape.degree > 1 else 0.0
+        padding = self._tolerance + bulge
+        self._tree = geometry.bb_tree(mesh, tdim, padding=padding, entities=self._cells)
+
+    def locate(self, points: Floats) -> Located:
+        """The host of each point."""
+        boxes = geometry.compute_collisions_points(self._tree, _in_three_dimensions(points))
+        point, cell = np.repeat(np.arange(len(points)), np.diff(boxes.offsets)), boxes.array
+        reference, distance = self._nearest_in_cells(points[point], cell)
+        original = original_cells(self.mesh)[cell]
+        touching = distance <= self._tolerance
+        hosts = np.full(len(points), NOWHERE)
+        np.minimum.at(hosts, point[touching], original[touching])
+        self.mesh.comm.Allreduce(MPI.IN_PLACE, hosts, op=MPI.MIN)
+        won = original == hosts[point]
+        return Located(self.mesh, hosts, point[won], cell[won], reference[won])
+
+    def distances(self, points: Floats) -> Floats:
+        """How far each point is from the mesh."""
+        squared, tdim = np.full(len(points), np.inf), self.mesh.topology.dim
+        if self._cells.size:
+            lifted = _in_three_dimensions(points)
+            midpoints = geometry.create_midpoint_tree(self.mesh, tdim, self._cells)
+            nearest = geometry.compute_closest_entity(self._tree, midpoints, self.mesh, lifted)
+            squared = geometry.squared_distance(self.mesh, tdim, nearest, lifted)
+            # dolfinx measures to the hull of a cell's nodes, which is larger if the cell is curved.
+            within_cell = self._nearest_in_cells(points, nearest)[1] ** 2
+            squared = np.where(squared < self._tolerance**2, within_cell, squared)
+        return np.sqrt(np.min(self.mesh.comm.allgather(squared), axis=0))
+
+    def _nearest_in_cells(self, points: Floats, cells: Indices) -> tuple[Floats, Floats]:
+        """For each point and cell, a reference point that maps near it, and the gap left."""
+        nodes = self._nodes[self.mesh.geometry.dofmaps[0][cells]]
+        # Working from a corner keeps the digits that map coordinates would use up.
+        target, nodes = points - nodes[:, 0], nodes - nodes[:, :1]
+        reference = np.tile(self._element.points.mean(axis=0), (len(cells), 1))
+        if not len(cells):
+            return reference, np.empty(0)
+        for _ in range(self._newton_steps):
+            table = self._element.tabulate(1, reference)[..., 0]
+            mapped = np.einsum("kpn,png->pkg", table, nodes)
+            tangents, gap = mapped[:, 1:], (target - mapped[:, 0])[..., None]
+            if tangents.shape[1] == tangents.shape[2]:
+                step = np.linalg.solve(tangents.mT, gap)
+            else:
+                step = np.linalg.solve(tangents @ tangents.mT, tangents @ gap)
+            reference = np.clip(reference + step[..., 0], 0.0, 1.0)
+            if self._simplex:
+                reference /= np.maximum(reference.sum(axis=1, keepdims=True), 1.0)
+        reached = np.einsum("pn,png->pg", self._element.tabulate(0, reference)[0, ..., 0], nodes)
+        return reference, np.linalg.norm(reached - target, axis=1)
+
+
+def _in_three_dimensions(points: Floats) -> Floats:
+    return np.pad(points, ((0, 0), (0, 3 - points.shape[1])))

@@ -1,0 +1,1 @@
+"""A Problem, and the model that it compiles to."""

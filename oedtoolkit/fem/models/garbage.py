@@ -1,0 +1,47 @@
+"""Frees what dropped problems still hold. MPICH has about 2,000 communicators; each takes 25."""
+
+import gc
+import weakref
+from itertools import count
+
+from dolfinx.mesh import Mesh
+from mpi4py import MPI
+from petsc4py import PETSc
+
+from oedtoolkit.fem.forms.linear_solver import Options
+from oedtoolkit.parallel.collectives import everywhere
+
+# Python sees no pressure from communicators, so it may leave UFL's cycles for too long.
+PROBLEMS_PER_COLLECTION = 16
+
+_made = count(1)
+# Each distributed mesh, with an object that keeps PETSc's communicator for it alive.
+_anchors: list[tuple[weakref.ref[Mesh], PETSc.Vec]] = []
+# PETSc crashes when it frees a communicator that superlu_dist has used.
+_never_freed: list[Mesh] = []
+
+
+def free_dropped(mesh: Mesh, options: Options) -> None:
+    """Call it for each new problem, with its PETSc options. Collective on the mesh.
+
+    On several ranks, PETSc frees a dropped object only when asked to on that object's
+    communicator, and every mesh has one of its own.
+    """
+    if next(_made) % PROBLEMS_PER_COLLECTION == 0:
+        gc.collect()
+    if mesh.comm.size == 1:
+        return
+    if "superlu_dist" in options.values():
+        _never_freed.append(mesh)
+    kept = []
+    for owner, anchor in _anchors:
+        if anchor.comm.tompi4py().Compare(mesh.comm) in (MPI.IDENT, MPI.CONGRUENT):
+            dropped = everywhere(mesh.comm, owner() is None)
+            PETSc.garbage_cleanup(anchor.comm)
+            if dropped:
+                anchor.destroy()
+                continue
+        kept.append((owner, anchor))
+    if not any(owner() is mesh for owner, _ in kept):
+        kept.append((weakref.ref(mesh), PETSc.Vec().create(mesh.comm)))
+    _anchors[:] = kept

@@ -1,0 +1,1 @@
+"""Priors on fields and vectors, joined into one Gaussian vector z."""

@@ -1,0 +1,1 @@
+"""What sensors read from a solution, with exact derivatives."""

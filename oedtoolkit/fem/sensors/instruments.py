@@ -1,0 +1,182 @@
+"""Instruments: what is read, and where."""
+
+import inspect
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+import ufl
+from dolfinx import fem
+from dolfinx.mesh import Mesh
+from numpy.typing import ArrayLike
+from scipy import sparse
+
+from oedtoolkit.core.arrays import Floats, Indices, finite
+from oedtoolkit.core.errors import InputError, listing
+from oedtoolkit.core.sites import Sites
+from oedtoolkit.fem.mesh.locating import Located, Locator
+from oedtoolkit.fem.sensors.point_values import as_expression
+
+type Read = Callable[..., Any]
+
+# Halving a segment this often finds where it crosses a facet to within the locator's tolerance.
+HALVINGS = 27
+GAUSS_POINTS = 4
+
+
+class Placement(NamedTuple):
+    """Sensors on a mesh, as the arguments that `PointValues` takes."""
+
+    expression: ufl.core.expr.Expr
+    located: Located
+    sums: sparse.sparray | None
+    by_point: dict[fem.Constant, Floats]
+
+
+class PointSensors:
+    """Sensors that each read an expression at one point.
+
+    Args:
+        points: Coordinates (n, dim), or `Sites`, which bring their ids and terms.
+        read: `read(u, m)` returns a UFL expression; by default, the state. Each entry of a vector
+            or tensor is one reading. With `directions` it is called as `read(u, m, d)`.
+        directions: One vector for all sites or one each, (n, dim); `d` is scaled to unit length.
+        ids: A distinct text for each site. By default, its index in the problem.
+    """
+
+    def __init__(
+        self,
+        points: ArrayLike | Sites,
+        read: Read | None = None,
+        directions: ArrayLike | None = None,
+        ids: Iterable[object] | None = None,
+    ) -> None:
+        terms = points.terms if isinstance(points, Sites) else None
+        if isinstance(points, Sites):
+            ids = points.ids if ids is None else ids
+            points = points.points
+        self.sites, self.has_ids = Sites(points, ids, terms=terms), ids is not None
+        self._read: Read = read or (lambda u, m: u)
+        self._directions = None if directions is None else finite(directions, "directions")
+
+    def place(self, locator: Locator, u: fem.Function, m: Any) -> Placement:
+        """Find the sensors on a mesh, and refuse those outside it. Collective."""
+        points, owners, weights = self._quadrature(locator)
+        located = locate_sites(locator, points, owners, self.sites)
+        sums = sparse.csr_array((weights, (owners, np.arange(len(points)))))
+        if not _takes_direction(self._read):
+            if self._directions is not None:
+                raise InputError("sensors with directions need read(u, m, d), which uses them")
+            return Placement(as_expression(self._read(u, m), "a reading"), located, sums, {})
+        direction = fem.Constant(locator.mesh, np.zeros(points.shape[1]))
+        expression = as_expression(self._read(u, m, direction), "a reading")
+        by_point = {direction: self._unit_directions(locator.mesh)[owners]}
+        return Placement(expression, located, sums, by_point)
+
+    def _quadrature(self, locator: Locator) -> tuple[Floats, Indices, Floats]:
+        """The points at which the expression is needed, with each one's site and weight."""
+        count = len(self.sites)
+        return on_mesh(self.sites.points, locator.mesh), np.arange(count), np.ones(count)
+
+    def _default_directions(self) -> Floats:
+        raise InputError("read(u, m, d) needs the sensors' directions")
+
+    def _unit_directions(self, mesh: Mesh) -> Floats:
+        given = self._default_directions() if self._directions is None else self._directions
+        vectors = on_mesh(np.atleast_2d(given), mesh)
+        lengths = np.linalg.norm(vectors, axis=1, keepdims=True)
+        if len(vectors) not in (1, len(self.sites)) or not lengths.all():
+            raise InputError(
+                f"directions must be one non-zero vector, or {len(self.sites)} of them"
+            )
+        return np.broadcast_to(vectors / lengths, (len(self.sites), vectors.shape[1]))
+
+
+class SegmentSensors(PointSensors):
+    """Sensors that each read an expression's average along a straight segment.
+
+    A well screen and a gauge length are examples. A site is its segment's midpoint. `read`,
+    `directions` and `ids` are as for `PointSensors`, and `d` defaults to the segment's direction.
+
+    Args:
+        starts: One end of each segment, (n, dim).
+        ends: The other end.
+    """
+
+    def __init__(
+        self,
+        starts: ArrayLike,
+        ends: ArrayLike,
+        read: Read | None = None,
+        directions: ArrayLike | None = None,
+        ids: Iterable[object] | None = None,
+    ) -> None:
+        self._starts, self._ends = Sites(starts).points, Sites(ends).points
+        if self._starts.shape != self._ends.shape:
+            raise InputError(f"starts is {self._starts.shape}, but ends is {self._ends.shape}")
+        super().__init__((self._starts + self._ends) / 2, read, directions, ids)
+
+    def _default_directions(self) -> Floats:
+        return self._ends - self._starts
+
+    def _quadrature(self, locator: Locator) -> tuple[Floats, Indices, Floats]:
+        """A Gauss rule on each cell's piece of each segment, so that jumps cost no accuracy."""
+        starts, ends = on_mesh(self._starts, locator.mesh), on_mesh(self._ends, locator.mesh)
+
+        def along(site: Indices, share: Floats) -> Floats:
+            return starts[site] + share[:, None] * (ends - starts)[site]
+
+        def hosts(site: Indices, share: Floats) -> Indices:
+            return locate_sites(locator, along(site, share), site, self.sites).hosts
+
+        site, low = np.arange(len(starts)), np.zeros(len(starts))
+        cuts = [site + 0j, site + 1j]  # Complex numbers sort by site, then by share.
+        left, right = hosts(site, low), hosts(site, low + 1)
+        for halving in range(1, HALVINGS + 1):
+            site, low, left, right = (each[left != right] for each in (site, low, left, right))
+            if not site.size:
+                break
+            middle = low + 0.5**halving
+            between = hosts(site, middle)
+            site, low = np.tile(site, 2), np.concatenate([low, middle])
+            left, right = np.concatenate([left, between]), np.concatenate([between, right])
+        ordered = np.unique(np.concatenate([*cuts, (site + 1j * low)[left != right]]))
+        piece = np.diff(ordered.real) == 0
+        site, low = ordered.real[:-1][piece].astype(np.intp), ordered.imag[:-1][piece]
+        length = np.diff(ordered.imag)[piece, None]
+        nodes, weights = np.polynomial.legendre.leggauss(GAUSS_POINTS)
+        owners = site.repeat(GAUSS_POINTS)
+        shares = low[:, None] + length * (nodes + 1) / 2
+        return along(owners, shares.ravel()), owners, (length * weights / 2).ravel()
+
+
+def on_mesh(points: Floats, mesh: Mesh) -> Floats:
+    """Points with the mesh's number of coordinates; dolfinx's trailing zeros are dropped."""
+    dim = mesh.geometry.dim
+    if points.shape[1] < dim or points[:, dim:].any():
+        raise InputError(
+            f"the mesh is {dim}-D, but the sensors have {points.shape[1]} coordinates; from a "
+            "table, name the right columns with coordinates="
+        )
+    return points[:, :dim]
+
+
+def locate_sites(locator: Locator, points: Floats, owners: Indices, sites: Sites) -> Located:
+    """Locate points that belong to sites, refusing by id the sites that leave the mesh."""
+    located = locator.locate(points)
+    if (outside := located.outside).size:
+        gaps = np.zeros(len(sites))
+        np.maximum.at(gaps, owners[outside], locator.distances(points[outside]))
+        named = [
+            f"{sites.ids[site]!r} (by {gaps[site]:.3g})" for site in np.unique(owners[outside])
+        ]
+        raise InputError(
+            f"{len(named)} of {len(sites)} sites are outside the mesh: {listing(named)}"
+        )
+    return located
+
+
+def _takes_direction(read: Read) -> bool:
+    parameters = inspect.signature(read).parameters.values()
+    named = [each for each in parameters if each.kind is not each.VAR_KEYWORD]
+    return sum(each.default is each.empty for each in named) == 3

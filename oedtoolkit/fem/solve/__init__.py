@@ -1,0 +1,1 @@
+"""The discrete PDE, its derivatives, and Newton's method."""

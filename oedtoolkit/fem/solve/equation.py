@@ -1,0 +1,204 @@
+"""The discrete PDE R(u, z) = 0 with u = g(z) on the boundary, and its derivatives."""
+
+from collections.abc import Callable
+from functools import cached_property
+from itertools import combinations_with_replacement
+from typing import NamedTuple
+
+import numpy as np
+import ufl
+from dolfinx import fem
+from ufl.algorithms.check_arities import ArityMismatch
+
+from oedtoolkit.core.arrays import Floats
+from oedtoolkit.core.errors import InputError
+from oedtoolkit.fem.forms.assembly import Matrix, Vector, assign, owned_size
+from oedtoolkit.fem.forms.checks import check_tags, switches_on
+from oedtoolkit.fem.forms.compiling import differentiate, with_fixed_quadrature
+from oedtoolkit.fem.forms.linear_solver import LinearSolver
+from oedtoolkit.fem.mesh.locating import Locator
+from oedtoolkit.fem.priors.unknowns import Unknowns
+from oedtoolkit.fem.solve.boundary import Boundary
+from oedtoolkit.fem.solve.pde import PDE
+
+
+class Multipliers(NamedTuple):
+    """An adjoint solution: p on the free entries, and the loads left on the prescribed ones."""
+
+    free: Floats
+    prescribed: Floats
+
+
+class Equation:
+    """Everything that is derived from the residual. Collective.
+
+    A point w lists this rank's entries of u and then of z; it is never changed once made. Methods
+    take the point at which they work. The matrices are shared, and are assembled again only when
+    the point differs from the last one.
+
+    Attributes:
+        functions: The state, then each part of z.
+        size: This rank's number of state entries.
+        linear: Whether the residual is affine in the state.
+    """
+
+    def __init__(self, pde: PDE, unknowns: Unknowns, locator: Locator) -> None:
+        self.unknowns, self.size = unknowns, owned_size(pde.space)
+        self.state = fem.Function(pde.space, name="u")
+        self.functions = [self.state, *unknowns.functions.values()]
+        self.boundary = Boundary(pde, unknowns, locator)
+        self._form = _residual_form(pde, self.state, unknowns)
+        self._by_state = differentiate(self._form, self.state)
+        if self._by_state.empty():
+            raise InputError("the residual does not depend on the state u")
+        self.linear = not (
+            self.state in self._by_state.coefficients() or switches_on(self._form, self.state)
+        )
+        self._residual = Vector(self._form)
+        self.operator = Matrix(self._by_state, self.boundary.conditions)
+        options = {k: v for k, v in pde.petsc_options.items() if not k.startswith("snes_")}
+        self.solver = LinearSolver(self.operator, pde.space, options)
+        self._factorised: Floats | None = None
+        self._differentiated: Floats | None = None
+        self._weighted: tuple[Floats, Multipliers] | None = None
+
+    def load(self, w: Floats) -> None:
+        """Make the forms see a point."""
+        assign(self.state, w[: self.size])
+        self.unknowns.load(w[self.size :])
+
+    def residual(self) -> Floats:
+        """R at the loaded point, with zeros at the prescribed entries."""
+        return self._free(self._residual.assemble())
+
+    def factorise(self, w: Floats | None = None) -> None:
+        """Prepare `solver` at the loaded point, which `w` names if its derivatives will be used."""
+        self._factorised = None
+        self.operator.assemble()
+        self.solver.refresh()
+        if w is not None:
+            self.solver.check_regular()
+        self._factorised = w
+
+    def lifted(self, change: Floats) -> Floats:
+        """What a change in the prescribed entries adds to `residual`, at the loaded point."""
+        self._differentiated = None
+        return self._free(self._coupling.assemble().apply(change))
+
+    def extend(self, w: Floats, directions: Floats) -> Floats:
+        """Directions in z, with the change in u that keeps the PDE solved put before them."""
+        self._differentiate(w)
+        loads = np.zeros((*directions.shape[:-1], self.size))
+        for part, matrix in self._sensitivities:
+            loads -= matrix.apply(directions[..., part])
+        prescribed: Floats | float = 0.0
+        if self.boundary.varies:
+            prescribed = self.boundary.apply(self._boundary_jacobians, directions)
+            loads -= self._coupling.apply(prescribed)
+        change = self.solver.solve(self._free(loads)) + prescribed
+        return np.concatenate([change, directions], axis=-1)
+
+    def reduce(self, w: Floats, loads: Floats) -> tuple[Floats, Multipliers]:
+        """The transpose of `extend`, which turns derivatives in w into total derivatives in z."""
+        self._differentiate(w)
+        on_state, total = loads[..., : self.size], loads[..., self.size :].copy()
+        adjoint = self._free(self.solver.solve(self._free(on_state.copy()), transpose=True))
+        for part, matrix in self._sensitivities:
+            total[..., part] -= matrix.apply_transpose(adjoint)
+        if self.boundary.varies:
+            on_state = on_state - self._coupling.apply_transpose(adjoint)
+            total += self.boundary.apply_transpose(self._boundary_jacobians, on_state)
+        return total, Multipliers(adjoint, on_state)
+
+    def curvature(self, w: Floats, multipliers: Multipliers) -> Callable[[Floats], Floats]:
+        """The action, on directions in w, of the PDE's share of the Lagrangian's Hessian."""
+        boundary = self.boundary.curvatures(w[self.size :], multipliers.prescribed)
+        weighted = (w, multipliers)
+
+        def act(directions: Floats) -> Floats:
+            adjoint, blocks = self._second_derivatives
+            if self._weighted is not weighted:
+                self.load(w)
+                assign(adjoint, multipliers.free)
+                for _, _, matrix in blocks:
+                    matrix.assemble()
+                self._weighted = weighted
+            result = np.zeros(directions.shape)
+            for rows, columns, matrix in blocks:
+                result[..., rows] -= matrix.apply(directions[..., columns])
+                if rows is not columns:
+                    result[..., columns] -= matrix.apply_transpose(directions[..., rows])
+            for curvature in boundary:
+                result[..., self.size :] += curvature(directions[..., self.size :])
+            return result
+
+        return act
+
+    def _free(self, loads: Floats) -> Floats:
+        loads[..., self.boundary.dofs] = 0.0
+        return loads
+
+    def _differentiate(self, w: Floats) -> None:
+        if self._factorised is w and self._differentiated is w:
+            return
+        self.load(w)
+        if self._factorised is not w:
+            self.factorise(w)
+        for _, matrix in self._sensitivities:
+            matrix.assemble()
+        if self.boundary.varies:
+            self._coupling.assemble()
+            self._boundary_jacobians = self.boundary.jacobians(w[self.size :])
+        self._differentiated = w
+
+    @cached_property
+    def _coupling(self) -> Matrix:
+        """∂R/∂u with the columns that `operator` leaves out."""
+        return Matrix(self._by_state)
+
+    @cached_property
+    def _sensitivities(self) -> list[tuple[slice, Matrix]]:
+        """∂R/∂z for each part of z that the residual uses."""
+        forms = {n: differentiate(self._form, f) for n, f in self.unknowns.functions.items()}
+        for name, function in self.unknowns.functions.items():
+            if forms[name].empty() and switches_on(self._form, function):
+                raise InputError(
+                    "an unknown enters the residual only through a step, whose derivative "
+                    "is zero: smooth the step, as with ufl.tanh, or use the surrogate"
+                )
+        slices = self.unknowns.slices
+        return [(slices[name], Matrix(form)) for name, form in forms.items() if not form.empty()]
+
+    @cached_property
+    def _second_derivatives(self) -> tuple[fem.Function, list[tuple[slice, slice, Matrix]]]:
+        """A holder for p, and the non-zero upper blocks of the Hessian of p·R in w."""
+        adjoint = fem.Function(self.state.function_space)
+        lagrangian = ufl.action(self._form, adjoint)
+        parts = [slice(0, self.size)]
+        parts += [
+            slice(self.size + s.start, self.size + s.stop) for s in self.unknowns.slices.values()
+        ]
+        blocks = []
+        pairs = combinations_with_replacement(zip(parts, self.functions, strict=True), 2)
+        for (rows, first), (columns, second) in pairs:
+            form = differentiate(differentiate(lagrangian, first), second)
+            if not form.empty():
+                blocks.append((rows, columns, Matrix(form)))
+        return adjoint, blocks
+
+
+def _residual_form(pde: PDE, state: fem.Function, unknowns: Unknowns) -> ufl.Form:
+    test = ufl.TestFunction(pde.space)
+    form = pde.residual(state, unknowns.packed(unknowns.symbols), test)
+    if isinstance(form, ufl.Form) and len(form.arguments()) > 1:
+        raise InputError("the residual has a TrialFunction: write it with its argument u instead")
+    if not isinstance(form, ufl.Form) or form.arguments() != (test,):
+        raise InputError(
+            "residual(u, m, p) must return a UFL form in p, with every term multiplied by a "
+            f"measure such as ufl.dx; it returned a {type(form).__name__}"
+        )
+    check_tags(form, pde.space.mesh)
+    try:
+        return with_fixed_quadrature(form)
+    except ArityMismatch as error:
+        raise InputError(f"every term of the residual must be linear in p: {error}") from error

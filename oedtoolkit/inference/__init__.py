@@ -1,0 +1,1 @@
+"""What readings say of the unknowns. It sees a model only through `core.model`."""

@@ -1,0 +1,82 @@
+"""Taylor tests and identities that a forward map's derivatives must pass."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from oedtoolkit.core.arrays import Floats
+from oedtoolkit.core.model import ForwardMap
+from oedtoolkit.core.randomness import Key, Stream
+from oedtoolkit.parallel.collectives import dot
+
+STEPS = 0.03 * 0.5 ** np.arange(8)
+LEAST_ORDER = 1.8
+LARGEST_MISMATCH = 1e-6
+# Remainders below this share of the values are round-off, as for a linear map.
+ROUND_OFF = 1e-9
+
+
+class Check(NamedTuple):
+    """One test's name, what it found, and whether that is a pass."""
+
+    name: str
+    finding: str
+    passed: bool
+
+
+def check_derivatives(forward: ForwardMap, std: Floats, seed: int = 0) -> list[Check]:
+    """Test J, Jᵀ and the Hessian in random directions, near the prior mean. Collective.
+
+    Args:
+        forward: The map to test.
+        std: A scale for each reading, (readings,), so that none hides the others.
+        seed: Keys the point and the directions.
+    """
+    prior, comm = forward.prior, forward.prior.comm
+    keys = [Key(seed, Stream.CHECK, sample) for sample in range(3)]
+    offset, direction, other = prior.deviations(keys)
+    weights = keys[0].generator("weights").standard_normal(len(std)) / std
+    point = forward.at(prior.mean + 0.3 * offset)
+    expansion, tangent = point.expand(weights), point.jacobian(direction)
+    curved, other_curved = expansion.hessian(np.stack([direction, other]), np.zeros_like)
+
+    def norm(gradient: Floats) -> float:
+        return np.sqrt(dot(comm, gradient, prior.covariance(gradient)))
+
+    first, second = [], []
+    for step in STEPS:
+        moved = forward.at(point.parameter + step * direction)
+        first.append(np.linalg.norm((moved.readings - point.readings - step * tangent) / std))
+        second.append(norm(moved.transpose(weights) - expansion.gradient - step * curved))
+    sizes = np.linalg.norm(tangent / std), norm(expansion.gradient)
+    return [
+        _taylor(
+            "Jacobian, by a Taylor test", first, np.linalg.norm(point.readings / std) + sizes[0]
+        ),
+        _identity(
+            "adjoint identity",
+            weights @ tangent - dot(comm, expansion.gradient, direction),
+            sum(sizes),
+        ),
+        _taylor("Hessian, by a Taylor test", second, sizes[1]),
+        _identity(
+            "Hessian symmetry",
+            dot(comm, curved, other) - dot(comm, other_curved, direction),
+            norm(curved) + sizes[1],
+        ),
+    ]
+
+
+def _taylor(name: str, remainders: list[float], size: float) -> Check:
+    clear = np.array([remainder for remainder in remainders if remainder > ROUND_OFF * size])
+    if not np.isfinite(remainders).all():
+        return Check(name, "not finite", False)
+    if len(clear) < 2:
+        return Check(name, "exact to round-off", True)
+    order = np.median(np.log2(clear[:-1] / clear[1:])[-3:])
+    return Check(name, f"order {order:.2f}, where 2 is right", bool(order >= LEAST_ORDER))
+
+
+def _identity(name: str, difference: float, size: float) -> Check:
+    mismatch = abs(difference) / (size or 1.0)
+    return Check(name, f"relative mismatch {mismatch:.0e}", bool(mismatch <= LARGEST_MISMATCH))

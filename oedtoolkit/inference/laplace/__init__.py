@@ -1,0 +1,1 @@
+"""The MAP point, and the Gaussian approximation around it."""

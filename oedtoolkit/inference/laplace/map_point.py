@@ -1,0 +1,229 @@
+"""The most probable parameter given readings, by inexact Newton-CG with the full Hessian.
+
+The cost is ½‖L⁻¹f(z) − y‖² + ½‖z − mean‖² in C⁻¹. Every direction is made by applying C, so its
+image under C⁻¹, called its dual here, is known without a solve.
+"""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from oedtoolkit.core.arrays import Floats
+from oedtoolkit.core.errors import ConvergenceError
+from oedtoolkit.core.model import Expansion, Gaussian, Linearization
+from oedtoolkit.core.whitening import Whitening
+from oedtoolkit.inference.jacobians import whitened_jacobian
+from oedtoolkit.inference.laplace.preconditioner import DataSpaceInverse
+from oedtoolkit.parallel.collectives import dot
+
+MOST_ITERATIONS = 100
+MOST_CG_STEPS = 500
+MOST_HALVINGS = 30
+MOST_CORRECTIONS = 6
+ARMIJO = 1e-4
+# However large the first gradient was, the last step is shorter than this many posterior stds.
+LONGEST_LAST_STEP = 1e-2
+# From this many posterior stds away, the PDE's curvature misleads more than it helps.
+FAR = 10.0
+# A misfit of more stds than this leads into a narrow curved valley, where steps must be tiny. So
+# the noise is first inflated to match, and then brought back by this factor a stage.
+LARGEST_MISFIT = 30.0
+STAGE = 5.0
+# A stage ends at a step of this many posterior stds.
+STAGE_STEP = 2.0
+
+# For each prior mean in use, a whitening and the whitened J C Jᵀ there.
+_grams_at_mean: WeakKeyDictionary[Linearization, tuple[Whitening, Floats]] = WeakKeyDictionary()
+
+
+@dataclass(frozen=True, eq=False)
+class Iterate:
+    """A parameter with its cost.
+
+    Attributes:
+        point: The forward map there.
+        dual: C⁻¹(z − mean).
+        residual: The whitened misfit.
+        prior_norm: ‖z − mean‖² in C⁻¹.
+    """
+
+    point: Linearization
+    dual: Floats
+    residual: Floats
+    prior_norm: float
+
+    @property
+    def cost(self) -> float:
+        return self.tempered_cost(1.0)
+
+    def tempered_cost(self, weight: float) -> float:
+        """The cost with the noise's variance divided by `weight`."""
+        return float(weight * self.residual @ self.residual + self.prior_norm) / 2
+
+
+class NewtonCG:
+    """Finds the MAP point for one set of readings. Collective.
+
+    Args:
+        prior: The law of z.
+        whitening: The sites that were read, and their noise.
+        data: The whitened readings y.
+    """
+
+    def __init__(self, prior: Gaussian, whitening: Whitening, data: Floats) -> None:
+        self._prior, self._whitening, self._data = prior, whitening, data
+        self._preconditioner = DataSpaceInverse(prior, whitening)
+        self._weight = 1.0
+
+    def solve(
+        self,
+        at_mean: Linearization,
+        start: Linearization | None = None,
+        tolerance: float = 1e-6,
+        max_iterations: int = MOST_ITERATIONS,
+        largest_misfit: float = LARGEST_MISFIT,
+    ) -> Iterate:
+        """Reduce the gradient's norm in C to `tolerance` of its value at the prior mean.
+
+        Args:
+            at_mean: The forward map at the prior mean.
+            start: The first iterate, if not that.
+            largest_misfit: The noise is first inflated until the misfit is at most so many stds.
+        """
+        iterate = self._iterate(at_mean, np.zeros_like(self._prior.mean))
+        first = self._first_norm(iterate, shared=start is not None)
+        if start is not None and first > 0:
+            iterate = self._iterate(
+                start, self._prior.precision(start.parameter - self._prior.mean)
+            )
+        misfit, last_step, shrinkage = np.sqrt(np.mean(iterate.residual**2)), np.inf, 0.0
+        self._weight = (largest_misfit / max(misfit, largest_misfit)) ** 2
+        for iteration in range(max_iterations + 1):
+            if self._weight < 1 and last_step <= STAGE_STEP:
+                self._weight, last_step = min(1.0, self._weight * STAGE**2), np.inf
+            weights = self._weight * self._whitening.transpose(iterate.residual)
+            expansion = iterate.point.expand(weights)
+            gradient = expansion.gradient + iterate.dual
+            norm = self._norm(gradient)
+            # Steps that are short but do not shrink say nothing of the distance left.
+            distance = min(norm, last_step) if shrinkage < 0.5 else norm
+            small = norm <= tolerance * first and distance <= LONGEST_LAST_STEP
+            # A step within round-off of zero leaves nothing to gain, whatever the gradient.
+            if self._weight == 1 and (small or min(norm, last_step) <= 1e-10):
+                return iterate
+            if iteration == max_iterations:
+                break
+            # On a narrow valley's wall the curvature is inflated, and Newton's steps creep.
+            creeping = iteration % 2 == 0 and last_step < 1 and 0.8 < shrinkage < 1.25
+            fresh = self._preconditioner.refresh(iterate.point, last_step, needed=creeping)
+            # A fresh preconditioner gives the Gauss-Newton step for nothing.
+            reach = (0.0 if creeping else FAR) if fresh else np.inf
+            step, dual = self._step(expansion, gradient, tolerance * first / (norm or 1), reach)
+            slope = dot(self._prior.comm, gradient, step)
+            shrinkage, last_step = np.sqrt(abs(slope)) / (last_step or 1), np.sqrt(abs(slope))
+            if (accepted := self._line_search(iterate, step, dual, slope)) is None:
+                break
+            iterate = accepted
+        cause = "its iteration limit" if iteration == max_iterations else "a failed line search"
+        raise ConvergenceError(
+            f"the MAP point did not converge: after {iteration} Newton iterations it stopped at "
+            f"{cause}, with a relative gradient of {norm / first:.1e} against {tolerance:g}. "
+            "Check that the readings fit the model and the noise, or raise max_iterations"
+        )
+
+    def _iterate(self, point: Linearization, dual: Floats) -> Iterate:
+        prior_norm = dot(self._prior.comm, point.parameter - self._prior.mean, dual)
+        return Iterate(point, dual, self._whitening.apply(point.readings) - self._data, prior_norm)
+
+    def _norm(self, gradient: Floats) -> float:
+        return float(np.sqrt(dot(self._prior.comm, gradient, self._prior.covariance(gradient))))
+
+    def _first_norm(self, at_mean: Iterate, shared: bool) -> float:
+        """The gradient's norm at the prior mean.
+
+        Solves that start elsewhere share one Gram matrix, to save factorising there each time.
+        """
+        point, residual = at_mean.point, at_mean.residual
+        if not shared:
+            return self._norm(point.transpose(self._whitening.transpose(residual)))
+        if point not in _grams_at_mean or _grams_at_mean[point][0] is not self._whitening:
+            gram = self._prior.gram(whitened_jacobian(point, self._prior, self._whitening))
+            _grams_at_mean[point] = self._whitening, gram
+        return float(np.sqrt(abs(residual @ _grams_at_mean[point][1] @ residual)))
+
+    def _step(
+        self, expansion: Expansion, gradient: Floats, wanted: float, reach: float
+    ) -> tuple[Floats, Floats]:
+        """Newton's step and its dual, by CG that stops early far from the solution or at a saddle.
+
+        Args:
+            wanted: The share of this gradient that may be left at the end.
+            reach: From more posterior stds away than this, the preconditioner's step is taken.
+        """
+        comm, residual = self._prior.comm, -gradient
+        direction, direction_dual = self._preconditioner.apply(residual, self._weight)
+        size = dot(comm, residual, direction)
+        if not size > 0:  # Round-off has spoilt the preconditioner.
+            return self._prior.covariance(residual), residual
+        if size > reach**2:
+            return direction, direction_dual
+        # √size is about the distance to the MAP point, in posterior standard deviations.
+        forcing = max(min(0.3, 0.15 * np.sqrt(size)), min(0.3 * wanted, 0.1))
+        goal = forcing**2 * size
+        step, step_dual = np.zeros_like(gradient), np.zeros_like(gradient)
+        for count in range(MOST_CG_STEPS):
+            image = expansion.hessian(direction, self._weigh) + direction_dual
+            curvature = dot(comm, direction, image)
+            if curvature <= 0:
+                return (step, step_dual) if count else (direction, direction_dual)
+            length = size / curvature
+            step, step_dual = step + length * direction, step_dual + length * direction_dual
+            residual = residual - length * image
+            smoothed, smoothed_dual = self._preconditioner.apply(residual, self._weight)
+            size, previous = dot(comm, residual, smoothed), size
+            if size <= goal:
+                break
+            direction = smoothed + size / previous * direction
+            direction_dual = smoothed_dual + size / previous * direction_dual
+        return step, step_dual
+
+    def _weigh(self, readings: Floats) -> Floats:
+        return self._weight * self._whitening.weigh(readings)
+
+    def _line_search(
+        self, iterate: Iterate, step: Floats, dual: Floats, slope: float
+    ) -> Iterate | None:
+        cost = iterate.tempered_cost(self._weight)
+        # Close to the solution, the decrease is smaller than the cost's round-off.
+        slack = 1e-10 * (1 + cost)
+        change: Floats | None = None
+        for length in 0.5 ** np.arange(MOST_HALVINGS):
+            enough = cost + ARMIJO * length * slope + slack
+            trial, trial_cost = self._try(iterate, length * step, length * dual)
+            # A straight step leaves a curved valley. Bend it back, to the readings it aimed for.
+            for _ in range(MOST_CORRECTIONS):
+                if trial is None or trial_cost <= enough or not self._preconditioner.ready:
+                    break
+                if change is None:
+                    change = self._whitening.apply(iterate.point.jacobian(step))
+                missed = iterate.residual + length * change - trial.residual
+                excess = trial_cost - enough
+                trial, trial_cost = self._try(
+                    trial, *self._preconditioner.fit(missed, self._weight)
+                )
+                if trial_cost - enough > excess / 4:
+                    break
+            if trial_cost <= enough:
+                return trial
+        return None
+
+    def _try(self, iterate: Iterate, step: Floats, dual: Floats) -> tuple[Iterate | None, float]:
+        """Where a step leads and the cost there, which is infinite if the PDE fails."""
+        with np.errstate(over="ignore", invalid="ignore"), suppress(ConvergenceError):
+            point = iterate.point.moved(iterate.point.parameter + step)
+            trial = self._iterate(point, iterate.dual + dual)
+            if np.isfinite(cost := trial.tempered_cost(self._weight)):
+                return trial, cost
+        return None, np.inf

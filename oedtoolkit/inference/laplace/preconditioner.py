@@ -1,0 +1,62 @@
+"""The preconditioner of Newton-CG. A direction's dual is its image under C⁻¹."""
+
+import numpy as np
+
+from oedtoolkit.core.arrays import Floats
+from oedtoolkit.core.model import Gaussian, Linearization
+from oedtoolkit.core.whitening import Whitening
+from oedtoolkit.inference.jacobians import whitened_jacobian
+from oedtoolkit.parallel.collectives import owned_range, summed
+
+# Beyond this many readings, a dense Jacobian is too large to precondition with.
+MOST_PRECONDITIONED = 2_000
+# One CG step costs about as much as this many rows of a dense Jacobian and its Gram matrix.
+ROWS_PER_CG_STEP = 6
+
+
+class DataSpaceInverse:
+    """C − C Jᵀ(J C Jᵀ + I)⁻¹J C, the inverse Gauss-Newton Hessian at an earlier iterate.
+
+    J is whitened. It is renewed once the CG steps taken with it have cost as much as a new one.
+    """
+
+    def __init__(self, prior: Gaussian, whitening: Whitening) -> None:
+        self._prior, self._whitening = prior, whitening
+        self.ready = False
+        rows = len(whitening.rows)
+        solves = min(rows, owned_range(prior.comm, len(prior.mean))[1])
+        self._price = solves / ROWS_PER_CG_STEP if rows <= MOST_PRECONDITIONED else np.inf
+        self._spent = 12.0  # About what the first Newton steps would cost without it.
+
+    def refresh(self, point: Linearization, last_step: float, needed: bool) -> bool:
+        """Whether it was renewed at `point`, reached by a step of so many posterior stds."""
+        # After a short step, few are left to repay the price.
+        worthwhile = self._spent >= self._price * (1 if last_step > 1 else 3)
+        if not (worthwhile or (needed and np.isfinite(self._price))):
+            return False
+        self._jacobian = whitened_jacobian(point, self._prior, self._whitening)
+        eigenvalues, self._vectors = np.linalg.eigh(self._prior.gram(self._jacobian))
+        # The subtraction below loses a digit for each digit of λ, so the largest are capped.
+        self._eigenvalues, self._spent = eigenvalues.clip(0) * (1 + 1e-10), 0.0
+        self.ready = True
+        return True
+
+    def apply(self, residual: Floats, weight: float) -> tuple[Floats, Floats]:
+        """The preconditioned residual, and its dual, when the misfit has this weight."""
+        self._spent += 1
+        smoothed = self._prior.covariance(residual)
+        if not self.ready:
+            return smoothed, residual
+        readings = summed(self._prior.comm, self._jacobian @ smoothed)
+        dual = residual - self._explaining(readings, weight)
+        return self._prior.covariance(dual), dual
+
+    def fit(self, readings: Floats, weight: float) -> tuple[Floats, Floats]:
+        """The most probable step that changes the whitened readings so, and its dual."""
+        dual = self._explaining(readings, weight)
+        return self._prior.covariance(dual), dual
+
+    def _explaining(self, readings: Floats, weight: float) -> Floats:
+        # An explicit inverse would drown the large eigenvalues' share in round-off.
+        along = readings @ self._vectors / (1 / weight + self._eigenvalues)
+        return self._vectors @ along @ self._jacobian

@@ -1,0 +1,1 @@
+"""Bounds on a design's worth, from real solves."""

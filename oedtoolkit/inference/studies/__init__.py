@@ -1,0 +1,1 @@
+"""Linearising a model at many points, to make a study."""

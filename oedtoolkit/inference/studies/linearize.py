@@ -1,0 +1,240 @@
+"""All the PDE work of a design: one linearisation for each sample."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from oedtoolkit.core.arrays import Floats, finite, positive, whole_number
+from oedtoolkit.core.errors import ConvergenceError, InputError, check_choice
+from oedtoolkit.core.model import ForwardMap, Gaussian, Linearization
+from oedtoolkit.core.noise_model import NoiseModel
+from oedtoolkit.core.protocols import Progress, Readings, silent
+from oedtoolkit.core.randomness import Key, Stream
+from oedtoolkit.core.results.design import plain
+from oedtoolkit.core.sites import Selection, Sites, space_filling
+from oedtoolkit.core.whitening import Whitening
+from oedtoolkit.design.study.study import Provenance, Study
+from oedtoolkit.fem.models.identity import checkpoint_for
+from oedtoolkit.fem.models.problem import Problem
+from oedtoolkit.inference.jacobians import weighted_jacobian
+from oedtoolkit.inference.laplace.map_point import MOST_ITERATIONS, NewtonCG
+from oedtoolkit.inference.laplace.posterior import laplace
+from oedtoolkit.inference.studies.goal_blocks import GoalBlocks, contents_of
+from oedtoolkit.inference.studies.low_rank import low_rank_factor
+from oedtoolkit.io.files import FilePath
+from oedtoolkit.io.fingerprints import versions
+from oedtoolkit.parallel.sharing import FailedDraw, share_samples, solved_draw
+
+if TYPE_CHECKING:
+    from mpi4py.MPI import Intracomm
+
+# Above this many readings, a study holds low-rank factors.
+MOST_DENSE = 1_000
+# MAP points are fitted to at most this many readings, spread over the candidates.
+MOST_FITTED = 500
+
+type Given = tuple[Selection, ArrayLike] | Mapping[Any, ArrayLike]
+"""Sites and their flat readings, as `read_readings` returns; or the readings by index or id."""
+
+
+def linearize(
+    problem: Problem,
+    samples: int = 128,
+    seed: int = 0,
+    *,
+    at: str = "prior",
+    given: Given | None = None,
+    variance_samples: int | None = None,
+    checkpoint: FilePath | None = None,
+    comm: Intracomm | None = None,
+    tolerance: float = 0.01,
+    max_iterations: int = MOST_ITERATIONS,
+    progress: Progress = silent,
+) -> Study:
+    """Linearise the readings of every candidate sensor at points drawn from the prior.
+
+    Collective on `comm`, whose ranks all get the same study. The result does not depend on how
+    the samples or the mesh are shared.
+
+    Args:
+        problem: Its mesh's communicator cuts `comm` into groups, which share the samples.
+        samples: How many linearisations to average over.
+        seed: Keys the draws.
+        at: "prior" for the draws themselves, or "map" for the MAP point of synthetic readings
+            from each, taken at all the sites under nominal noise.
+        given: Readings in hand: what `read_readings` returns, or a dict from index or id to a
+            sensor's value or values. The draws then come from the Laplace posterior, and designs
+            are worth what they add to these readings.
+        variance_samples: How many of the samples also get the variance of fields, which is dearer.
+            By default an eighth, and at least 4.
+        checkpoint: A folder in which finished samples are kept, and from which the call resumes.
+        comm: By default, COMM_WORLD.
+        tolerance: With over 1,000 readings, the nats a sensor that low-rank factors may lose.
+        max_iterations: The limit on Newton iterations for each MAP point.
+        progress: Told of each sample.
+    """
+    check_choice(at, ("prior", "map"), "at")
+    samples, seed = whole_number(samples, "samples"), whole_number(seed, "the seed", least=0)
+    tolerance = float(positive(tolerance, "the tolerance"))
+    max_iterations = whole_number(max_iterations, "max_iterations")
+    if variance_samples is None:
+        variance_samples = max(4, samples // 8)
+    variance_samples = whole_number(variance_samples, "variance_samples", least=0)
+    contents, law = contents_of(problem), None
+    if given is not None:
+        if at == "map":
+            raise InputError(
+                "with given readings the draws are the posterior's: leave out at='map'"
+            )
+        read, values = _checked_readings(problem.sites, given)
+        law, at = laplace(problem, values, read, max_iterations=max_iterations).law, "posterior"
+        contents = replace(contents, given=read.tolist(), readings=values.tolist())
+    sampler = Sampler(problem, tolerance, max_iterations, variance_samples, law)
+    kept = None
+    if checkpoint is not None:
+        facts = {"task": "linearize", "at": at, "tolerance": tolerance, "goals": plain(contents)}
+        facts["variance_samples"] = variance_samples
+        kept = checkpoint_for(
+            problem,
+            checkpoint,
+            seed,
+            facts,
+            lambda at: np.array([*problem.forecast_values(at).values()]),
+        )
+    readings = problem.sites.reading_count
+    results = share_samples(
+        lambda sample: sampler.blocks(Key(seed, Stream.LINEARIZE, sample), at),
+        samples,
+        problem.mesh.comm,
+        comm,
+        progress,
+        "MAP points" if at == "map" else f"{at} draws",
+        kept,
+        # Low-rank factors have at least the columns of one block and its probes.
+        bytes_each=12 * readings * (readings if readings <= MOST_DENSE else 128),
+    )
+    solves = int(sum(result.pop("solves") for result in results))
+    failed = samples - len(results)
+    mesh = problem.mesh_fingerprint
+    provenance = Provenance(at, seed, failed, solves, mesh, tolerance, versions())
+    blocks = _stacked(results)
+    return Study(problem.sites, problem.noise, blocks, problem.domain, provenance, contents)
+
+
+class Sampler:
+    """Makes one sample's blocks of a study. Collective on the mesh.
+
+    `law` is what the points are drawn from, if not the prior. G is the prior's all the same: the
+    criteria condition it on the readings that gave `law`.
+    """
+
+    def __init__(
+        self,
+        problem: Problem,
+        tolerance: float,
+        max_iterations: int,
+        variance_samples: int = 0,
+        law: Gaussian | None = None,
+    ) -> None:
+        self.forward, self._noise = problem.forward_map(), NoiseModel(problem.sites, problem.noise)
+        self._tolerance, self._max_iterations = tolerance, max_iterations
+        self._goals = GoalBlocks(problem, variance_samples)
+        self._drawn = _DrawnFrom(self.forward, law or self.forward.prior)
+
+    def blocks(self, key: Key, at: str) -> dict[str, Floats]:
+        """The named blocks, and under "solves" what they cost."""
+        prior, blocks, solves = self.forward.prior, {}, self.forward.solves
+        point: Linearization = solved_draw(self._drawn, key)
+        if at == "map":
+            point, blocks["map_norm"] = self.map_point(point, key)
+        readings = len(point.readings)
+        if readings <= MOST_DENSE:
+            jacobian = weighted_jacobian(point, prior, np.eye(readings))
+            gram = prior.gram(jacobian)
+            blocks["gram"] = (gram + gram.T) / 2
+            blocks |= self._goals.dense(point, key, jacobian)
+        else:
+
+            def factors(law: Gaussian) -> tuple[Floats, Floats]:
+                return low_rank_factor(point, law, self._noise, self._tolerance, key)
+
+            blocks["factor"], blocks["remainder"] = factors(prior)
+            blocks |= self._goals.factored(point, key, blocks["factor"], lambda x: factors(x)[0])
+        if not all(np.isfinite(block).all() for block in blocks.values()):
+            raise FailedDraw(f"at draw {key.sample}, the readings have no finite derivative")
+        return blocks | {"solves": np.array(self.forward.solves - solves, dtype=float)}
+
+    def synthetic_data(self, truth: Linearization, key: Key) -> Floats:
+        """Whitened noisy readings of the fitted sites."""
+        exact = self.whitening.apply(truth.readings)
+        return exact + key.generator("noise").standard_normal(len(exact))
+
+    def map_point(self, truth: Linearization, key: Key) -> tuple[Linearization, Floats]:
+        """The MAP point of readings made at `truth`, and its ‖z − mean‖² in C⁻¹."""
+        newton = NewtonCG(self.forward.prior, self.whitening, self.synthetic_data(truth, key))
+        try:
+            found = newton.solve(self._at_mean, truth, max_iterations=self._max_iterations)
+        except ConvergenceError as error:
+            raise ConvergenceError(f"at sample {key.sample}, {error}") from error
+        return found.point, np.array(found.prior_norm)
+
+    @cached_property
+    def whitening(self) -> Whitening:
+        """The sites that MAP points are fitted to."""
+        sites = self._noise.sites
+        count = max(1, MOST_FITTED * len(sites) // sites.reading_count)
+        fitted = (
+            np.arange(len(sites)) if count >= len(sites) else space_filling(sites.points, count)
+        )
+        return Whitening(self._noise, fitted)
+
+    @cached_property
+    def _at_mean(self) -> Linearization:
+        return self.forward.at(self.forward.prior.mean)
+
+
+class _DrawnFrom:
+    """A forward map with another law in place of its prior."""
+
+    def __init__(self, forward: ForwardMap[Any], prior: Gaussian) -> None:
+        self._forward, self.prior, self.at = forward, prior, forward.at
+
+    @property
+    def solves(self) -> int:
+        return self._forward.solves
+
+
+def _checked_readings(sites: Sites, given: Given) -> Readings:
+    if isinstance(given, Mapping) and given:
+        read = sites.find(given)
+        values = [finite(value, "the readings").ravel() for value in given.values()]
+        for site, own in zip(read, values, strict=True):
+            if len(own) != (width := sites.widths[site]):
+                raise InputError(
+                    f"sensor {sites.ids[site]!r} gives {width} reading(s), not {len(own)}"
+                )
+        return Readings(read, np.concatenate(values))
+    if not isinstance(given, tuple) or len(given) != 2:
+        raise InputError(
+            "given takes what read_readings returns, or a dict of at least one site's readings"
+        )
+    return Readings(sites.find(given[0]), finite(given[1], "the readings").ravel())
+
+
+def _stacked(results: list[dict[str, Floats]]) -> dict[str, Floats]:
+    """One array a name, padded with zeros. Each sample's copy is let go as it is placed."""
+    blocks = {}
+    for name in list(results[0]):
+        holders = [result for result in results if name in result]
+        shape = np.max([result[name].shape for result in holders], axis=0).astype(int)
+        blocks[name] = stack = np.zeros((len(holders), *shape))
+        for sample, result in enumerate(holders):
+            block = result.pop(name)
+            stack[sample, ...][tuple(slice(size) for size in block.shape)] = block
+    return blocks

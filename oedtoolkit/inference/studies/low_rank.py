@@ -1,0 +1,58 @@
+"""A factor F of G = J C Jᵀ, for more readings than a dense G allows.
+
+The readings of prior draws, J ω, have covariance G. Each round conditions on one block of linear
+combinations of the readings, and F gains what that block explains. What F leaves of fresh draws
+measures the error without bias, and also points to the next block. Every step is a block solve or
+a matrix product.
+"""
+
+import numpy as np
+
+from oedtoolkit.core.arrays import Floats
+from oedtoolkit.core.model import Gaussian, Linearization
+from oedtoolkit.core.noise_model import NoiseModel
+from oedtoolkit.core.randomness import Key, Stream
+
+BLOCK = 64
+
+
+def low_rank_factor(
+    point: Linearization, prior: Gaussian, noise: NoiseModel, tolerance: float, key: Key
+) -> tuple[Floats, Floats]:
+    """F (readings, rank), and W (readings, probes) with E[W Wᵀ] = G − F Fᵀ. Collective.
+
+    The rank grows until no site would lose `tolerance` nats, alone or beside the site most
+    correlated with it, at the lowest σ and nominal correlation lengths.
+    """
+    sites, theta = noise.sites, noise.nominal.copy()
+    theta[: len(sites)] = 0.0
+    std = noise.std(np.arange(len(sites)), theta)[sites.slots >= 0]
+    partner, rho = _partners(noise, theta)
+    factors, tests = np.empty((0, len(std))), np.empty((0, len(std)))
+    probe_seed = int(key.generator("probes").integers(2**62))
+    for first in range(0, len(std) + 2 * BLOCK, BLOCK):
+        keys = [Key(probe_seed, Stream.PROBES, first + probe) for probe in range(BLOCK)]
+        drawn = point.jacobian(prior.deviations(keys)) / std
+        left = drawn - (drawn @ tests.T) @ factors
+        contrast = (left - rho * left[:, partner]) / np.sqrt(1 - rho**2)
+        lost = np.maximum((left**2).mean(axis=0), (contrast**2).mean(axis=0)) / 2
+        if np.add.reduceat(lost, sites.slots[:, 0]).max() <= tolerance:
+            break
+        # New combinations, made uncorrelated with the old ones.
+        block = np.linalg.qr(left.T)[0].T
+        block -= (block @ factors.T) @ tests
+        covariances = point.jacobian(prior.covariance(point.transpose(block / std))) / std
+        variances, axes = np.linalg.eigh(block @ covariances.T)
+        kept = variances > 1e-12 * variances[-1]
+        normalise = (axes[:, kept] / np.sqrt(variances[kept])).T
+        factors = np.vstack([factors, normalise @ covariances])
+        tests = np.vstack([tests, normalise @ block])
+    return (factors * std).T, (left * std).T / np.sqrt(BLOCK)
+
+
+def _partners(noise: NoiseModel, theta: Floats) -> tuple[np.ndarray, Floats]:
+    """For each reading, the one most correlated with it and their ρ; else itself and 0."""
+    sites = noise.sites
+    own, nearest = np.arange(len(sites)), noise.nearest_neighbours(theta)
+    rho = np.where(own == nearest, 0.0, noise.correlation(own, nearest, theta))
+    return sites.slots[nearest][sites.slots >= 0], rho.repeat(sites.widths)

@@ -1,0 +1,1 @@
+"""Users' tables, and the files that the toolkit stores."""

@@ -1,0 +1,1 @@
+"""CSV files: cells, numbers, and the sites and readings that they list."""

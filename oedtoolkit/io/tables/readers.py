@@ -1,0 +1,182 @@
+"""Candidate sites and their readings, from the user's tables."""
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+
+from oedtoolkit.core.arrays import Floats, Indices
+from oedtoolkit.core.errors import InputError, listing
+from oedtoolkit.core.sites import Sites
+from oedtoolkit.core.terms import SiteTerms, term_columns
+from oedtoolkit.io.files import FilePath
+from oedtoolkit.io.tables.columns import Table, words
+from oedtoolkit.io.tables.csv_files import read_table
+from oedtoolkit.io.tables.numerals import possible_marks
+
+_ID_NAME = re.compile(
+    r".*( id|name)|((site|sensor|station|well|borehole|gauge|point|label|id|no|nr|number) ?)+"
+)
+_VALUE_WORDS = {"value", "reading", "observed", "observation", "measured", "measurement"}
+_AXES = {
+    "x": ("y", "z"),
+    "xcoord": ("ycoord", "zcoord"),
+    "easting": ("northing", "z"),
+    "east": ("north", "z"),
+}
+
+
+def read_sites(
+    path: FilePath | Table, id: str | None = None, coordinates: Sequence[str] | None = None
+) -> Sites:
+    """One candidate site for each row of a CSV file, in the file's order.
+
+    Columns named cost, installed and forbidden become the sites' terms.
+
+    Args:
+        path: The file, or what `read_table` made of it.
+        id: The column of ids. By default, the one with a name such as id, name or site_no, or
+            else a first column of text. Without one, sites are numbered from 0.
+        coordinates: One column for each axis, in the mesh's units. By default x, y and z (or
+            x_utm and y_utm, easting and northing, and so on), as far as they are there.
+    """
+    table = path if isinstance(path, Table) else read_table(path)
+    points = table.numbers(_names(coordinates) if coordinates else _coordinate_columns(table))
+    id = id or _id_column(table)
+    terms = SiteTerms.blank(len(table)).updated(table, np.arange(len(table)))
+    return Sites(points, table.ids(id) if id else None, terms=terms)
+
+
+def read_constraints(path: FilePath | Table, sites: Sites, id: str | None = None) -> Sites:
+    """The sites, with the columns cost, installed and forbidden of a CSV file as their terms.
+
+    Rows are matched by id, as in `read_readings`. Sites and columns that the file leaves out keep
+    the terms that they had.
+    """
+    table = path if isinstance(path, Table) else read_table(path)
+    if not term_columns(table):
+        raise table.column_error("has no column named cost, installed or forbidden")
+    terms = sites.terms.updated(table, _site_indices(table, _required_id(table, id), sites))
+    return Sites(sites.points, sites.ids, sites.kinds, sites.widths, terms)
+
+
+def read_readings(
+    path: FilePath | Table,
+    sites: Sites,
+    id: str | None = None,
+    values: Sequence[str] | None = None,
+) -> tuple[Indices, Floats]:
+    """The readings at any of the sites, from a CSV file with one row for each sensor.
+
+    Args:
+        path: The file, or what `read_table` made of it.
+        sites: The sites that the ids refer to.
+        id: The column of ids, by default as in `read_sites`.
+        values: One column for each reading of a sensor. A sensor with fewer readings leaves the
+            last cells empty, and a row with none is skipped. By default, the columns with names
+            such as value or reading_1, or else all but the ids and coordinates.
+
+    Returns:
+        The sites' indices, (k,), in the file's order, and their readings, flat and sensor-major.
+    """
+    table = path if isinstance(path, Table) else read_table(path)
+    id = _required_id(table, id)
+    indices = _site_indices(table, id, sites)
+    columns = _names(values) if values else _value_columns(table, id, sites.widths[indices])
+    readings = table.numbers(columns, empty=np.nan)
+    filled = ~np.isnan(readings)
+    for line, index, cells in zip(table.rows, indices, filled, strict=True):
+        width = sites.widths[index]
+        if cells.any() and (cells.sum() != width or not cells[:width].all()):
+            raise InputError(
+                f"{table.source}, line {line}: sensor {sites.ids[index]!r} gives {width} "
+                f"reading(s), which must fill just the first {width} of the value columns "
+                f"({listing(map(repr, columns))})"
+            )
+    if not filled.any():
+        raise InputError(f"{table.source} has no readings in {listing(map(repr, columns))}")
+    return indices[filled.any(axis=1)], readings[filled]
+
+
+def _names(names: Sequence[str]) -> list[str]:
+    return [names] if isinstance(names, str) else list(names)
+
+
+def _required_id(table: Table, id: str | None) -> str:
+    if not (id := id or _id_column(table)):
+        raise table.column_error("needs a column of site ids: name it with id=")
+    return id
+
+
+def _site_indices(table: Table, column: str, sites: Sites) -> Indices:
+    ids, known = table.ids(column), set(sites.ids)
+    for line, name in zip(table.rows, ids, strict=True):
+        if name not in known:
+            loose = name.lstrip("0").casefold()
+            alike = [other for other in sites.ids if other.lstrip("0").casefold() == loose]
+            hint = (
+                f"ids are text, so for {alike[0]!r} its case and leading zeros must match"
+                if alike
+                else f"the ids are {listing(sites.ids)}"
+            )
+            raise table.cell_error(line, column, f"no site has the id {name!r}; {hint}")
+    return sites.find(ids)
+
+
+def _only(table: Table, columns: list[str], what: str, argument: str) -> str:
+    if len(columns) > 1:
+        choices = " or ".join(map(repr, columns))
+        raise table.column_error(f"could have its {what} in {choices}: choose with {argument}=")
+    return columns[0]
+
+
+def _id_column(table: Table) -> str | None:
+    if "id" in table:
+        return "id"
+    if named := [column for column in table.columns if _ID_NAME.fullmatch(" ".join(words(column)))]:
+        return _only(table, named, "ids", "id")
+    first = table.columns[0]
+    if not first or _names_first_axis(first):
+        return None
+    is_text = any(re.match(r"0\d", cell) or not possible_marks(cell) for cell in table.text(first))
+    return first if is_text else None
+
+
+def _names_first_axis(column: str) -> bool:
+    return any(word in _AXES for word in words(column))
+
+
+def _coordinate_columns(table: Table) -> list[str]:
+    firsts = list(filter(_names_first_axis, table.columns))
+    if not firsts:
+        raise table.column_error(
+            "has no column x or easting: name the coordinates, in the mesh's units, with "
+            "coordinates=, under a header row"
+        )
+    plain = [column for column in firsts if len(words(column)) == 1]
+    columns = [_only(table, plain or firsts, "first coordinate", "coordinates")]
+    pattern = words(columns[0])
+    first_axis = next(word for word in pattern if word in _AXES)
+    for axis in _AXES[first_axis]:
+        # x_utm goes with y_utm or y, never with normal_y.
+        twin = " ".join(axis if word == first_axis else word for word in pattern)
+        if twin not in table and axis not in table:
+            break
+        columns.append(twin if twin in table else axis)
+    return columns
+
+
+def _value_columns(table: Table, id: str, widths: Indices) -> list[str]:
+    not_values = {words(id), (), ("x",), ("y",), ("z",), ("easting",), ("northing",)}
+    others = [column for column in table.columns if words(column) not in not_values]
+
+    def names_values(column: str) -> bool:
+        first, *rest = (word.rstrip("0123456789") for word in words(column))
+        return first in _VALUE_WORDS and set(rest) <= {"", "x", "y", "z", *_VALUE_WORDS}
+
+    columns = list(filter(names_values, others)) or others
+    if len(columns) != widths.max():
+        raise table.column_error(
+            f"needs {widths.max()} column(s) of readings for these sensors: name them with values="
+        )
+    return columns

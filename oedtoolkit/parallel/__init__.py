@@ -1,0 +1,1 @@
+"""Work that MPI ranks share, and errors that reach them all."""

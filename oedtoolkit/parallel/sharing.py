@@ -1,0 +1,161 @@
+"""Independent samples, shared among groups of ranks that each solve one PDE at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Self
+
+from threadpoolctl import threadpool_limits
+
+from oedtoolkit.core.errors import ConvergenceError, InputError
+from oedtoolkit.core.model import ForwardMap, Linearization
+from oedtoolkit.core.protocols import Progress
+from oedtoolkit.core.randomness import Key
+from oedtoolkit.io.checkpoints import Checkpoint
+from oedtoolkit.parallel.collectives import failing_together, on_root
+from oedtoolkit.parallel.memory import require_memory
+
+if TYPE_CHECKING:
+    from mpi4py.MPI import Intracomm
+
+# Leaving draws out changes the prior, so only this share of them may fail.
+MOST_FAILED = 0.02
+
+
+class FailedDraw(ConvergenceError):
+    """A draw from the prior at which the PDE has no solution that could be found."""
+
+
+def solved_draw[L: Linearization](forward: ForwardMap[L], key: Key) -> L:
+    """The forward map at one draw from its prior. Collective on the mesh."""
+    try:
+        return forward.at(forward.prior.mean + forward.prior.deviations([key])[0])
+    except ConvergenceError as error:
+        raise FailedDraw(f"at draw {key.sample}, {error}") from error
+
+
+def share_samples[T](
+    work: Callable[[int], T],
+    samples: int,
+    solver: Intracomm,
+    comm: Intracomm | None,
+    progress: Progress,
+    task: str,
+    checkpoint: Checkpoint | None = None,
+    bytes_each: int = 0,
+) -> list[T]:
+    """`work(sample)` for each sample that did not fail, in order, on every rank. Collective.
+
+    Args:
+        work: Collective on `solver`, with the same result on all its ranks. It may raise
+            FailedDraw. Any other error stops every group after its current sample.
+        samples: How many there are.
+        solver: The ranks that share this rank's mesh.
+        comm: All the ranks; None means COMM_WORLD.
+        progress: Told how far this rank's group has come, scaled to the whole.
+        task: The name that `progress` is given.
+        checkpoint: Where results, which must then be dicts of arrays, are kept and resumed from.
+        bytes_each: The memory that a rank needs for each sample.
+    """
+    with _Groups(solver, comm) as groups:
+        groups.require_memory(samples * (bytes_each + 100), f"{samples:,} {task}")
+        stored = groups.comm.bcast(on_root(groups.comm, checkpoint.resume)) if checkpoint else {}
+        earlier = {sample: outcome for sample, outcome in stored.items() if sample < samples}
+        left = [n for n in range(samples) if n not in earlier] if earlier else range(samples)
+        mine = left[groups.number :: len(groups.leaders)]
+        keeper = checkpoint if solver.rank == 0 else None
+        outcomes: dict[int, Any] = {}
+        failed, error = 0, None
+        progress(task, len(earlier), samples)
+        # Ranks that share a machine would each start a thread for every core.
+        with threadpool_limits(1 if groups.comm.size > 1 else None):
+            for done, sample in enumerate(mine, 1):
+                try:
+                    outcomes[sample] = _attempt(work, sample)
+                    failed += isinstance(outcomes[sample], str)
+                    if keeper:
+                        keeper.add(sample, outcomes[sample], last=done == len(mine))
+                    progress(task, len(earlier) + done * len(left) // len(mine), samples)
+                except Exception as raised:
+                    error = raised
+                if groups.stop(wanted=error is not None or failed > MOST_FAILED * samples):
+                    break
+        outcomes = groups.collect(outcomes, error) | earlier
+    return _successes([outcomes[sample] for sample in sorted(outcomes)], samples)
+
+
+def _attempt[T](work: Callable[[int], T], sample: int) -> T | str:
+    try:
+        return work(sample)
+    except FailedDraw as failure:
+        return str(failure)
+
+
+def _successes[T](outcomes: list[T | str], samples: int) -> list[T]:
+    failures = [outcome for outcome in outcomes if isinstance(outcome, str)]
+    if len(failures) > MOST_FAILED * samples:
+        raise ConvergenceError(
+            f"the PDE failed at {len(failures)} of the {len(outcomes)} draws tried, and more than "
+            f"{MOST_FAILED:.0%} of {samples} cannot be left out without changing the prior. "
+            f"Narrow the prior, or give a better initial_guess. The first failure: {failures[0]}"
+        )
+    return [outcome for outcome in outcomes if not isinstance(outcome, str)]
+
+
+class _Groups:
+    """The groups into which the mesh's communicator cuts `comm`."""
+
+    def __init__(self, solver: Intracomm, comm: Intracomm | None) -> None:
+        from mpi4py import MPI
+
+        comm = MPI.COMM_WORLD if comm is None else comm
+        members = solver.group.Translate_ranks(range(solver.size), comm.group)
+        if any(comm.allgather(MPI.UNDEFINED in members)):
+            raise InputError("comm must hold every rank that the mesh is distributed over")
+        # A private copy keeps the stop messages apart from the user's own.
+        self.comm, self._solver = comm.Dup(), solver
+        self.leaders = sorted(set(comm.allgather(members[0])))
+        self.number = self.leaders.index(members[0])
+        self._sent: list[MPI.Request] = []
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.comm.Free()
+
+    def require_memory(self, each_rank: int, what: str) -> None:
+        """Refuse results that the ranks of one machine could not all hold."""
+        from mpi4py import MPI
+
+        machine = self.comm.Split_type(MPI.COMM_TYPE_SHARED)
+        ranks = machine.size
+        machine.Free()
+        with failing_together(self.comm):
+            remedy = "ask for fewer, or run fewer ranks on each machine, as each holds them all"
+            require_memory(ranks * each_rank, f"{what} on {ranks} rank(s)", remedy)
+
+    def stop(self, wanted: bool) -> bool:
+        """Whether this group should stop, because it wants to or another has."""
+        if self._solver.rank == 0:
+            if wanted:
+                self._sent = [self.comm.isend(None, leader) for leader in self.leaders]
+            wanted = wanted or self.comm.iprobe()
+        return self._solver.bcast(wanted) if self._solver.size > 1 else wanted
+
+    def collect[T](self, outcomes: dict[int, T], error: Exception | None) -> dict[int, T]:
+        """Every group's outcomes, or the first error."""
+        reports = self.comm.allgather((bool(self._sent), error))
+        for rank, (sent, _) in enumerate(reports):
+            if sent and self._solver.rank == 0:
+                self.comm.recv(source=rank)
+        for request in self._sent:
+            request.wait()
+        first_error = next((raised for _, raised in reports if raised is not None), None)
+        if first_error is not None:
+            raise error or first_error
+        if len(self.leaders) > 1:
+            mine = dict(outcomes)
+            for leader in self.leaders:
+                outcomes.update(self.comm.bcast(mine, root=leader))
+        return outcomes

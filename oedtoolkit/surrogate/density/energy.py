@@ -1,0 +1,118 @@
+"""The energy of a code pair, and the two losses that train it."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import gelu, relu, softplus
+
+from oedtoolkit.surrogate.density.langevin import Chains
+from oedtoolkit.surrogate.devices import rows_at_once
+from oedtoolkit.surrogate.trainer import Trainer
+
+WIDTH = 128
+STEPS, BATCH, RATE = 1500, 128, 1e-3
+CONTRASTS = 4
+SHORTEST_TIME, LONGEST_TIME = 0.1, 5.0
+DIVERGENCE_STEPS = 4
+# The network's level is arbitrary, so a penalty holds it where `draw` keeps this share.
+LEAST_ACCEPTANCE = 0.25
+
+
+class Energy(nn.Module):
+    """E(w) = ½‖w‖² + a network of the pair w = (parameter, state), in `Transport`'s coordinates.
+
+    The network is never negative, so exp(−E) is integrable and can be drawn from by rejection.
+    Each half of the pair has an encoder. A gate, shared by the two branches, mixes each with the
+    other, and two blocks reduce the result from 256 to 128 to 64.
+    """
+
+    def __init__(self, parameter_size: int, state_size: int) -> None:
+        super().__init__()
+        self.sizes = [parameter_size, state_size]
+        self.encoders = nn.ModuleList(_Encoder(size) for size in self.sizes)
+        self.branches = nn.ModuleList(nn.Linear(WIDTH, WIDTH) for _ in self.sizes)
+        self.gate = nn.Linear(WIDTH, WIDTH)
+        self.merge = nn.Linear(2 * WIDTH, WIDTH)
+        self.narrow = nn.Linear(WIDTH, WIDTH // 2)
+        self.last = nn.Linear(WIDTH // 2, 1, bias=False)
+        nn.init.zeros_(self.last.weight)
+
+    def forward(self, latent: Tensor) -> Tensor:
+        """The network's part of the energy of pairs (..., size)."""
+        halves = latent.split(self.sizes, dim=-1)
+        parameter, state = (
+            encode(half) for encode, half in zip(self.encoders, halves, strict=True)
+        )
+        gate = relu(self.gate(parameter + state))
+        mixed = [
+            torch.lerp(relu(self.branches[0](parameter)), state, gate),
+            torch.lerp(relu(self.branches[1](state)), parameter, gate),
+        ]
+        hidden = relu(self.narrow(relu(self.merge(torch.cat(mixed, dim=-1)))))
+        return softplus(self.last(hidden)[..., 0])
+
+    @torch.no_grad()
+    def draw(self, count: int) -> Tensor:
+        """Exact, independent draws from exp(−E), (count, size)."""
+        device = self.last.weight.device
+        kept: list[Tensor] = []
+        while sum(map(len, kept)) < count:
+            proposals = torch.randn(rows_at_once(device) // 2, sum(self.sizes), device=device)
+            thresholds = torch.empty(len(proposals), device=device).exponential_()
+            kept.append(proposals[self(proposals) < thresholds])
+        return torch.cat(kept)[:count]
+
+    def discrepancy(self, latent: Tensor) -> Tensor:
+        """Energy discrepancy, mean log(w + Σⱼ exp(E(z) − E(zⱼ))), of pairs z, (n, size).
+
+        A pair is diffused for a time t by one shared draw, then again by a draw for each contrast
+        zⱼ. The diffusion is Ornstein-Uhlenbeck's, which keeps the standard normal, so ½‖z‖² drops
+        out and even long times give useful contrasts. With w = 1 the loss ranks the pair among
+        them, and is least at the true energy however few they are.
+        """
+        count, size = latent.shape
+        # Short times see fine structure; long ones keep the mass of distant regions right.
+        time = LONGEST_TIME * (SHORTEST_TIME / LONGEST_TIME) ** torch.rand_like(latent[:, :1])
+        kept, spread = (-time).exp(), (-torch.expm1(-2 * time)).sqrt()
+        noise = spread * torch.randn(1 + CONTRASTS, count, size, device=latent.device)
+        contrasts = kept * (kept * latent + noise[:1]) + noise[1:]
+        energies = self(torch.cat([latent[None], contrasts]))
+        return (energies[0] - energies).logsumexp(dim=0).mean() + self._level_penalty()
+
+    def divergence(self, latent: Tensor) -> Tensor:
+        """Contrastive divergence against short Langevin chains that start at pairs (n, size)."""
+        chains = Chains(self, latent)
+        for _ in range(DIVERGENCE_STEPS):
+            chains.step()
+        data, moved = self(torch.stack([latent, chains.position]))
+        return (data - moved).mean() + self._level_penalty()
+
+    def learn(self, latent: Tensor, held_out: Tensor, loss: str, trainer: Trainer) -> float:
+        """Fit by "discrepancy" or "divergence"; give the fall in held-out energy discrepancy."""
+        objective = {"discrepancy": self.discrepancy, "divergence": self.divergence}[loss]
+        repeated = held_out.repeat(-(-2000 // len(held_out)), 1)
+
+        def batch_loss() -> Tensor:
+            return objective(latent[torch.randint(len(latent), (BATCH,), device=latent.device)])
+
+        return trainer.fit(
+            "energy", self, batch_loss, STEPS, RATE, lambda: self.discrepancy(repeated)
+        )
+
+    def _level_penalty(self) -> Tensor:
+        proposals = torch.randn(BATCH // 2, sum(self.sizes), device=self.last.weight.device)
+        log_acceptance = (-self(proposals)).logsumexp(dim=0) - math.log(len(proposals))
+        return relu(math.log(LEAST_ACCEPTANCE) - log_acceptance).square()
+
+
+class _Encoder(nn.Module):
+    def __init__(self, size: int) -> None:
+        super().__init__()
+        self.lift = nn.Linear(size, WIDTH)
+        self.inner = nn.Linear(WIDTH, WIDTH)
+        self.outer = nn.Linear(WIDTH, WIDTH)
+
+    def forward(self, code: Tensor) -> Tensor:
+        lifted = gelu(self.lift(code))
+        return self.outer(gelu(self.inner(lifted)) + lifted)

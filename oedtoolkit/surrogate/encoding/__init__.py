@@ -1,0 +1,1 @@
+"""Functions as short codes, by implicit neural representations."""

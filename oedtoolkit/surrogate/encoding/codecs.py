@@ -1,0 +1,151 @@
+"""The maps between an unknown or a state, and its standardised code."""
+
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from oedtoolkit.core.arrays import Floats, finite
+from oedtoolkit.core.errors import InputError
+from oedtoolkit.core.geometry.scattered import Scattered
+from oedtoolkit.surrogate.devices import floats, rows_at_once, tensor
+from oedtoolkit.surrogate.encoding.functions import Functions, Scaling
+from oedtoolkit.surrogate.encoding.siren import Siren
+
+ROUGH_STEPS = 8
+FINE_STEPS = 2
+# Each entry of a code is blurred by what changes its function by this share of its variation. So
+# exactly dependent entries have a density, and the law spends no effort on encoding error.
+THICKNESS = 1e-3
+
+
+class VectorCodec(nn.Module):
+    """A vector is its own code. Its settings are statistics of the training runs, each (size,)."""
+
+    def __init__(self, mean: Any, std: Any, low: Any, high: Any) -> None:
+        super().__init__()
+        self.mean, self.std, self.low, self.high = np.array([mean, std, low, high])
+        self.code_size, self.blur = len(self.mean), THICKNESS
+
+    @classmethod
+    def of(cls, vectors: Floats) -> Self:
+        """The codec for vectors like these, (n, size)."""
+        low, high = vectors.min(axis=0), vectors.max(axis=0)
+        return cls(vectors.mean(axis=0), vectors.std(axis=0) * (high > low), low, high)
+
+    def settings(self) -> dict[str, Any]:
+        """The constructor's arguments, as plain values."""
+        return {name: getattr(self, name).tolist() for name in ("mean", "std", "low", "high")}
+
+    def encode(self, vectors: Floats, device: torch.device) -> Tensor:
+        """The codes of vectors (n, size)."""
+        return tensor((vectors - self.mean) / np.where(self.std > 0, self.std, 1), device)
+
+    def encode_one(self, given: Any, name: str, device: torch.device) -> Tensor:
+        """The code (1, size) of a user's vector."""
+        vector = finite(given, name).reshape(1, -1)
+        if vector.size != self.code_size:
+            raise InputError(f"{name} has {self.code_size} entries, not {vector.size}")
+        return self.encode(vector, device)
+
+    def decode(self, codes: Tensor) -> Floats:
+        """The vectors (n, size), kept within the range that was simulated."""
+        return np.clip(self.mean + self.std * floats(codes), self.low, self.high)
+
+
+class FieldCodec(nn.Module):
+    """An implicit neural representation of functions, at any points.
+
+    Standardised codes have mean 0 and identity covariance, and their first entries change the
+    function most.
+    """
+
+    mean: Tensor
+    axes: Tensor
+    blur: Tensor
+
+    def __init__(self, code_size: int, **scaling: Any) -> None:
+        super().__init__()
+        self.code_size = code_size
+        self.scaling = Scaling(**{name: np.array(values) for name, values in scaling.items()})
+        self.components = len(self.scaling.offset)
+        self.siren = Siren(len(self.scaling.centre), self.components, code_size)
+        self.register_buffer("mean", torch.zeros(code_size))
+        self.register_buffer("axes", torch.eye(code_size))
+        self.register_buffer("blur", torch.zeros(code_size))
+
+    def settings(self) -> dict[str, Any]:
+        """The constructor's arguments, as plain values."""
+        scaling = {name: values.tolist() for name, values in vars(self.scaling).items()}
+        return {"code_size": self.code_size, **scaling}
+
+    @property
+    def points_to_fit(self) -> int:
+        """How many points settle a code roughly."""
+        return int(np.clip(6 * self.code_size // self.components, 32, 256))
+
+    def encode(self, field: Scattered, device: torch.device) -> Tensor:
+        """The standardised codes of functions, (n, code_size)."""
+        return self._standardised(self._fit(Functions.of(field, self.scaling, device)))
+
+    def encode_one(self, given: Any, name: str, device: torch.device) -> Tensor:
+        """The code (1, code_size) of a user's pair (points, values)."""
+        if isinstance(given, tuple) and len(given) == 2:
+            field = Scattered.from_arrays([given[0]], [given[1]])
+            found = field.points.shape[2], field.values.shape[2]
+            if found == (len(self.scaling.centre), self.components):
+                return self.encode(field, device)
+        raise InputError(
+            f"{name} is a field: give a tuple of points (P, {len(self.scaling.centre)}) and "
+            f"values (P, {self.components})"
+        )
+
+    def standardise(self, functions: Functions) -> Tensor:
+        """Make the codes of these functions the standard, and give them."""
+        codes = self._fit(functions)
+        rows = torch.arange(min(len(codes), 256), device=codes.device)
+        points, _, weights = functions.window(rows[:, None], 0, self.points_to_fit)
+        jacobian = self.siren.linearize(points, codes[rows])[1] * weights[..., None]
+        variances, directions = torch.linalg.eigh(torch.atleast_2d(codes.double().T.cov()))
+        root = directions * variances.clamp(min=1e-8 * float(variances.max()) + 1e-20).sqrt()
+        _, effects, order = torch.linalg.svd(jacobian.flatten(0, 2).double() @ root, False)
+        self.mean, self.axes = codes.mean(dim=0), (order @ root.T).float()
+        self.blur = (THICKNESS * effects.norm() / effects).nan_to_num(1.0).clamp(max=0.3).float()
+        return self._standardised(codes)
+
+    def forward(self, points: Tensor, codes: Tensor) -> Tensor:
+        """Scaled values at scaled points, in the shapes of `Siren`; differentiable in both."""
+        return self.siren(points, torch.addmm(self.mean, codes, self.axes)).sinh()
+
+    @torch.no_grad()
+    def decode(self, codes: Tensor, points: Floats) -> Floats:
+        """The functions (n, P, components) at points (P, dim), or at their own, (n, P, dim)."""
+        scaled = self.scaling.points(points, codes.device)
+        chunk = max(rows_at_once(codes.device) // points.shape[-2], 1)
+        values = codes.new_empty(len(codes), points.shape[-2], self.components)
+        for first in range(0, len(codes), chunk):
+            rows = slice(first, first + chunk)
+            values[rows] = self(scaled[rows] if points.ndim == 3 else scaled[None], codes[rows])
+        return self.scaling.offset + self.scaling.amplitude * floats(values)
+
+    def _standardised(self, codes: Tensor) -> Tensor:
+        centred = (codes - self.mean).double()
+        return torch.linalg.solve(self.axes.double(), centred, left=False).float()
+
+    @torch.no_grad()
+    def _fit(self, functions: Functions) -> Tensor:
+        """The SIREN's own codes: cheap steps on a few points, then the last ones on many."""
+        device, available = functions.points.device, functions.points.shape[1]
+        codes = torch.zeros(len(functions), self.code_size, device=device)
+        for steps, wanted in ((ROUGH_STEPS, 1), (FINE_STEPS, 9)):
+            size = min(wanted * self.points_to_fit, available)
+            everyone = torch.arange(len(functions), device=device)
+            for rows in everyone.split(max(rows_at_once(device) // size, 1)):
+                window = functions.window(rows[:, None], 0, size)
+                for _ in range(steps):
+                    codes[rows] = self.siren.refine(codes[rows], *window)
+        return codes
+
+
+type Codec = VectorCodec | FieldCodec

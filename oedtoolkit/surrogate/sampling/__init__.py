@@ -1,0 +1,1 @@
+"""Draws from the learned density, before and after readings."""

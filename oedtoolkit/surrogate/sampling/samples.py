@@ -1,0 +1,74 @@
+"""Draws from a surrogate, and the information that readings of them would give."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import torch
+from numpy.typing import ArrayLike
+from torch import Tensor
+
+from oedtoolkit.core.arrays import Floats, Indices
+from oedtoolkit.core.noise import NoiseByKind
+from oedtoolkit.core.noise_model import NoiseModel
+from oedtoolkit.core.sites import Sites
+from oedtoolkit.design.monte_carlo import MonteCarloEig
+from oedtoolkit.surrogate.density.coupling import Coupling
+from oedtoolkit.surrogate.devices import seeded
+from oedtoolkit.surrogate.sampling.tempering import Diagnostics
+
+
+@dataclass(frozen=True, eq=False)
+class Samples:
+    """Pairs of parameter and state, each a function that can be read anywhere.
+
+    Attributes:
+        codes: The standardised code pairs, (n, size).
+        diagnostics: Those of the chains that drew them.
+    """
+
+    coupling: Coupling = field(repr=False)
+    codes: Tensor = field(repr=False)
+    diagnostics: Diagnostics
+
+    def __len__(self) -> int:
+        return len(self.codes)
+
+    def parameter(self, name: str | None = None, points: ArrayLike | None = None) -> Floats:
+        """A vector unknown, (n, size), or a field at `points`, (n, P, components)."""
+        return self.coupling.parameter_at(self.codes, name, points)
+
+    def state(self, points: ArrayLike) -> Floats:
+        """The state at points (P, dim), (n, P, components)."""
+        return self.coupling.state_at(self.codes, self.coupling.domain.admit(points).points)
+
+
+class Reservoir:
+    """A fixed sequence of draws, made when first needed and then kept.
+
+    Args:
+        coupling: Decodes the draws.
+        more: Gives the next batch of latent vectors.
+    """
+
+    def __init__(self, coupling: Coupling, more: Callable[[], Tensor]) -> None:
+        self._coupling, self._more = coupling, more
+        self._batches: list[Tensor] = []
+
+    def first(self, count: int) -> Tensor:
+        """The first `count` code pairs."""
+        while sum(map(len, self._batches)) < count:
+            with seeded(self._coupling.device, "reservoir", len(self._batches)):
+                self._batches.append(self._coupling.codes(self._more()))
+        return torch.cat(self._batches)[:count]
+
+    def criterion(
+        self, sites: Sites | ArrayLike, noise: NoiseByKind, limit: int, **options: int
+    ) -> MonteCarloEig:
+        """The expected information gain of readings of these draws' states."""
+        sensors = self._coupling.sensors(sites)
+
+        def draw(design: Indices, count: int) -> Floats:
+            states = self._coupling.state_at(self.first(count), sensors.points[design])
+            return states.reshape(count, -1)
+
+        return MonteCarloEig(draw, NoiseModel(sensors, noise), limit, **options)
