@@ -57,7 +57,7 @@ def designed(comm: MPI.Intracomm, cells: int, clock: Clock) -> tuple[oed.Problem
 
 def one_sample(problem: oed.Problem, clock: Clock) -> None:
     """The steps of `linearize` at one more draw. Collective."""
-    forward, readings = problem.forward_map(), problem.sites.reading_count
+    forward, readings = problem.model(), problem.sites.reading_count
     with clock("A draw from the prior"):
         drawn = forward.prior.mean + forward.prior.deviations([Key(0, Stream.CHECK, 0)])[0]
     with clock("Assembly, factorisation and the forward solve"):

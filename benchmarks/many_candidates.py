@@ -19,7 +19,7 @@ SAMPLES, BUDGET = 8, 50
 
 def exact_values(problem: oed.Problem, design: oed.Design) -> Floats:
     """The design's worst-case and nominal EIG, from dense Gram matrices of its own sites."""
-    forward, chosen = problem.forward_map(), np.array(design.indices)
+    forward, chosen = problem.model(), np.array(design.indices)
     picks = (chosen[:, None] == np.arange(len(problem.sites))).astype(np.float64)
     points = (solved_draw(forward, Key(0, Stream.LINEARIZE, sample)) for sample in range(SAMPLES))
     grams = np.array(
@@ -63,7 +63,7 @@ def krylov_schur_factor(point: Linearization, prior: Gaussian, rank: int) -> Flo
 
 def beside_slepc(report: Report, problem: oed.Problem, tolerance: float) -> None:
     """SLEPc is told the least rank that leaves out no more of G's trace than our factor does."""
-    forward, key = problem.forward_map(), Key(0, Stream.LINEARIZE, 0)
+    forward, key = problem.model(), Key(0, Stream.LINEARIZE, 0)
     point, prior = solved_draw(forward, key), forward.prior
     noise = NoiseModel(problem.sites, problem.noise)
     ours, (factor, _) = timed(lambda: low_rank_factor(point, prior, noise, tolerance, key))

@@ -23,7 +23,7 @@ def main(model: str) -> None:
     problem = oed.problems.darcy()
     points = rng.uniform(0.05, 0.95, (TRUTHS, READ, 2))
     for seed, read in enumerate(points):
-        forward = problem.forward_map([problem.place(oed.PointSensors(read))])
+        forward = problem.model().reading(oed.Sites(read))
         exact = solved_draw(forward, Key(0, Stream.VERIFY, seed)).readings
         posterior = surrogate.condition(read, exact + STD * rng.standard_normal(READ), noise)
         draws = posterior.sample(DRAWS)

@@ -73,11 +73,11 @@ def covariance(problem: oed.Problem) -> Floats:
 
 def invert_a_draw(problem: oed.Problem, seed: int) -> tuple[Floats, Any, Sample]:
     """Noisy readings of a draw from the prior, our posterior, and the same task for hIPPYlib."""
-    exact = solved_draw(problem.forward_map(), Key(seed, Stream.SIMULATE, 0)).readings
+    exact = solved_draw(problem.model(), Key(seed, Stream.SIMULATE, 0)).readings
     root = np.linalg.cholesky(covariance(problem))
     readings = exact + root @ np.random.default_rng(seed).standard_normal(len(exact))
     posterior = oed.laplace(problem, readings)
-    task = Sample(np.linalg.solve(root, readings), problem.unknowns.mean, posterior.law.mean)
+    task = Sample(np.linalg.solve(root, readings), problem.model().prior.mean, posterior.law.mean)
     return readings, posterior, task
 
 
@@ -95,7 +95,7 @@ def run_hippylib(
     """What `Inversion.solve` in hippylib_side.py gives, stacked over the samples."""
     if not (python := PREFIX / "bin" / "python").exists():
         raise FileNotFoundError(f"hIPPYlib is not installed in {PREFIX}: run `make env-hippylib`")
-    field = problem.unknowns.functions["m"].function_space
+    field = problem.model().prior.functions["m"].function_space
     job = {
         "case": name,
         "nodes": field.tabulate_dof_coordinates()[:, : CASES[name].dim],

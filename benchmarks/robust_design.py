@@ -24,8 +24,8 @@ BUDGET = 8
 
 def tasks(problem: oed.Problem, samples: int, from_mean: bool) -> list[Sample]:
     """The data that `linearize` makes, and our MAP points. It does all of `linearize`'s work."""
-    sampler = Sampler(problem, tolerance=0.01, max_iterations=MOST_ITERATIONS)
-    forward, prior = sampler.forward, sampler.forward.prior
+    sampler = Sampler(problem.model(), tolerance=0.01, max_iterations=MOST_ITERATIONS)
+    forward, prior = sampler.model, sampler.model.prior
     at_mean, made = forward.at(prior.mean), []
     for sample in range(samples):
         key = Key(0, Stream.LINEARIZE, sample)

@@ -51,7 +51,7 @@ def meshes(report: Report) -> None:
         drawn = oed.linearize(problem, 1).provenance.solves
         seconds, study = timed(partial(oed.linearize, problem, MESH_SAMPLES, at="map"))
         counts.append(study.provenance.solves / MESH_SAMPLES)
-        unknowns = f"{len(problem.unknowns.mean):,}"
+        unknowns = f"{len(problem.model().prior.mean):,}"
         report.row(n, unknowns, drawn, f"{counts[-1]:.0f}", f"{seconds / MESH_SAMPLES:.2f}")
     report.targets("Solves do not grow with the mesh")
     report.at_most(f"Solves at n = {MESHES[-1]} over n = {MESHES[0]}", 1.25, counts[-1] / counts[0])

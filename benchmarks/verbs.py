@@ -43,7 +43,7 @@ def build(comm: MPI.Intracomm, n: int = CELLS[0], sites: int = SITES[0]) -> oed.
 def by_mesh(n: int, folder: Path) -> Iterator[Verb]:
     problem, named = build(MPI.COMM_SELF, n), (__file__, "--set", f"n={n}")
     design = oed.optimize(oed.linearize(problem, 2), BUDGET)
-    forward = problem.forward_map()
+    forward = problem.model()
     readings, table = 0.9 * forward.at(forward.prior.mean).readings, folder / "readings.csv"
     oed.write_csv(table, {"id": list(problem.sites.ids), "value": readings.tolist()})
     designing = ("design", *named, "--samples", SAMPLES, "--budget", BUDGET)

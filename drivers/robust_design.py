@@ -14,10 +14,12 @@ import typer
 from matplotlib.figure import Figure
 
 import oedtoolkit as oed
-from oedtoolkit.cli.outputs import claim, write_json
-from oedtoolkit.cli.terminal import job, once, progress, say, show_table
+from oedtoolkit.cli.terminal import job, progress, show
+from oedtoolkit.core.results.printing import TextTable
+from oedtoolkit.io.records import write_json
 from oedtoolkit.report.canvas import Canvas
 from oedtoolkit.report.style import CANDIDATE, CHOSEN, RIVAL, new_figure, save
+from oedtoolkit.workflows.outputs import Output
 
 METHODS = {
     "defaults": ({"samples": 128, "at": "prior"}, {}),
@@ -35,7 +37,8 @@ def main(
     force: bool = False,
 ) -> None:
     with job():
-        claim([out / "designs.json", out / "comparison.png"], force)
+        output = Output(out, force)
+        output.claim(["designs.json", "comparison.png"])
         problem = oed.problems.subsurface(n=n)
         designs, seconds = {}, {}
         with progress() as shown:
@@ -47,22 +50,22 @@ def main(
             fresh = oed.linearize(problem, seed=seed + 1, progress=shown)
 
         judged = {name: oed.evaluate(fresh, design.indices) for name, design in designs.items()}
-        show_table(
-            ["method", "sites", "its own worst-case EIG", "on fresh draws", "seconds"],
-            [
-                (
-                    name,
-                    own.indices,
-                    f"{own.eig:.3f}",
-                    f"{judged[name].eig:.3f}",
-                    f"{seconds[name]:.1f}",
-                )
-                for name, own in designs.items()
-            ],
+        header = ["method", "sites", "its own worst-case EIG", "on fresh draws", "seconds"]
+        rows = [
+            (
+                name,
+                " ".join(own.ids),
+                f"{own.eig:.3f}",
+                f"{judged[name].eig:.3f}",
+                f"{seconds[name]:.1f}",
+            )
+            for name, own in designs.items()
+        ]
+        output.write(lambda _: write_json(out / "designs.json", designs))
+        output.write(
+            lambda _: save(comparison(fresh, judged, random_designs), out / "comparison.png")
         )
-        once(lambda: write_json(out / "designs.json", {n: d.to_dict() for n, d in designs.items()}))
-        once(lambda: save(comparison(fresh, judged, random_designs), out / "comparison.png"))
-        say(f"Wrote the results to {out}")
+        show(TextTable(header, rows), out)
 
 
 def comparison(study: oed.Study, designs: dict[str, oed.Design], count: int) -> Figure:

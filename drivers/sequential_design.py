@@ -21,14 +21,16 @@ from scipy.special import softmax
 from scipy.stats import qmc
 
 import oedtoolkit as oed
-from oedtoolkit.cli.outputs import claim, write_json
-from oedtoolkit.cli.terminal import job, once, progress, say, show_table
+from oedtoolkit.cli.terminal import job, progress, show
 from oedtoolkit.core.arrays import Floats
 from oedtoolkit.core.randomness import Key, Stream
+from oedtoolkit.core.results.printing import TextTable
 from oedtoolkit.fem.priors.unknowns import VECTORS
+from oedtoolkit.io.records import write_json
 from oedtoolkit.parallel.sharing import share_samples
 from oedtoolkit.problems.unit_square import grid_sites
 from oedtoolkit.report.style import CHOSEN, new_figure, save
+from oedtoolkit.workflows.outputs import Output
 from oedtoolkit.workflows.sequential import DRAWS, place_anywhere
 
 STD, BOUND, SIDE = 0.1, 1.5, 20
@@ -59,11 +61,12 @@ def main(
     force: bool = False,
 ) -> None:
     with job():
-        claim([out / "errors.json", out / "posterior_means.png"], force)
+        output = Output(out, force)
+        output.claim(["errors.json", "posterior_means.png"])
         problem, surrogate = oed.problems.darcy(n=n), oed.Surrogate.load(model)
 
         def work(sample: int) -> dict[str, Trial]:
-            key, prior = Key(seed, Stream.VERIFY, sample), problem.unknowns
+            key, prior = Key(seed, Stream.VERIFY, sample), problem.model().prior
             z = prior.mean + prior.deviations([key])[0]
             if sample == truths:
                 z[prior.slices[VECTORS]] = prior.parameter({"a": 1, "b": 1})[prior.slices[VECTORS]]
@@ -87,22 +90,23 @@ def main(
             for name, by_source in errors.items()
             for source, pair in by_source.items()
         ]
-        show_table(["sites", "posterior", "squared relative error of u", "of log κ"], rows)
+        show(TextTable(["sites", "posterior", "squared relative error of u", "of log κ"], rows))
         seconds = float(np.median([trial["chosen"].seconds for trial in trials]))
-        say(f"{steps} steps take a median of {seconds:.1f} s")
-        once(lambda: write_json(out / "errors.json", errors | {"seconds": seconds}))
-        once(lambda: save(picture(shown_case), out / "posterior_means.png"))
+        show(f"{steps} steps take a median of {seconds:.1f} s")
+        output.write(lambda _: write_json(out / "errors.json", errors | {"seconds": seconds}))
+        output.write(lambda _: save(picture(shown_case), out / "posterior_means.png"))
 
 
 def experiment(
     problem: oed.Problem, surrogate: oed.Surrogate, z: Floats, key: Key, steps: int, method: str
 ) -> dict[str, Trial]:
     """Read one truth at chosen sites and at Sobol points."""
-    solution, rng, noise = problem.forward_map().at(z), key.generator("noise"), oed.Noise(STD)
-    values = problem.unknowns.values(z)
+    model = problem.model()
+    solution, rng, noise = model.at(z), key.generator("noise"), oed.Noise(STD)
+    values = model.prior.values(z)
 
     def exact(points: Floats) -> Floats:
-        return problem.read_instead(solution, oed.PointSensors(points)).readings
+        return solution.seen_by(model.reading(oed.Sites(points))).readings
 
     def measure(points: Floats) -> Floats:
         return exact(points) + STD * rng.standard_normal(len(points))
@@ -139,10 +143,8 @@ def exact_means(problem: oed.Problem, trials: list[Trial], degree: int = 16) -> 
     for at Chebyshev points, and interpolated to a fine grid.
     """
     points = np.vstack([GRID, *(trial.points for trial in trials)])
-    forward, prior = (
-        problem.forward_map([problem.place(oed.PointSensors(points))]),
-        problem.unknowns,
-    )
+    forward = problem.model().reading(oed.Sites(points))
+    prior = forward.prior
     nodes, fine = chebpts1(degree + 1), (np.arange(150) + 0.5) / 75 - 1
     along = chebvander(fine, degree) @ np.linalg.inv(chebvander(nodes, degree))
     interpolate = np.kron(along, along)

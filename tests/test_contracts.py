@@ -8,7 +8,7 @@ import pytest
 from surrogates import RESTING, linear_surrogate, on_map
 
 import oedtoolkit as oed
-from oedtoolkit.design.search.robust import objective_of
+from oedtoolkit.design.search.robust import criterion_of
 
 SHARES = models.scattered(6, 2)
 DESIGN = np.array([4, 0, 2])
@@ -28,11 +28,9 @@ CRITERIA = {
     "frozen-kl": lambda: study().criterion("frozen-kl"),
     "variance": lambda: study().criterion(goal="variance"),
     "nuisance": lambda: study().criterion(nuisance=["W", "wind"]),
-    "simulation": lambda: (
-        objective_of(
-            oed.simulate(models.source(n=4), 600, points=1),
-            noise=oed.Noise(oed.Between(0.03, 0.06), oed.Between(0.1, 1)),
-        ).criterion
+    "simulation": lambda: criterion_of(
+        oed.simulate(models.source(n=4), 600, points=1),
+        oed.Request(2, noise=oed.Noise(oed.Between(0.03, 0.06), oed.Between(0.1, 1))),
     ),
     "surrogate": lambda: linear_surrogate().criterion(
         on_map(SHARES), uncertain(40), search_samples=256

@@ -18,16 +18,16 @@ TESTS = {"PYTHONPATH": str(ROOT / "tests")}
 # Each solve is slowed down while a file named "slow" exists, and is counted in a log.
 SLOW = """
 import os, time, models
-from oedtoolkit.fem.models.steady import StationaryMap
+from oedtoolkit.fem.models.steady import SteadyModel
 
-def at(self, parameter, solve=StationaryMap.at):
+def at(self, parameter, solve=SteadyModel.at):
     with open("solves", "a") as log:
         log.write(".")
     time.sleep(0.2 * os.path.exists("slow"))
     return solve(self, parameter)
 
 def build(comm):
-    StationaryMap.at = at
+    SteadyModel.at = at
     return models.advection(comm, n=3)
 """
 
@@ -76,7 +76,7 @@ def test_another_problem_s_checkpoint_is_refused(tmp_path, verb):
     problem = models.source()
     verb(problem, 2, checkpoint=tmp_path)
     wider = oed.MaternPrior(problem.pde.space, std=2.01, range=0.4, mean=lambda x: 1 + x[0])
-    with pytest.raises(oed.InputError, match="different PDE, prior or sensors"):
+    with pytest.raises(oed.InputError, match="different prior"):
         verb(
             oed.Problem(problem.pde, wider, problem.sensors, problem.noise), 2, checkpoint=tmp_path
         )

@@ -34,7 +34,7 @@ def test_laplace_posterior_matches_hippylib(monkeypatch):
         eigenvalues = oed.laplace(problem, readings, spectrum=spectrum).eigenvalues
         assert_allclose(eigenvalues, theirs["eigenvalues"], rtol=1e-4)
 
-    forward = problem.forward_map()
+    forward = problem.model()
     jacobian = forward.at(posterior.law.mean).transpose(np.eye(len(points)))
     study = oed.Study(problem.sites, noise, {"gram": forward.prior.gram(jacobian)[None]})
     expected = np.log1p(theirs["subset_eigenvalues"]).sum() / 2

@@ -13,15 +13,16 @@ from oedtoolkit.cli.evaluate import evaluate
 from oedtoolkit.cli.infer import infer
 from oedtoolkit.cli.simulate import simulate
 from oedtoolkit.cli.train import train
+from oedtoolkit.cli.verify import verify
 
 app = typer.Typer(
     help="Where to put sensors for a Bayesian inverse problem governed by a PDE.",
     add_completion=False,
     no_args_is_help=True,
     pretty_exceptions_enable=False,
-    rich_markup_mode=None,
+    rich_markup_mode="markdown",
 )
-for command in (design, evaluate, check, infer, simulate, train, compare):
+for command in (design, evaluate, verify, check, infer, simulate, train, compare):
     app.command()(command)
 
 

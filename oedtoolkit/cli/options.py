@@ -3,74 +3,77 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
 from oedtoolkit.core.errors import InputError
 
 if TYPE_CHECKING:
-    from oedtoolkit.core.noise import Between, Noise
+    from oedtoolkit.core.noise import Between, NoiseChange
+
+# The groups of `--help`.
+LIMITS, GOAL, NOISE, VERIFICATION = "Sensors and limits", "Goal", "Noise", "Verification"
+ENGINE, FILES, COLUMNS = "Engine", "Files", "Reading tables"
+
+
+def option(group: str, text: str, metavar: str | None = None, flag: str = "", **more: Any) -> Any:
+    """An option in one of the groups. Without a `flag`, it is named after its parameter."""
+    return Option(*[flag] * bool(flag), help=text, metavar=metavar, rich_help_panel=group, **more)
+
 
 _PROBLEM = "subsurface, bvp, darcy, or a Python file with build(comm, **settings)"
-
 ProblemName = Annotated[str, Argument(metavar="PROBLEM", help=f"One of {_PROBLEM}.")]
 SourceName = Annotated[
-    str, Argument(metavar="PROBLEM", help=f"A saved study or surrogate, or {_PROBLEM}.")
+    str, Argument(metavar="PROBLEM", help=f"A saved study, dataset or surrogate, or {_PROBLEM}.")
 ]
-Settings = Annotated[
-    list[str] | None, Option("--set", metavar="NAME=VALUE", help="A setting for build().")
-]
-RanksPerSolve = Annotated[
-    int, Option(min=1, help="How many ranks share one mesh. The groups share the samples.")
-]
-Seed = Annotated[int, Option(min=0, help="Keys every random draw.")]
-Samples = Annotated[
-    int | None, Option(min=1, help="Draws from the prior.  [default: 128; 8,192 raw simulations]")
-]
-At = Annotated[
-    str | None, Option(help="Linearise at prior draws or at map points.  [default: prior]")
-]
-CriterionName = Annotated[str, Option("--criterion", help="eig or frozen-kl.")]
-Installed = Annotated[str, Option(metavar="IDS", help="Sensors already there, outside the budget.")]
-GoalName = Annotated[
-    str, Option("--goal", help="eig, variance, or the name of a forecast or an unknown.")
-]
-Nuisance = Annotated[str, Option(metavar="NAMES", help="Unknowns that are of no interest.")]
+
+Layout = Annotated[str, option(LIMITS, "A layout: ids with commas, or a CSV file of them.", "IDS")]
+Installed = Annotated[str, option(LIMITS, "Sensors that are there already.", "IDS")]
+
+GoalName = Annotated[str, option(GOAL, "eig, variance, a forecast or an unknown.", "NAME")]
+Nuisance = Annotated[str, option(GOAL, "Unknowns that are of no interest.", "NAMES")]
+CriterionName = Annotated[str, option(GOAL, "eig or frozen-kl.", "NAME")]
 SensorLoss = Annotated[
-    bool, Option("--sensor-loss", help="Take the worst case over the loss of any one sensor.")
+    bool, option(GOAL, "Allow for the loss of any one sensor.", flag="--sensor-loss")
 ]
 Rivals = Annotated[
-    list[Path] | None,
-    Option("--rival", metavar="STUDY", help="Take the worst case over this saved study too."),
+    list[Path] | None, option(GOAL, "Take the worst case over this study too.", "STUDY", "--rival")
 ]
-Folder = Annotated[Path | None, Option("--out", metavar="DIR", help="Where to write the results.")]
-Force = Annotated[bool, Option("--force", help="Replace earlier results.")]
-Device = Annotated[str, Option(help="Where a surrogate runs: auto, cpu or cuda.")]
 
-NoiseStd = Annotated[
-    str | None,
-    Option("--noise", metavar="STD", help="Replace the noise: σ, such as 0.1 or 0.05:0.15."),
-]
+NoiseStd = Annotated[str | None, option(NOISE, "Change σ: such as 0.1, or 0.05:0.15.", "STD")]
 CorrelationLength = Annotated[
-    str | None,
-    Option(
-        metavar="LENGTH", help="With --noise: such as 0.3 or 0.1:2, or one an axis with commas."
-    ),
+    str | None, option(NOISE, "Change it: 0.3, 0.1:2, one an axis with commas, or none.", "LENGTH")
 ]
-Nugget = Annotated[float, Option(help="With --noise: the share of it that is independent.")]
+Nugget = Annotated[float | None, option(NOISE, "Change the share of it that is independent.")]
 
-IdColumn = Annotated[
-    str | None, Option("--id", metavar="COLUMN", help="The table's column of ids.")
+Verify = Annotated[bool, option(VERIFICATION, "Check the design with real solves.")]
+VerifySamples = Annotated[int, option(VERIFICATION, "Solves to re-rank, and to bound.", min=128)]
+Importance = Annotated[
+    bool, option(VERIFICATION, "Add importance sampling, for high gains.", flag="--importance")
 ]
-Coordinates = Annotated[
-    str | None, Option(metavar="COLUMNS", help="The table's coordinates, for a surrogate.")
+
+Samples = Annotated[
+    int | None, option(ENGINE, "Prior draws.", min=1, show_default="128; 8,192 raw simulations")
 ]
-ValueColumns = Annotated[
-    str | None, Option("--values", metavar="COLUMNS", help="The table's columns of readings.")
+At = Annotated[
+    str | None, option(ENGINE, "Linearise at prior or map points.", show_default="prior")
 ]
-Decimal = Annotated[str | None, Option(help="The table's decimal mark, if it is in doubt.")]
-Encoding = Annotated[str, Option(help="The table's encoding.")]
+Seed = Annotated[int, option(ENGINE, "Keys every random draw.", min=0)]
+Settings = Annotated[
+    list[str] | None, option(ENGINE, "A setting for build.", "NAME=VALUE", "--set")
+]
+RanksPerSolve = Annotated[int, option(ENGINE, "How many ranks share one mesh.", min=1)]
+Device = Annotated[str, option(ENGINE, "Where a surrogate runs: auto, cpu or cuda.")]
+
+Folder = Annotated[Path | None, option(FILES, "Where to write the results.", "DIR")]
+Force = Annotated[bool, option(FILES, "Replace earlier results.", flag="--force")]
+
+IdColumn = Annotated[str | None, option(COLUMNS, "The column of ids.", "COLUMN", "--id")]
+ValueColumns = Annotated[str | None, option(COLUMNS, "The columns of readings.", "COLUMNS")]
+Coordinates = Annotated[str | None, option(COLUMNS, "Those of a surrogate's sites.", "COLUMNS")]
+Decimal = Annotated[str | None, option(COLUMNS, "The decimal mark, if it is in doubt.")]
+Encoding = Annotated[str, option(COLUMNS, "The text's encoding.")]
 
 
 def names(text: str | None) -> list[str]:
@@ -78,23 +81,26 @@ def names(text: str | None) -> list[str]:
     return [item.strip() for item in (text or "").split(",") if item.strip()]
 
 
-def stated_noise(std: str | None, correlation_length: str | None, nugget: float) -> Noise | None:
-    """The noise given by --noise, --correlation-length and --nugget, if any."""
-    from oedtoolkit.core.noise import Noise
+def noise_change(std: str | None, lengths: str | None, nugget: float | None) -> NoiseChange | None:
+    """What --noise, --correlation-length and --nugget change. Each changes only what it names."""
+    from oedtoolkit.core.noise import NoiseChange
 
-    if std is None:
-        if correlation_length or nugget:
-            raise InputError("--correlation-length and --nugget go with --noise")
-        return None
-    lengths = [_setting(length, "--correlation-length") for length in names(correlation_length)]
-    return Noise(_setting(std, "--noise"), lengths or None, nugget)
+    changes: dict[str, Any] = {} if nugget is None else {"nugget": nugget}
+    if std is not None:
+        changes["std"] = _setting(std, "--noise")
+    if lengths is not None:
+        listed = [] if lengths.casefold() == "none" else names(lengths)
+        changes["correlation_length"] = [
+            _setting(x, "--correlation-length") for x in listed
+        ] or None
+    return NoiseChange(**changes) if changes else None
 
 
-def _setting(text: str, option: str) -> float | Between:
+def _setting(text: str, flag: str) -> float | Between:
     from oedtoolkit.core.noise import Between
 
     try:
         low, *high = map(float, text.split(":", 1))
     except ValueError:
-        raise InputError(f"{option} takes a number or LOW:HIGH, not {text!r}") from None
+        raise InputError(f"{flag} takes a number or LOW:HIGH, not {text!r}") from None
     return Between(low, *high) if high else low

@@ -1,4 +1,4 @@
-"""From a built-in name or a Python file to a Problem."""
+"""From a built-in name or a file to a Problem, or to something that was saved."""
 
 from __future__ import annotations
 
@@ -23,6 +23,27 @@ def usual_budget(name: str, budget: int | None) -> int:
     if (budget := BUILT_IN.get(name) if budget is None else budget) is None:
         raise InputError("say how many sensors to place with --budget")
     return budget
+
+
+def open_source(name: str, settings: list[str] | None, ranks_per_solve: int, device: str) -> Any:
+    """Whatever the PROBLEM argument names. Collective."""
+    if not _is_saved(name):
+        return build_problem(name, settings, ranks_per_solve)
+    if settings:
+        raise InputError(f"{name} is already made, so --set cannot change it")
+    return oed.load(name, device)
+
+
+def described(name: str, settings: list[str] | None, *files: Path | str | None) -> dict[str, str]:
+    """The PROBLEM argument and the fingerprints of the files that were used, for a report."""
+    from oedtoolkit.io.fingerprints import fingerprints
+
+    built = {} if _is_saved(name) else {"Problem": " ".join([Path(name).name, *(settings or ())])}
+    return built | fingerprints(None if name in BUILT_IN else name, *files)
+
+
+def _is_saved(name: str) -> bool:
+    return name not in BUILT_IN and not name.endswith(".py") and Path(name).is_file()
 
 
 def build_problem(

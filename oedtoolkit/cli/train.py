@@ -4,28 +4,27 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument
 
 import oedtoolkit as oed
 from oedtoolkit.cli import options
-from oedtoolkit.cli.outputs import claim
-from oedtoolkit.cli.terminal import job, once, progress, say
+from oedtoolkit.cli.options import ENGINE, FILES, option
+from oedtoolkit.cli.terminal import is_root, job, progress, show
 from oedtoolkit.core.errors import InputError
 
 
 def train(
     dataset: Annotated[Path, Argument(metavar="FILE", help="From simulate or Dataset.save.")],
-    out: Annotated[Path, Option(metavar="FILE", help="The safetensors file to write.")],
+    out: Annotated[Path, option(FILES, "The safetensors file to write.", "FILE")],
     code_size: Annotated[
         list[str] | None,
-        Option(metavar="[NAME=]N", help="Of the state, or of a field.  [default: chosen]"),
+        option(ENGINE, "The state's or a field's.", "[NAME=]N", show_default="chosen"),
     ] = None,
     tolerance: Annotated[
-        list[str] | None,
-        Option(metavar="[NAME=]X", help="The held-out squared relative error to meet."),
+        list[str] | None, option(ENGINE, "The held-out squared relative error to meet.", "[NAME=]X")
     ] = None,
-    loss: Annotated[str, Option(help="discrepancy or divergence.")] = "discrepancy",
-    effort: Annotated[float, Option(help="Multiplies the number of steps.")] = 1.0,
+    loss: Annotated[str, option(ENGINE, "discrepancy or divergence.")] = "discrepancy",
+    effort: Annotated[float, option(ENGINE, "Multiplies the number of steps.")] = 1.0,
     device: options.Device = "auto",
     seed: options.Seed = 0,
     force: options.Force = False,
@@ -34,38 +33,27 @@ def train(
 
     If it is interrupted, the same command goes on from OUT.checkpoint.
     """
-    with job():
-        sizes = _by_name(code_size, int, "--code-size")
-        tolerances = _by_name(tolerance, float, "--tolerance")
-        checkpoint = out.with_name(f"{out.name}.checkpoint")
-        claim([out], force)
-
-        def work() -> None:
-            runs = oed.Dataset.load(dataset)
-            if checkpoint.exists():
-                say(f"Resuming from {checkpoint}")
-            with progress() as shown:
-                surrogate = oed.train(
-                    runs,
-                    device=device,
-                    code_size=sizes,
-                    tolerance=tolerances,
-                    loss=loss,
-                    effort=effort,
-                    checkpoint=checkpoint,
-                    seed=seed,
-                    progress=shown,
-                )
-            surrogate.save(out)
-            checkpoint.unlink()
-            say(f"{surrogate.report}\nWrote the surrogate to {out}")
-
-        once(work)
+    with job(), progress() as shown:
+        if not is_root():
+            return
+        surrogate = oed.train(
+            oed.Dataset.load(dataset),
+            device=device,
+            code_size=_by_name(code_size, int, "--code-size"),
+            tolerance=_by_name(tolerance, float, "--tolerance"),
+            loss=loss,
+            effort=effort,
+            out=out,
+            force=force,
+            seed=seed,
+            progress=shown,
+        )
+    show(surrogate.report, out)
 
 
-def _by_name[T](texts: list[str] | None, number: Callable[[str], T], option: str) -> dict[str, T]:
+def _by_name[T](texts: list[str] | None, number: Callable[[str], T], flag: str) -> dict[str, T]:
     pairs = (text.rpartition("=") for text in texts or ())
     try:
         return {name or "state": number(value) for name, _, value in pairs}
     except ValueError as error:
-        raise InputError(f"{option} takes a number or NAME=NUMBER: {error}") from None
+        raise InputError(f"{flag} takes a number or NAME=NUMBER: {error}") from None

@@ -1,1 +1,1 @@
-"""Sites, noise, results, files and protocols: what every other layer speaks."""
+"""Sites, noise, observations, requests, models and results: what every other layer speaks."""

@@ -1,5 +1,7 @@
 """Array types, and the conversion of users' numbers to them."""
 
+from typing import NamedTuple
+
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
@@ -7,6 +9,13 @@ from oedtoolkit.core.errors import InputError
 
 type Floats = NDArray[np.float64]
 type Indices = NDArray[np.intp]
+
+
+class Moments(NamedTuple):
+    """A mean and a standard deviation, of one shape."""
+
+    mean: Floats
+    std: Floats
 
 
 def finite(values: ArrayLike, what: str) -> Floats:

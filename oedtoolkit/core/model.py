@@ -1,19 +1,36 @@
-"""The forward map: all that the adjoint engine sees of a PDE and its prior.
+"""A model: all that inference, linearisation and the referee see of a PDE and its prior.
 
-A parameter z is an array of this rank's entries, (n,), and a block of them is (k, n). Readings are
-whole on every rank, (readings,) or (k, readings). Every method is collective on `comm`.
+Every unknown is a smooth transform of one Gaussian vector, the parameter z. It is an array of this
+rank's entries, (n,), and a block of parameters is (k, n). Readings are whole on every rank,
+(readings,) or (k, readings). Every method is collective on the prior's `comm`.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Protocol
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Literal, Protocol
 
-from oedtoolkit.core.arrays import Floats
+from oedtoolkit.core.arrays import Floats, Moments
+from oedtoolkit.core.geometry.simplices import Simplices
 from oedtoolkit.core.randomness import Key
+from oedtoolkit.core.sites import Sites
 
 if TYPE_CHECKING:
+    from pathlib import Path
+
     from mpi4py.MPI import Intracomm
+    from scipy.sparse import csr_array
+
+type UnknownKind = Literal["field", "vector", "white noise"]
+
+
+@dataclass(frozen=True)
+class ForecastScale:
+    """A forecast's unit, and whether its figures are those of its natural logarithm."""
+
+    unit: str = ""
+    log: bool = False
 
 
 class Gaussian(Protocol):
@@ -41,6 +58,67 @@ class Gaussian(Protocol):
         """The diagonal of C."""
 
 
+class FieldUnknown(Protocol):
+    """An unknown function, whose nodal values are the `entries` of z."""
+
+    entries: slice
+    components: int
+
+    @property
+    def prior(self) -> Gaussian: ...
+
+    @property
+    def weights(self) -> Floats:
+        """This rank's weights for an average over the mesh, one for each entry."""
+
+    @property
+    def nodes(self) -> Floats:
+        """The coordinates of this rank's nodes, each of which has `components` entries."""
+
+    def value(self, z: Floats) -> Any:
+        """The field at z, as users see it."""
+
+
+class VectorUnknown(Protocol):
+    """An unknown number or vector: a transform, entry by entry, of standard normals in z."""
+
+    size: int
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+    def normals(self, z: Floats) -> Floats:
+        """Its entries of z, (..., size), on every rank."""
+
+    def selector(self) -> Floats:
+        """The block of unit vectors (size, n) that picks those entries."""
+
+    def transform(self, normals: Floats) -> Floats:
+        """The unknown in the user's units, (..., size)."""
+
+    def moments(self, normals: Moments) -> Moments:
+        """Its mean and standard deviation, (size,), where the normals have these."""
+
+
+class Prior(Gaussian, Protocol):
+    """The law of z before any reading, and the unknowns that z stands for, by name."""
+
+    @property
+    def kinds(self) -> Mapping[str, UnknownKind]: ...
+
+    @property
+    def fields(self) -> Mapping[str, FieldUnknown]: ...
+
+    @property
+    def vectors(self) -> Mapping[str, VectorUnknown]: ...
+
+    def packed(self, by_name: Mapping[str, Any]) -> Any:
+        """Values in the form that the prior was given in: alone, or as attributes."""
+
+    def values(self, z: Floats) -> Any:
+        """The unknowns at z, `packed`."""
+
+
 class Expansion(Protocol):
     """The derivatives in z of w·f(z), for fixed weights w on the readings f."""
 
@@ -52,7 +130,7 @@ class Expansion(Protocol):
 
 
 class Linearization(Protocol):
-    """The forward map at one parameter. It stays valid when others are made."""
+    """The model solved at one parameter. It stays valid when others are made."""
 
     @property
     def parameter(self) -> Floats: ...
@@ -72,16 +150,59 @@ class Linearization(Protocol):
     def moved(self, parameter: Floats) -> Linearization:
         """The map at another parameter, with this one's state as the first guess."""
 
+    def forecasts(self) -> Floats:
+        """Each forecast, (forecasts,); of a logarithmic one, its logarithm."""
 
-class ForwardMap[L: Linearization](Protocol):
-    """The noise-free readings f(z) of every candidate sensor."""
+    def forecast_gradients(self) -> Floats:
+        """Their derivatives in z, (forecasts, n)."""
+
+    def seen_by(self, model: Model) -> Linearization:
+        """This solution with the readings of another model that `Model.reading` gave."""
+
+
+class Model(Protocol):
+    """The forward map from z to the noise-free readings f(z) of every candidate sensor."""
 
     @property
-    def prior(self) -> Gaussian: ...
+    def prior(self) -> Prior: ...
+
+    @property
+    def sites(self) -> Sites:
+        """The candidates, with their noise."""
+
+    @property
+    def state_kinds(self) -> Collection[str]:
+        """The kinds of sensor that read the state itself, at a point."""
+
+    @property
+    def forecasts(self) -> Mapping[str, ForecastScale]: ...
+
+    @property
+    def domain(self) -> Simplices:
+        """The whole mesh, on every rank."""
 
     @property
     def solves(self) -> int:
         """Linear PDE solves so far, counting each right-hand side."""
 
-    def at(self, parameter: Floats) -> L:
+    def at(self, parameter: Floats) -> Linearization:
         """Solve the PDE, whatever was solved before. Raises ConvergenceError if that fails."""
+
+    def reading(self, sites: Sites, read: Callable[..., Any] | str | None = None) -> Model:
+        """The same PDE with point sensors of the state, of `read(u, m)`, or of a named field."""
+
+    def interpolation(self, field: str, points: Floats) -> csr_array:
+        """This rank's columns of the map from a field's entries to its values at points."""
+
+    def write_fields(self, path: Path, field: str, parameters: Mapping[str, Floats]) -> None:
+        """Write a field at each of some labelled parameters, as one file for ParaView."""
+
+    def fingerprints(self) -> dict[str, str]:
+        """A digest of each part of the model, which is the same on any number of ranks."""
+
+
+class Specification(Protocol):
+    """What a user states, such as a `Problem`."""
+
+    def model(self) -> Model:
+        """The model, with the values that the user's Functions and Constants have now."""

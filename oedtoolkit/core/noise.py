@@ -1,14 +1,15 @@
 """Measurement noise as the user states it."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, Self
+from dataclasses import dataclass, replace
+from types import EllipsisType
+from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from oedtoolkit.core.arrays import Floats, finite, positive
-from oedtoolkit.core.errors import InputError
+from oedtoolkit.core.errors import InputError, listing
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,6 +21,9 @@ class Between:
 
     low: ArrayLike
     high: ArrayLike
+
+
+type Lengths = float | Between | Sequence[float | Between] | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,7 +40,7 @@ class Noise:
     """
 
     std: ArrayLike | Between
-    correlation_length: float | Between | Sequence[float | Between] | None = None
+    correlation_length: Lengths = None
     nugget: float = 0.0
 
     def __post_init__(self) -> None:
@@ -60,23 +64,66 @@ class Noise:
             raise InputError("correlation_length takes a number or a Between, or one for each axis")
         return np.column_stack(bounds)
 
-    def to_dict(self) -> dict[str, Any]:
-        """Plain values for JSON; a `Between` becomes {"low": ..., "high": ...}."""
-        lengths = [_plain(pair) for pair in self.length_bounds().T]
-        return {
-            "std": _plain(self.std_bounds()),
-            "correlation_length": lengths[0] if len(lengths) == 1 else lengths or None,
-            "nugget": float(self.nugget),
-        }
+    def std_by_reading(self, count: int, width: int) -> Floats:
+        """The bounds on σ, (2, count, width), for `count` sensors of `width` readings."""
+        bounds = self.std_bounds()
+        shape = bounds.shape[1:]
+        if shape not in ((), (1,), (count,), (count, 1), (1, width), (count, width)):
+            raise InputError(
+                f"the noise's std has shape {shape}, but there are {count} sites of {width} "
+                f"reading(s): give one value, ({count},), ({count}, {width}) or (1, {width})"
+            )
+        return np.broadcast_to(bounds.reshape(2, *(*shape, 1, 1)[:2]), (2, count, width))
 
-    @classmethod
-    def from_dict(cls, plain: Mapping[str, Any]) -> Self:
-        """The inverse of `to_dict`."""
-        return cls(**{name: _setting(value) for name, value in plain.items()})
+    def with_std(self, bounds: Floats) -> Self:
+        """This noise with the σ that `std_by_reading` would give."""
+        low, high = bounds[..., 0] if (bounds == bounds[..., :1]).all() else bounds
+        return replace(self, std=low if (low == high).all() else Between(low, high))
+
+
+@dataclass(frozen=True, eq=False)
+class NoiseChange:
+    """New values for some settings of a `Noise`. Each kind of sensor keeps those left out."""
+
+    std: ArrayLike | Between | EllipsisType = ...
+    correlation_length: Lengths | EllipsisType = ...
+    nugget: float | EllipsisType = ...
+
+    def applied_to(self, noise: Noise | None) -> Noise:
+        """`noise` after the change. Without one, the change must give a std."""
+        changes = {name: value for name, value in vars(self).items() if value is not ...}
+        if noise is None and "std" not in changes:
+            raise InputError("there is no noise to change: give its std too (--noise)")
+        return Noise(**changes) if noise is None else replace(noise, **changes)
 
 
 type NoiseByKind = Noise | Mapping[str, Noise]
 """One `Noise` for every sensor, or one for each kind of sensor."""
+
+type StatedNoise = NoiseByKind | NoiseChange
+"""A whole noise, or a change to the one in hand."""
+
+
+def noise_by_kind(
+    noise: StatedNoise, kinds: Sequence[str], before: Mapping[str, Noise] | None = None
+) -> dict[str, Noise]:
+    """One `Noise` for each distinct kind. `before` is what a change applies to."""
+    distinct = dict.fromkeys(kinds)
+    if isinstance(noise, NoiseChange):
+        return {kind: noise.applied_to(before[kind] if before else None) for kind in distinct}
+    given = noise if isinstance(noise, Mapping) else dict.fromkeys(distinct, noise)
+    if set(given) != set(distinct):
+        raise InputError(
+            f"noise is given for {listing(given)}, but the sensors are {listing(distinct)}"
+        )
+    if not all(isinstance(stated, Noise) for stated in given.values()):
+        raise InputError(f"noise must be a Noise, such as Noise(std=0.1), not {noise!r}")
+    return {kind: given[kind] for kind in distinct}
+
+
+def simplest(by_kind: Mapping[str, Noise]) -> NoiseByKind:
+    """The `Noise` itself where there is only one kind of sensor."""
+    return by_kind if len(by_kind) > 1 else next(iter(by_kind.values()))
 
 
 def _bounds(setting: ArrayLike | Between, what: str) -> Floats:
@@ -87,14 +134,3 @@ def _bounds(setting: ArrayLike | Between, what: str) -> Floats:
     if (low > high).any():
         raise InputError(f"{what} has its lower bound above its upper bound: {setting!r}")
     return np.stack(np.broadcast_arrays(low, high))
-
-
-def _plain(bounds: Floats) -> Any:
-    low, high = bounds.tolist()
-    return low if low == high else {"low": low, "high": high}
-
-
-def _setting(plain: Any) -> Any:
-    if isinstance(plain, list):
-        return [_setting(item) for item in plain]
-    return Between(**plain) if isinstance(plain, dict) else plain

@@ -1,17 +1,20 @@
 """Noise laid over sites: the covariance of any design, at any setting θ."""
 
-from collections.abc import Mapping
+from functools import cached_property
 
 import numpy as np
 from scipy.spatial import KDTree
 
 from oedtoolkit.core.arrays import Floats, Indices
 from oedtoolkit.core.errors import InputError, listing
-from oedtoolkit.core.noise import Noise, NoiseByKind
+from oedtoolkit.core.noise import Noise, NoiseByKind, StatedNoise, simplest
 from oedtoolkit.core.sites import Sites
 
 # Two sites whose correlation is this close to 1 count as one place.
 SINGULAR_GAP = 1e-8
+# Two sensors with nearly the same noise at different scales can be subtracted to cancel it. Real
+# sensors never share their noise so exactly, so above this correlation such a pair is not allowed.
+MOST_CORRELATED = 0.99
 
 
 class NoiseModel:
@@ -23,23 +26,23 @@ class NoiseModel:
     Covariances follow `Sites.slots`: a padding slot has variance 1 and no correlation, so that it
     adds no information. Nothing of size sites² is stored.
 
+    Args:
+        sites: The candidates.
+        noise: Their noise, if it is not the one that they carry.
+
     Attributes:
         uncertain: Which entries of θ matter, (size,).
         nominal: The θ at the geometric midpoints, (size,).
     """
 
-    def __init__(self, sites: Sites, noise: NoiseByKind) -> None:
-        self.sites = sites
-        self.by_kind = _noise_by_kind(sites, noise)
+    def __init__(self, sites: Sites, noise: StatedNoise | None = None) -> None:
+        self.sites = sites = sites.with_noise(noise)
+        self._std, self.by_kind = sites.std_bounds(), sites.noise or {}
         count, dim = sites.points.shape
         self._kind = np.array([list(self.by_kind).index(kind) for kind in sites.kinds])
-        self._std = np.ones((2, *sites.slots.shape))
         self._length_entries: list[slice] = []
         lengths = np.empty((2, 0))
-        for number, stated in enumerate(self.by_kind.values()):
-            members = np.flatnonzero(self._kind == number)
-            width = int(sites.widths[members].max())
-            self._std[:, members, :width] = _std_by_reading(stated, len(members), width)
+        for stated in self.by_kind.values():
             bounds = stated.length_bounds()
             if bounds.shape[1] not in (0, 1, dim):
                 raise InputError(
@@ -48,13 +51,13 @@ class NoiseModel:
                 )
             self._length_entries.append(slice(lengths.shape[1], lengths.shape[1] + bounds.shape[1]))
             lengths = np.hstack([lengths, bounds])
-        self._std[:, sites.slots < 0] = 1.0
         self._lengths = lengths
         self._std_span = np.log(self._std[1] / self._std[0])
         self._length_span = np.log(lengths[1] / lengths[0])
         self.uncertain = np.concatenate([self._std_span.any(axis=1), self._length_span > 0])
         self.nominal: Floats = np.full(count + lengths.shape[1], 0.5)
-        self._refuse_coincident_sites()
+        if len(pairs := self._closest_pairs(1 - SINGULAR_GAP)):
+            raise _singular(listing(f"{sites.ids[i]!r} and {sites.ids[j]!r}" for i, j in pairs))
 
     @property
     def independent(self) -> bool:
@@ -69,6 +72,24 @@ class NoiseModel:
     def std(self, designs: Indices, theta: Floats) -> Floats:
         """σ, (..., k, widest), of designs (..., k)."""
         return self._std[0, designs] * np.exp(theta[designs, None] * self._std_span[designs])
+
+    def reading_std(self, theta: Floats) -> Floats:
+        """σ of all the candidates' readings, (readings,)."""
+        return self.std(np.arange(len(self.sites)), theta)[self.sites.slots >= 0]
+
+    def cancelling(self, rows: Indices, columns: Indices) -> np.ndarray:
+        """Which sites, paired by broadcasting, differ in σ and may be above `MOST_CORRELATED`."""
+        longest = np.ones_like(self.nominal)
+        ratios = self.std(rows, self.nominal) / self.std(columns, self.nominal)
+        unequal = (np.abs(ratios - 1) > 1e-9).any(axis=-1)
+        return unequal & (self.correlation(rows, columns, longest) > MOST_CORRELATED)
+
+    @cached_property
+    def may_cancel(self) -> bool:
+        """False if no pair is `cancelling`, as a quick test shows for most noise."""
+        std = self.std(np.arange(len(self.sites)), self.nominal)
+        varied = any(np.ptp(std[self._kind == kind], axis=0).any() for kind in set(self._kind))
+        return varied and bool(len(self._closest_pairs(MOST_CORRELATED)))
 
     def correlation(self, rows: Indices, columns: Indices, theta: Floats) -> Floats:
         """ρ between sites that are paired by broadcasting `rows` against `columns`."""
@@ -133,7 +154,7 @@ class NoiseModel:
                 lengths[0] if len(lengths) == 1 else tuple(lengths) or None,
                 stated.nugget,
             )
-        return known if len(known) > 1 else known.popitem()[1]
+        return simplest(known)
 
     def nearest_neighbours(self, theta: Floats) -> Indices:
         """For each site, the other with which it is most correlated; itself if there is none."""
@@ -159,14 +180,12 @@ class NoiseModel:
             np.linalg.norm(gaps, axis=-1, keepdims=True) if lengths.size == 1 else gaps
         ) / lengths
 
-    def _refuse_coincident_sites(self) -> None:
+    def _closest_pairs(self, above: float) -> Indices:
+        """Nearest neighbours (pairs, 2) whose correlation can be above this."""
         longest = np.ones_like(self.nominal)
         sites, nearest = np.arange(len(self.sites)), self.nearest_neighbours(longest)
-        clash = (sites != nearest) & (self.correlation(sites, nearest, longest) > 1 - SINGULAR_GAP)
-        if clash.any():
-            pairs = np.unique(np.sort(np.column_stack([sites, nearest])[clash]), axis=0)
-            ids = self.sites.ids
-            raise _singular(listing(f"{ids[one]!r} and {ids[other]!r}" for one, other in pairs))
+        close = (sites != nearest) & (self.correlation(sites, nearest, longest) > above)
+        return np.unique(np.sort(np.column_stack([sites, nearest])[close]), axis=0)
 
 
 def _singular(sites: str) -> InputError:
@@ -174,27 +193,3 @@ def _singular(sites: str) -> InputError:
         f"the noise covariance is singular: sites {sites} are at one place, for this correlation "
         "length, so their information would be unbounded. Drop one, or give the noise a nugget"
     )
-
-
-def _noise_by_kind(sites: Sites, noise: NoiseByKind) -> dict[str, Noise]:
-    kinds = dict.fromkeys(sites.kinds)
-    given = noise if isinstance(noise, Mapping) else dict.fromkeys(kinds, noise)
-    if set(given) != set(kinds):
-        raise InputError(
-            f"noise is given for {listing(given)}, but the sensors are {listing(kinds)}"
-        )
-    if not all(isinstance(stated, Noise) for stated in given.values()):
-        raise InputError(f"noise must be a Noise, such as Noise(std=0.1), not {noise!r}")
-    return {kind: given[kind] for kind in kinds}
-
-
-def _std_by_reading(noise: Noise, count: int, width: int) -> Floats:
-    """The bounds on σ, (2, count, width)."""
-    bounds = noise.std_bounds()
-    shape = bounds.shape[1:]
-    if shape not in ((), (1,), (count,), (count, 1), (1, width), (count, width)):
-        raise InputError(
-            f"the noise's std has shape {shape}, but there are {count} sites of {width} "
-            f"reading(s): give one value, ({count},), ({count}, {width}) or (1, {width})"
-        )
-    return np.broadcast_to(bounds.reshape(2, *(*shape, 1, 1)[:2]), (2, count, width))

@@ -1,20 +1,43 @@
-"""Places where a sensor could go."""
+"""Places where a sensor could go, with all that is known of the sensor at each."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
-import h5py
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
+from scipy.spatial import KDTree
 
 from oedtoolkit.core.arrays import Floats, Indices, finite
 from oedtoolkit.core.errors import InputError, listing
-from oedtoolkit.core.terms import SiteTerms
+from oedtoolkit.core.indices import Index, Selection, as_indices
+from oedtoolkit.core.noise import Noise, StatedNoise, noise_by_kind
 
-type Selection = Iterable[int | str]
-"""Sites named by index (int) or by id (str)."""
+# Coordinates that went through a text file still name one place if they are this close, as a share
+# of the sites' extent.
+SAME_PLACE = 1e-6
+
+
+@dataclass(frozen=True, eq=False)
+class SiteTerms:
+    """The terms on which each site may be used; every array is (sites,).
+
+    Attributes:
+        cost: What a new sensor there costs, in any one currency; NaN where it is not known.
+        installed: Whether a sensor is there already.
+        forbidden: Whether a new one is ruled out.
+    """
+
+    cost: Floats
+    installed: NDArray[np.bool_]
+    forbidden: NDArray[np.bool_]
+
+    @classmethod
+    def blank(cls, count: int) -> Self:
+        """Sites that are all free, and have no price."""
+        return cls(np.full(count, np.nan), np.zeros(count, bool), np.zeros(count, bool))
 
 
 class Sites:
@@ -25,8 +48,13 @@ class Sites:
         ids: A distinct text for each site. By default, its index.
         kinds: The kind of sensor, for all sites or for each. Kinds have independent noise.
         widths: How many readings a sensor gives, for all sites or for each. Readings are
-            numbered sensor-major.
+            numbered by sensor, and then by component.
         terms: Their costs, and which are installed or forbidden. Every search respects them.
+        noise: One for all sites, or one for each kind.
+
+    Attributes:
+        noise: By kind, or None if it was not stated.
+        named: Whether the ids were given.
     """
 
     def __init__(
@@ -36,6 +64,7 @@ class Sites:
         kinds: str | Sequence[str] = "sensor",
         widths: ArrayLike = 1,
         terms: SiteTerms | None = None,
+        noise: StatedNoise | None = None,
     ) -> None:
         coordinates = finite(points, "site coordinates")
         self.points: Floats = coordinates[:, None] if coordinates.ndim == 1 else coordinates
@@ -44,21 +73,30 @@ class Sites:
                 "site coordinates must have shape (n, dim), with at least one site and dim at "
                 f"most 3, not {coordinates.shape}"
             )
-        count = len(self.points)
+        count, self.named = len(self.points), ids is not None
         self.ids = tuple(map(str, range(count) if ids is None else ids))
         self.kinds = (kinds,) * count if isinstance(kinds, str) else tuple(kinds)
         self.widths: Indices = np.broadcast_to(widths, count).astype(np.intp)
         self.terms = terms or SiteTerms.blank(count)
-        if len(self.ids) != count:
-            raise InputError(f"there are {count} sites but {len(self.ids)} ids")
-        if repeated := _repeated(self.ids):
-            raise InputError(f"site ids must be distinct, but these repeat: {listing(repeated)}")
+        for what, listed in {"ids": self.ids, "kinds": self.kinds, **vars(self.terms)}.items():
+            if len(listed) != count:
+                raise InputError(f"there are {count} sites but {len(listed)} {what}")
+        if twice := repeated(self.ids):
+            raise InputError(f"site ids must be distinct, but these repeat: {listing(twice)}")
+        self.noise = None if noise is None else noise_by_kind(noise, self.kinds)
+        if self.noise:
+            self.std_bounds()
 
     def __len__(self) -> int:
         return len(self.points)
 
     def __repr__(self) -> str:
         return f"Sites({len(self)} in {self.points.shape[1]}-D: {listing(self.ids, 4)})"
+
+    @property
+    def numbered(self) -> bool:
+        """Whether each id is just the site's position."""
+        return self.ids == tuple(map(str, range(len(self))))
 
     @property
     def reading_count(self) -> int:
@@ -82,14 +120,113 @@ class Sites:
         slots = self.slots_of(design)
         return slots[slots >= 0]
 
+    def of_kind(self, kind: str) -> Indices:
+        """The sites that hold one kind of sensor."""
+        return np.flatnonzero(np.array(self.kinds) == kind)
+
+    def std_bounds(self) -> Floats:
+        """The lowest and highest σ of each of `slots`, (2, n, widest); 1 at padding."""
+        if self.noise is None:
+            raise InputError("these sites have no noise: give one, as noise= or --noise")
+        bounds = np.ones((2, *self.slots.shape))
+        for kind, noise in self.noise.items():
+            members = self.of_kind(kind)
+            width = int(self.widths[members].max())
+            bounds[:, members, :width] = noise.std_by_reading(len(members), width)
+        bounds[:, self.slots < 0] = 1.0
+        return bounds
+
+    def replace(self, **changes: Any) -> "Sites":
+        """These sites with some of the constructor's arguments changed."""
+        names = ("points", "kinds", "widths", "terms", "noise")
+        kept = {name: getattr(self, name) for name in names}
+        kept["ids"] = self.ids if self.named else None
+        return Sites(**kept | changes)
+
+    def with_noise(self, noise: StatedNoise | None) -> "Sites":
+        """These sites under another noise, or a change to their own. None changes nothing."""
+        if noise is None:
+            return self
+        return self.replace(noise=noise_by_kind(noise, self.kinds, self.noise))
+
+    def with_std(self, bounds: Floats, noise: dict[str, Noise]) -> "Sites":
+        """These sites under each kind's `noise`, but with σ as `std_bounds` would give it."""
+        by_kind = {}
+        for kind in dict.fromkeys(self.kinds):
+            members = self.of_kind(kind)
+            by_kind[kind] = noise[kind].with_std(bounds[:, members, : self.widths[members].max()])
+        return self.replace(noise=by_kind)
+
+    def select(self, selection: Selection) -> "Sites":
+        """Some of the sites, in the order given, each with its kind, terms and noise."""
+        rows = self.find(selection)
+        ids, kinds = ([names[row] for row in rows] for names in (self.ids, self.kinds))
+        terms = SiteTerms(*(column[rows] for column in vars(self.terms).values()))
+        chosen = Sites(self.points[rows], ids, kinds, self.widths[rows], terms)
+        return chosen.with_std(self.std_bounds()[:, rows], self.noise) if self.noise else chosen
+
+    @staticmethod
+    def joined(groups: Sequence["Sites"]) -> "Sites":
+        """Several groups, one after another. A kind has the correlation of its first group."""
+        terms = zip(*(vars(group.terms).values() for group in groups), strict=True)
+        whole = Sites(
+            np.vstack([group.points for group in groups]),
+            [name for group in groups for name in group.ids],
+            [kind for group in groups for kind in group.kinds],
+            np.concatenate([group.widths for group in groups]),
+            SiteTerms(*map(np.concatenate, terms)),
+        )
+        if not all(group.noise for group in groups):
+            return whole
+        bounds, real = np.ones((2, *whole.slots.shape)), whole.slots >= 0
+        bounds[:, real] = np.hstack([g.std_bounds()[:, g.slots >= 0] for g in groups])
+        noise = {kind: each for g in reversed(groups) for kind, each in (g.noise or {}).items()}
+        return whole.with_std(bounds, noise)
+
+    def marked(self, **terms: Any) -> "Sites":
+        """These sites with some columns of their terms replaced."""
+        return self.replace(terms=replace(self.terms, **terms))
+
     def find(self, selection: Selection) -> Indices:
-        """The indices of distinct sites that are named by index or id, in the order given."""
+        """The positions of distinct sites that are named by id or by position, in that order."""
         if isinstance(selection, str) or not isinstance(selection, Iterable):
             raise InputError(f"give sites as a list of indices or ids, not {selection!r}")
         indices = [self._index(site) for site in selection]
-        if repeated := _repeated(self.ids[index] for index in indices):
-            raise InputError(f"these sites are named more than once: {listing(repeated)}")
-        return np.array(indices, dtype=np.intp)
+        if twice := repeated(self.ids[index] for index in indices):
+            raise InputError(f"these sites are named more than once: {listing(twice)}")
+        return as_indices(indices)
+
+    def match(self, others: "Sites") -> Indices:
+        """For each of `others`, the site here that is at the same place, or −1.
+
+        Where several are at one place, the id and then the kind decide.
+        """
+        found = np.full(len(others), -1)
+        if others.points.shape[1] != self.points.shape[1]:
+            return found
+        reach = SAME_PLACE * np.ptp(self.points, axis=0).max()
+        for row, near in enumerate(KDTree(self.points).query_ball_point(others.points, reach)):
+            by_id = [site for site in near if self.ids[site] == others.ids[row]]
+            by_kind = [site for site in near if self.kinds[site] == others.kinds[row]]
+            found[row] = min(by_id or by_kind or near, default=-1)
+        return found
+
+    def own(self, others: "Sites") -> Indices | None:
+        """The positions of `others` here, if each has the place, id and kind of a site here."""
+        places = self.match(others)
+        found = [(self.ids[site], self.kinds[site]) for site in places if site >= 0]
+        return (
+            as_indices(places) if found == [*zip(others.ids, others.kinds, strict=True)] else None
+        )
+
+    def same_as(self, others: "Sites") -> bool:
+        """Whether `others` have the same ids at the same places, in the same order."""
+        return self.ids == others.ids and bool((self.match(others) == range(len(self))).all())
+
+    def require_same(self, others: "Sites", which: str, owner: str = "the study") -> None:
+        """Refuse `others` unless they are the `same_as` these."""
+        if not self.same_as(others):
+            raise InputError(f"{which} has other sites, {others}, than {owner}'s, {self}")
 
     def _index(self, site: int | str) -> int:
         if isinstance(site, str):
@@ -98,6 +235,13 @@ class Sites:
             return self._index_of_id[site]
         if isinstance(site, bool) or not isinstance(site, int | np.integer):
             raise InputError(f"a site is named by an index (int) or an id (str), not by {site!r}")
+        namesake = site if isinstance(site, Index) else self._index_of_number.get(site, site)
+        if namesake != site:
+            at = f", or oed.Index({site}) for {self.ids[site]!r}" if 0 <= site < len(self) else ""
+            raise InputError(
+                f"the integer {site} is ambiguous: it is a position in the list of sites, but also "
+                f"the id of another site. Write {self.ids[namesake]!r} for the site of that id{at}"
+            )
         if not 0 <= site < len(self):
             raise InputError(f"site index {site} is out of range: there are {len(self)} sites")
         return int(site)
@@ -106,33 +250,11 @@ class Sites:
     def _index_of_id(self) -> dict[str, int]:
         return {name: index for index, name in enumerate(self.ids)}
 
-    def write(self, group: h5py.Group) -> None:
-        """Store the sites in an HDF5 group."""
-        group["points"], group["widths"] = self.points, self.widths
-        group["ids"], group["kinds"] = self.ids, self.kinds
-        self.terms.write(group.create_group("terms"))
-
-    @classmethod
-    def read(cls, group: h5py.Group) -> Self:
-        """The sites that `write` stored."""
-        ids, kinds = group["ids"].asstr()[:], group["kinds"].asstr()[:]
-        terms = SiteTerms.read(group["terms"])
-        return cls(group["points"][:], ids, list(kinds), group["widths"][:], terms)
+    @cached_property
+    def _index_of_number(self) -> dict[Any, int]:
+        return {int(name): index for index, name in enumerate(self.ids) if name.isdecimal()}
 
 
-def _repeated(names: Iterable[str]) -> list[str]:
+def repeated(names: Iterable[str]) -> list[str]:
+    """The names that occur more than once."""
     return [name for name, count in Counter(names).items() if count > 1]
-
-
-def space_filling(points: Floats, count: int) -> Indices:
-    """`count` of the points (n, dim), each the farthest from those before it."""
-    extent = np.linalg.norm(np.ptp(points, axis=0)) or 1.0
-    scaled = (points - points.mean(axis=0)) / extent
-    chosen = np.empty(count, dtype=np.intp)
-    gap = np.full(len(points), np.inf)
-    for step in range(count):
-        # Ties on a grid must not be settled by round-off, which changes with the units.
-        chosen[step] = np.argmax(gap >= gap.max() - 1e-9)
-        gap = np.minimum(gap, np.linalg.norm(scaled - scaled[chosen[step]], axis=1))
-        gap[chosen[step]] = -1.0
-    return chosen

@@ -7,30 +7,41 @@ from oedtoolkit.core.arrays import Floats, Indices
 from oedtoolkit.core.errors import InputError
 from oedtoolkit.core.noise_model import NoiseModel
 
-MOST_CORRELATED = 15_000
+MOST_CORRELATED_READINGS = 15_000
 
 
 class Whitening:
-    """L⁻¹, where L Lᵀ is the nominal noise covariance of some sites. Not collective.
+    """A matrix W with W Γ Wᵀ = I, where Γ is the noise covariance of some sites. Not collective.
+
+    Whitened readings have independent noise of standard deviation 1. W is the inverse of Γ's
+    Cholesky factor.
+
+    Args:
+        noise: That of all the candidates.
+        design: The sites that are read, (k,).
+        theta: The noise setting; by default, the nominal one.
 
     Attributes:
         rows: Those sites' readings among all the candidates', (count,).
         total: How many readings all the candidates give.
     """
 
-    def __init__(self, noise: NoiseModel, design: Indices) -> None:
+    def __init__(self, noise: NoiseModel, design: Indices, theta: Floats | None = None) -> None:
+        theta = noise.nominal if theta is None else theta
         self.rows, self.total = noise.sites.readings_of(design), noise.sites.reading_count
-        real = noise.sites.slots_of(design) >= 0
-        self._std = noise.std(design, noise.nominal).ravel()[real]
-        self._inverse: Floats | None = None
+        self._real = real = noise.sites.slots_of(design) >= 0
+        self._std = noise.std(design, theta).ravel()[real]
+        self._matrix: Floats | None = None
         if not noise.independent:
-            if len(real) > MOST_CORRELATED:
+            if len(real) > MOST_CORRELATED_READINGS:
                 raise InputError(
                     f"{len(real):,} readings with correlated noise are above the limit of "
-                    f"{MOST_CORRELATED:,}"
+                    f"{MOST_CORRELATED_READINGS:,}"
                 )
-            root = noise.cholesky(design, noise.nominal)[np.ix_(real, real)]
-            self._inverse = solve_triangular(root, np.eye(len(root)), lower=True)
+            self._matrix = self._inverse_root(noise.cholesky(design, theta)[np.ix_(real, real)])
+
+    def _inverse_root(self, cholesky: Floats) -> Floats:
+        return solve_triangular(cholesky, np.eye(len(cholesky)), lower=True)
 
     def apply(self, readings: Floats) -> Floats:
         """Whitened values (..., count), from all the candidates' readings (..., total)."""
@@ -39,8 +50,8 @@ class Whitening:
     def transpose(self, whitened: Floats) -> Floats:
         """The transpose of `apply`."""
         weights = np.zeros((*whitened.shape[:-1], self.total))
-        inverse = self._inverse
-        weights[..., self.rows] = whitened / self._std if inverse is None else whitened @ inverse
+        matrix = self._matrix
+        weights[..., self.rows] = whitened / self._std if matrix is None else whitened @ matrix
         return weights
 
     def weigh(self, readings: Floats) -> Floats:
@@ -49,4 +60,30 @@ class Whitening:
 
     def whitened(self, values: Floats) -> Floats:
         """As `apply`, for the values (..., count) of these sites alone."""
-        return values / self._std if self._inverse is None else values @ self._inverse.T
+        return values / self._std if self._matrix is None else values @ self._matrix.T
+
+
+class SymmetricWhitening(Whitening):
+    """W = ρ^(−½) σ⁻¹, which treats the sensors alike whatever their order."""
+
+    def __init__(self, noise: NoiseModel, design: Indices, theta: Floats) -> None:
+        size = int(noise.sites.widths[design].sum())
+        self._axes, self._roots = np.eye(size), np.ones(size)
+        super().__init__(noise, design, theta)
+
+    def _inverse_root(self, cholesky: Floats) -> Floats:
+        self._axes, self._roots, _ = np.linalg.svd(cholesky / self._std[:, None])
+        return (self._axes / self._roots) @ self._axes.T / self._std
+
+    def sensitivity(self, slope: Floats) -> Floats:
+        """A value's derivative in the padded Γ, from that in M, where W becomes (I + M) W."""
+        axes, roots = self._axes, self._roots
+        turned = axes.T @ slope @ axes
+        by_rho = axes @ (-turned / (roots[:, None] * (roots[:, None] + roots))) @ axes.T
+        by_rho = (by_rho + by_rho.T) / 2
+        by_log_std = -np.diag(axes @ (turned * roots / roots[:, None]) @ axes.T)
+        by_log_std = by_log_std - 2 * (by_rho * ((axes * roots**2) @ axes.T)).sum(axis=1)
+        padded = np.zeros((len(self._real), len(self._real)))
+        by_covariance = (by_rho + np.diag(by_log_std / 2)) / np.outer(self._std, self._std)
+        padded[np.ix_(self._real, self._real)] = by_covariance
+        return padded

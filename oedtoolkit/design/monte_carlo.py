@@ -2,45 +2,22 @@
 
 from collections.abc import Callable
 from functools import cached_property
-from typing import NamedTuple, Self
+from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from oedtoolkit.core.arrays import Floats, Indices, finite, whole_number
+from oedtoolkit.core.criterion import Criterion, Estimate
 from oedtoolkit.core.errors import ConvergenceError, InputError
 from oedtoolkit.core.noise_model import NoiseModel
-from oedtoolkit.core.protocols import Criterion, Estimate
-from oedtoolkit.design.estimators.bounds import nested_terms
-from oedtoolkit.design.estimators.mixtures import kernel_blocks, rival_sums
+from oedtoolkit.core.whitening import SymmetricWhitening
+from oedtoolkit.design.estimators.bounds import Bounds, contrastive_bound, nested_bracket
+from oedtoolkit.design.estimators.mixtures import kernel_blocks
 
 type Draw = Callable[[Indices, int], Floats]
 """Given sites (k,) and a count, the first `count` samples of their noise-free readings,
 (count, readings), sensor-major. The same sample number must always mean the same draw."""
-
-# The bounds agree if they are within this many nats, plus this share of the gain.
-GAP, RELATIVE_GAP = 0.1, 0.02
-
-
-class Bounds(NamedTuple):
-    """Estimates of a gain that are too low and too high on average, in nats.
-
-    Attributes:
-        lower: The contrastive bound, which cannot exceed log(samples).
-        upper: The nested Monte Carlo estimator.
-        std_error: The standard error of their midpoint.
-        samples: How many samples each set of readings was compared with.
-    """
-
-    lower: float
-    upper: float
-    std_error: float
-    samples: int
-
-    @property
-    def agree(self) -> bool:
-        """Whether they are close enough for their midpoint to be reported."""
-        return self.upper - self.lower <= GAP + RELATIVE_GAP * self.lower
 
 
 class UnresolvedGainError(ConvergenceError):
@@ -110,11 +87,11 @@ class MonteCarloEig(Criterion):
         """As `values`, in single precision where that costs under 1e-5 nats."""
         values = np.full(len(self.noise.sites), -np.inf)
         for site in np.setdiff1d(np.arange(len(values)), base):
-            values[site] = self._value(np.append(base, site), theta, hasty=True)
+            values[site] = self._value(np.append(base, site), theta, approximate=True)
         return values
 
     def value_and_gradient(self, design: Indices, theta: Floats) -> tuple[float, Floats]:
-        whitening = _Whitening(self.noise, design, theta)
+        whitening = SymmetricWhitening(self.noise, design, theta)
         centres, noise = self._search_problem(design, whitening)
         # Each query's sums over its rivals: of the ratios, and of them times the centre.
         moments, columns = np.zeros((len(noise), 1 + noise.shape[1])), np.insert(centres, 0, 1, 1)
@@ -141,27 +118,30 @@ class MonteCarloEig(Criterion):
 
     def bounds(self, design: Indices, theta: Floats) -> Bounds:
         """Both bounds, from ever more samples until they agree or the limit is reached."""
-        whitening = _Whitening(self.noise, design, theta)
+        whitening = SymmetricWhitening(self.noise, design, theta)
         noise, count = self._standard_noise(design, self.outer_samples), 2 * self.outer_samples
         while True:
             count = min(count, self.limit)
-            bounds = eig_bounds(whitening.apply(self._draw(design, count)), noise)
+            bounds = nested_bracket(whitening.whitened(self._draw(design, count)), noise).bounds(
+                count
+            )
             if bounds.agree or count == self.limit:
                 return bounds
             count *= 4
 
-    def _value(self, design: Indices, theta: Floats, hasty: bool = False) -> float:
+    def _value(self, design: Indices, theta: Floats, approximate: bool = False) -> float:
         if not len(design):
             return 0.0
         design = np.sort(design)
-        centres, noise = self._search_problem(design, _Whitening(self.noise, design, theta))
-        single = hasty and (centres**2).sum(axis=1).mean() < 2000
-        sums = rival_sums(centres, noise, np.float32 if single else np.float64)
-        return float(np.log(len(centres) / (1 + sums)).mean())
+        centres, noise = self._search_problem(design, SymmetricWhitening(self.noise, design, theta))
+        single = approximate and (centres**2).sum(axis=1).mean() < 2000
+        return contrastive_bound(centres, noise, np.float32 if single else np.float64)
 
-    def _search_problem(self, design: Indices, whitening: "_Whitening") -> tuple[Floats, Floats]:
+    def _search_problem(
+        self, design: Indices, whitening: SymmetricWhitening
+    ) -> tuple[Floats, Floats]:
         readings, noise = (table[:, self.noise.sites.readings_of(design)] for table in self._table)
-        return whitening.apply(readings), noise
+        return whitening.whitened(readings - readings.mean(axis=0)), noise
 
     @cached_property
     def _table(self) -> tuple[Floats, Floats]:
@@ -178,38 +158,3 @@ class MonteCarloEig(Criterion):
         widths = self.noise.sites.widths[design]
         pairs = zip(streams, widths, strict=True)
         return np.hstack([rng.standard_normal((count, width)) for rng, width in pairs])
-
-
-def eig_bounds(centres: Floats, noise: Floats) -> Bounds:
-    """Bounds from whitened readings (samples, size), and standard noise for the first of them."""
-    terms = nested_terms(centres, noise)
-    std_error = float(terms.middle.std(ddof=1) / np.sqrt(len(noise)))
-    return Bounds(float(terms.lower.mean()), float(terms.upper.mean()), std_error, len(centres))
-
-
-class _Whitening:
-    """ρ^(−½) σ⁻¹ for a design. The symmetric root makes the sensors' order immaterial."""
-
-    def __init__(self, noise: NoiseModel, design: Indices, theta: Floats) -> None:
-        self._real = noise.sites.slots_of(design) >= 0
-        factor = noise.cholesky(design, theta)[self._real]
-        self._std = np.linalg.norm(factor, axis=1)
-        self._axes, self._roots, _ = np.linalg.svd(factor / self._std[:, None], full_matrices=False)
-
-    def apply(self, readings: Floats) -> Floats:
-        """Centred readings (samples, size), in units in which the noise is standard."""
-        scaled = (readings - readings.mean(axis=0)) / self._std
-        return scaled @ ((self._axes / self._roots) @ self._axes.T)
-
-    def sensitivity(self, slope: Floats) -> Floats:
-        """A value's derivative in the padded Γ, from that in M where a centre c is (I + M)c."""
-        axes, roots = self._axes, self._roots
-        turned = axes.T @ slope @ axes
-        by_rho = axes @ (-turned / (roots[:, None] * (roots[:, None] + roots))) @ axes.T
-        by_rho = (by_rho + by_rho.T) / 2
-        by_log_std = -np.diag(axes @ (turned * roots / roots[:, None]) @ axes.T)
-        by_log_std = by_log_std - 2 * (by_rho * ((axes * roots**2) @ axes.T)).sum(axis=1)
-        padded = np.zeros((len(self._real), len(self._real)))
-        by_covariance = (by_rho + np.diag(by_log_std / 2)) / np.outer(self._std, self._std)
-        padded[np.ix_(self._real, self._real)] = by_covariance
-        return padded

@@ -1,12 +1,11 @@
 """Taylor tests and identities that a forward map's derivatives must pass."""
 
-from typing import NamedTuple
-
 import numpy as np
 
 from oedtoolkit.core.arrays import Floats
-from oedtoolkit.core.model import ForwardMap
+from oedtoolkit.core.model import Model
 from oedtoolkit.core.randomness import Key, Stream
+from oedtoolkit.core.results.checks import Check
 from oedtoolkit.parallel.collectives import dot
 
 STEPS = 0.03 * 0.5 ** np.arange(8)
@@ -16,27 +15,19 @@ LARGEST_MISMATCH = 1e-6
 ROUND_OFF = 1e-9
 
 
-class Check(NamedTuple):
-    """One test's name, what it found, and whether that is a pass."""
-
-    name: str
-    finding: str
-    passed: bool
-
-
-def check_derivatives(forward: ForwardMap, std: Floats, seed: int = 0) -> list[Check]:
+def check_derivatives(model: Model, std: Floats, seed: int = 0) -> list[Check]:
     """Test J, Jᵀ and the Hessian in random directions, near the prior mean. Collective.
 
     Args:
-        forward: The map to test.
+        model: The one to test.
         std: A scale for each reading, (readings,), so that none hides the others.
         seed: Keys the point and the directions.
     """
-    prior, comm = forward.prior, forward.prior.comm
+    prior, comm = model.prior, model.prior.comm
     keys = [Key(seed, Stream.CHECK, sample) for sample in range(3)]
     offset, direction, other = prior.deviations(keys)
     weights = keys[0].generator("weights").standard_normal(len(std)) / std
-    point = forward.at(prior.mean + 0.3 * offset)
+    point = model.at(prior.mean + 0.3 * offset)
     expansion, tangent = point.expand(weights), point.jacobian(direction)
     curved, other_curved = expansion.hessian(np.stack([direction, other]), np.zeros_like)
 
@@ -45,7 +36,7 @@ def check_derivatives(forward: ForwardMap, std: Floats, seed: int = 0) -> list[C
 
     first, second = [], []
     for step in STEPS:
-        moved = forward.at(point.parameter + step * direction)
+        moved = model.at(point.parameter + step * direction)
         first.append(np.linalg.norm((moved.readings - point.readings - step * tangent) / std))
         second.append(norm(moved.transpose(weights) - expansion.gradient - step * curved))
     sizes = np.linalg.norm(tangent / std), norm(expansion.gradient)
@@ -55,7 +46,7 @@ def check_derivatives(forward: ForwardMap, std: Floats, seed: int = 0) -> list[C
         ),
         _identity(
             "adjoint identity",
-            weights @ tangent - dot(comm, expansion.gradient, direction),
+            float(weights @ tangent) - dot(comm, expansion.gradient, direction),
             sum(sizes),
         ),
         _taylor("Hessian, by a Taylor test", second, sizes[1]),

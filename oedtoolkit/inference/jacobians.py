@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from oedtoolkit.core.arrays import Floats
+from oedtoolkit.core.arrays import Floats, Indices
 from oedtoolkit.core.model import Gaussian, Linearization
 from oedtoolkit.core.whitening import Whitening
 from oedtoolkit.parallel.collectives import owned_range
@@ -31,6 +31,12 @@ def weighted_jacobian(point: Linearization, prior: Gaussian, weights: Floats) ->
     if size < len(weights):
         return weights @ in_blocks(point.jacobian, np.eye(size)[:, mine])[mine].T
     return in_blocks(point.transpose, weights)
+
+
+def jacobian_rows(point: Linearization, prior: Gaussian, rows: Indices) -> Floats:
+    """This rank's columns of some rows of J. Collective."""
+    picks = rows[:, None] == np.arange(len(point.readings))
+    return weighted_jacobian(point, prior, picks.astype(np.float64))
 
 
 def whitened_jacobian(point: Linearization, prior: Gaussian, whitening: Whitening) -> Floats:

@@ -1,5 +1,6 @@
 """Finished samples on disk, so that a killed job goes on where it stopped, on any rank count."""
 
+import hashlib
 import json
 import time
 import uuid
@@ -9,29 +10,35 @@ from typing import Any
 
 import numpy as np
 
-from oedtoolkit.core.arrays import Floats
 from oedtoolkit.core.errors import InputError, listing
-from oedtoolkit.io.files import FilePath, reading_hdf5, writing_hdf5
+from oedtoolkit.core.model import Model
+from oedtoolkit.io.files import FilePath
+from oedtoolkit.io.hdf5 import reading_hdf5, writing_hdf5
+from oedtoolkit.io.records import to_json
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 # Writes come after this share of the time so far, within these limits in seconds.
 SHARE_AT_RISK, SHORTEST_WAIT, LONGEST_WAIT = 0.1, 1.0, 60.0
 
-type Outcome = dict[str, np.ndarray] | str
-"""One sample's named arrays, or why its draw failed."""
+type Outcome = dict[str, np.ndarray]
+"""One sample's named arrays."""
 
 
 class Checkpoint:
-    """A folder of files that are each written once, by one rank. Not collective.
+    """A folder of files that are each written once, by one rank. Only making one is collective.
 
     Args:
         folder: Made if it is missing.
-        facts: Plain values that must be the same for the work to be the same.
-        probe: Numbers that the problem itself gave, which change with any of its coefficients.
+        model: Only the same model, with the same sites and noise, can resume.
+        settings: Whatever else must be the same for the work to be the same, by name.
     """
 
-    def __init__(self, folder: FilePath, facts: Mapping[str, Any], probe: Floats) -> None:
-        self._folder, self._facts, self._probe = Path(folder), json.loads(json.dumps(facts)), probe
+    def __init__(self, folder: FilePath, model: Model, settings: Mapping[str, Any]) -> None:
+        sites = model.sites
+        known = {"set of sites": [sites.ids, sites.kinds], "noise": sites.noise, **settings}
+        digests = {name: hashlib.sha256(to_json(x).encode()) for name, x in known.items()}
+        self._facts = {name: x.hexdigest() for name, x in digests.items()} | model.fingerprints()
+        self._folder = Path(folder)
         self._pending: dict[int, Outcome] = {}
         self._started = self._written = time.monotonic()
 
@@ -41,30 +48,30 @@ class Checkpoint:
         parts = sorted(self._folder.glob("part-*.h5"))
         if not parts:
             with writing_hdf5(identity, "checkpoint", FORMAT_VERSION) as file:
-                file["facts"], file["probe"] = json.dumps(self._facts), self._probe
+                file["facts"] = json.dumps(self._facts)
             return {}
         with reading_hdf5(identity, "checkpoint", FORMAT_VERSION) as file:
-            self._check(json.loads(file["facts"][()]), file["probe"][()])
+            self._check(json.loads(file["facts"][()]))
         return {sample: outcome for part in parts for sample, outcome in _read(part).items()}
 
-    def add(self, sample: int, outcome: Outcome, last: bool = False) -> None:
-        """Keep an outcome, and write what has gathered if it is time, or the `last` one."""
+    def add(self, sample: int, outcome: Outcome) -> None:
+        """Keep an outcome, and write what has gathered if it is time."""
         self._pending[sample] = outcome
         now = time.monotonic()
         wait = min(max(SHARE_AT_RISK * (now - self._started), SHORTEST_WAIT), LONGEST_WAIT)
-        if last or now - self._written > wait:
-            _write(self._folder / f"part-{uuid.uuid4().hex}.h5", self._pending)
-            self._pending, self._written = {}, time.monotonic()
+        if now - self._written > wait:
+            self.flush()
 
-    def _check(self, facts: dict[str, Any], probe: Floats) -> None:
+    def flush(self) -> None:
+        """Write what has gathered."""
+        if self._pending:
+            _write(self._folder / f"part-{uuid.uuid4().hex}.h5", self._pending)
+        self._pending, self._written = {}, time.monotonic()
+
+    def _check(self, facts: dict[str, Any]) -> None:
         differing = [
             name for name in facts | self._facts if facts.get(name) != self._facts.get(name)
         ]
-        floor = 1e-12 * np.abs(probe).max(initial=0)
-        if not differing and not (
-            probe.shape == self._probe.shape and np.allclose(probe, self._probe, 1e-7, floor)
-        ):
-            differing = ["PDE, prior or sensors"]
         if differing:
             raise InputError(
                 f"the checkpoint {self._folder} is from a job with a different "
@@ -77,9 +84,6 @@ def _write(path: Path, outcomes: Mapping[int, Outcome]) -> None:
     index: dict[int, Any] = {}
     by_name: dict[str, list[np.ndarray]] = {}
     for sample, outcome in outcomes.items():
-        if isinstance(outcome, str):
-            index[sample] = outcome
-            continue
         index[sample] = {name: np.shape(array) for name, array in outcome.items()}
         for name, array in outcome.items():
             by_name.setdefault(name, []).append(np.ravel(array))
@@ -99,6 +103,6 @@ def _read(path: Path) -> dict[int, Outcome]:
         return array.reshape(shape)
 
     return {
-        int(sample): entry if isinstance(entry, str) else {n: taken(n, s) for n, s in entry.items()}
+        int(sample): {name: taken(name, shape) for name, shape in entry.items()}
         for sample, entry in index["samples"].items()
     }

@@ -5,20 +5,23 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
-import h5py
 import numpy as np
 from numpy.typing import ArrayLike
 
 from oedtoolkit.core.arrays import Floats, Indices, finite
 from oedtoolkit.core.errors import InputError
 from oedtoolkit.core.geometry.region import outline_of_cloud
-from oedtoolkit.core.geometry.scattered import Scattered as Scattered
+from oedtoolkit.core.geometry.scattered import Scattered
 from oedtoolkit.core.geometry.simplices import Simplices
-from oedtoolkit.core.noise import Noise, NoiseByKind
+from oedtoolkit.core.noise import NoiseByKind
 from oedtoolkit.core.sites import Sites
-from oedtoolkit.io.files import FilePath, reading_hdf5, writing_hdf5
+from oedtoolkit.io.files import FilePath
+from oedtoolkit.io.hdf5 import read_tree, reading_hdf5, write_tree, writing_hdf5
+from oedtoolkit.io.records import from_tree, stored_noise, to_json, to_tree
 
 FORMAT_VERSION = 1
+ARRAYS = ("parameters", "state", "outline", "sites", "readings")
+FACTS = ("reads_state", "failed", "seed", "margin")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -86,7 +89,8 @@ class Dataset:
 
     def __repr__(self) -> str:
         names, dim = ", ".join(self.parameters), self.state.points.shape[2]
-        return f"Dataset({len(self)} samples of {names} and the state, in {dim}-D)"
+        failed = f"; {self.failed} more failed, and were left out" * bool(self.failed)
+        return f"Dataset({len(self)} samples of {names} and the state, in {dim}-D{failed})"
 
     def __getitem__(self, samples: slice | Indices) -> Self:
         return replace(
@@ -140,59 +144,29 @@ class Dataset:
 
     def save(self, path: FilePath) -> None:
         """Write one HDF5 file."""
+        facts = {name: getattr(self, name) for name in FACTS} | {"noise": stored_noise(self.noise)}
+        arrays = {name: getattr(self, name) for name in ARRAYS}
         with writing_hdf5(path, "dataset", FORMAT_VERSION) as file:
-            unknowns = file.create_group("parameters", track_order=True)
-            for name, unknown in self.parameters.items():
-                if isinstance(unknown, Scattered):
-                    unknown.write(unknowns.create_group(name))
-                else:
-                    unknowns[name] = unknown
-            self.state.write(file.create_group("state"))
-            self.outline.write(file.create_group("outline"))
-            if self.sites is not None:
-                self.sites.write(file.create_group("sites"))
-            if self.readings is not None:
-                file["readings"] = self.readings
-            facts = {
-                "noise": plain_noise(self.noise),
-                "reads_state": bool(self.reads_state),
-                "failed": int(self.failed),
-                "seed": None if self.seed is None else int(self.seed),
-                "margin": self.margin,
-            }
-            file["facts"] = json.dumps(facts)
+            write_tree(file, to_tree(arrays) | {"facts": to_json(facts)})
 
     @classmethod
     def load(cls, path: FilePath) -> Self:
         """What `save` wrote."""
         with reading_hdf5(path, "dataset", FORMAT_VERSION) as file:
-            facts = json.loads(file["facts"][()])
+            tree = read_tree(file)
+            facts = json.loads(tree["facts"])
             return cls(
                 {
-                    name: Scattered.read(stored) if isinstance(stored, h5py.Group) else stored[:]
-                    for name, stored in file["parameters"].items()
+                    name: Scattered(**stored) if isinstance(stored, dict) else stored
+                    for name, stored in tree["parameters"].items()
                 },
-                Scattered.read(file["state"]),
-                Simplices.read(file["outline"]),
-                Sites.read(file["sites"]) if "sites" in file else None,
-                file["readings"][:] if "readings" in file else None,
-                stated_noise(facts.pop("noise")),
+                Scattered(**tree["state"]),
+                Simplices(**tree["outline"]),
+                from_tree(tree.get("sites"), Sites | None),
+                tree.get("readings"),
+                from_tree(facts.pop("noise"), NoiseByKind | None),
                 **facts,
             )
-
-
-def plain_noise(noise: NoiseByKind | None) -> dict[str, Any] | None:
-    """Noise of one kind, of several or of none, as plain values for JSON."""
-    if isinstance(noise, Mapping):
-        return {"kinds": {kind: stated.to_dict() for kind, stated in noise.items()}}
-    return None if noise is None else noise.to_dict()
-
-
-def stated_noise(plain: dict[str, Any] | None) -> NoiseByKind | None:
-    """The inverse of `plain_noise`."""
-    if plain is not None and "kinds" in plain:
-        return {kind: Noise.from_dict(stated) for kind, stated in plain["kinds"].items()}
-    return None if plain is None else Noise.from_dict(plain)
 
 
 def _unknown(given: Any, name: str) -> Floats | Scattered:

@@ -1,14 +1,12 @@
-"""Files that appear whole or not at all, and that say what they hold."""
+"""Files that appear whole or not at all."""
 
-import io
 import os
+import tempfile
 import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from os import PathLike
 from pathlib import Path
-
-import h5py
 
 from oedtoolkit.core.errors import InputError
 
@@ -32,40 +30,43 @@ def replacing(path: FilePath) -> Iterator[Path]:
 
 
 @contextmanager
-def writing_hdf5(path: FilePath, kind: str, version: int) -> Iterator[h5py.File]:
-    """A new HDF5 file, marked as version `version` of a `kind`, such as "study"."""
-    # HDF5 crashes when a disk fills under it, so it writes to memory.
-    image = io.BytesIO()
-    with h5py.File(image, "w", track_order=True) as file:
-        file.attrs.update(oedtoolkit=kind, version=version)
-        yield file
-    with replacing(path) as scratch:
-        scratch.write_bytes(image.getbuffer())
+def replacing_files(folder: FilePath, names: Sequence[str]) -> Iterator[Path]:
+    """A scratch folder, whose files take the place of all the `names` in `folder`.
+
+    Every old file goes before any new one arrives, so a kill cannot leave a mixture. The first name
+    goes first and arrives last: while it is there, the set is whole.
+    """
+    Path(folder).mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".", dir=folder) as scratch:
+        yield Path(scratch)
+        for name in names:
+            with suppress(FileNotFoundError):
+                Path(folder, name).rename(Path(scratch, f"old {name}"))
+        for name in reversed(names):
+            if Path(scratch, name).exists():
+                Path(scratch, name).replace(Path(folder, name))
 
 
-@contextmanager
-def reading_hdf5(path: FilePath, kind: str, version: int) -> Iterator[h5py.File]:
-    """A file from `writing_hdf5`. Damaged, foreign and newer files are refused by name."""
-    if (found := stored_kind(path)) != kind:
-        raise InputError(f"{path} holds a {found}, not a {kind}")
-    try:
-        with h5py.File(path, "r") as file:
-            if file.attrs["version"] > version:
-                raise InputError(
-                    f"{path} has {kind} format {file.attrs['version']}, and this oedtoolkit reads "
-                    f"up to {version}: upgrade it"
-                )
-            yield file
-    except (OSError, KeyError) as error:
-        raise InputError(f"{path} is damaged: {error}") from error
+def claim(paths: Iterable[Path], force: bool) -> None:
+    """Before any work, make sure that files can be written, and replace none unasked."""
+    for path in paths:
+        if path.is_dir():
+            raise InputError(f"{path} is a folder, where a file is to be written: name a file")
+        if path.exists() and not force:
+            raise InputError(
+                f"{path} exists: write somewhere else, or replace it with --force (force=True)"
+            )
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            tempfile.TemporaryFile(dir=path.parent).close()
+        except OSError as error:
+            raise InputError(f"cannot write into {path.parent}: {error.strerror}") from error
 
 
-def stored_kind(path: FilePath) -> str:
-    """The `kind` with which an HDF5 file was written."""
-    if not Path(path).is_file():
-        raise InputError(f"there is no file {path}")
-    try:
-        with h5py.File(path, "r") as file:
-            return str(file.attrs["oedtoolkit"])
-    except (OSError, KeyError) as error:
-        raise InputError(f"{path} is damaged, or was not written by oedtoolkit: {error}") from error
+def check_version(path: FilePath, kind: str, found: int, newest: int) -> None:
+    """Refuse a file that a later release wrote in a newer format."""
+    if found > newest:
+        raise InputError(
+            f"{path} has {kind} format {found}, and this oedtoolkit reads up to {newest}: "
+            "upgrade it"
+        )

@@ -21,3 +21,9 @@ def fingerprint(path: FilePath) -> str:
     """The start of a file's SHA-256, as `sha256sum` prints it."""
     with Path(path).open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()[:16]
+
+
+def fingerprints(*paths: FilePath | None) -> dict[str, str]:
+    """Those of the arguments that name files, by folder and name."""
+    files = [Path(path) for path in paths if path and Path(path).is_file()]
+    return {"/".join(path.parts[-2:]): fingerprint(path) for path in files}

@@ -29,8 +29,13 @@ def failing_together(comm: Intracomm) -> Iterator[None]:
         raise failure
 
 
-def on_root[T](comm: Intracomm, function: Callable[[], T]) -> T | None:
-    """What `function` gives on rank 0, and None elsewhere. Collective, as its errors are."""
+def on_root[T](comm: Intracomm | None, function: Callable[[], T]) -> T | None:
+    """What `function` gives on rank 0, and None elsewhere. Collective, as its errors are.
+
+    With no `comm` there is just this process.
+    """
+    if comm is None:
+        return function()
     with failing_together(comm):
         return function() if comm.rank == 0 else None
 

@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Protocol, Self
 
 from threadpoolctl import threadpool_limits
 
 from oedtoolkit.core.errors import ConvergenceError, InputError
-from oedtoolkit.core.model import ForwardMap, Linearization
-from oedtoolkit.core.protocols import Progress
+from oedtoolkit.core.model import Gaussian, Linearization, Model
+from oedtoolkit.core.progress import Progress
 from oedtoolkit.core.randomness import Key
-from oedtoolkit.io.checkpoints import Checkpoint
 from oedtoolkit.parallel.collectives import failing_together, on_root
 from oedtoolkit.parallel.memory import require_memory
 
@@ -26,10 +25,21 @@ class FailedDraw(ConvergenceError):
     """A draw from the prior at which the PDE has no solution that could be found."""
 
 
-def solved_draw[L: Linearization](forward: ForwardMap[L], key: Key) -> L:
-    """The forward map at one draw from its prior. Collective on the mesh."""
+class Store(Protocol):
+    """Where finished samples are kept, such as a checkpoint."""
+
+    def resume(self) -> dict[int, Any]: ...
+
+    def add(self, sample: int, outcome: Any) -> None: ...
+
+    def flush(self) -> None: ...
+
+
+def solved_draw(model: Model, key: Key, law: Gaussian | None = None) -> Linearization:
+    """The model solved at one draw from its prior, or from another law. Collective on the mesh."""
+    law = law or model.prior
     try:
-        return forward.at(forward.prior.mean + forward.prior.deviations([key])[0])
+        return model.at(law.mean + law.deviations([key])[0])
     except ConvergenceError as error:
         raise FailedDraw(f"at draw {key.sample}, {error}") from error
 
@@ -41,7 +51,7 @@ def share_samples[T](
     comm: Intracomm | None,
     progress: Progress,
     task: str,
-    checkpoint: Checkpoint | None = None,
+    checkpoint: Store | None = None,
     bytes_each: int = 0,
 ) -> list[T]:
     """`work(sample)` for each sample that did not fail, in order, on every rank. Collective.
@@ -55,6 +65,7 @@ def share_samples[T](
         progress: Told how far this rank's group has come, scaled to the whole.
         task: The name that `progress` is given.
         checkpoint: Where results, which must then be dicts of arrays, are kept and resumed from.
+            Failed draws are not kept, and so are tried again.
         bytes_each: The memory that a rank needs for each sample.
     """
     with _Groups(solver, comm) as groups:
@@ -73,8 +84,10 @@ def share_samples[T](
                 try:
                     outcomes[sample] = _attempt(work, sample)
                     failed += isinstance(outcomes[sample], str)
-                    if keeper:
-                        keeper.add(sample, outcomes[sample], last=done == len(mine))
+                    if keeper and not isinstance(outcomes[sample], str):
+                        keeper.add(sample, outcomes[sample])
+                    if keeper and done == len(mine):
+                        keeper.flush()
                     progress(task, len(earlier) + done * len(left) // len(mine), samples)
                 except Exception as raised:
                     error = raised

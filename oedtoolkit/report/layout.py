@@ -1,31 +1,27 @@
 """The picture of a design."""
 
-from collections.abc import Sequence
-
 from matplotlib.figure import Figure
 
 from oedtoolkit.core.geometry.simplices import Simplices
 from oedtoolkit.core.results.design import Design
-from oedtoolkit.core.sites import Sites
 from oedtoolkit.report.canvas import Canvas, figure_height
 from oedtoolkit.report.style import CANDIDATE, CHOSEN, EDGE, READ, RIVAL, new_figure
 
 MOST_LABELS = 30
 
 
-def layout_figure(
-    sites: Sites, design: Design, domain: Simplices | None, forbidden: Sequence[int] = ()
-) -> Figure:
+def layout_figure(design: Design, domain: Simplices | None) -> Figure:
     """The chosen sensors among the candidates, on the domain, with ids while those stay legible."""
+    sites, forbidden = design.sites, design.sites.terms.forbidden
     figure = new_figure(8, figure_height(7, domain, sites.points) + 0.3)
     canvas = Canvas(figure, (1, 1, 1), domain, sites.points)
     canvas.ground()
     size = min(12.0, max(1.0, 3000 / len(sites)))
     canvas.marks(sites.points, s=size, color=CANDIDATE, linewidths=0, label="candidate")
-    if len(forbidden):
-        barred = sites.points[list(forbidden)]
+    if forbidden.any():
+        barred = sites.points[forbidden]
         canvas.marks(barred, s=2 * size, marker="x", color=EDGE, linewidths=0.9, label="forbidden")
-    draw_sensors(canvas, sites, design, size=70)
+    draw_sensors(canvas, design, size=70)
     named = [*design.indices, *design.installed]
     if len(named := named if len(named) <= MOST_LABELS else design.indices) <= MOST_LABELS:
         canvas.labels(sites.points[named], [sites.ids[site] for site in named])
@@ -34,9 +30,7 @@ def layout_figure(
     return figure
 
 
-def draw_sensors(
-    canvas: Canvas, sites: Sites, design: Design, size: float, only_read: bool = False
-) -> None:
+def draw_sensors(canvas: Canvas, design: Design, size: float, only_read: bool = False) -> None:
     """The sensors that were read, then the installed and the chosen ones."""
     groups = [
         ("read", design.given, "D", READ, 0.6),
@@ -46,4 +40,4 @@ def draw_sensors(
     for label, members, marker, colour, scale in groups[: 1 if only_read else None]:
         if members:
             style = {"marker": marker, "color": colour, "edgecolors": "white", "label": label}
-            canvas.marks(sites.points[members], s=scale * size, **style)
+            canvas.marks(design.sites.points[members], s=scale * size, **style)

@@ -10,11 +10,11 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from oedtoolkit.core.noise_model import NoiseModel
+from oedtoolkit.core.results.printing import money, number
 from oedtoolkit.core.results.verification import Verification
-from oedtoolkit.design.planning import Plan
+from oedtoolkit.design.findings import Findings
 from oedtoolkit.io.files import FilePath, replacing
 from oedtoolkit.io.fingerprints import versions
-from oedtoolkit.report import wording
 from oedtoolkit.report.gain import gain_figure
 from oedtoolkit.report.layout import layout_figure
 from oedtoolkit.report.spread import spread_figures
@@ -22,11 +22,10 @@ from oedtoolkit.report.style import png
 
 
 def write_report(
-    plan: Plan,
+    plan: Findings,
     path: FilePath,
     verification: Verification | None = None,
     *,
-    inputs: Mapping[str, str] | None = None,
     picture: FilePath | None = None,
 ) -> None:
     """Write a page that needs no other file. Not collective.
@@ -34,29 +33,28 @@ def write_report(
     Args:
         plan: What `oedtoolkit.plan` returns.
         path: Where to write it.
-        verification: The verified range, if there is one.
-        inputs: Fingerprints and settings to list by name, after the study's own.
+        verification: A verified range to show in place of the plan's own.
         picture: Where to write the layout as a PNG file too.
     """
-    design, sites, study = plan.design, plan.constraints.sites, plan.study
-    layout = png(layout_figure(sites, design, plan.domain, plan.constraints.forbidden.tolist()))
+    design, study = plan.design, plan.study
+    layout = png(layout_figure(design, plan.domain))
     spreads: dict[str, Figure] = {}
     if study is not None and plan.uncertainty is not None:
         spreads = spread_figures(study, design, plan.uncertainty)
-    columns = wording.readable(wording.plan_columns(plan), sites)
+    shown = {name: x for name, x in plan.columns().items() if name not in ("index", "substitute")}
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
-    environment.filters.update(number=wording.number, money=wording.money, embedded=_embedded)
+    environment.filters.update(number=number, money=money, embedded=_embedded)
     template = (files(__package__) / "report.html").read_text(encoding="utf-8")
     page = environment.from_string(template).render(
         plan=plan,
-        verification=verification,
-        remarks=wording.remarks(design, sites, plan.objective.criterion.label),
+        verification=verification or plan.verified,
+        remarks=[*design.remarks(), *plan.notes],
         layout=layout,
         spreads={caption: png(figure) for caption, figure in spreads.items()},
         curve=png(gain_figure(plan.assessment, len(design.indices))),
-        columns={name: columns[name] for name in columns if name not in ("index", "substitute")},
+        table=design.table(shown),
         request=_request(plan),
-        origins=_origins(plan, inputs or {}),
+        origins=_origins(plan),
     )
     with replacing(path) as scratch:
         scratch.write_text(page, encoding="utf-8")
@@ -69,22 +67,23 @@ def _embedded(image: bytes) -> str:
     return "data:image/png;base64," + base64.b64encode(image).decode()
 
 
-def _request(plan: Plan) -> dict[str, Any]:
-    constraints, objective, goal = plan.constraints, plan.objective, plan.design.goal
-    cases = ["the noise"] * bool(objective.criterion.noise.uncertain.any())
-    cases += ["the loss of any one sensor"] * objective.sensor_loss
-    cases += [f"{len(objective.rivals)} rival studies"] * bool(objective.rivals)
+def _request(plan: Findings) -> dict[str, Any]:
+    constraints, request, goal = plan.constraints, plan.request, plan.design.goal
+    noise, label = NoiseModel(plan.design.sites), plan.assessment.label
+    cases = ["the noise"] * bool(request.robust and noise.uncertain.any())
+    cases += ["the loss of any one sensor"] * request.sensor_loss
+    cases += [f"{len(request.rivals)} rival studies"] * bool(request.rivals)
     limit = constraints.max_cost
     facts = {
-        "Goal": f"the {'least' if goal else 'greatest'} {objective.criterion.label}",
+        "Goal": f"the {'least' if goal else 'greatest'} {label}",
         "Worst case over": ", ".join(cases),
         "Candidates": f"{len(constraints.sites):,}, of which {len(constraints.open):,} are free",
-        "Money": "" if limit is None else f"at most {wording.money(limit)}",
+        "Money": "" if limit is None else f"at most {money(limit)}",
         "Least spacing": f"{constraints.min_spacing:g}" if constraints.min_spacing else "",
         "Forbidden sites": len(constraints.forbidden),
-        "Search": f"{plan.method}, seed {plan.seed}",
+        "Search": f"{request.method}, seed {request.seed}" * (request.layout is None),
     }
-    return {name: fact for name, fact in facts.items() if fact} | _noise(objective.criterion.noise)
+    return {name: fact for name, fact in facts.items() if fact} | _noise(noise)
 
 
 def _noise(noise: NoiseModel) -> dict[str, str]:
@@ -101,7 +100,7 @@ def _noise(noise: NoiseModel) -> dict[str, str]:
     return described
 
 
-def _origins(plan: Plan, inputs: Mapping[str, str]) -> dict[str, str]:
+def _origins(plan: Findings) -> dict[str, str]:
     def listed(libraries: Mapping[str, str]) -> str:
         return ", ".join(f"{name} {version}" for name, version in libraries.items())
 
@@ -115,5 +114,5 @@ def _origins(plan: Plan, inputs: Mapping[str, str]) -> dict[str, str]:
             "Mesh": made.mesh,
             **made.inputs,
         }
-    facts |= {**inputs, "Report made with": listed(versions())}
+    facts |= {**plan.inputs, "Report made with": listed(versions())}
     return {name: fact for name, fact in facts.items() if fact}

@@ -1,41 +1,26 @@
 """The picture of a posterior."""
 
 import math
-from collections.abc import Mapping
 
 import numpy as np
 from matplotlib.figure import Figure
 
-from oedtoolkit.core.arrays import Floats
-from oedtoolkit.core.geometry.simplices import Simplices
-from oedtoolkit.core.protocols import Moments
+from oedtoolkit.core.results.posterior import Posterior
 from oedtoolkit.report.canvas import Canvas
 from oedtoolkit.report.style import CHOSEN, PLAIN, RIVAL, new_figure
 
 MOST_VECTOR_ENTRIES = 24
 
 
-def posterior_figure(
-    domain: Simplices, fields: Mapping[str, Moments], vectors: Mapping[str, Moments], read: Floats
-) -> Figure:
-    """Each field's mean and standard deviation, then intervals for the vectors' entries.
-
-    Args:
-        domain: The mesh.
-        fields: Values at its vertices, (vertices, components).
-        vectors: Single numbers.
-        read: The points of the sensors that were read.
-    """
-    panels = [
-        (name if mean.shape[1] == 1 else f"{name}[{part}]", mean[:, part], std[:, part])
-        for name, (mean, std) in fields.items()
-        for part in range(mean.shape[1])
-    ]
-    entries = list(vectors.items())[:MOST_VECTOR_ENTRIES]
+def posterior_figure(posterior: Posterior) -> Figure:
+    """Each field's mean and standard deviation, then intervals for the vectors' entries."""
+    summary, read = posterior.summary, posterior.observations.sites.points
+    domain, panels = summary.domain, summary.components().items()
+    entries = list(summary.entries.items())[:MOST_VECTOR_ENTRIES]
     heights = [3.8] * len(panels) + [0.9 * math.ceil(len(entries) / 2) + 0.4] * bool(entries)
     figure = new_figure(10, sum(heights))
     rows = figure.subfigures(len(heights), height_ratios=heights, squeeze=False)[:, 0]
-    for row, (name, mean, std) in zip(rows, panels, strict=False):
+    for row, (name, (mean, std)) in zip(rows, panels, strict=False):
         sides = [("mean", mean, "viridis"), ("standard deviation", std, "cividis")]
         for column, (title, values, colours) in enumerate(sides, 1):
             canvas = Canvas(row, (1, 2, column), domain, read)

@@ -50,7 +50,7 @@ def _figure(
         else:
             canvas.ground()
             drawn = canvas.marks(points, c=values, s=min(130, 9000 / len(points)), **colours)
-        draw_sensors(canvas, sites, design, size=30, only_read=title == "before")
+        draw_sensors(canvas, design, size=30, only_read=title == "before")
         canvas.axes.set_title(title)
         panels.append(canvas.axes)
     if canvas.dim == 2:
@@ -67,7 +67,7 @@ def _profile(study: Study, design: Design, name: str, spread: Spread, x: Floats)
         canvas.axes.plot(x[order], values[order], color=colour, linewidth=2, label=title)
     canvas.axes.set_ylabel(f"standard deviation of {name}", **PLAIN)
     canvas.axes.set_ylim(bottom=-0.1 * spread.before.max())
-    draw_sensors(canvas, study.sites, design, size=45)
+    draw_sensors(canvas, design, size=45)
     figure.legend(loc="outside lower center", ncols=5, frameon=False)
     return figure
 

@@ -15,9 +15,16 @@ GROUND, EDGE = "#f1f3f5", "#495057"
 PLAIN: dict[str, Any] = {"parse_math": False}
 
 
+class _Shown(Figure):
+    """A figure that a notebook shows, whether or not pyplot is in use."""
+
+    def _repr_png_(self) -> bytes:
+        return png(self)
+
+
 def new_figure(width: float, height: float) -> Figure:
     """A figure of this many inches that needs no screen."""
-    return Figure(figsize=(width, height), dpi=130, layout="constrained")
+    return _Shown(figsize=(width, height), dpi=130, layout="constrained")
 
 
 def png(figure: Figure) -> bytes:

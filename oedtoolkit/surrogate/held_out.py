@@ -1,14 +1,13 @@
 """What training measured on runs that it did not learn from."""
 
-from dataclasses import dataclass, replace
-from typing import Any, Self
+from dataclasses import dataclass
 
 from oedtoolkit.surrogate.encoding.meta_learning import Reconstruction
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class HeldOutReport:
-    """How far a surrogate can be trusted. `str` gives a table.
+    """How far a surrogate can be trusted. It prints as a table.
 
     Attributes:
         trained, held_out: How many runs were learned from, and how many kept back.
@@ -25,13 +24,7 @@ class HeldOutReport:
     coverage: float
     seconds: float
 
-    @classmethod
-    def from_dict(cls, plain: dict[str, Any]) -> Self:
-        """The inverse of `dataclasses.asdict`."""
-        fields = {name: Reconstruction(**errors) for name, errors in plain["fields"].items()}
-        return replace(cls(**plain), fields=fields)
-
-    def __str__(self) -> str:
+    def __repr__(self) -> str:
         lines = [
             f"Trained on {self.trained:,} runs in {self.seconds:.0f} s. On {self.held_out:,} "
             "held-out runs:",

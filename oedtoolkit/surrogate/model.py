@@ -1,7 +1,7 @@
 """A trained surrogate: what a user asks of it, and its file."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -12,13 +12,15 @@ from torch import Tensor
 from oedtoolkit.core.arrays import whole_number
 from oedtoolkit.core.errors import InputError, listing
 from oedtoolkit.core.geometry.simplices import Simplices
-from oedtoolkit.core.noise import NoiseByKind
+from oedtoolkit.core.indices import as_indices
+from oedtoolkit.core.noise import Noise, NoiseByKind, NoiseChange, StatedNoise
+from oedtoolkit.core.observations import Observations
 from oedtoolkit.core.sites import Sites
-from oedtoolkit.core.terms import SiteTerms
 from oedtoolkit.design.criteria.worst_case import worst_case
 from oedtoolkit.design.monte_carlo import MonteCarloEig
-from oedtoolkit.io.dataset import plain_noise, stated_noise
+from oedtoolkit.design.search.constraints import Constraints
 from oedtoolkit.io.files import FilePath
+from oedtoolkit.io.records import from_tree, stored_noise
 from oedtoolkit.surrogate.density.coupling import Coupling
 from oedtoolkit.surrogate.devices import choose_device, seeded
 from oedtoolkit.surrogate.domain import Domain
@@ -34,7 +36,7 @@ MOST_SAMPLES = 2**20
 FARTHEST_PARAMETER = 8.0
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Surrogate:
     """The joint law of the unknowns and the state, learned by `train`. It solves no PDE.
 
@@ -44,28 +46,32 @@ class Surrogate:
         reads_state: Whether those candidates read point values of the state.
     """
 
-    coupling: Coupling = field(repr=False)
+    coupling: Coupling
     report: HeldOutReport
     sites: Sites | None = None
-    noise: NoiseByKind | None = field(default=None, repr=False)
+    noise: NoiseByKind | None = None
     reads_state: bool = True
 
     def __post_init__(self) -> None:
         self._reservoir = Reservoir(self.coupling, lambda: self.coupling.energy.draw(4096))
 
-    def eig(self, points: Sites | ArrayLike, noise: NoiseByKind) -> float:
+    def __repr__(self) -> str:
+        return f"A surrogate of {listing(self.coupling.unknowns)} and the state. {self.report}"
+
+    def eig(self, points: Sites | ArrayLike, noise: StatedNoise) -> float:
         """The expected information gain in nats of sensors at points (n, dim), at the worst noise.
 
         `criterion` gives its standard error and bounds.
         """
         criterion = self.criterion(points, noise)
         design = np.arange(len(criterion.noise.sites))
+        Constraints(criterion.noise.sites, layout=as_indices(design))
         return criterion.estimate(design, worst_case(criterion, design)[1]).value
 
     def criterion(
         self,
         sites: Sites | ArrayLike | None = None,
-        noise: NoiseByKind | None = None,
+        noise: StatedNoise | None = None,
         limit: int = MOST_SAMPLES,
         **options: int,
     ) -> MonteCarloEig:
@@ -73,27 +79,31 @@ class Surrogate:
 
         `limit` and the options are those of `MonteCarloEig`.
         """
-        return self._reservoir.criterion(self.sensors(sites), self._noise(noise), limit, **options)
+        return self._reservoir.criterion(self.sensors(sites, noise), limit, **options)
 
     def condition(
         self,
-        points: Sites | ArrayLike,
-        readings: ArrayLike,
-        noise: NoiseByKind | None = None,
+        points: Observations | Sites | ArrayLike,
+        readings: ArrayLike | None = None,
+        noise: StatedNoise | None = None,
         *,
         chains: int = 1024,
         seed: int = 0,
     ) -> SurrogatePosterior:
         """The posterior given readings of the state, (n, components), at points (n, dim).
 
-        Uncertain noise is taken at its nominal value.
+        `Observations` take the place of both. Uncertain noise is taken at its nominal value.
 
         Raises:
             InputError: If a point is outside the domain, or the model cannot explain the readings.
             ConvergenceError: If the chains do not mix.
         """
-        sensors, count = self.sensors(points), whole_number(chains, "chains")
-        return SurrogatePosterior(self.coupling, sensors, readings, self._noise(noise), count, seed)
+        if isinstance(points, Observations):
+            read = Observations(self.sensors(points.candidates, noise), *points)
+        else:
+            sensors = self.sensors(points, noise)
+            read = Observations(sensors, as_indices(range(len(sensors))), np.asarray(readings))
+        return SurrogatePosterior(self.coupling, read, whole_number(chains, "chains"), seed)
 
     def sample(self, n: int, seed: int = 0, *, given: Mapping[str, Any] | None = None) -> Samples:
         """`n` draws by Langevin chains: of the joint law, or of the state `given` the unknowns.
@@ -125,9 +135,9 @@ class Surrogate:
             "unknowns": {name: codec.settings() for name, codec in coupling.unknowns.items()},
             "state": coupling.state.settings(),
             "margin": coupling.domain.margin,
-            "report": asdict(self.report),
-            "sites": self.sites and _plain_sites(self.sites),
-            "noise": plain_noise(self.noise),
+            "report": self.report,
+            "sites": self.sites,
+            "noise": stored_noise(self.noise),
             "reads_state": bool(self.reads_state),
         }
         write_tensors(
@@ -151,34 +161,49 @@ class Surrogate:
                     Domain(Simplices(**outline), settings["margin"]),
                 )
             coupling.load_state_dict(under("networks/", tensors))
-            report = HeldOutReport.from_dict(settings["report"])
+            report = from_tree(settings["report"], HeldOutReport)
         except (KeyError, TypeError, RuntimeError) as error:
             raise InputError(f"{path} is damaged: {error}") from error
         return cls(
             coupling.requires_grad_(False).to(target),
             report,
-            settings["sites"] and _stated_sites(**settings["sites"]),
-            stated_noise(settings["noise"]),
+            from_tree(settings["sites"], Sites | None),
+            from_tree(settings["noise"], NoiseByKind | None),
             settings["reads_state"],
         )
 
-    def sensors(self, sites: Sites | ArrayLike | None = None) -> Sites:
-        """`sites`, or the dataset's, as sensors of every component of the state, if they can be."""
+    def sensors(
+        self, sites: Sites | ArrayLike | None = None, noise: StatedNoise | None = None
+    ) -> Sites:
+        """`sites`, or the dataset's, as sensors of every component of the state, with their noise.
+
+        That is `noise`, else their own, else the dataset's at the same sites. It may be unknown.
+        """
         given, own = self.sites if sites is None else sites, self.sites
         if given is None:
-            raise InputError("this surrogate's dataset had no candidate sites: give some")
-        if own and not self.reads_state and isinstance(given, Sites) and _same(given, own):
             raise InputError(
-                "the surrogate serves only point values of the state, and its problem's sensors "
-                "read something else: give other sites, or use the adjoint engine"
+                "this surrogate has no candidate sites of its own: give some (--sites)"
             )
-        return self.coupling.sensors(given)
-
-    def _noise(self, noise: NoiseByKind | None) -> NoiseByKind:
-        stated = self.noise if noise is None and self.reads_state else noise
-        if stated is None:
-            raise InputError("this surrogate's dataset had no noise for point sensors: give one")
-        return stated
+        if own and not self.reads_state and isinstance(given, Sites):
+            places = own.match(given)
+            if places.min() >= 0 and given.kinds == tuple(own.kinds[site] for site in places):
+                raise InputError(
+                    "the surrogate serves only point values of the state, and its problem's "
+                    "sensors read something else: give other sites, or use the adjoint engine"
+                )
+        sensors, whole = self.coupling.sensors(given), isinstance(noise, Noise | Mapping)
+        if whole or sensors.noise or self.noise is None or not self.reads_state:
+            return sensors.with_noise(noise)
+        if own and (places := own.match(sensors)).min() >= 0:
+            own = own.replace(widths=sensors.widths[0], noise=self.noise)
+            sensors = sensors.replace(kinds=[own.kinds[site] for site in places])
+            return sensors.with_std(own.std_bounds()[:, places], own.noise or {}).with_noise(noise)
+        if isinstance(shared := self.noise, Noise):
+            shared = noise.applied_to(shared) if isinstance(noise, NoiseChange) else shared
+            # A σ for each of the dataset's sites says nothing of other sites.
+            if shared.std_bounds().shape[1:2] in ((), (1,)):
+                return sensors.with_noise(shared)
+        return sensors.with_noise(noise)
 
     def _latent(self, given: Mapping[str, Any]) -> Tensor:
         """The latent entries (1, parameter_size) that fix the unknowns."""
@@ -194,17 +219,3 @@ class Surrogate:
         if not latent.abs().max() <= FARTHEST_PARAMETER:
             raise InputError("the given parameter is outside the range that was simulated")
         return latent
-
-
-def _plain_sites(sites: Sites) -> dict[str, Any]:
-    terms = {name: values.tolist() for name, values in vars(sites.terms).items()}
-    arrays = {"points": sites.points.tolist(), "widths": sites.widths.tolist()}
-    return arrays | {"ids": sites.ids, "kinds": sites.kinds, "terms": terms}
-
-
-def _stated_sites(terms: dict[str, Any], **plain: Any) -> Sites:
-    return Sites(**plain, terms=SiteTerms(**{name: np.array(x) for name, x in terms.items()}))
-
-
-def _same(one: Sites, other: Sites) -> bool:
-    return one.kinds == other.kinds and np.array_equal(one.points, other.points)

@@ -10,7 +10,8 @@ from safetensors.torch import save
 from torch import Tensor
 
 from oedtoolkit.core.errors import InputError
-from oedtoolkit.io.files import FilePath, replacing
+from oedtoolkit.io.files import FilePath, check_version, replacing
+from oedtoolkit.io.records import to_json
 
 FORMAT_VERSION = 1
 
@@ -19,7 +20,7 @@ def write_tensors(
     path: FilePath, kind: str, tensors: Mapping[str, Tensor], settings: Mapping[str, Any]
 ) -> None:
     """Write a file that is marked as a `kind`, such as "surrogate"."""
-    header = {"oedtoolkit": kind, "version": str(FORMAT_VERSION), "settings": json.dumps(settings)}
+    header = {"oedtoolkit": kind, "version": str(FORMAT_VERSION), "settings": to_json(settings)}
     on_host = {name: values.detach().cpu().contiguous() for name, values in tensors.items()}
     with replacing(path) as scratch:
         scratch.write_bytes(save(on_host, header))
@@ -37,11 +38,7 @@ def read_tensors(path: FilePath, kind: str) -> tuple[dict[str, Tensor], dict[str
         raise InputError(f"{path} is damaged, or is not a {kind}: {error}") from error
     if (found := header.get("oedtoolkit", "model of another program")) != kind:
         raise InputError(f"{path} holds a {found}, not a {kind}")
-    if int(header["version"]) > FORMAT_VERSION:
-        raise InputError(
-            f"{path} has {kind} format {header['version']}, and this oedtoolkit reads up to "
-            f"{FORMAT_VERSION}: upgrade it"
-        )
+    check_version(path, kind, int(header["version"]), FORMAT_VERSION)
     return tensors, json.loads(header["settings"])
 
 

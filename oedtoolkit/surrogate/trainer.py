@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from oedtoolkit.core.errors import ConvergenceError, InputError
-from oedtoolkit.core.protocols import Progress
+from oedtoolkit.core.progress import Progress
 from oedtoolkit.io.files import FilePath
 from oedtoolkit.surrogate.devices import Repeated, seeded
 from oedtoolkit.surrogate.soap import Soap

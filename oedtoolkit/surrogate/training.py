@@ -3,6 +3,7 @@
 import hashlib
 import time
 from collections.abc import Mapping
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -10,9 +11,9 @@ import torch
 from oedtoolkit.core.arrays import positive, whole_number
 from oedtoolkit.core.errors import InputError, check_choice, listing
 from oedtoolkit.core.geometry.scattered import Scattered
-from oedtoolkit.core.protocols import Progress, silent
+from oedtoolkit.core.progress import Progress, silent
 from oedtoolkit.io.dataset import Dataset
-from oedtoolkit.io.files import FilePath
+from oedtoolkit.io.files import FilePath, claim
 from oedtoolkit.surrogate.density.coupling import Coupling
 from oedtoolkit.surrogate.devices import choose_device, seeded
 from oedtoolkit.surrogate.domain import Domain
@@ -34,6 +35,8 @@ def train(
     loss: str = "discrepancy",
     effort: float = 1.0,
     checkpoint: FilePath | None = None,
+    out: FilePath | None = None,
+    force: bool = False,
     seed: int = 0,
     progress: Progress = silent,
 ) -> Surrogate:
@@ -51,6 +54,8 @@ def train(
         loss: Trains the energy by energy "discrepancy" or contrastive "divergence".
         effort: Multiplies the number of steps.
         checkpoint: A file that is kept up to date, and from which the same call resumes.
+        out: A file to save it in. Until then, the checkpoint is by default OUT.checkpoint.
+        force: Whether `out` may be replaced.
         seed: Seeds the split, the weights and the batches.
         progress: Told of each network's steps.
     """
@@ -68,6 +73,10 @@ def train(
     }
     effort = float(positive(effort, "effort"))
     seed, target = whole_number(seed, "the seed", least=0), choose_device(device)
+    if out is not None:
+        claim([Path(out)], force)
+    scratch = Path(f"{out}.checkpoint") if out is not None and checkpoint is None else None
+    checkpoint = checkpoint or scratch
     identity = _fingerprint(dataset, sizes, goals, loss, effort, seed) if checkpoint else ""
     trainer = Trainer(target, seed, effort, progress, checkpoint, identity)
     order = np.random.default_rng(seed).permutation(len(dataset))
@@ -97,7 +106,13 @@ def train(
     coverage = _coverage(coupling, dataset.state[kept_back])
     seconds = time.perf_counter() - started
     report = HeldOutReport(len(used), len(kept_back), errors, gain, coverage, seconds)
-    return Surrogate(coupling, report, dataset.sites, dataset.noise, dataset.reads_state)
+    sites = dataset.sites and dataset.sites.replace(noise=None)
+    surrogate = Surrogate(coupling, report, sites, dataset.noise, dataset.reads_state)
+    if out is not None:
+        surrogate.save(out)
+    if scratch:
+        scratch.unlink()
+    return surrogate
 
 
 def _by_field[T](setting: T | Mapping[str, T] | None, dataset: Dataset) -> dict[str, T]:

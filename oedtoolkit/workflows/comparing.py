@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
 from time import perf_counter
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -12,21 +13,27 @@ from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
 from scipy.stats import qmc, spearmanr
 
-from oedtoolkit.core.arrays import Floats, Indices, whole_number
+from oedtoolkit.core.arrays import Floats, Indices, positive, whole_number
+from oedtoolkit.core.criterion import Criterion
 from oedtoolkit.core.errors import ConvergenceError
-from oedtoolkit.core.protocols import Criterion, Progress, silent
+from oedtoolkit.core.indices import as_indices
+from oedtoolkit.core.progress import Progress, silent
 from oedtoolkit.core.randomness import Key, Stream
+from oedtoolkit.core.request import Request
 from oedtoolkit.core.results.comparison import Agreement, Comparison, Contender
 from oedtoolkit.core.results.verification import Range
 from oedtoolkit.design.criteria.worst_case import worst_case
 from oedtoolkit.design.search.constraints import Constraints
-from oedtoolkit.design.search.robust import objective_of, optimize
+from oedtoolkit.design.search.robust import criterion_of, optimize
 from oedtoolkit.fem.models.problem import Problem
-from oedtoolkit.fem.models.recording import simulate
 from oedtoolkit.inference.referee.referee import Referee
 from oedtoolkit.inference.studies.linearize import linearize
 from oedtoolkit.io.dataset import Dataset
+from oedtoolkit.io.files import FilePath, replacing_files
+from oedtoolkit.io.records import write_json
 from oedtoolkit.parallel.collectives import on_root
+from oedtoolkit.workflows.outputs import Output
+from oedtoolkit.workflows.simulating import simulate
 
 if TYPE_CHECKING:
     from mpi4py.MPI import Intracomm
@@ -35,6 +42,7 @@ if TYPE_CHECKING:
 
 # With fewer draws, the referee's own noise decides the ranks.
 FEWEST_REFEREE_SAMPLES = 1_500
+FILES, SURROGATE = ("comparison.json", "comparison.png", "layouts.png"), "surrogate.safetensors"
 
 
 class Engine(NamedTuple):
@@ -54,7 +62,11 @@ def compare(
     simulations: int = 20_000,
     referee_samples: int = 8_192,
     random_designs: int = 50,
+    effort: float = 1.0,
+    device: str = "auto",
     seed: int = 0,
+    out: FilePath | None = None,
+    force: bool = False,
     comm: Intracomm | None = None,
     progress: Progress = silent,
 ) -> Comparison:
@@ -63,7 +75,7 @@ def compare(
     Collective on `comm`. The ranks share the PDE solves, and one of them does the rest.
 
     Args:
-        problem: Gives the candidates and the noise box.
+        problem: Gives the candidates and the noise box. Installed sites count in every design.
         budget: How many sensors.
         surrogate: One that was trained on `simulate(problem, simulations, seed)`, or a function
             that trains one on that dataset. By default, `train`.
@@ -71,16 +83,26 @@ def compare(
         simulations: For the surrogate, and for the engine that uses them raw.
         referee_samples: The referee's draws, which all designs share; at least 1,500.
         random_designs: How many to measure each engine's bias and rank correlation on.
+        effort, device: For `train`.
         seed: Keys everything.
+        out: A folder for the results, their pictures, and a surrogate that is trained.
+        force: Whether results that are in `out` may be replaced.
         comm: By default, COMM_WORLD.
         progress: Told of each stage.
     """
     from mpi4py import MPI
 
+    from oedtoolkit.surrogate.devices import choose_device
+    from oedtoolkit.surrogate.training import train
+
     comm, sites = MPI.COMM_WORLD if comm is None else comm, problem.sites
-    Constraints(sites, budget)
+    constraints, output = Constraints(sites, budget), Output(out, force, comm)
+    constraints.check_room()
+    choose_device(device)
+    positive(effort, "effort")
     whole_number(referee_samples, "referee_samples", least=FEWEST_REFEREE_SAMPLES)
     whole_number(random_designs, "random_designs", least=3)
+    output.claim([*FILES, *[SURROGATE] * (surrogate is None)])
     study, linearising = _timed(
         lambda: linearize(problem, samples, seed, comm=comm, progress=progress)
     )
@@ -88,21 +110,39 @@ def compare(
         lambda: simulate(problem, simulations, seed, comm=comm, progress=progress)
     )
     everywhere, key = np.arange(len(sites)), Key(seed, Stream.VERIFY, 0)
-    referee = Referee(
-        problem.forward_map(), sites, everywhere, referee_samples, key, comm, progress
-    )
+    referee = Referee(problem.model(), everywhere, referee_samples, key, comm, progress)
+
+    def trained() -> Surrogate:
+        if surrogate is not None:
+            return surrogate(dataset) if callable(surrogate) else surrogate
+        made = train(dataset, device=device, effort=effort, seed=seed, progress=progress)
+        if output.path:  # Saved at once, since it took long; older results go with the older one.
+            with replacing_files(output.path, (*FILES, SURROGATE)) as scratch:
+                made.save(scratch / SURROGATE)
+        return made
 
     def judge() -> Comparison:
-        raw = objective_of(dataset).criterion
+        raw = criterion_of(dataset, Request(budget))
         engines = {"adjoint": Engine(study.criterion(), study.provenance.solves, linearising)}
         if dataset.reads_state:
-            model = _trained(surrogate, dataset, seed, progress)
+            model = trained()
             learned = model.criterion(sites, problem.noise, seed=seed)
             engines["surrogate"] = Engine(learned, simulations, simulating + model.report.seconds)
         engines["simulation"] = Engine(raw, simulations, simulating)
-        return _Contest(engines, referee, budget, seed, progress).run(random_designs)
+        return _Contest(engines, referee, constraints, seed, progress).run(random_designs)
 
-    return comm.bcast(on_root(comm, judge))
+    found, domain = comm.bcast(on_root(comm, judge)), study.domain
+
+    def save(folder: Path) -> None:
+        from oedtoolkit.report import comparison, style
+
+        with replacing_files(folder, FILES) as scratch:
+            write_json(scratch / FILES[0], found)
+            style.save(comparison.comparison_figure(found), scratch / FILES[1])
+            style.save(comparison.layouts_figure(found, sites, domain), scratch / FILES[2])
+
+    output.write(save)
+    return found
 
 
 class _Contest:
@@ -110,12 +150,13 @@ class _Contest:
         self,
         engines: dict[str, Engine],
         referee: Referee,
-        budget: int,
+        constraints: Constraints,
         seed: int,
         progress: Progress,
     ) -> None:
         self._engines, self._referee, self._progress = engines, referee, progress
-        self._budget, self._seed, self._rng = budget, seed, np.random.default_rng(seed)
+        self._constraints, self._budget = constraints, constraints.budget
+        self._seed, self._rng = seed, np.random.default_rng(seed)
         self._adjoint = engines["adjoint"].criterion
         self._noise, self._sites = self._adjoint.noise, self._adjoint.noise.sites
 
@@ -126,7 +167,7 @@ class _Contest:
         contenders["random"] = self._contender(self._random_layout(), 0, 0.0)
         verified, estimates = [], []
         for done in range(random_designs):
-            design = self._random_layout()
+            design = self._with_installed(self._random_layout())
             theta = worst_case(self._adjoint, design)[1]
             verified.append(self._verified(design, theta))
             estimates.append(self._estimates(design, theta))
@@ -149,14 +190,17 @@ class _Contest:
         )
         return self._contender(np.array(design.indices), engine.solves, engine.seconds + seconds)
 
-    def _contender(self, design: Indices, solves: int, seconds: float) -> Contender:
+    def _contender(self, chosen: Indices, solves: int, seconds: float) -> Contender:
         """Each engine names its worst noise, and the referee keeps the worst of those."""
+        design = self._with_installed(chosen)
         thetas = [worst_case(engine.criterion, design)[1] for engine in self._engines.values()]
         ranges = [(self._verified(design, theta), theta) for theta in np.unique(thetas, axis=0)]
         worst, theta = min(ranges, key=lambda pair: pair[0].middle)
         nominal = self._verified(design, self._noise.nominal)
-        ids, estimates = [self._sites.ids[site] for site in design], self._estimates(design, theta)
-        return Contender(design.tolist(), ids, estimates, worst, nominal, solves, seconds)
+        ids, estimates = [self._sites.ids[site] for site in chosen], self._estimates(design, theta)
+        return Contender(
+            as_indices(chosen).tolist(), ids, estimates, worst, nominal, solves, seconds
+        )
 
     def _verified(self, design: Indices, theta: Floats) -> Range:
         return self._referee.nested(design, self._noise.at(theta)).range()
@@ -168,15 +212,30 @@ class _Contest:
                 estimates[name] = engine.criterion.estimate(design, theta).value
         return estimates
 
+    def _with_installed(self, chosen: Indices) -> Indices:
+        return np.sort(np.append(self._constraints.installed, chosen))
+
     def _random_layout(self) -> Indices:
-        return np.sort(self._rng.choice(len(self._sites), self._budget, replace=False))
+        return self._allowed(self._rng.choice(self._constraints.open, self._budget, replace=False))
 
     def _sobol_layout(self) -> Indices:
-        """The distinct sites nearest to Sobol points in the candidates' bounding box."""
-        points = self._sites.points
+        """The distinct open sites nearest to Sobol points in their bounding box."""
+        sites = self._constraints.open
+        points = self._sites.points[sites]
         shares = qmc.Sobol(points.shape[1], rng=self._rng).random_base2(self._budget.bit_length())
         targets = points.min(axis=0) + np.ptp(points, axis=0) * shares[: self._budget]
-        return np.sort(linear_sum_assignment(cdist(targets, points, "sqeuclidean"))[1])
+        return self._allowed(sites[linear_sum_assignment(cdist(targets, points, "sqeuclidean"))[1]])
+
+    def _allowed(self, wanted: Indices) -> Indices:
+        """A layout in which each site that conflicts with another gives way to a random one."""
+        design = wanted[:0]
+        for site in wanted:
+            if not (free := self._constraints.additions(design)).any():
+                return self._constraints.packed_design()
+            design = np.append(
+                design, site if free[site] else self._rng.choice(np.flatnonzero(free))
+            )
+        return np.sort(design)
 
 
 def _agreement(estimates: list[float | None], truth: Floats) -> Agreement:
@@ -188,19 +247,6 @@ def _agreement(estimates: list[float | None], truth: Floats) -> Agreement:
     ranks = spearmanr(values[given], truth[given]).statistic
     relative = np.abs(errors / truth[given]).mean()
     return Agreement(estimates, float(errors.mean()), float(relative), float(ranks))
-
-
-def _trained(
-    given: Surrogate | Callable[[Dataset], Surrogate] | None,
-    dataset: Dataset,
-    seed: int,
-    progress: Progress,
-) -> Surrogate:
-    if given is None:
-        from oedtoolkit.surrogate.training import train
-
-        return train(dataset, seed=seed, progress=progress)
-    return given(dataset) if callable(given) else given
 
 
 def _timed[T](action: Callable[[], T]) -> tuple[T, float]:

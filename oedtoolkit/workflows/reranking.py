@@ -3,22 +3,24 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from oedtoolkit.core.arrays import whole_number
-from oedtoolkit.core.protocols import Progress, silent
+from oedtoolkit.core.arrays import Floats, Indices, whole_number
+from oedtoolkit.core.errors import InputError
+from oedtoolkit.core.model import Specification
+from oedtoolkit.core.progress import Progress, silent
 from oedtoolkit.core.randomness import Key, Stream
-from oedtoolkit.design.criteria.objective import check_same_sites
 from oedtoolkit.design.criteria.worst_case import worst_case
-from oedtoolkit.design.planning import Plan
+from oedtoolkit.design.search.assessment import assess
 from oedtoolkit.design.search.pool import first_best
-from oedtoolkit.design.search.robust import record
+from oedtoolkit.design.search.robust import objective_of, record
 from oedtoolkit.design.search.shortlist import second_opinion, shortlist
-from oedtoolkit.fem.models.problem import Problem
 from oedtoolkit.inference.referee.referee import FEWEST_SAMPLES, Referee
+from oedtoolkit.workflows.plans import Plan
 
 if TYPE_CHECKING:
     from mpi4py.MPI import Intracomm
@@ -28,7 +30,7 @@ WIDEST_GAP = 1.0
 
 
 def rerank(
-    problem: Problem,
+    problem: Specification,
     plan: Plan,
     *,
     samples: int = 2048,
@@ -39,41 +41,68 @@ def rerank(
     """The plan with the best of a varied shortlist as its design, judged by `samples` real solves.
 
     Among designs that tie at the worst noise, the best at nominal noise wins. A plan is returned
-    as it is if it maximises anything but the plain information gain, or if that gain is too high
-    for so few solves to resolve. Collective on `comm`, by default COMM_WORLD.
+    as it is if it is a layout, if it maximises anything but the plain information gain, or if that
+    gain is too high for so few solves to resolve. Collective on `comm`, by default COMM_WORLD.
     """
     from mpi4py import MPI
 
     comm, samples = comm or MPI.COMM_WORLD, whole_number(samples, "samples", FEWEST_SAMPLES)
     seed = whole_number(seed, "the seed", least=0)
-    check_same_sites(problem.sites, plan.objective.sites, "the plan", "the problem")
-    design, criterion, installed = plan.design, plan.objective.criterion, plan.constraints.installed
-    plain = design.criterion == "eig" and plan.objective.simple
-    if not plain or design.given or design.nuisance or design.eig > math.log(samples) + WIDEST_GAP:
+    model, design, request, constraints = (
+        problem.model(),
+        plan.design,
+        plan.request,
+        plan.constraints,
+    )
+    model.sites.require_same(design.sites, "the plan", "the problem")
+    other_aim = request.needs_study or request.rivals or request.sensor_loss or design.given
+    if other_aim or request.layout is not None or design.eig > math.log(samples) + WIDEST_GAP:
         return plan
-    noise, favourites = criterion.noise, [np.array(d.indices) for d in (design, plan.nominal) if d]
-    theta = worst_case(criterion, np.concatenate([installed, favourites[0]]))[1]
-    rng = np.random.default_rng(seed)
-    # Round-off may differ between machines, so one rank's choices hold for all.
-    rivals = comm.bcast(shortlist(plan.objective, plan.constraints, favourites, theta, rng))
-    if len(rivals) == 1:
-        return plan
-    wholes = [np.concatenate([installed, rival]) for rival in rivals]
-    key, forward = Key(seed, Stream.RERANK, 0), problem.forward_map()
-    referee = Referee(forward, problem.sites, np.concatenate(wholes), samples, key, comm, progress)
+    if plan.source is None:
+        raise InputError("this plan was saved without its engine, so it cannot be re-ranked")
+    objective, installed = objective_of(plan.source, request), constraints.installed
+    criterion, noise = objective.criterion, objective.criterion.noise
 
-    worst, thetas = zip(*(worst_case(criterion, whole, [theta]) for whole in wholes), strict=True)
-    terms = [referee.nested(whole, noise.at(at)) for whole, at in zip(wholes, thetas, strict=True)]
-    values, tie = np.array(worst), 0.0
-    if terms[0].gap < WIDEST_GAP:
-        values, tie = second_opinion(values, np.array([each.middle for each in terms]))
+    def hardest(whole: Indices, *suspects: Floats) -> tuple[float, Floats]:
+        if request.robust:
+            return worst_case(criterion, whole, suspects)
+        return criterion.values(whole[None], noise.nominal)[0], noise.nominal
+
+    favourites = [np.array(each.indices) for each in (design, plan.nominal) if each]
+    theta, rng = hardest(np.concatenate([installed, favourites[0]]))[1], np.random.default_rng(seed)
+    # Round-off may differ between machines, so one rank's choices hold for all.
+    designs = comm.bcast(shortlist(objective, constraints, favourites, theta, rng))
+    if len(designs) == 1:
+        return plan
+    wholes, key = (
+        [np.concatenate([installed, each]) for each in designs],
+        Key(seed, Stream.RERANK, 0),
+    )
+    referee = Referee(model, np.concatenate(wholes), samples, key, comm, progress)
+
+    def corrected(
+        rows: Iterable[int], values: Floats, thetas: Sequence[Floats]
+    ) -> tuple[Floats, float]:
+        found = [referee.nested(wholes[row], noise.at(thetas[row])) for row in rows]
+        if len(found) == 1 or found[0].gap >= WIDEST_GAP:
+            return values, 0.0
+        return second_opinion(values, np.array([each.middle for each in found]))
+
+    worst, thetas = zip(*(hardest(whole, theta) for whole in wholes), strict=True)
+    values, tie = corrected(range(len(wholes)), np.array(worst), thetas)
     tied = np.flatnonzero(values >= values.max() - tie)
-    nominal = np.array([criterion.values(wholes[n][None], noise.nominal)[0] for n in tied])
-    if len(tied) > 1:
-        terms = [referee.nested(wholes[n], noise.at(noise.nominal)) for n in tied]
-        if terms[0].gap < WIDEST_GAP:
-            nominal = second_opinion(nominal, np.array([each.middle for each in terms]))[0]
+    nominal = np.array([criterion.values(wholes[row][None], noise.nominal)[0] for row in tied])
+    nominal = corrected(tied, nominal, [noise.nominal] * len(wholes))[0]
     if not (winner := comm.bcast(tied[first_best(nominal)])):
         return plan
-    chosen = record(plan.objective, rivals[winner], installed, plan.constraints.costs, thetas)
-    return replace(plan, design=chosen)
+    note = (
+        f"Re-ranking replaced the engine's own choice ({', '.join(design.ids)}), which it put at "
+        f"{design.eig:.3f} nats."
+    )
+    return replace(
+        plan,
+        design=record(objective, constraints, designs[winner], thetas),
+        assessment=assess(objective, constraints, designs[winner]),
+        verified=None,
+        notes=[*plan.notes, note],
+    )

@@ -3,24 +3,23 @@
 from __future__ import annotations
 
 import warnings
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from oedtoolkit.core.arrays import Floats, Indices, whole_number
-from oedtoolkit.core.errors import InputError, check_choice
+from oedtoolkit.core.arrays import Floats, whole_number
+from oedtoolkit.core.errors import InputError, check_choice, listing
 from oedtoolkit.core.geometry.region import encloses
 from oedtoolkit.core.geometry.simplices import Simplices
 from oedtoolkit.core.noise import Noise, NoiseByKind
-from oedtoolkit.core.protocols import Criterion, Posterior, Readings
 from oedtoolkit.core.results.design import Design
+from oedtoolkit.core.results.posterior import Posterior
 from oedtoolkit.core.sites import Sites
 from oedtoolkit.design.search.anywhere import Gain, added_gain, score_and_refine
 from oedtoolkit.design.search.robust import evaluate, optimize
 
 if TYPE_CHECKING:
-    from oedtoolkit.surrogate.model import Surrogate
     from oedtoolkit.surrogate.sampling.samples import Samples
 
 DRAWS = 1024
@@ -34,44 +33,31 @@ def next_sensors(
     *,
     sites: Sites | ArrayLike | None = None,
     method: str = "gradient",
-    seed: int = 0,
+    **options: Any,
 ) -> Design:
-    """The point sensors of the state that would add most to a posterior, at the worst noise.
+    """The sensors that would add most to a posterior, at the worst noise.
 
-    Their noise is independent of that in the readings so far. Collective for a Laplace posterior.
+    No site is chosen that was read or is forbidden. Collective for a Laplace posterior.
 
     Args:
         posterior: From `laplace`, or from a surrogate's `condition`.
         noise: That of the new sensors.
         budget: How many to choose together.
-        sites: The candidates. A surrogate needs none, and then searches its whole domain.
+        sites: The candidates: the problem's own, or points at which the state is read. A surrogate
+            needs none, and then searches its whole domain.
         method: For that search, "gradient" or "bayesian".
-        seed: Seeds the search.
+        options: With `sites`, those of a `Request`, such as `min_spacing`; otherwise just `seed`.
     """
     check_choice(method, SEARCHES, "method")
     if sites is not None:
-        return optimize(posterior.criterion(sites, noise), budget, seed=seed)
+        return optimize(posterior.criterion(sites, noise), budget, **options)
+    seed = options.pop("seed", 0)
+    if options:
+        raise InputError(f"a search of the whole domain takes no {listing(options)}: give sites=")
     if not hasattr(posterior.sample(1), "state"):
         raise InputError("only a surrogate can search its whole domain: give candidate sites=")
     points = place_anywhere(posterior.sample(DRAWS, seed), noise, budget, method, seed)
     return evaluate(posterior.criterion(points, noise), range(budget))
-
-
-def given_readings(
-    surrogate: Surrogate, criterion: Criterion, readings: tuple[Indices, Floats], seed: int = 0
-) -> Criterion:
-    """A surrogate's criterion, once some of its own sites have been read."""
-    (read, values), noise = readings, criterion.noise
-    if not noise.independent:
-        raise InputError(
-            "a surrogate cannot allow for noise that is correlated between old and new readings: "
-            "state independent noise, or use the adjoint engine"
-        )
-    std = noise.std(read, noise.nominal)
-    posterior = surrogate.condition(noise.sites.points[read], values, Noise(std), seed=seed)
-    conditioned = posterior.criterion(noise.sites, noise.by_kind, seed=seed)
-    conditioned.given = Readings(read, values)
-    return conditioned
 
 
 def place_anywhere(

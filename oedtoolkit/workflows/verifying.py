@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -10,17 +11,20 @@ import numpy as np
 
 from oedtoolkit.core.arrays import Indices, whole_number
 from oedtoolkit.core.errors import InputError, check_choice
-from oedtoolkit.core.noise import Noise, NoiseByKind
-from oedtoolkit.core.protocols import Progress, silent
+from oedtoolkit.core.indices import Selection, as_indices
+from oedtoolkit.core.model import Model, Specification
+from oedtoolkit.core.noise import Noise, NoiseByKind, StatedNoise
+from oedtoolkit.core.progress import Progress, silent
 from oedtoolkit.core.randomness import Key, Stream
-from oedtoolkit.core.results.design import Design, plain
+from oedtoolkit.core.results.design import Design
 from oedtoolkit.core.results.verification import Verification
-from oedtoolkit.core.sites import Selection, Sites
-from oedtoolkit.fem.models.problem import Problem
-from oedtoolkit.fem.models.steady import StationaryMap
-from oedtoolkit.fem.sensors.instruments import PointSensors
+from oedtoolkit.design.search.constraints import Constraints
 from oedtoolkit.inference.referee.goal_values import GoalValues
 from oedtoolkit.inference.referee.referee import FEWEST_SAMPLES, Referee
+from oedtoolkit.io.files import FilePath
+from oedtoolkit.io.records import to_json, write_json
+from oedtoolkit.workflows.outputs import Output
+from oedtoolkit.workflows.plans import FILES, STUDY, Plan
 
 if TYPE_CHECKING:
     from mpi4py.MPI import Intracomm
@@ -29,13 +33,15 @@ METHODS = ("auto", "nested", "importance")
 
 
 def verify(
-    problem: Problem,
-    design: Design | Selection,
+    problem: Specification,
+    design: Plan | Design | Selection,
     *,
-    noise: NoiseByKind | None = None,
+    noise: StatedNoise | None = None,
     samples: int = 4096,
     seed: int = 0,
     method: str = "auto",
+    out: FilePath | None = None,
+    force: bool = False,
     comm: Intracomm | None = None,
     progress: Progress = silent,
 ) -> Verification:
@@ -45,38 +51,55 @@ def verify(
 
     Args:
         problem: Its mesh's communicator cuts `comm` into groups, which share the draws.
-        design: A Design, or sites by index or id. A Design on other sites than the problem's, as
-            a surrogate's may be, is taken to read the state at its points.
-        noise: By default a Design's worst noise, or else the problem's. Uncertain settings take
+        design: A plan, a design, or sites of your own, beside any that are installed. A design on
+            other sites than the problem's, as a surrogate's may be, reads the state at its points.
+        noise: By default a design's worst noise, or else the problem's. Uncertain settings take
             their nominal values.
         samples: Forward solves for nested Monte Carlo, whose lower bound cannot exceed their
             logarithm. Importance sampling spends about three times as many.
         seed: Keys the draws.
         method: "nested", "importance", or "auto" for importance sampling only where it is needed.
+        out: A folder for verification.json; for a plan at its own noise, for the verified plan.
+        force: Whether results that are in `out` may be replaced.
         comm: By default, COMM_WORLD.
         progress: Told of each draw.
     """
     check_choice(method, METHODS, "method")
     samples = whole_number(samples, "samples", least=FEWEST_SAMPLES)
     key = Key(whole_number(seed, "the seed", least=0), Stream.VERIFY, 0)
-    forward, sites, chosen, stated = _sensors(problem, design, noise)
+    plan, output = (
+        design if isinstance(design, Plan) and noise is None else None,
+        Output(out, force, comm),
+    )
+    design = design.design if isinstance(design, Plan) else design
+    model, chosen, at = _sensors(problem.model(), design, noise)
+    output.claim([*FILES, *[STUDY] * bool(plan.study)] if plan else ["verification.json"])
     goal = design.goal if isinstance(design, Design) else None
-    values = GoalValues(problem, goal) if goal else None
-    referee = Referee(forward, sites, chosen, samples, key, comm, progress, values)
+    stated = at(design.worst_noise if isinstance(design, Design) else None)
+    values = GoalValues(model, goal) if goal else None
+    referee = Referee(model, chosen, samples, key, comm, progress, values)
     nested = referee.nested(chosen, stated)
     gain, resolved, used = nested.range(), nested.resolved, "nested"
-    goal_noise = noise or goal.noise if goal else stated
+    goal_noise = at(goal.noise) if goal else stated
     variance = referee.nested_variance(chosen, goal_noise).range() if goal else None
     if method == "importance" or (method == "auto" and not resolved):
         inner = max(16, math.isqrt(samples) // 4)
         outer = max(128, samples // inner)
-        terms, variance_terms = referee.importance(chosen, stated, outer, inner)
-        gain, resolved, used = gain.within(terms.range()), resolved or terms.resolved, "importance"
+        gains, variances = referee.importance(chosen, stated, outer, inner)
+        gain, resolved, used = gain.within(gains.range()), resolved or gains.resolved, "importance"
         if variance is not None:
-            if plain(goal_noise) != plain(stated):
-                variance_terms = referee.importance(chosen, goal_noise, outer, inner)[1]
-            variance = variance.within(variance_terms.range())
-    return Verification(*gain, resolved, used, referee.solves, variance and variance.root())
+            if to_json(goal_noise) != to_json(stated):
+                variances = referee.importance(chosen, goal_noise, outer, inner)[1]
+            variance = variance.within(variances.range())
+    found = Verification(*gain, resolved, used, referee.solves, variance and variance.root())
+    found = replace(found, goal_label=goal.label) if goal else found
+    if noise is not None or not isinstance(design, Design):
+        found = replace(found, noise_label="nominal noise" if noise is None else "the given noise")
+    if plan:
+        output.write(replace(plan, verified=found).save)
+    else:
+        output.write(lambda folder: write_json(folder / "verification.json", found))
+    return found
 
 
 def obstacle(design: Design) -> str | None:
@@ -89,31 +112,35 @@ def obstacle(design: Design) -> str | None:
 
 
 def _sensors(
-    problem: Problem, design: Design | Selection, noise: NoiseByKind | None
-) -> tuple[StationaryMap, Sites, Indices, NoiseByKind]:
-    """A forward map, the sites that it reads, those of them in the design, and their noise."""
-    sites = problem.sites
+    model: Model, design: Design | Selection, noise: StatedNoise | None
+) -> tuple[Model, Indices, Callable[[NoiseByKind | None], NoiseByKind]]:
+    """A model that reads the design's sensors, and their places among its sites.
+
+    The last result takes a noise on the design's own candidates, applies `noise`, and gives that
+    on the model's sites.
+    """
     if not isinstance(design, Design):
-        if not (chosen := sites.find(design)).size:
-            raise InputError("a design needs at least one site")
-        return problem.forward_map(), sites, chosen, noise or problem.noise
+        allowed = Constraints(model.sites.with_noise(noise), layout=design)
+        chosen = np.append(allowed.installed, allowed.layout if allowed.layout is not None else [])
+        return model, chosen, lambda own: allowed.sites.noise or {}
     if reason := obstacle(design):
         raise InputError(f"this design cannot be verified: {reason}")
-    chosen, worst = np.array([*design.indices, *design.installed]), design.worst_noise
-    if _same_candidates(design, sites):
-        return problem.forward_map(), sites, chosen, noise or worst
-    if design.installed or not isinstance(worst, Noise):
-        raise InputError("this design was made for other candidate sites than the problem's")
-    placement = problem.place(PointSensors(design.points))
-    own = Sites(design.points, design.ids, widths=math.prod(placement.expression.ufl_shape))
-    stated = noise or replace(worst, std=np.asarray(worst.std)[design.indices])
-    return problem.forward_map([placement]), own, np.arange(len(own)), stated
+    members = [*design.indices, *design.installed]
+    sensors = design.sites.select(members)
+    if (places := model.sites.own(sensors)) is None:
+        model, places = model.reading(sensors), as_indices(range(len(sensors)))
+    if (model.sites.widths[places] != sensors.widths).any() or len(set(sensors.kinds)) > len(
+        set(model.sites.kinds)
+    ):
+        raise InputError("this design was made for other sensors than the problem's")
 
+    def at(own: NoiseByKind | None) -> NoiseByKind:
+        stated = design.sites.with_noise(own).with_noise(noise).select(members)
+        bounds = np.ones((2, *model.sites.slots.shape))
+        bounds[:, places, : stated.slots.shape[1]] = stated.std_bounds()
+        by_kind = dict.fromkeys(model.sites.kinds, Noise(1.0))
+        kinds = zip(places, stated.kinds, strict=True)
+        by_kind |= {model.sites.kinds[site]: (stated.noise or {})[kind] for site, kind in kinds}
+        return model.sites.with_std(bounds, by_kind).noise or {}
 
-def _same_candidates(design: Design, sites: Sites) -> bool:
-    worst = design.worst_noise
-    kinds = [worst] if isinstance(worst, Noise) else worst.values()
-    if sum(len(np.asarray(noise.std)) for noise in kinds) != len(sites):
-        return False
-    points = sites.points[design.indices]
-    return points.shape == design.points.shape and np.allclose(points, design.points, 1e-12, 0)
+    return model, np.asarray(places), at

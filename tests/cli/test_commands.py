@@ -130,6 +130,7 @@ def test_what_was_not_verified_says_so(designed, tmp_path):
 def test_a_design_that_re_ranking_replaces_is_named(tmp_path):
     # From one sample the engine misjudges, and real solves find better.
     options = ["subsurface", "--set", "n=6", "--samples", 1, "--budget", 2, "--noise", 0.1]
+    options += ["--correlation-length", "none"]
     output = run("design", *options, "--verify-samples", 512, "--out", tmp_path)
     own = oed.optimize(oed.load(tmp_path / "study.h5"), 2, noise=oed.Noise(0.1))
     assert read(tmp_path)["ids"] != own.ids

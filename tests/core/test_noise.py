@@ -1,8 +1,12 @@
+import json
+
 import numpy as np
 import pytest
 
 import oedtoolkit as oed
+from oedtoolkit.core.noise import NoiseByKind
 from oedtoolkit.core.noise_model import NoiseModel
+from oedtoolkit.io.records import from_tree, to_json
 
 SITES = oed.Sites([[0, 0], [1, 0], [0, 0]], ids=["north", "east", "again"])
 
@@ -35,7 +39,7 @@ def test_sites_may_coincide_if_part_of_their_noise_is_independent(noise):
 
 def test_noise_survives_json():
     noise = oed.Noise(oed.Between([0.1, 0.2, 0.1], 0.3), (0.5, oed.Between(1, 2)), 0.1)
-    copy = oed.Noise.from_dict(noise.to_dict())
+    copy = from_tree(json.loads(to_json(noise)), NoiseByKind)
     assert np.array_equal(copy.std_bounds(), noise.std_bounds())
     assert np.array_equal(copy.length_bounds(), [[0.5, 1], [0.5, 2]])
     assert copy.nugget == 0.1

@@ -3,7 +3,7 @@ import pytest
 from studies import dense_eig, random_study, spectra
 
 import oedtoolkit as oed
-from oedtoolkit.design.study.study import Provenance
+from oedtoolkit.design.study.contents import Provenance
 
 BOX = oed.Between(0.05, 0.15)
 CASES = {

@@ -28,7 +28,7 @@ def test_taylor_tests_and_identities(problem):
 
 
 def test_jacobian_against_central_differences(problem):
-    forward = problem.forward_map()
+    forward = problem.model()
     offset, direction = draws(forward, 2)
     z = forward.prior.mean + offset
     up, down = (forward.at(z + step * direction).readings for step in (1e-4, -1e-4))
@@ -37,7 +37,7 @@ def test_jacobian_against_central_differences(problem):
 
 
 def test_blocks_equal_single_vectors_and_points_stay_valid(problem):
-    forward = problem.forward_map()
+    forward = problem.model()
     block = draws(forward, 3)
     point, other = (forward.at(forward.prior.mean + shift) for shift in block[:2])
     weights = np.random.default_rng(0).normal(size=(3, len(point.readings)))
@@ -54,7 +54,7 @@ def test_blocks_equal_single_vectors_and_points_stay_valid(problem):
 
 
 def test_the_checks_catch_a_wrong_derivative(monkeypatch):
-    forward = models.advection(WORLD).forward_map()
+    forward = models.advection(WORLD).model()
     monkeypatch.setattr(forward.equation, "curvature", lambda *point: lambda block: 0.0)
     failed = [check.name for check in check_derivatives(forward, np.ones(9)) if not check.passed]
     assert failed == ["Hessian, by a Taylor test"]
@@ -80,7 +80,7 @@ def test_large_three_dimensional_problems_use_hypre(monkeypatch):
     monkeypatch.setattr("oedtoolkit.fem.forms.linear_solver.KRYLOV_ABOVE", 10)
     problem = models.elastic(WORLD)
     found = oed.linearize(problem, 1).blocks["gram"]
-    assert problem.equation.solver.ksp.pc.getType() == "hypre"
+    assert problem.model().equation.solver.ksp.pc.getType() == "hypre"
     assert found == pytest.approx(expected, abs=1e-7 * expected.max())
 
 

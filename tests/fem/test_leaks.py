@@ -44,7 +44,7 @@ def communicators_lost(work, repeats):
 
 
 def test_solves_keep_nothing():
-    forward = source(WORLD, n=16).forward_map()
+    forward = source(WORLD, n=16).model()
 
     def solve():
         forward.at(forward.prior.mean).transpose(np.eye(12)[:2])

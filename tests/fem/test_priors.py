@@ -8,7 +8,7 @@ from scipy import sparse, stats
 from scipy.special import gamma, kv
 
 import oedtoolkit as oed
-from oedtoolkit.core.protocols import Moments
+from oedtoolkit.core.arrays import Moments
 from oedtoolkit.core.randomness import Key, Stream
 from oedtoolkit.fem.priors.diagonal import sandwich_diagonal
 from oedtoolkit.fem.priors.unknowns import Unknowns

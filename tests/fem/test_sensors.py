@@ -25,7 +25,7 @@ def readings(space, sensors, state):
         sensors,
         oed.Noise(1.0),
     )
-    return problem.forward_map().at(problem.unknowns.mean).readings, given
+    return problem.model().at(problem.model().prior.mean).readings, given
 
 
 @pytest.mark.parametrize(

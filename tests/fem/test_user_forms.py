@@ -35,7 +35,7 @@ def build(residual=flow, mesh=None, read=None, where=at_left):
 
 
 def at_mean(problem):
-    forward = problem.forward_map()
+    forward = problem.model()
     return forward.at(forward.prior.mean)
 
 
@@ -51,8 +51,8 @@ def test_a_step_in_the_state_is_not_taken_for_linear(step):
         lambda u, m, p: flow(u, m, p) - 0.1 * step(u) * p * dx, read=lambda u, m: [u, u + step(u)]
     )
     solution = at_mean(problem)
-    problem.equation.load(solution.w)
-    assert_allclose(problem.equation.residual(), 0, atol=1e-10)
+    problem.model().equation.load(solution.w)
+    assert_allclose(problem.model().equation.residual(), 0, atol=1e-10)
     state, stepped = solution.readings.reshape(-1, 2).T
     assert_allclose(stepped, state + np.sign(state - 0.2))
 
@@ -122,12 +122,12 @@ def test_a_constant_changed_between_calls_is_seen():
 
 def test_a_nearby_solution_needs_no_factorisation(monkeypatch):
     problem = build(lambda u, m, p: flow(u, m, p) + 5 * u**3 * p * dx)
-    forward, start = problem.forward_map(), at_mean(problem)
+    forward, start = problem.model(), at_mean(problem)
     for shift in (2.0, 0.5, 0.01):
         expected = forward.at(start.parameter + shift).state
         if shift == 0.01:
             start.jacobian(start.parameter)
-            monkeypatch.delattr(type(problem.equation), "factorise")
+            monkeypatch.delattr(type(problem.model().equation), "factorise")
         assert_allclose(start.moved(start.parameter + shift).state, expected, atol=1e-10)
 
 

@@ -54,12 +54,12 @@ class Dense:
 
     def __init__(self):
         self.problem = problem = linear()
-        forward, unknowns = problem.forward_map(), problem.unknowns
+        forward, unknowns = problem.model(), problem.model().prior
         units = np.eye(len(unknowns.mean))
         outputs = []
         for z in [0 * unknowns.mean, *units]:
             solution = forward.at(unknowns.mean + z)
-            outputs.append([*solution.readings, *problem.forecast_values(solution).values()])
+            outputs.append([*solution.readings, *solution.forecasts()])
         self.at_mean, slopes = np.array(outputs[0]), (np.array(outputs[1:]) - outputs[0]).T
         self.jacobian, self.prior = slopes[:-2], unknowns.covariance(units)
         self.noise = dense_covariance(problem.sites, NOISE)
@@ -212,7 +212,12 @@ def test_the_sites_that_were_read_keep_their_nominal_noise():
 @pytest.mark.parametrize("request_", [{"goal": "variance"}, {"goal": "mean"}, {"nuisance": ["m"]}])
 def test_gradients_and_extensions_agree_with_values(given, request_):
     study = made(False)
-    study = replace(study, contents=replace(study.contents, given=given))
+    study = replace(
+        study,
+        contents=replace(
+            study.contents, given=given, readings=[0.0] * study.sites.widths[given].sum()
+        ),
+    )
     criterion, design = study.criterion(noise=UNCERTAIN, **request_), np.array([0, 3, 5])
     theta, step = np.random.default_rng(0).random((2, 10))
     value, gradient = criterion.value_and_gradient(design, theta)

@@ -13,7 +13,7 @@ import oedtoolkit as oed
 from oedtoolkit.core.noise_model import NoiseModel
 from oedtoolkit.core.whitening import Whitening
 from oedtoolkit.inference.jacobians import weighted_jacobian
-from oedtoolkit.inference.laplace.spectrum import slepc_spectrum
+from oedtoolkit.inference.laplace.slepc import slepc_spectrum
 
 
 @pytest.mark.parallel
@@ -31,17 +31,17 @@ def test_against_stored_hippylib_answers(name, spectrum):
     def close(key):
         return pytest.approx(case[key], rel=1e-4)
 
-    prior, probes = problem.unknowns, case["probes"]
+    prior, probes = problem.model().prior, case["probes"]
     assert posterior.cost == close("cost")
     assert posterior.kl == close("kl")
     assert posterior.eigenvalues == close("eigenvalues")
     assert whole(posterior.mean, probes)[:, 0] == pytest.approx(case["map_at_probes"], abs=1e-4)
     assert whole(posterior.variance(), probes)[:, 0] == close("variance_at_probes")
-    assert whole(prior.field("m", prior.variance()), probes)[:, 0] == close(
+    assert whole(prior.fields["m"].value(prior.variance()), probes)[:, 0] == close(
         "prior_variance_at_probes"
     )
 
-    point = problem.forward_map().at(posterior.law.mean)
+    point = problem.model().at(posterior.law.mean)
     if spectrum == "gram":
         gram = prior.gram(weighted_jacobian(point, prior, np.eye(len(point.readings))))
         study = oed.Study(problem.sites, noise, {"gram": gram[None]})
@@ -119,7 +119,7 @@ def test_slepc_and_the_gram_matrix_agree(build):
 @pytest.mark.parallel
 def test_named_unknowns_come_back_in_their_own_units():
     problem = models.stokes(WORLD)
-    truth = problem.forward_map().at(problem.unknowns.parameter({"peak": 1.4}))
+    truth = problem.model().at(problem.model().prior.parameter({"peak": 1.4}))
     posterior = oed.laplace(problem, truth.readings.reshape(5, 3))
     peaks = [draw.peak for draw in posterior.sample(400)]
     assert posterior.mean.peak == pytest.approx(1.4, abs=0.02)
@@ -130,7 +130,7 @@ def test_named_unknowns_come_back_in_their_own_units():
 
 def test_readings_that_the_prior_mean_explains():
     problem = models.advection()
-    posterior = oed.laplace(problem, problem.forward_map().at(problem.unknowns.mean).readings)
+    posterior = oed.laplace(problem, problem.model().at(problem.model().prior.mean).readings)
     assert posterior.cost == pytest.approx(0, abs=1e-12)
 
 

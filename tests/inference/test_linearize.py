@@ -5,7 +5,8 @@ import pytest
 from models import SELF, WORLD
 
 import oedtoolkit as oed
-from oedtoolkit.core.protocols import silent
+from oedtoolkit.core.progress import silent
+from oedtoolkit.io.records import to_json
 from oedtoolkit.parallel.sharing import share_samples
 
 
@@ -51,7 +52,7 @@ def test_a_saved_study_gives_the_same_design(tmp_path):
     assert loaded.provenance == study.provenance
     assert np.array_equal(loaded.domain.cells, study.domain.cells)
     for criterion in ("eig", "frozen-kl"):
-        designs = [oed.optimize(each, 3, criterion=criterion).to_dict() for each in (study, loaded)]
+        designs = [to_json(oed.optimize(each, 3, criterion=criterion)) for each in (study, loaded)]
         assert designs[0] == designs[1]
 
 

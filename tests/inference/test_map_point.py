@@ -45,7 +45,7 @@ def test_an_implausible_local_minimum_is_left():
         oed.PointSensors(scattered(40, 2)),
         oed.Noise(0.002),
     )
-    forward = problem.forward_map()
+    forward = problem.model()
     truth = solved_draw(forward, Key(18, Stream.SIMULATE, 0))
     readings = truth.readings + 0.002 * np.random.default_rng(18).standard_normal(40)
     whitening = Whitening(NoiseModel(problem.sites, problem.noise), np.arange(40))

@@ -7,6 +7,7 @@ import oedtoolkit as oed
 from oedtoolkit.core.geometry.region import encloses
 from oedtoolkit.core.geometry.scattered import Scattered
 from oedtoolkit.core.geometry.simplices import Simplices
+from oedtoolkit.io.records import to_json
 
 RNG = np.random.default_rng(0)
 POINTS, VALUES = RNG.random((6, 9, 2)), RNG.random((6, 9))
@@ -45,7 +46,7 @@ def test_a_round_trip_keeps_everything(tmp_path):
     loaded = oed.load(tmp_path / "runs.h5")
     assert list(loaded.parameters) == ["z", "field"]
     assert (loaded.sites.ids, loaded.margin) == (("left", "right"), dataset.margin)
-    assert loaded.noise["head"].to_dict() == dataset.noise["head"].to_dict()
+    assert to_json(loaded.noise) == to_json(dataset.noise)
     np.testing.assert_array_equal(
         loaded.state.values[loaded.state.real][:, 0], np.hstack(ragged[1])
     )

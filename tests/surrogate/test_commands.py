@@ -109,5 +109,5 @@ def test_the_driver_designs_for_a_built_in_problem(tmp_path):
     pytest.importorskip("dolfinx")
     options = ["--samples", 200, "--effort", 0.03, "--out", tmp_path]
     shown = launch("python", ROOT / "drivers" / "train_surrogate.py", "bvp", *options).stdout
-    assert "Design(indices=" in shown
+    assert "estimate of EIG" in shown
     assert len(oed.load(tmp_path / "bvp-200.safetensors").sites) == 41

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from oedtoolkit.core.protocols import silent
+from oedtoolkit.core.progress import silent
 from oedtoolkit.surrogate.density.energy import Energy
 from oedtoolkit.surrogate.density.transport import Transport
 from oedtoolkit.surrogate.encoding.siren import Siren

@@ -25,18 +25,20 @@ def test_a_field_that_varies_from_node_to_node_is_bracketed():
 @pytest.mark.parametrize(("n", "tolerance"), [(6, 1e-9), (40, 0.01)])
 def test_the_nodes_average_as_the_study_does(n, tolerance):
     problem = models.source(n=n)
-    x, y, _ = problem.unknowns.functions["m"].function_space.tabulate_dof_coordinates().T
+    x, y, _ = problem.model().prior.functions["m"].function_space.tabulate_dof_coordinates().T
     field = 1 + 8 * ((x - 0.5) ** 2 + (y - 0.5) ** 2)  # Largest at the edges, as a variance is.
-    (values,) = GoalValues(problem, goal_of(problem, "m"))(problem.forward_map().at(field**0.5))
+    (values,) = GoalValues(problem.model(), goal_of(problem, "m"))(problem.model().at(field**0.5))
     assert len(values) == min(NODES, len(field))
-    assert values @ values == pytest.approx(problem.averaging_weights("m") @ field, rel=tolerance)
+    assert values @ values == pytest.approx(
+        problem.model().prior.fields["m"].weights @ field, rel=tolerance
+    )
 
 
 @pytest.mark.parallel
 @pytest.mark.parametrize("build", [models.everything, lambda comm: models.source(comm, n=24)])
 def test_the_values_do_not_depend_on_how_the_mesh_is_shared(build):
     def values(problem):
-        solution = solved_draw(problem.forward_map(), Key(0, Stream.VERIFY, 0))
-        return np.concatenate(GoalValues(problem, goal_of(problem, "variance"))(solution))
+        solution = solved_draw(problem.model(), Key(0, Stream.VERIFY, 0))
+        return np.concatenate(GoalValues(problem.model(), goal_of(problem, "variance"))(solution))
 
     assert values(build(WORLD)) == pytest.approx(values(build(SELF)))

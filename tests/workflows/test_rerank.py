@@ -7,15 +7,17 @@ from studies import random_study
 
 import oedtoolkit as oed
 from oedtoolkit.design.criteria.worst_case import noisiest
+from oedtoolkit.design.search.robust import objective_of
 from oedtoolkit.design.search.shortlist import SLACK, second_opinion, shortlist
 
 
 @pytest.mark.parametrize("seed", range(3))
 def test_a_shortlist_is_varied_allowed_and_nearly_as_good(seed):
     plan = oed.plan(random_study(seed, sites=30), 4, installed=[0], forbidden=[1], min_spacing=0.2)
-    theta, best = noisiest(plan.objective.criterion.noise), np.array(plan.design.indices)
-    designs = shortlist(plan.objective, plan.constraints, [best], theta, np.random.default_rng(0))
-    values = plan.objective.values(np.insert(designs, 0, 0, axis=1), theta)
+    objective = objective_of(plan.study, plan.request)
+    theta, best = noisiest(objective.criterion.noise), np.array(plan.design.indices)
+    designs = shortlist(objective, plan.constraints, [best], theta, np.random.default_rng(0))
+    values = objective.values(np.insert(designs, 0, 0, axis=1), theta)
     assert len({tuple(design) for design in designs}) == len(designs) > 3
     assert all(plan.constraints.allows(design) for design in designs)
     assert values.min() >= (1 - SLACK) * values[0]

@@ -9,7 +9,7 @@ from scipy.spatial import Delaunay, KDTree
 from oedtoolkit.core.arrays import Floats
 from oedtoolkit.core.errors import InputError
 from oedtoolkit.core.geometry.simplices import Simplices
-from oedtoolkit.core.sites import space_filling
+from oedtoolkit.core.geometry.space_filling import space_filling
 
 # No mesh is aligned with this direction, so a ray along it meets faces and misses their edges.
 RAY = np.array([0.7390851332, 0.5671432904, 0.3678794412])

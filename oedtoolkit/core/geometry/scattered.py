@@ -4,7 +4,6 @@ from collections.abc import Sized
 from dataclasses import dataclass
 from typing import Any, Self
 
-import h5py
 import numpy as np
 from numpy.typing import NDArray
 
@@ -86,17 +85,6 @@ class Scattered:
                 raise InputError(f"sample {number} has {len(at)} points but {count} values")
         ragged = counts.min() < counts.max()
         return cls(_padded(where, "points"), _padded(each, "values"), counts if ragged else None)
-
-    def write(self, group: h5py.Group) -> None:
-        """Store the arrays in an HDF5 group."""
-        group["points"], group["values"] = self.points, self.values
-        if self.counts is not None:
-            group["counts"] = self.counts
-
-    @classmethod
-    def read(cls, group: h5py.Group) -> Self:
-        """What `write` stored."""
-        return cls(**{name: array[:] for name, array in group.items()})
 
 
 def _numbered(samples: Any) -> list[tuple[int, Any]]:

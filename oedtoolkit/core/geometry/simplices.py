@@ -1,10 +1,10 @@
 """A domain, or its outline, as plain arrays that need no finite-element library."""
 
+import hashlib
 from dataclasses import dataclass
 from itertools import combinations
 from typing import Self
 
-import h5py
 import numpy as np
 
 from oedtoolkit.core.arrays import Floats, Indices
@@ -21,6 +21,10 @@ class Simplices:
 
     vertices: Floats
     cells: Indices
+
+    def fingerprint(self) -> str:
+        """A digest of the cells' shapes and of their order, by which random fields are keyed."""
+        return hashlib.sha256(self.vertices[self.cells].tobytes()).hexdigest()[:16]
 
     def outer_faces(self) -> Indices:
         """The vertex numbers (faces, corners − 1) of the faces that belong to one cell only."""
@@ -45,12 +49,3 @@ class Simplices:
         chosen = rng.choice(len(sizes), count, p=sizes / sizes.sum())
         weights = rng.dirichlet(np.ones(self.cells.shape[1]), count)
         return corners[chosen, 0] + np.einsum("pe,ped->pd", weights[:, 1:], edges[chosen])
-
-    def write(self, group: h5py.Group) -> None:
-        """Store the arrays in an HDF5 group."""
-        group["vertices"], group["cells"] = self.vertices, self.cells
-
-    @classmethod
-    def read(cls, group: h5py.Group) -> Self:
-        """What `write` stored."""
-        return cls(group["vertices"][:], group["cells"][:])

@@ -1,9 +1,9 @@
 """The engines and some simple layouts, judged by one referee."""
 
 from dataclasses import dataclass
-from typing import Any
 
-from oedtoolkit.core.results.design import plain
+from oedtoolkit.core.indices import Index
+from oedtoolkit.core.results.printing import Printable, Sections, TextTable
 from oedtoolkit.core.results.verification import Range
 
 
@@ -20,7 +20,7 @@ class Contender:
         seconds: The wall time behind it, simulation and training included.
     """
 
-    indices: list[int]
+    indices: list[Index]
     ids: list[str]
     estimates: dict[str, float | None]
     worst: Range
@@ -46,8 +46,8 @@ class Agreement:
     rank_correlation: float
 
 
-@dataclass(frozen=True)
-class Comparison:
+@dataclass(frozen=True, repr=False)
+class Comparison(Printable):
     """What `compare` returns.
 
     Attributes:
@@ -67,6 +67,30 @@ class Comparison:
         best = max(contender.worst.middle for contender in self.contenders.values())
         return self.contenders[name].worst.middle / best
 
-    def to_dict(self) -> dict[str, Any]:
-        """Plain values for JSON, which has null in place of NaN."""
-        return plain(self)
+    def sections(self) -> Sections:
+        engines = list(self.agreement)
+        header = ["design", "verified, worst noise", "of the best", "verified, nominal"]
+        header += [*(f"{engine} says" for engine in engines), "PDE solves", "seconds"]
+        designs = [
+            [
+                name,
+                f"{row.worst.lower:.2f} to {row.worst.upper:.2f}",
+                f"{self.share_of_best(name):.1%}",
+                f"{row.nominal.lower:.2f} to {row.nominal.upper:.2f}",
+                *(
+                    "–" if (x := row.estimates[engine]) is None else f"{x:.2f}"
+                    for engine in engines
+                ),
+                f"{row.solves:,}",
+                f"{row.seconds:.1f}",
+            ]
+            for name, row in self.contenders.items()
+        ]
+        agreement = [
+            [name, f"{row.bias:+.3f}", f"{row.relative_error:.1%}", f"{row.rank_correlation:.3f}"]
+            for name, row in self.agreement.items()
+        ]
+        return [
+            TextTable(header, designs),
+            TextTable(["engine", "bias (nats)", "mean error", "rank correlation"], agreement),
+        ]

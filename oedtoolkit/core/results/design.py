@@ -1,12 +1,21 @@
 """The answer: which sensors, and what they are worth."""
 
-from dataclasses import dataclass, field, is_dataclass
+import math
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from oedtoolkit.core.arrays import Floats
-from oedtoolkit.core.noise import Noise, NoiseByKind
+from oedtoolkit.core.indices import Index
+from oedtoolkit.core.noise import NoiseByKind
+from oedtoolkit.core.results.printing import Printable, Sections, TextTable, money, number
+from oedtoolkit.core.sites import Sites
+
+LABELS = {
+    "eig": "expected information gain (nats)",
+    "frozen-kl": "frozen-kl utility, which is not an EIG",
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +46,28 @@ class Goal:
     nominal_after: float
     noise: NoiseByKind = field(repr=False)
 
+    @property
+    def label(self) -> str:
+        """What the figures are, with their unit."""
+        return deviation_label(self.name, self.unit, self.logarithmic)
+
+    def sentence(self) -> str:
+        """What the design does for this goal."""
+        error = "" if math.isnan(self.std_error) else f" ± {number(self.std_error, 2)}"
+        return (
+            f"The {self.label} falls from {number(self.before)} to {number(self.after)}{error} at "
+            f"the worst noise, and to {number(self.nominal_after)} at nominal noise."
+        )
+
+
+def deviation_label(name: str, unit: str, logarithmic: bool) -> str:
+    """What a goal's standard deviation is of, with its unit."""
+    if name == "variance":
+        return "standard deviation of the unknowns, as a share of the prior's"
+    if logarithmic:
+        return f"standard deviation of ln({name})"
+    return f"standard deviation of {name}" + (f" ({unit})" if unit else "")
+
 
 @dataclass(frozen=True)
 class Setback:
@@ -49,15 +80,16 @@ class Setback:
     """
 
     figure: float
-    lost: int | None
+    lost: Index | None
     rival: int | None
 
 
-@dataclass(frozen=True, eq=False)
-class Design:
+@dataclass(frozen=True, eq=False, repr=False)
+class Design(Printable):
     """A set of sensors, with an engine's estimate of its expected information gain in nats.
 
     Attributes:
+        sites: All the candidates, with the noise and the terms that the request gave them.
         indices: The chosen sites. A search lists them in ascending order.
         ids: Their ids, in the same order.
         points: Their coordinates, (k, dim).
@@ -75,43 +107,80 @@ class Design:
         setback: The worst case over lost sensors and rival studies, if those were asked for.
         nuisance: The unknowns that the gain is not about.
         given: The sites that were read beforehand. The gain is what the others add to them.
-        readings: Their values, flat and sensor-major.
+        readings: Their values, flat: by sensor, and then by component.
     """
 
-    indices: list[int]
+    sites: Sites
+    indices: list[Index]
     ids: list[str]
-    points: Floats = field(repr=False)
-    installed: list[int]
+    points: Floats
+    installed: list[Index]
     eig: float
     std_error: float
     nominal_eig: float
-    worst_noise: NoiseByKind = field(repr=False)
+    worst_noise: NoiseByKind
     criterion: str
     value: float
     cost: float | None = None
     goal: Goal | None = None
     setback: Setback | None = None
     nuisance: list[str] = field(default_factory=list)
-    given: list[int] = field(default_factory=list)
-    readings: list[float] = field(default_factory=list, repr=False)
+    given: list[Index] = field(default_factory=list)
+    readings: list[float] = field(default_factory=list)
 
-    def to_dict(self) -> dict[str, Any]:
-        """Plain values for JSON, which has null in place of NaN."""
-        return plain(self)
+    def columns(self) -> dict[str, list[Any]]:
+        """The new sensors' ids, kinds, coordinates and costs, with every digit."""
+        columns: dict[str, list[Any]] = {"id": self.ids, "index": self.indices}
+        if len(set(self.sites.kinds)) > 1:
+            columns["kind"] = [self.sites.kinds[site] for site in self.indices]
+        columns |= dict(zip("xyz", self.points.T.tolist(), strict=False))
+        if self.cost is not None and self.indices:
+            columns["cost"] = self.sites.terms.cost[self.indices].tolist()
+        return columns
 
+    def table(self, columns: dict[str, list[Any]]) -> TextTable:
+        """Some `columns` about the new sensors, rounded for reading."""
+        points = self.sites.points
+        # Four digits of the domain's size tell sites apart, wherever its origin is.
+        extent = np.ptp(points, axis=0).max() or 1e-12 * abs(points).max() or 1.0
+        decimals = max(0, 3 - math.floor(math.log10(extent)))
+        styles: dict[str, Any] = {"cost": money, "worth": number}
+        styles |= dict.fromkeys("xyz", lambda x: f"{round(x, decimals) or 0.0:.{decimals}f}")
+        cells = [list(map(styles.get(name, str), column)) for name, column in columns.items()]
+        return TextTable(list(columns), list(zip(*cells, strict=True)))
 
-def plain(record: Any) -> Any:
-    """Records, arrays and noise as lists and dicts for JSON, with None in place of NaN."""
-    if isinstance(record, Noise):
-        return record.to_dict()
-    if is_dataclass(record):
-        return plain(vars(record))
-    if isinstance(record, tuple) and hasattr(record, "_asdict"):
-        return plain(record._asdict())
-    if isinstance(record, dict):
-        return {name: plain(value) for name, value in record.items()}
-    if isinstance(record, np.ndarray | np.generic):
-        return plain(record.tolist())
-    if isinstance(record, list | tuple):
-        return [plain(item) for item in record]
-    return None if isinstance(record, float) and np.isnan(record) else record
+    def estimates(self, **others: "Design") -> TextTable:
+        """The engine's figures for this design, and for others by name."""
+        rows = []
+        for name, design in {"this design": self, **others}.items():
+            error = "" if math.isnan(design.std_error) else f" ± {design.std_error:.3f}"
+            rows.append([name, f"{design.eig:.3f}{error}", f"{design.nominal_eig:.3f}"])
+        header = ["the engine's estimate of EIG (nats)", "worst noise", "nominal noise"]
+        return TextTable(header, rows)
+
+    def remarks(self) -> list[str]:
+        """What else there is to say of it."""
+        said = [self.goal.sentence()] if self.goal else []
+        if setback := self.setback:
+            causes = []
+            if setback.lost is not None:
+                causes.append(f"sensor {self.sites.ids[setback.lost]} is lost")
+            if setback.rival is not None:
+                causes.append(f"rival {setback.rival + 1} is the right study")
+            cause = " and ".join(causes) or "the study itself is right, and no rival"
+            label = self.goal.label if self.goal else LABELS.get(self.criterion, self.criterion)
+            said.append(f"At worst, if {cause}, the {label} is {number(setback.figure)}.")
+        elif self.criterion == "frozen-kl":
+            said.append(f"Its worst-case frozen-kl is {self.value:.3f}, which is not an EIG.")
+        if self.nuisance:
+            said.append(f"The gain leaves out what is learned of {', '.join(self.nuisance)}.")
+        if self.given:
+            said.append(f"The gain is what is added to the {len(self.given)} sensors already read.")
+        if self.installed:
+            said.append(f"The gain includes that of the {len(self.installed)} installed sensors.")
+        if self.cost is not None and self.indices:
+            said.append(f"The new sensors cost {money(self.cost)}.")
+        return said
+
+    def sections(self) -> Sections:
+        return [self.table(self.columns()), self.estimates(), *self.remarks()]

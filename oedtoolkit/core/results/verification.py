@@ -1,9 +1,9 @@
 """What real PDE solves say that a design is worth."""
 
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import NamedTuple
 
-from oedtoolkit.core.results.design import plain
+from oedtoolkit.core.results.printing import Printable, Sections, number
 
 
 class Range(NamedTuple):
@@ -32,8 +32,8 @@ class Range(NamedTuple):
         return Range(low.lower, high.upper, std_error)
 
 
-@dataclass(frozen=True)
-class Verification:
+@dataclass(frozen=True, repr=False)
+class Verification(Printable):
     """A range that holds a design's expected information gain, in nats.
 
     Attributes:
@@ -43,6 +43,8 @@ class Verification:
         method: "nested", or "importance" where importance sampling was used too.
         solves: The forward solves that were spent, without those that fit proposals.
         goal: For a design with another goal, a range on its standard deviation after the readings.
+        goal_label: What that standard deviation is of.
+        noise_label: The noise at which the ranges hold.
     """
 
     lower: float
@@ -51,8 +53,16 @@ class Verification:
     resolved: bool
     method: str
     solves: int
-    goal: Range | None = field(default=None, repr=False)
+    goal: Range | None = None
+    goal_label: str = "standard deviation of the goal"
+    noise_label: str = "the worst noise"
 
-    def to_dict(self) -> dict[str, Any]:
-        """Plain values for JSON."""
-        return plain(self)
+    def sections(self) -> Sections:
+        span = f"{self.lower:.2f} to {self.upper:.2f} nats"
+        said: Sections = [f"Verified EIG at {self.noise_label}: {span}, from real PDE solves"]
+        if not self.resolved:
+            also = ", or importance sampling," * (self.method == "nested")
+            said.append(f"More verification samples{also} would narrow that range.")
+        if goal := self.goal:
+            said.append(f"Verified {self.goal_label}: {number(goal.lower)} to {number(goal.upper)}")
+        return said

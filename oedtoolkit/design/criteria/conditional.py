@@ -3,9 +3,8 @@
 import numpy as np
 
 from oedtoolkit.core.arrays import Floats, Indices
-from oedtoolkit.core.noise import Between, Noise
-from oedtoolkit.core.noise_model import NoiseModel
-from oedtoolkit.core.protocols import Criterion, Readings
+from oedtoolkit.core.criterion import Criterion
+from oedtoolkit.core.observations import Observations
 from oedtoolkit.core.results.design import Goal
 from oedtoolkit.design.criteria.laplace import LaplaceEIG, SampleMean
 from oedtoolkit.design.criteria.variances import PosteriorVariance
@@ -18,8 +17,8 @@ class MarginalEIG(SampleMean):
         self._whole, self._rest = whole, rest
         self.noise, self.nuisance = whole.noise, nuisance
 
-    def terms(self, design: Indices, theta: Floats) -> Floats:
-        return self._whole.terms(design, theta) - self._rest.terms(design, theta)
+    def sample_values(self, design: Indices, theta: Floats) -> Floats:
+        return self._whole.sample_values(design, theta) - self._rest.sample_values(design, theta)
 
     def values(self, designs: Indices, theta: Floats) -> Floats:
         return self._whole.values(designs, theta) - self._rest.values(designs, theta)
@@ -42,14 +41,16 @@ class AfterReadings(SampleMean):
     conditioned on exactly. A gain leaves out what they gave by themselves; a variance does not.
     """
 
-    def __init__(self, inner: SampleMean, given: Readings) -> None:
-        self._inner, self.given, self.noise = inner, given, inner.noise
+    def __init__(self, inner: SampleMean, given: Observations) -> None:
+        self._inner, self.noise = inner, inner.noise
+        self.given = self._given = given
         self.name, self.label, self.nuisance = inner.name, inner.label, inner.nuisance
+        self._read = self.read
         self._is_gain = not isinstance(inner, PosteriorVariance)
 
-    def terms(self, design: Indices, theta: Floats) -> Floats:
-        had = self._inner.terms(self.given.sites, theta) if self._is_gain else 0.0
-        return self._inner.terms(self._joined(design), theta) - had
+    def sample_values(self, design: Indices, theta: Floats) -> Floats:
+        had = self._inner.sample_values(self._read, theta) if self._is_gain else 0.0
+        return self._inner.sample_values(self._joined(design), theta) - had
 
     def values(self, designs: Indices, theta: Floats) -> Floats:
         return self._inner.values(self._joined(designs), theta) - self._had(theta)
@@ -58,7 +59,7 @@ class AfterReadings(SampleMean):
         value, slope = self._inner.value_and_gradient(self._joined(design), theta)
         if not self._is_gain:
             return value, slope
-        had, its_slope = self._inner.value_and_gradient(self.given.sites, theta)
+        had, its_slope = self._inner.value_and_gradient(self._read, theta)
         return value - had, slope - its_slope
 
     def extensions(self, base: Indices, theta: Floats) -> Floats:
@@ -67,32 +68,19 @@ class AfterReadings(SampleMean):
     def information(self) -> Criterion:
         gain = self._inner.information()
         assert isinstance(gain, SampleMean)
-        return self if gain is self._inner else AfterReadings(gain, self.given)
+        return self if gain is self._inner else AfterReadings(gain, self._given)
 
     def figure(self, value: float) -> float:
         return self._inner.figure(value)
 
     def goal(self, design: Indices, theta: Floats) -> Goal | None:
         if isinstance(self._inner, PosteriorVariance):
-            return self._inner.goal(design, theta, self.given.sites)
+            return self._inner.goal(design, theta, self._read)
         return None
 
     def _had(self, theta: Floats) -> float:
-        return self._inner.values(self.given.sites[None], theta)[0] if self._is_gain else 0.0
+        return self._inner.values(self._read[None], theta)[0] if self._is_gain else 0.0
 
     def _joined(self, designs: Indices) -> Indices:
-        read = np.broadcast_to(self.given.sites, (*designs.shape[:-1], len(self.given.sites)))
+        read = np.broadcast_to(self._read, (*designs.shape[:-1], len(self._read)))
         return np.concatenate([read, designs], axis=-1)
-
-
-def pinned(noise: NoiseModel, read: Indices, then: NoiseModel) -> NoiseModel:
-    """`noise`, but with the sites that were read at their nominal σ in `then`."""
-    sites, by_kind = noise.sites, {}
-    everywhere = np.arange(len(sites))
-    ends = np.array([noise.std(everywhere, np.full_like(noise.nominal, end)) for end in (0, 1)])
-    ends[:, read] = then.std(read, then.nominal)
-    for kind, stated in noise.by_kind.items():
-        members = np.array(sites.kinds) == kind
-        low, high = ends[:, members, : sites.widths[members].max()]
-        by_kind[kind] = Noise(Between(low, high), stated.correlation_length, stated.nugget)
-    return NoiseModel(sites, by_kind)

@@ -4,6 +4,7 @@ Rows and columns follow `Sites.slots`, and are zero at padding. Below, w is the 
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from functools import cached_property, lru_cache
 
 import numpy as np
@@ -114,3 +115,20 @@ class FactoredGrams(Grams):
     def _compute_site_rows(self, site: int) -> Floats:
         own = self._padded(self._factors, self.sites.slots[site], 1)
         return self._padded(own @ self._factors.mT, self.sites.slots.ravel(), 2)
+
+
+class GramSum(Grams):
+    """A weighted sum of Gram matrices."""
+
+    def __init__(self, parts: Sequence[tuple[float, Grams]]) -> None:
+        super().__init__(parts[0][1].sites, parts[0][1].samples)
+        self._parts = parts
+
+    def within(self, designs: Indices) -> Floats:
+        return np.add.reduce([weight * part.within(designs) for weight, part in self._parts])
+
+    def rows(self, design: Indices) -> Floats:
+        return np.add.reduce([weight * part.rows(design) for weight, part in self._parts])
+
+    def floats_per_design(self, size: int) -> int:
+        return sum(part.floats_per_design(size) for _, part in self._parts)

@@ -11,9 +11,10 @@ from contextlib import contextmanager
 import numpy as np
 
 from oedtoolkit.core.arrays import Floats, Indices
+from oedtoolkit.core.criterion import Criterion, Estimate
 from oedtoolkit.core.errors import InputError
 from oedtoolkit.core.noise_model import NoiseModel
-from oedtoolkit.core.protocols import Criterion, Estimate
+from oedtoolkit.core.results.design import LABELS
 from oedtoolkit.design.criteria.bordering import Border, log_determinants
 from oedtoolkit.design.criteria.grams import Grams
 
@@ -27,13 +28,13 @@ class SampleMean(Criterion):
     cheap = True
 
     @abstractmethod
-    def terms(self, design: Indices, theta: Floats) -> Floats:
+    def sample_values(self, design: Indices, theta: Floats) -> Floats:
         """Each sample's value of one design, (samples,); raises if they cannot be trusted."""
 
     def estimate(self, design: Indices, theta: Floats) -> Estimate:
-        terms = self.terms(design, theta)
-        spread = terms.std(ddof=1) if len(terms) > 1 else np.nan
-        return Estimate(float(terms.mean()), float(spread / np.sqrt(len(terms))))
+        by_sample = self.sample_values(design, theta)
+        spread = by_sample.std(ddof=1) if len(by_sample) > 1 else np.nan
+        return Estimate(float(by_sample.mean()), float(spread / np.sqrt(len(by_sample))))
 
 
 class GramCriterion(SampleMean):
@@ -49,7 +50,7 @@ class GramCriterion(SampleMean):
         self.grams, self.noise = grams, noise
 
     @abstractmethod
-    def _terms(self, designs: Indices, theta: Floats) -> Floats:
+    def _batch_values(self, designs: Indices, theta: Floats) -> Floats:
         """Each sample's value, (batch, samples), for designs (batch, k)."""
 
     @abstractmethod
@@ -62,7 +63,7 @@ class GramCriterion(SampleMean):
         with resolved():
             for start in range(0, len(designs), step):
                 batch = slice(start, start + step)
-                values[batch] = self._terms(designs[batch], theta).mean(axis=1)
+                values[batch] = self._batch_values(designs[batch], theta).mean(axis=1)
         return values
 
     def value_and_gradient(self, design: Indices, theta: Floats) -> tuple[float, Floats]:
@@ -70,12 +71,12 @@ class GramCriterion(SampleMean):
         sensitivity = self._sensitivity(design, *self._inverse(design, theta))
         return value, self.noise.gradient(design, theta, sensitivity)
 
-    def terms(self, design: Indices, theta: Floats) -> Floats:
+    def sample_values(self, design: Indices, theta: Floats) -> Floats:
         with resolved():
-            terms = self._terms(design[None], theta)[0]
+            by_sample = self._batch_values(design[None], theta)[0]
         if design.size:
             self.grams.check_truncation(design, self._inverse(design, theta)[0])
-        return terms
+        return by_sample
 
     def information(self) -> Criterion:
         return (
@@ -104,7 +105,7 @@ class GramCriterion(SampleMean):
 class LaplaceEIG(GramCriterion):
     """½ Σ log(1 + λ): the exact expected information gain of each linearised problem."""
 
-    def _terms(self, designs: Indices, theta: Floats) -> Floats:
+    def _batch_values(self, designs: Indices, theta: Floats) -> Floats:
         root = self.noise.cholesky(designs, theta)[:, None]
         total = np.linalg.cholesky(self.grams.within(designs) + root @ root.mT)
         return (log_determinants(total) - log_determinants(root)) / 2
@@ -128,13 +129,13 @@ class FrozenKL(GramCriterion):
     """
 
     name = "frozen-kl"
-    label = "frozen-kl utility, which is not an EIG"
+    label = LABELS[name]
 
     def __init__(self, grams: Grams, noise: NoiseModel, map_norms: Floats) -> None:
         super().__init__(grams, noise)
         self._map_norms = map_norms
 
-    def _terms(self, designs: Indices, theta: Floats) -> Floats:
+    def _batch_values(self, designs: Indices, theta: Floats) -> Floats:
         root = self.noise.cholesky(designs, theta)[:, None]
         total = np.linalg.cholesky(self.grams.within(designs) + root @ root.mT)
         informed = root.shape[-1] - (_forward_substitution(total, root) ** 2).sum(axis=(2, 3))

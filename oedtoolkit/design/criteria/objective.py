@@ -6,12 +6,12 @@ from typing import NamedTuple
 import numpy as np
 
 from oedtoolkit.core.arrays import Floats, Indices
+from oedtoolkit.core.criterion import Criterion
 from oedtoolkit.core.errors import InputError
-from oedtoolkit.core.protocols import Criterion
-from oedtoolkit.core.sites import Sites
 from oedtoolkit.design.criteria.worst_case import worst_case
 
-# Where the new sensor is the one to lose, all sites tie. This share of the mean case parts them.
+# If the worst loss is that of the sensor being added, every site for it scores the same. This small
+# weight on the mean over the cases breaks that tie.
 TIE_BREAK = 1e-6
 
 
@@ -83,19 +83,11 @@ class Objective:
         return [np.delete(designs, lost, axis=-1) for lost in range(designs.shape[-1])]
 
 
-def check_same_sites(mine: Sites, theirs: Sites, which: str, owner: str = "the study") -> None:
-    """Refuse sites that differ from the `owner`'s in their ids, order or places."""
-    reach = 1e-6 * np.ptp(mine.points, axis=0).max()
-    alike = mine.ids == theirs.ids and mine.points.shape == theirs.points.shape
-    if not alike or np.abs(mine.points - theirs.points).max() > reach:
-        raise InputError(f"{which} has other sites, {theirs}, than {owner}'s, {mine}")
-
-
 def _check_rival(criterion: Criterion, rival: Criterion, which: str) -> None:
-    check_same_sites(criterion.noise.sites, rival.noise.sites, which)
+    criterion.noise.sites.require_same(rival.noise.sites, which)
     if rival.label != criterion.label:
         raise InputError(f"{which} measures {rival.label!r}, and the study {criterion.label!r}")
-    if set(rival.given.sites.tolist()) != set(criterion.given.sites.tolist()):
+    if set(rival.read) != set(criterion.read):
         raise InputError(f"{which} was not given readings at the same sites as the study")
     if rival.noise.nominal.shape != criterion.noise.nominal.shape:
         raise InputError(

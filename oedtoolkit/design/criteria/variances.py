@@ -12,7 +12,7 @@ import numpy as np
 from oedtoolkit.core.arrays import Floats, Indices
 from oedtoolkit.core.errors import InputError
 from oedtoolkit.core.noise_model import NoiseModel
-from oedtoolkit.core.results.design import Goal
+from oedtoolkit.core.results.design import Goal, deviation_label
 from oedtoolkit.design.criteria.grams import Grams
 from oedtoolkit.design.criteria.laplace import GramCriterion, resolved
 
@@ -32,7 +32,7 @@ class Target:
 
     Attributes:
         prior_variance: In each sample, (samples,).
-        links: H, for the same samples.
+        cross: The cross-covariance term H, for the same samples.
     """
 
     name: str
@@ -41,7 +41,7 @@ class Target:
     logarithmic: bool
     mean: float | None
     prior_variance: Floats
-    links: Grams
+    cross: Grams
 
 
 class PosteriorVariance(GramCriterion):
@@ -51,7 +51,8 @@ class PosteriorVariance(GramCriterion):
 
     def __init__(self, grams: Grams, noise: NoiseModel, target: Target) -> None:
         super().__init__(grams, noise)
-        self.target, self.label = target, deviation_label(target)
+        self.target = target
+        self.label = deviation_label(target.name, target.unit, target.logarithmic)
 
     def figure(self, value: float) -> float:
         return math.sqrt(max(-value, 0.0))
@@ -74,27 +75,27 @@ class PosteriorVariance(GramCriterion):
             noise=self.noise.at(theta),
         )
 
-    def terms(self, design: Indices, theta: Floats) -> Floats:
-        terms = super().terms(design, theta)
-        self._refuse_if_dominated(-terms)
-        return terms
+    def sample_values(self, design: Indices, theta: Floats) -> Floats:
+        by_sample = super().sample_values(design, theta)
+        self._refuse_if_dominated(-by_sample)
+        return by_sample
 
     def extensions(self, base: Indices, theta: Floats) -> Floats:
-        links = self.target.links
+        cross = self.target.cross
         with resolved():
             total = self._total_border(base, *self._noise_border(base, theta))
-            explained = total.traces_of_inverse_times(links.rows(base), links.own)
+            explained = total.traces_of_inverse_times(cross.rows(base), cross.own)
         values = explained.mean(axis=0) - self.target.prior_variance.mean()
         values[base] = -np.inf
         return values
 
-    def _terms(self, designs: Indices, theta: Floats) -> Floats:
+    def _batch_values(self, designs: Indices, theta: Floats) -> Floats:
         total = self.grams.within(designs) + self.noise.covariance(designs, theta)[:, None]
-        explained = np.linalg.solve(total, self.target.links.within(designs))
+        explained = np.linalg.solve(total, self.target.cross.within(designs))
         return explained.trace(axis1=-2, axis2=-1) - self.target.prior_variance
 
     def _sensitivity(self, design: Indices, inverse: Floats, covariance: Floats) -> Floats:
-        return -(inverse @ self.target.links.within(design[None])[0] @ inverse).mean(axis=0)
+        return -(inverse @ self.target.cross.within(design[None])[0] @ inverse).mean(axis=0)
 
     def _refuse_if_dominated(self, variances: Floats) -> None:
         few, target = max(1, round(FEW * len(variances))), self.target
@@ -109,12 +110,3 @@ class PosteriorVariance(GramCriterion):
             f"the variance of {target.name!r} cannot be trusted: {few} of the {len(variances)} "
             f"samples make up {largest / total:.0%} of it. {remedy}"
         )
-
-
-def deviation_label(target: Target | Goal) -> str:
-    """What the standard deviation is of, with its unit."""
-    if target.name == "variance":
-        return "standard deviation of the unknowns, as a share of the prior's"
-    if target.logarithmic:
-        return f"standard deviation of ln({target.name})"
-    return f"standard deviation of {target.name}" + (f" ({target.unit})" if target.unit else "")

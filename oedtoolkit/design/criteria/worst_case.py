@@ -6,9 +6,9 @@ import numpy as np
 from scipy.optimize import minimize
 
 from oedtoolkit.core.arrays import Floats, Indices
+from oedtoolkit.core.criterion import Criterion
 from oedtoolkit.core.errors import ConvergenceError
 from oedtoolkit.core.noise_model import NoiseModel
-from oedtoolkit.core.protocols import Criterion
 
 SCREENED = 24
 DESCENTS = 3

@@ -7,8 +7,8 @@ import numpy as np
 from oedtoolkit.core.arrays import Floats
 from oedtoolkit.core.geometry.region import encloses
 from oedtoolkit.core.geometry.simplices import Simplices
-from oedtoolkit.core.sites import space_filling
-from oedtoolkit.design.estimators.mixtures import rival_sums
+from oedtoolkit.core.geometry.space_filling import space_filling
+from oedtoolkit.design.estimators.bounds import contrastive_bound
 
 type Gain = Callable[[Floats], Floats]
 """The values (n,) of a sensor at each of some points (n, dim)."""
@@ -36,7 +36,7 @@ def added_gain(draws: Callable[[Floats], Floats], placed: Floats, rng: np.random
                 centres = np.hstack([known.reshape(len(known), -1), centres])
             if not noise:
                 noise.append(rng.standard_normal(centres.shape))
-            values[index] = np.log(len(centres) / (1 + rival_sums(centres, noise[0]))).mean()
+            values[index] = contrastive_bound(centres, noise[0])
         return values
 
     return gain

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from oedtoolkit.core.arrays import Floats, Indices
+from oedtoolkit.core.indices import Index
 from oedtoolkit.design.criteria.objective import Objective
 from oedtoolkit.design.search.constraints import Constraints
 from oedtoolkit.design.search.pool import Pool, first_best
@@ -22,7 +23,7 @@ class Step:
         cost: On a gain curve, that of the new sensors so far; otherwise the site's. May be NaN.
     """
 
-    index: int
+    index: Index
     id: str
     figure: float
     cost: float
@@ -38,7 +39,7 @@ class Sensor:
         substitutes: The best allowed sites in its place, for a new sensor.
     """
 
-    index: int
+    index: Index
     id: str
     installed: bool
     without: float
@@ -81,7 +82,12 @@ def assess(objective: Objective, constraints: Constraints, chosen: Indices) -> A
         allowed = np.setdiff1d(np.flatnonzero(constraints.additions(rest)), [site])
         best = allowed[np.argsort(-pool.extensions(rest)[allowed], kind="stable")[:SUBSTITUTES]]
         return [
-            Step(other, ids[other], shown(pool.value(np.append(rest, other))), float(costs[other]))
+            Step(
+                Index(other),
+                ids[other],
+                shown(pool.value(np.append(rest, other))),
+                float(costs[other]),
+            )
             for other in best.tolist()
         ]
 
@@ -91,13 +97,13 @@ def assess(objective: Objective, constraints: Constraints, chosen: Indices) -> A
     ):
         old, without = site in installed, shown(value)
         others = [] if old else substitutes(site)
-        sensors.append(Sensor(site, ids[site], old, without, abs(figure - without), others))
+        sensors.append(Sensor(Index(site), ids[site], old, without, abs(figure - without), others))
 
     retirement = []
     while (left := np.intersect1d(whole, installed)).size:
         values = _without_each(objective, whole, left, theta)
         site = int(left[first_best(values)])
-        retirement.append(Step(site, ids[site], shown(values.max()), float(costs[site])))
+        retirement.append(Step(Index(site), ids[site], shown(values.max()), float(costs[site])))
         whole = whole[whole != site]
 
     start, curve = shown(pool.value(chosen[:0])), _curve(pool, constraints, chosen)
@@ -121,5 +127,5 @@ def _curve(pool: Pool, constraints: Constraints, chosen: Indices) -> list[Step]:
         placed = np.append(placed, site)
         figure = pool.objective.criterion.figure(pool.value(placed))
         cost = float(constraints.costs[placed].sum())
-        steps.append(Step(site, constraints.sites.ids[site], figure, cost))
+        steps.append(Step(Index(site), constraints.sites.ids[site], figure, cost))
     return steps

@@ -1,36 +1,41 @@
 """Which designs are allowed."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from copy import copy
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
-from numpy.typing import ArrayLike
 from scipy import sparse
 from scipy.optimize import Bounds, LinearConstraint, milp
-from scipy.spatial import KDTree
 
-from oedtoolkit.core.arrays import Floats, Indices, finite, whole_number
+from oedtoolkit.core.arrays import Floats, Indices, finite
 from oedtoolkit.core.errors import InputError, listing
-from oedtoolkit.core.sites import Selection, Sites
+from oedtoolkit.core.indices import Selection, as_indices
+from oedtoolkit.core.noise_model import MOST_CORRELATED, NoiseModel
+from oedtoolkit.core.request import Request
+from oedtoolkit.core.sites import Sites
 
 PACKING_SECONDS = 30.0
 # A design that is exactly on a limit is allowed, whatever round-off does to it.
 SLACK = 1e-9
 
-type Costs = ArrayLike | Mapping[int | str, float]
-"""One cost for all sites, one for each, or some by index or id."""
-
 
 class Constraints:
-    """Everything that a design must satisfy. The arguments are those of `optimize`.
+    """Everything that a design must satisfy.
 
-    The sites' own terms count as well: `installed` and `forbidden` add to them, and `costs` take
-    their place. `given` are sites that have been read, which count only in the spacing.
+    No design may hold two sensors whose noise would cancel: see `NoiseModel.cancelling`.
+
+    Args:
+        sites: The candidates, whose own terms count too.
+        budget: A `Request`, or its budget, with its other limits as keywords.
+        given: Sites that have been read. They count in the spacing, and cannot be chosen.
+        noises: Each noise that the sensors may have; by default, the sites' own.
 
     Attributes:
+        sites: The candidates, with the request's costs, installed and forbidden sites as terms.
         budget: The most new sensors that a design may have.
         counts: The numbers of them that are worth searching: just `budget`, unless money limits.
+        layout: The request's own sites, if it has any. They may be forbidden ones.
         costs: Each site's, (sites,); NaN where it is not known.
         installed: The sites that count in every design, outside the budget.
         forbidden: The sites that were ruled out by name.
@@ -40,37 +45,34 @@ class Constraints:
     def __init__(
         self,
         sites: Sites,
-        budget: int | None = None,
-        installed: Selection = (),
-        forbidden: Selection = (),
-        min_spacing: float = 0.0,
-        costs: Costs | None = None,
-        max_cost: float | None = None,
+        budget: int | Request | None = None,
+        *,
         given: Selection = (),
+        noises: Sequence[NoiseModel] = (),
+        **limits: Any,
     ) -> None:
-        if budget is None and max_cost is None:
-            raise InputError("give a budget, which is a number of sensors, or a max_cost, or both")
-        self.sites, self.costs = sites, site_costs(sites, costs)
-        self.min_spacing = _not_negative(min_spacing, "min_spacing")
-        self.max_cost = None if max_cost is None else _not_negative(max_cost, "max_cost")
+        request, read = Request.of(budget, **limits), np.asarray(sites.find(given))
+        self.min_spacing, self.max_cost = float(request.min_spacing), request.max_cost
         self._spacing = self.min_spacing * (1 - SLACK)
         self._money = np.inf if self.max_cost is None else self.max_cost * (1 + SLACK)
-        read = sites.find(given)
-        self.installed = installed_sites(sites, installed, read)
-        self.forbidden = np.union1d(sites.find(forbidden), np.flatnonzero(sites.terms.forbidden))
-        present = np.concatenate([self.installed, read])
-        self._is_open = ~self._near(present)
-        self._is_open[np.concatenate([present, self.forbidden])] = False
+        noises = noises or ([NoiseModel(sites)] if sites.noise else [])
+        self._noises = [noise for noise in noises if noise.may_cancel]
+        self.layout = None if request.layout is None else np.asarray(sites.find(request.layout))
+        self.sites = _with_terms(sites, request, read, self.layout)
+        terms = self.sites.terms
+        self.installed, self.forbidden = map(np.flatnonzero, (terms.installed, terms.forbidden))
+        self.costs, present = terms.cost, np.concatenate([self.installed, read])
+        self._is_open = ~(self._blocked_by(present) | terms.forbidden)
+        self._is_open[present] = False
         self.open = np.flatnonzero(self._is_open)
-        self.budget = len(sites) if budget is None else whole_number(budget, "the budget")
-        if (1 if self.flexible else self.budget) > len(self.open):
-            ruled_out = len(sites) - len(self.open)
-            reason = f" ({ruled_out} of {len(sites)} are installed, forbidden or too close)"
-            raise InputError(
-                f"the budget of {budget or 'any'} sensors is more than the {len(self.open)} "
-                "candidate sites" + (reason if ruled_out else "")
-            )
-        self.counts = self._affordable_counts() if self.flexible else [self.budget]
+        own = self.installed if self.layout is None else np.append(self.installed, self.layout)
+        self._refuse_cancelling(own, read)
+        if self.layout is not None:
+            self.counts = [len(self.layout)]
+            if not own.size:
+                raise InputError("a design needs at least one site")
+        else:
+            self.counts = self._counts(request.budget)
         self.budget = self.counts[-1]
 
     @property
@@ -89,7 +91,7 @@ class Constraints:
 
     def additions(self, partial: Indices) -> np.ndarray:
         """Which sites may join a partial design, as a mask (sites,)."""
-        allowed = self._is_open & ~self._near(partial)
+        allowed = self._is_open & ~self._blocked_by(partial)
         allowed[partial] = False
         if self.flexible:
             allowed &= self.costs <= self._money - self.costs[partial].sum()
@@ -98,13 +100,12 @@ class Constraints:
     def violations(self, designs: Indices) -> Floats:
         """How far each design (batch, k) of open sites is from being allowed; 0 if it is.
 
-        A pair that is too close counts 1, and so does overspending by one sensor's mean cost.
+        A pair in conflict counts 1, and so does overspending by one sensor's mean cost.
         """
         total = np.zeros(len(designs))
-        if self._spacing:
+        if self._pairs_matter:
             first, second = np.triu_indices(designs.shape[1], 1)
-            gaps = self.sites.points[designs[:, first]] - self.sites.points[designs[:, second]]
-            total += (np.linalg.norm(gaps, axis=-1) < self._spacing).sum(axis=1)
+            total += self._conflict(designs[:, first], designs[:, second]).sum(axis=1)
         if self.flexible:
             excess = (self.costs[designs].sum(axis=1) - self._money).clip(0)
             total += excess / (self.costs[self.open].mean() or 1.0)
@@ -129,10 +130,11 @@ class Constraints:
     def packed_design(self) -> Indices:
         """A design of `budget` sensors, however tight the spacing; raises if there is none."""
         count = len(self.open)
-        tree = KDTree(self.sites.points[self.open])
-        pairs = tree.query_pairs(self._spacing, output_type="ndarray")[
-            : None if self._spacing else 0
-        ]
+        later = [self._conflict(self.open[n + 1 :], self.open[n : n + 1]) for n in range(count)]
+        pairs = np.array(
+            [(n, n + 1 + other) for n, row in enumerate(later) for other in np.flatnonzero(row)],
+            dtype=np.intp,
+        )
         entries = (np.arange(len(pairs)).repeat(2), pairs.ravel())
         conflicts = sparse.coo_array((np.ones(pairs.size), entries), shape=(len(pairs), count))
         packing = milp(
@@ -150,14 +152,29 @@ class Constraints:
             installed = listing(self.sites.ids[site] for site in self.installed)
             raise InputError(
                 f"{verdict} to place a budget of {self.budget} sensors at a min_spacing of "
-                f"{self.min_spacing:g}" + (f", with {installed} installed" if installed else "")
+                f"{self.min_spacing:g}"
+                + f", with {installed} installed" * bool(installed)
+                + ", and no two whose noise would cancel (a nugget prevents that)"
+                * bool(self._noises)
             )
         return self.open[packing.x > 0.5]
 
     def check_room(self) -> None:
         """Raise if the spacing leaves no room for the budget."""
-        if not self.flexible and self.random_design(np.random.default_rng(0)) is None:
+        searched = self.layout is None and not self.flexible
+        if searched and self.random_design(np.random.default_rng(0)) is None:
             self.packed_design()
+
+    def _counts(self, budget: int | None) -> list[int]:
+        self.budget = budget = budget or len(self.sites)
+        if (1 if self.flexible else budget) > len(self.open):
+            ruled_out = len(self.sites) - len(self.open)
+            reason = f" ({ruled_out} of {len(self.sites)} are installed, forbidden or too close)"
+            raise InputError(
+                f"the budget of {budget} sensors is more than the {len(self.open)} candidate sites"
+                + reason * bool(ruled_out)
+            )
+        return self._affordable_counts() if self.flexible else [budget]
 
     def _affordable_counts(self) -> list[int]:
         if unpriced := [self.sites.ids[site] for site in self.open if np.isnan(self.costs[site])]:
@@ -173,37 +190,55 @@ class Constraints:
         prices = prices[prices <= self._money]
         most = min(self.budget, int((prices.cumsum() <= self._money).sum()))
         # A sensor never does harm, so a design with money left for any other is not the best.
-        fewest = 1 if self._spacing else int((prices[::-1].cumsum() <= self._money).sum())
+        fewest = 1 if self._pairs_matter else int((prices[::-1].cumsum() <= self._money).sum())
         return list(range(min(fewest, most), most + 1))
 
-    def _near(self, design: Indices) -> np.ndarray:
-        if not self._spacing:
+    @property
+    def _pairs_matter(self) -> bool:
+        return bool(self._spacing or self._noises)
+
+    def _conflict(self, rows: Indices, columns: Indices) -> np.ndarray:
+        """Which sites, paired by broadcasting, no design may hold together."""
+        gaps = self.sites.points[rows] - self.sites.points[columns]
+        conflict = np.linalg.norm(gaps, axis=-1) < self._spacing
+        for noise in self._noises:
+            conflict |= noise.cancelling(rows, columns)
+        return conflict
+
+    def _blocked_by(self, design: Indices) -> np.ndarray:
+        if not self._pairs_matter:
             return np.zeros(len(self.sites), dtype=bool)
-        gaps = self.sites.points[:, None] - self.sites.points[design]
-        return (np.linalg.norm(gaps, axis=-1) < self._spacing).any(axis=1)
+        return self._conflict(np.arange(len(self.sites))[:, None], design).any(axis=1)
+
+    def _refuse_cancelling(self, sensors: Indices, read: Indices) -> None:
+        others, ids = np.append(sensors, read), self.sites.ids
+        for noise in self._noises:
+            for row, column in np.argwhere(noise.cancelling(sensors[:, None], others)):
+                raise InputError(
+                    f"sensors {ids[sensors[row]]!r} and {ids[others[column]]!r} differ in σ, but "
+                    f"their noise's correlation is above {MOST_CORRELATED}, so one would seem to "
+                    "cancel the other's. Leave one out, or give the noise a nugget of at least 0.01"
+                )
 
 
-def installed_sites(sites: Sites, named: Selection, given: Indices) -> Indices:
-    """Those that are named or that the sites' terms mark, less those that have been read."""
-    return np.setdiff1d(np.union1d(sites.find(named), np.flatnonzero(sites.terms.installed)), given)
-
-
-def site_costs(sites: Sites, costs: Costs | None) -> Floats:
-    """The sites' own costs, (sites,), with `costs` in their place."""
-    merged = sites.terms.cost.copy()
-    if isinstance(costs, Mapping):
-        merged[sites.find(costs)] = finite(list(costs.values()), "costs")
-    elif costs is not None:
-        stated = finite(costs, "costs")
-        if stated.shape not in ((), merged.shape):
+def _with_terms(sites: Sites, request: Request, read: Indices, layout: Indices | None) -> Sites:
+    """The sites with the request's terms. One that was read or is in a layout is not installed."""
+    cost, installed, forbidden = (column.copy() for column in vars(sites.terms).values())
+    installed[named := sites.find(request.installed)] = True
+    forbidden[sites.find(request.forbidden)] = True
+    installed[read] = False
+    if layout is not None:
+        sites.find(as_indices([*layout, *named]))  # Refuses a site that is named as both.
+        if twice := [sites.ids[site] for site in np.intersect1d(layout, read)]:
+            raise InputError(f"sites {listing(twice)} have been read already: leave them out")
+        installed[layout] = False
+    if isinstance(request.costs, Mapping):
+        cost[sites.find(request.costs)] = finite(list(request.costs.values()), "costs")
+    elif request.costs is not None:
+        stated = finite(request.costs, "costs")
+        if stated.shape not in ((), cost.shape):
             raise InputError(f"there are {len(sites)} sites, but costs has shape {stated.shape}")
-        merged[:] = stated
-    if (merged < 0).any():
-        raise InputError(f"a cost cannot be negative, as {np.nanmin(merged):g} is")
-    return merged
-
-
-def _not_negative(value: float, what: str) -> float:
-    if finite(value, what).ndim or value < 0:
-        raise InputError(f"{what} must be a number that is not negative, but it is {value}")
-    return float(value)
+        cost[:] = stated
+    if (cost < 0).any():
+        raise InputError(f"a cost cannot be negative, as {np.nanmin(cost):g} is")
+    return sites.marked(cost=cost, installed=installed, forbidden=forbidden)

@@ -1,20 +1,23 @@
 """The design with the best worst case, and the worst case of any design."""
 
 from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
-from oedtoolkit.core.arrays import Floats, Indices, whole_number
-from oedtoolkit.core.errors import ConvergenceError, InputError, check_choice, listing
-from oedtoolkit.core.noise import NoiseByKind
+from oedtoolkit.core.arrays import Floats, Indices
+from oedtoolkit.core.criterion import Criterion
+from oedtoolkit.core.errors import ConvergenceError, InputError
+from oedtoolkit.core.indices import Index, Selection, as_indices
 from oedtoolkit.core.noise_model import NoiseModel
-from oedtoolkit.core.protocols import Criterion, Progress, silent
+from oedtoolkit.core.progress import Progress, silent
+from oedtoolkit.core.request import Request
 from oedtoolkit.core.results.design import Design, Setback
-from oedtoolkit.core.sites import Selection
 from oedtoolkit.design.criteria.objective import Objective
 from oedtoolkit.design.criteria.worst_case import noisiest, worst_case
 from oedtoolkit.design.monte_carlo import MonteCarloEig
-from oedtoolkit.design.search.constraints import Constraints, Costs, installed_sites, site_costs
+from oedtoolkit.design.search.constraints import Constraints
 from oedtoolkit.design.search.exchange import exchange
 from oedtoolkit.design.search.exhaustive import exhaustive
 from oedtoolkit.design.search.policy import policy
@@ -33,152 +36,88 @@ PATIENCE, NEGLIGIBLE = 10, 1e-3
 
 def optimize(
     source: Source,
-    budget: int | None = None,
+    budget: int | Request | None = None,
     *,
-    method: str = "exchange",
-    criterion: str | None = None,
-    goal: str = "eig",
-    nuisance: Sequence[str] = (),
-    noise: NoiseByKind | None = None,
-    installed: Selection = (),
-    forbidden: Selection = (),
-    min_spacing: float = 0.0,
-    costs: Costs | None = None,
-    max_cost: float | None = None,
-    sensor_loss: bool = False,
-    rivals: Sequence[Source] = (),
-    robust: bool = True,
-    seed: int = 0,
     progress: Progress = silent,
+    **options: Any,
 ) -> Design:
     """Choose the sensors whose worst-case value is best. Solves no PDE; not collective.
 
     Args:
         source: A study, a dataset of raw simulations, or a criterion such as a surrogate's.
-        budget: How many new sensors to place; with `max_cost`, the most.
-        method: "exchange", "policy" or "exhaustive".
-        criterion: For a study, "eig" (the default) or "frozen-kl".
-        goal: For a study, "eig"; or the least variance of a forecast or an unknown, by its name;
-            or "variance", for the least average variance of all the unknowns.
-        nuisance: For a study, unknowns that are integrated out, and not learned for themselves.
-        noise: For a study, a noise to use in place of its own.
-        installed: Sensors that count in the value and the spacing, outside the budget. These and
-            `forbidden` add to any that the sites' own terms mark.
-        forbidden: Sites that no new sensor may take.
-        min_spacing: The least distance from a new sensor to any other, in the mesh's units.
-        costs: One for all sites, one each, or a dict by index or id. By default, the sites' own.
-        max_cost: The most that the new sensors may cost together.
-        sensor_loss: Whether to take the worst case over the loss of any one sensor, new or old.
-        rivals: Other studies or criteria on the same sites, over which to take the worst case.
-        robust: If false, choose for nominal noise. The record still gives the worst case.
-        seed: Seeds the search's random starts.
+        budget: How many new sensors to place, or a whole `Request`.
         progress: Told of each round.
+        options: Those of a `Request`.
     """
-    objective = objective_of(source, criterion, goal, nuisance, noise, sensor_loss, rivals)
-    given = objective.criterion.given.sites
-    constraints = Constraints(
-        objective.sites, budget, installed, forbidden, min_spacing, costs, max_cost, given
-    )
-    return search(objective, constraints, method, robust, seed, progress)
+    request = Request.of(budget, **options)
+    objective = objective_of(source, request)
+    return search(objective, constraints_of(objective, request), request, progress)
 
 
-def evaluate(
-    source: Source,
-    sites: Selection,
-    *,
-    criterion: str | None = None,
-    goal: str = "eig",
-    nuisance: Sequence[str] = (),
-    noise: NoiseByKind | None = None,
-    installed: Selection = (),
-    costs: Costs | None = None,
-    sensor_loss: bool = False,
-    rivals: Sequence[Source] = (),
-) -> Design:
-    """The record that `optimize` gives, for sites chosen by index or id. Not collective."""
-    objective = objective_of(source, criterion, goal, nuisance, noise, sensor_loss, rivals)
-    return evaluated(objective, sites, installed, costs)
+def evaluate(source: Source, sites: Selection, **options: Any) -> Design:
+    """The record that `optimize` gives, for sites of your own. Not collective."""
+    return optimize(source, layout=sites, **options)
 
 
-def evaluated(
-    objective: Objective, sites: Selection, installed: Selection = (), costs: Costs | None = None
-) -> Design:
-    """`evaluate`, for an objective that is already made."""
-    candidates, given = objective.sites, objective.criterion.given.sites
-    chosen, named = candidates.find(sites), candidates.find(installed)
-    candidates.find([*chosen, *named])
-    if read := [candidates.ids[site] for site in np.intersect1d(chosen, given)]:
-        raise InputError(f"sites {listing(read)} have been read already: leave them out")
-    present = np.setdiff1d(installed_sites(candidates, named, given), chosen)
-    if not chosen.size + present.size:
-        raise InputError("a design needs at least one site")
-    return record(objective, chosen, present, site_costs(candidates, costs))
+def objective_of(source: Source, request: Request) -> Objective:
+    """What the request asks to maximise."""
+    cases = [criterion_of(case, request) for case in (source, *request.rivals)]
+    return Objective(cases[0], cases[1:], request.sensor_loss)
 
 
-def objective_of(
-    source: Source,
-    criterion: str | None = None,
-    goal: str = "eig",
-    nuisance: Sequence[str] = (),
-    noise: NoiseByKind | None = None,
-    sensor_loss: bool = False,
-    rivals: Sequence[Source] = (),
-) -> Objective:
-    """What `optimize` maximises, given these of its arguments."""
+def constraints_of(objective: Objective, request: Request) -> Constraints:
+    """What the request allows."""
+    noises = [case.noise for case in (objective.criterion, *objective.rivals)]
+    read = as_indices(objective.criterion.read)
+    return Constraints(objective.sites, request, given=read, noises=noises)
 
-    def criterion_of(one: Source) -> Criterion:
-        if isinstance(one, Study):
-            return one.criterion(criterion or "eig", noise, goal, nuisance)
-        stated = noise
-        if isinstance(one, Dataset):
-            one, stated = _raw_simulations(one, noise), None
-        if not isinstance(one, Criterion):
+
+def criterion_of(source: Source, request: Request) -> Criterion:
+    """The value of a design under one study, dataset or criterion."""
+    if isinstance(source, Study):
+        name = request.criterion or "eig"
+        return source.criterion(name, request.noise, request.goal, request.nuisance)
+    if isinstance(source, Dataset):
+        if source.sites is None or source.readings is None or not (request.noise or source.noise):
             raise InputError(
-                f"designs come from a Study, a Dataset or a Criterion, not a {type(one).__name__}: "
-                "call linearize(problem), or surrogate.criterion(sites, noise), first"
+                "designing from a dataset needs its sites, their readings, and a noise"
             )
-        if criterion not in (None, one.name) or stated is not None or goal != "eig" or nuisance:
-            raise InputError(
-                "criterion=, goal=, nuisance= and noise= are for a Study; a Criterion has its own"
-            )
-        return one
-
-    if isinstance(rivals, Study | Dataset | Criterion):
-        rivals = [rivals]
-    return Objective(criterion_of(source), [criterion_of(rival) for rival in rivals], sensor_loss)
-
-
-def _raw_simulations(dataset: Dataset, noise: NoiseByKind | None) -> Criterion:
-    noise = noise or dataset.noise
-    if dataset.sites is None or dataset.readings is None or noise is None:
-        raise InputError("designing from a dataset needs its sites, their readings, and a noise")
-    return MonteCarloEig.from_readings(dataset.readings, NoiseModel(dataset.sites, noise))
+        noise = NoiseModel(source.sites.with_noise(source.noise), request.noise)
+        source = MonteCarloEig.from_readings(source.readings, noise)
+        request = replace(request, noise=None)
+    if not isinstance(source, Criterion):
+        raise InputError(
+            f"designs come from a Study, a Dataset or a Criterion, not a {type(source).__name__}: "
+            "call linearize(problem), or surrogate.criterion(sites, noise), first"
+        )
+    other = request.criterion not in (None, source.name)
+    if other or request.noise is not None or request.goal != "eig" or request.nuisance:
+        raise InputError(
+            "criterion=, goal=, nuisance= and noise= are for a Study; a Criterion has its own"
+        )
+    return source
 
 
 def search(
-    objective: Objective,
-    constraints: Constraints,
-    method: str = "exchange",
-    robust: bool = True,
-    seed: int = 0,
-    progress: Progress = silent,
+    objective: Objective, constraints: Constraints, request: Request, progress: Progress = silent
 ) -> Design:
     """The allowed design whose worst case is best.
 
     A search against a finite pool of noise settings alternates with a minimisation over the
     noise, whose answer joins the pool, until the pool holds nothing better than what is in hand.
     """
-    check_choice(method, SEARCHES, "method")
+    if constraints.layout is not None:
+        return record(objective, constraints, constraints.layout)
+    method, robust = request.method, request.robust
     noise, installed = objective.criterion.noise, constraints.installed
     if objective.sensor_loss and constraints.budget + len(installed) < 2:
         raise InputError("a single sensor cannot outlive the loss of one: allow at least two")
     pool = Pool(objective, installed, noisiest(noise) if robust else noise.nominal)
-    rng = np.random.default_rng(whole_number(seed, "the seed", least=0))
-    proposals = SEARCHES[method](pool, constraints, rng)
+    proposals = SEARCHES[method](pool, constraints, np.random.default_rng(request.seed))
 
     best, best_value = next(proposals), -np.inf
     if not robust:
-        return record(objective, best, installed, constraints.costs)
+        return record(objective, constraints, best)
     proposal, history = best, []
     for done in range(MOST_ROUNDS):
         progress("search rounds", done, done + 1)
@@ -192,7 +131,7 @@ def search(
             proposal = next(proposals)
         if stalled or not beats(pool.value(proposal), best_value):
             progress("search rounds", done + 1, done + 1)
-            return record(objective, best, installed, constraints.costs, pool.thetas)
+            return record(objective, constraints, best, pool.thetas)
     raise ConvergenceError(f"the robust search did not converge in {MOST_ROUNDS} rounds")
 
 
@@ -202,12 +141,12 @@ def _has_stalled(bests: list[float]) -> bool:
 
 def record(
     objective: Objective,
+    constraints: Constraints,
     chosen: Indices,
-    installed: Indices,
-    costs: Floats,
     suspects: Sequence[Floats] = (),
 ) -> Design:
     """All that is reported of a design. `suspects` are noise settings that may be its worst."""
+    installed, sites = constraints.installed, constraints.sites
     whole, criterion = np.sort(np.concatenate([installed, chosen])), objective.criterion
     information, noise = criterion.information(), criterion.noise
     _, theta = worst_case(information, whole, suspects)
@@ -223,13 +162,14 @@ def record(
         value = (
             case.estimate(left, its_theta).value if left.size else case.values(left[None], theta)[0]
         )
-        setback = Setback(criterion.figure(value), lost, rival)
-    cost = float(costs[chosen].sum())
+        setback = Setback(criterion.figure(value), None if lost is None else Index(lost), rival)
+    cost = float(constraints.costs[chosen].sum())
     return Design(
-        indices=chosen.tolist(),
-        ids=[noise.sites.ids[site] for site in chosen],
-        points=noise.sites.points[chosen],
-        installed=installed.tolist(),
+        sites=sites,
+        indices=as_indices(chosen).tolist(),
+        ids=[sites.ids[site] for site in chosen],
+        points=sites.points[chosen],
+        installed=as_indices(installed).tolist(),
         eig=gain.value,
         std_error=gain.std_error,
         nominal_eig=information.estimate(whole, noise.nominal).value,
@@ -240,6 +180,6 @@ def record(
         goal=goal,
         setback=setback,
         nuisance=list(information.nuisance),
-        given=criterion.given.sites.tolist(),
-        readings=criterion.given.values.tolist(),
+        given=as_indices(criterion.read).tolist(),
+        readings=criterion.given.values.tolist() if criterion.given else [],
     )

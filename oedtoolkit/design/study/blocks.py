@@ -1,87 +1,92 @@
-"""What a study's blocks hold, and the Gram matrices and targets that are made from them.
+"""A study's arrays: what each holds, and the Gram matrices and targets that are made from them.
 
-A block's first axis is the sample; one that is dear to make may hold just the first few. R is the
-number of readings, and NAME is an unknown.
+J is the Jacobian of all the readings, and C the prior covariance. A block's first axis is the
+sample; one that is costly to make may hold just the first few. NAME is an unknown.
 
-    gram                 G = J C Jᵀ, (R, R); or, with many readings,
-    factor, remainder    F with G ≈ F Fᵀ, (R, rank), and W with E[W Wᵀ] = G − F Fᵀ
-    map_norm             ‖m − m_prior‖² in C⁻¹, at MAP points
-    gram.NAME            the unknown's share of G, or factor.NAME; one field's is what is left
-    variance.NAME        its average prior variance, in its own units
-    links.NAME           H of that average, (R, R), or links_factor.NAME, (R, rank)
-    field_variance.NAME  a field's prior variance at the pictured vertices, (vertices, components)
-    field_links.NAME     its covariance there with the readings, (vertices, components, R); with
-                         many readings, the matrix that gives that when it multiplies links_factorᵀ
-    forecast_value, forecast_variance, forecast_links    (forecasts,), the same, (R, forecasts)
+    gram                      G = J C Jᵀ, the readings' prior covariance; or, if they are many,
+    factor, remainder         F with G ≈ F Fᵀ, and W with E[W Wᵀ] = G − F Fᵀ
+    map_norm                  ‖m − m_prior‖² in C⁻¹, at MAP points
+    gram.NAME, factor.NAME    the unknown's share of G; one field's is what the others leave
+    variance.NAME             its average prior variance, in its own units
+    cross_gram.NAME           H for that average (see `criteria.variances`), or
+    cross_factor.NAME         a factor of H
+    field_variance.NAME       a field's prior variance at the pictured vertices
+    field_covariance.NAME     its covariance there with the readings; if they are many, the matrix
+                              that gives this when it multiplies cross_factorᵀ
+    forecast_value, forecast_variance, forecast_covariance    the last is with the readings
 """
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
 from oedtoolkit.core.arrays import Floats, Indices
 from oedtoolkit.core.errors import InputError, check_choice, listing
 from oedtoolkit.core.sites import Sites
-from oedtoolkit.design.criteria.grams import DenseGrams, FactoredGrams, Grams
+from oedtoolkit.design.criteria.grams import DenseGrams, FactoredGrams, Grams, GramSum
 from oedtoolkit.design.criteria.variances import Target
+from oedtoolkit.design.study.contents import Contents
+
+# Each block's axes after the first: R readings, F forecasts, or any number.
+AXES = {
+    "gram": "RR",
+    "factor": "R*",
+    "remainder": "R*",
+    "map_norm": "",
+    "variance": "",
+    "cross_gram": "RR",
+    "cross_factor": "R*",
+    "field_variance": "**",
+    "field_covariance": "***",
+    "forecast_value": "F",
+    "forecast_variance": "F",
+    "forecast_covariance": "RF",
+}
+# Samples are factorised, to see that they are covariances, until this many operations are spent.
+CHECK_OPERATIONS = 1e9
 
 
-@dataclass(frozen=True)
-class Contents:
-    """What a study's blocks are about, in plain values.
-
-    Attributes:
-        unknowns: Each one's kind, by name: "field", "vector" or "white noise".
-        forecasts: Each one's "unit" and "log", by name, in the order of their blocks.
-        vertex_step: Fields are pictured at every so many of the domain's vertices.
-        given: The sites that had been read.
-        readings: Their values.
-    """
-
-    unknowns: dict[str, str] = field(default_factory=dict)
-    forecasts: dict[str, dict[str, Any]] = field(default_factory=dict)
-    vertex_step: int = 1
-    given: list[int] = field(default_factory=list)
-    readings: list[float] = field(default_factory=list)
-
-    @property
-    def estimable(self) -> list[str]:
-        """The unknowns that have a variance: that of white noise depends on the mesh."""
-        return [name for name, kind in self.unknowns.items() if kind != "white noise"]
-
-    def check_request(self, goal: str, nuisance: Sequence[str]) -> None:
-        """Refuse a goal or a nuisance that is not there."""
-        if isinstance(nuisance, str):
-            raise InputError(f"nuisance takes a list of unknowns, such as [{nuisance!r}]")
-        for name in nuisance:
-            check_choice(name, self.unknowns, "a nuisance")
-        if nuisance and set(nuisance) == set(self.unknowns):
-            raise InputError(f"every unknown is a nuisance ({listing(nuisance)}): leave one out")
-        wanted = [name for name in self.estimable if name not in nuisance]
-        check_choice(goal, ["eig", *["variance"] * bool(wanted), *wanted, *self.forecasts], "goal")
-
-
-class Blocks:
-    """A reader of a study's blocks."""
+class Blocks(Mapping[str, Floats]):
+    """The arrays by name. Making one refuses those that do not fit the sites and the contents."""
 
     def __init__(
-        self, sites: Sites, blocks: Mapping[str, Floats], contents: Contents, tolerance: float
+        self, sites: Sites, arrays: Mapping[str, Floats], contents: Contents, tolerance: float
     ) -> None:
-        self._sites, self._blocks, self._contents = sites, blocks, contents
-        self._tolerance = tolerance
+        self._sites, self._contents, self._tolerance = sites, contents, tolerance
+        self._arrays = {name: np.asarray(array, np.float64) for name, array in arrays.items()}
+        for name in self:
+            self._check_shape(name)
+            if not isinstance(arrays, Blocks):
+                self._check_values(name)
+        needed = ["gram"] if "factor" not in self else ["remainder"]
+        needed += [name for name in AXES if name.startswith("forecast") and contents.forecasts]
+        if missing := [name for name in needed if name not in self]:
+            raise InputError(f"the study has no block {listing(map(repr, missing))}")
+        self.samples = len(self["gram" if "gram" in self else "factor"])
+        for name, array in self.items():
+            partial = name.startswith(("variance", "cross", "field"))
+            if len(array) > self.samples or (len(array) < self.samples and not partial):
+                raise InputError(f"{name!r} has {len(array)} samples, and the study {self.samples}")
+
+    def __getitem__(self, name: str) -> Floats:
+        return self._arrays[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._arrays)
+
+    def __len__(self) -> int:
+        return len(self._arrays)
 
     def grams(self, samples: int | None = None) -> Grams:
         """G, in all the samples or the first few."""
-        if "gram" in self._blocks:
-            return DenseGrams(self._sites, self._blocks["gram"][:samples])
-        factors, remainders = (self._blocks[name][:samples] for name in ("factor", "remainder"))
+        if "gram" in self:
+            return DenseGrams(self._sites, self["gram"][:samples])
+        factors, remainders = (self[name][:samples] for name in ("factor", "remainder"))
         return FactoredGrams(self._sites, factors, remainders, self._tolerance)
 
     def share(self, unknowns: Sequence[str]) -> Grams:
         """The part of G that these unknowns give."""
-        parts = {name: self._held("gram", "factor", name) for name in self._contents.unknowns}
+        parts = {name: self._held("", name) for name in self._contents.unknowns}
         stored = {name: part for name, part in parts.items() if part is not None}
         if set(unknowns) <= set(stored):
             return GramSum([(1.0, stored[name]) for name in stored if name in unknowns])
@@ -94,60 +99,78 @@ class Blocks:
             return self._forecast(goal)
         wanted = [name for name in self._contents.estimable if name not in nuisance]
         names = wanted if goal == "variance" else [goal]
-        if missing := [name for name in names if f"variance.{name}" not in self._blocks]:
+        if missing := [name for name in names if f"variance.{name}" not in self]:
             raise InputError(
                 f"the study has no variance of {listing(missing)}: linearize with variance_samples"
             )
-        count = min(len(self._blocks[f"variance.{name}"]) for name in names)
-        total, terms = np.zeros(count), []
+        count = min(len(self[f"variance.{name}"]) for name in names)
+        total, parts = np.zeros(count), []
         for name in names:
-            variance = self._blocks[f"variance.{name}"][:count]
+            variance = self[f"variance.{name}"][:count]
             # Unknowns have different units, so together each counts as a share of its prior.
             weight = 1 / (len(names) * variance.mean()) if len(names) > 1 else 1.0
-            links = self._held("links", "links_factor", name, count)
-            assert links is not None
+            cross = self._held("cross_", name, count)
+            assert cross is not None
             total += weight * variance
-            terms.append((weight, links))
+            parts.append((weight, cross))
         name = goal if len(names) > 1 else names[0]
-        return Target(name, "unknowns", "", False, None, total, GramSum(terms))
+        return Target(name, "unknowns", "", False, None, total, GramSum(parts))
 
-    def field_links(self, name: str, readings: Indices) -> Floats:
+    def field_covariance(self, name: str, readings: Indices) -> Floats:
         """A field's covariance with some readings, (samples, vertices, components, readings)."""
-        links = self._blocks[f"field_links.{name}"]
-        if (factor := self._blocks.get(f"links_factor.{name}")) is None:
-            return links[..., readings]
-        return links @ factor[: len(links), None, readings, : links.shape[-1]].mT
+        stored = self[f"field_covariance.{name}"]
+        if (factor := self.get(f"cross_factor.{name}")) is None:
+            return stored[..., readings]
+        return stored @ factor[: len(stored), None, readings, : stored.shape[-1]].mT
 
     def _forecast(self, name: str) -> Target:
-        column, stated = list(self._contents.forecasts).index(name), self._contents.forecasts[name]
-        variance = self._blocks["forecast_variance"][:, column]
-        links = self._factored(self._blocks["forecast_links"][:, :, [column]])
-        mean = float(self._blocks["forecast_value"][:, column].mean())
-        return Target(name, "forecast", stated["unit"], stated["log"], mean, variance, links)
+        column, scale = list(self._contents.forecasts).index(name), self._contents.forecasts[name]
+        variance = self["forecast_variance"][:, column]
+        cross = self._factored(self["forecast_covariance"][:, :, [column]])
+        mean = float(self["forecast_value"][:, column].mean())
+        return Target(name, "forecast", scale.unit, scale.log, mean, variance, cross)
 
-    def _held(self, dense: str, factor: str, name: str, samples: int | None = None) -> Grams | None:
-        if f"{dense}.{name}" in self._blocks:
-            return DenseGrams(self._sites, self._blocks[f"{dense}.{name}"][:samples])
-        if f"{factor}.{name}" in self._blocks:
-            return self._factored(self._blocks[f"{factor}.{name}"][:samples])
-        return None
+    def _held(self, prefix: str, name: str, samples: int | None = None) -> Grams | None:
+        if (gram := self.get(f"{prefix}gram.{name}")) is not None:
+            return DenseGrams(self._sites, gram[:samples])
+        factor = self.get(f"{prefix}factor.{name}")
+        return None if factor is None else self._factored(factor[:samples])
 
     def _factored(self, factors: Floats) -> Grams:
         return FactoredGrams(self._sites, factors, factors[..., :0], self._tolerance)
 
+    def _check_shape(self, name: str) -> None:
+        kind, _, unknown = name.partition(".")
+        check_choice(kind, AXES, "a study's block")
+        if unknown:
+            check_choice(unknown, self._contents.unknowns, f"the unknown of the block {name!r}")
+        sizes = {"R": self._sites.reading_count, "F": len(self._contents.forecasts)}
+        wanted, shape = [sizes.get(axis, "any") for axis in AXES[kind]], self[name].shape
+        fits = all(size in (found, "any") for size, found in zip(wanted, shape[1:], strict=False))
+        if len(shape) != 1 + len(wanted) or not shape[0] or not fits:
+            raise InputError(
+                f"the study's {len(self._sites)} sites give {sizes['R']} readings, so {name!r} "
+                f"must have shape ({listing(['samples', *wanted])}), not {shape}"
+            )
 
-class GramSum(Grams):
-    """A weighted sum of Gram matrices."""
+    def _check_values(self, name: str) -> None:
+        array = self[name]
+        if not all(np.isfinite(sample).all() for sample in array):
+            raise InputError(f"the study's block {name!r} must be finite")
+        if name == "gram":
+            factorised = CHECK_OPERATIONS / array.shape[1] ** 3
+            for sample, gram in enumerate(array):
+                if not _is_covariance(gram, thoroughly=sample < factorised):
+                    raise InputError(
+                        f"a Gram matrix must be symmetric and positive semi-definite, and that of "
+                        f"sample {sample} is not"
+                    )
 
-    def __init__(self, terms: Sequence[tuple[float, Grams]]) -> None:
-        super().__init__(terms[0][1].sites, terms[0][1].samples)
-        self._terms = terms
 
-    def within(self, designs: Indices) -> Floats:
-        return np.add.reduce([weight * part.within(designs) for weight, part in self._terms])
-
-    def rows(self, design: Indices) -> Floats:
-        return np.add.reduce([weight * part.rows(design) for weight, part in self._terms])
-
-    def floats_per_design(self, size: int) -> int:
-        return sum(part.floats_per_design(size) for _, part in self._terms)
+def _is_covariance(gram: Floats, thoroughly: bool) -> bool:
+    # The floor keeps round-off in a reading that hardly varies from counting.
+    scale = np.sqrt(np.abs(gram.diagonal()) + 1e-9 * np.abs(gram.diagonal()).max() + 1e-300)
+    correlation = gram / scale / scale[:, None]
+    if np.abs(correlation - correlation.T).max() > 1e-5 or correlation.diagonal().min() < -1e-4:
+        return False
+    return not thoroughly or np.linalg.eigvalsh(correlation)[0] > -1e-4

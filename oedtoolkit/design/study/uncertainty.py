@@ -53,7 +53,7 @@ def uncertainty(study: Study, design: Design) -> Uncertainty:
             figures += [goal] if goal else []
         except InputError as error:
             refused[name] = str(error)
-        if f"field_links.{name}" in study.blocks:
+        if f"field_covariance.{name}" in study.blocks:
             fields[name] = Spread(*(_field(study, name, model, read) for read in stages))
     readings = Spread(*(_readings(study, model, read) for read in stages))
     return Uncertainty(figures, refused, fields, readings)
@@ -61,15 +61,15 @@ def uncertainty(study: Study, design: Design) -> Uncertainty:
 
 def _field(study: Study, name: str, noise: NoiseModel, read: Indices) -> Floats:
     slots = study.sites.slots_of(read)
-    links = study.reader.field_links(name, slots) * (slots >= 0)
-    inverse = _inverse(study, noise, read, len(links))
-    explained = ((links @ inverse[:, None]) * links).sum(axis=-1)
+    cross = study.blocks.field_covariance(name, slots) * (slots >= 0)
+    inverse = _inverse(study, noise, read, len(cross))
+    explained = ((cross @ inverse[:, None]) * cross).sum(axis=-1)
     variance = study.blocks[f"field_variance.{name}"] - explained
     return np.sqrt(variance.mean(axis=(0, 2)).clip(0))
 
 
 def _readings(study: Study, noise: NoiseModel, read: Indices) -> Floats:
-    grams = study.reader.grams(READING_SAMPLES)
+    grams = study.blocks.grams(READING_SAMPLES)
     rows = grams.rows(read)[:, :, :: study.sites.slots.shape[1]]
     explained = ((_inverse(study, noise, read, grams.samples) @ rows) * rows).sum(axis=1)
     return np.sqrt((grams.own[..., 0, 0] - explained).mean(axis=0).clip(0))
@@ -77,5 +77,5 @@ def _readings(study: Study, noise: NoiseModel, read: Indices) -> Floats:
 
 def _inverse(study: Study, noise: NoiseModel, read: Indices, samples: int) -> Floats:
     """K⁻¹ of the sites that were read, in the first samples."""
-    gram = study.reader.grams(samples).within(read[None])[0]
+    gram = study.blocks.grams(samples).within(read[None])[0]
     return np.linalg.inv(gram + noise.covariance(read, noise.nominal))

@@ -48,8 +48,8 @@ class Functional:
                 f"the forecast {name!r} must return a UFL form with no test function: a scalar "
                 f"times a measure such as ufl.dx. It returned a {type(form).__name__}"
             )
-        self._form = with_fixed_quadrature(form)
-        self._compiled = compile_form(self._form)
+        self.form = with_fixed_quadrature(form)
+        self._compiled = compile_form(self.form)
 
     def value(self, w: Floats) -> float:
         """The forecast, or its logarithm."""
@@ -79,7 +79,7 @@ class Functional:
 
     @cached_property
     def _slopes(self) -> list[Vector | None]:
-        forms = [differentiate(self._form, function) for function in self._equation.functions]
+        forms = [differentiate(self.form, function) for function in self._equation.functions]
         return [None if form.empty() else Vector(form) for form in forms]
 
 

@@ -1,53 +1,182 @@
-"""What tells one problem's checkpoint from another's."""
+"""Digests of a model's forms and of the data in them, which tell its checkpoint from another's.
+
+UFL's own signature will not do. It leaves out the values of Functions and Constants, and it
+depends on how many of them the process made before.
+"""
 
 import hashlib
-import json
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+import math
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
+import ufl
+from dolfinx import fem
+from dolfinx.mesh import Mesh, MeshTags
+from ufl import classes
+from ufl.algorithms.analysis import extract_type
+from ufl.corealg.traversal import unique_post_traversal
 
 from oedtoolkit.core.arrays import Floats
-from oedtoolkit.core.noise_model import NoiseModel
 from oedtoolkit.core.randomness import Key, Stream
-from oedtoolkit.fem.models.problem import Problem
-from oedtoolkit.fem.models.steady import Solution
-from oedtoolkit.io.checkpoints import Checkpoint
-from oedtoolkit.io.files import FilePath
-from oedtoolkit.parallel.sharing import FailedDraw, solved_draw
+from oedtoolkit.fem.forms.assembly import assign
+from oedtoolkit.fem.forms.fields import cell_noise
+from oedtoolkit.fem.models.discretization import Discretization
+from oedtoolkit.fem.solve.pde import Dirichlet
+from oedtoolkit.parallel.collectives import summed
+
+# Numbers are compared to this many digits, since their last ones depend on the number of ranks.
+# A draw has been through a solver, and so has fewer.
+DIGITS, DRAWN_DIGITS = 10, 6
+# UFL orders these operators' operands by when they were made.
+COMMUTING = (classes.Sum, classes.Product, classes.Inner)
 
 
-def checkpoint_for(
-    problem: Problem,
-    folder: FilePath,
-    seed: int,
-    facts: Mapping[str, Any],
-    probe: Callable[[Solution], Floats],
-) -> Checkpoint:
-    """A checkpoint that only this problem, seed and `facts` can resume. Collective on the mesh.
+class Identity:
+    """Collective on the mesh. No digest depends on how the mesh is shared among ranks."""
 
-    No digest sees the values inside a user's forms, so the problem is known by what it computes:
-    the readings at one fixed draw, and whatever else `probe` takes from that solution.
-    """
-    noise = {
-        kind: each.to_dict()
-        for kind, each in NoiseModel(problem.sites, problem.noise).by_kind.items()
-    }
-    known = {
-        "seed": seed,
-        "mesh": problem.mesh_fingerprint,
-        "set of sites": _digest([problem.sites.ids, problem.sites.kinds]),
-        "noise": _digest(noise),
-    }
-    forward, numbers = problem.forward_map(), np.empty(0)
-    for sample in range(8):
-        with suppress(FailedDraw):
-            solution = solved_draw(forward, Key(0, Stream.CHECK, sample))
-            numbers = np.concatenate([solution.readings, probe(solution)])
-            break
-    return Checkpoint(folder, known | dict(facts), numbers)
+    def __init__(self, discrete: Discretization) -> None:
+        self._discrete, self._mesh = discrete, discrete.mesh
+        # The state and the unknowns are known by name, and any other Function by its values.
+        self._functions = {each: each.name for each in discrete.equation.functions}
+
+    def parts(self, guess: Floats) -> dict[str, str]:
+        """By the name that a message gives each part. `guess` is where Newton's method starts."""
+        discrete, pde = self._discrete, self._discrete.pde
+        sensors = [
+            (
+                self.expression(placement.expression),
+                placement.located.hosts.tolist(),
+                _rounded(summed(self._mesh.comm, _spread(placement.located)), absolute=True),
+                [_rounded(values) for values in placement.by_point.values()],
+            )
+            for placement in discrete.placements.values()
+        ]
+        start = _function(assign(fem.Function(pde.space), guess))
+        nodes = self._mesh.geometry.x[self._mesh.geometry.dofmaps[0]]  # Those of curved cells too.
+        parts = {
+            "mesh": [
+                discrete.domain.fingerprint(),
+                _sketch(self._mesh, nodes.reshape(len(nodes), -1)),
+            ],
+            "PDE": (self.form(discrete.equation.form), self._conditions()),
+            "solver setting": (sorted(pde.petsc_options.items()), start),
+            "prior": self._prior(),
+            "sensor": sensors,
+            "forecast": [self.form(each.form) for each in discrete.functionals],
+        }
+        return {name: _digest(part) for name, part in parts.items()}
+
+    def form(self, form: ufl.Form) -> str:
+        """That of its integrands, measures and tags."""
+        return _digest(
+            (
+                self.expression(integral.integrand()),
+                integral.integral_type(),
+                integral.subdomain_id(),
+                sorted((name, np.ravel(x).tolist()) for name, x in integral.metadata().items()),
+                self._tags(integral.subdomain_data()),
+            )
+            for integral in form.integrals()
+        )
+
+    def expression(self, expression: Any) -> str:
+        """That of its operators, and of the values at its leaves."""
+        indices = extract_type(expression, classes.MultiIndex)
+        counts = sorted({i.count() for m in indices for i in m if isinstance(i, classes.Index)})
+        digests: dict[Any, str] = {}
+        for node in unique_post_traversal(expression):
+            operands = [digests[operand] for operand in node.ufl_operands]
+            if isinstance(node, classes.Conj):  # `inner` adds it when it swaps its operands.
+                digests[node] = operands[0]
+                continue
+            held = sorted(operands) if isinstance(node, COMMUTING) else operands
+            digests[node] = _digest([type(node).__name__, held or self._leaf(node, counts)])
+        return digests[expression]
+
+    def _leaf(self, node: Any, counts: list[int]) -> object:
+        if isinstance(node, fem.Function):
+            if node not in self._functions:
+                self._functions[node] = _function(node)
+            return self._functions[node], repr(node.ufl_element())
+        if isinstance(node, fem.Constant):
+            return _rounded(node.value)
+        if isinstance(node, classes.ScalarValue):
+            return _rounded(node.value())
+        if isinstance(node, classes.MultiIndex):
+            free = (counts.index(i.count()) for i in node if isinstance(i, classes.Index))
+            return [int(i) if isinstance(i, classes.FixedIndex) else [next(free)] for i in node]
+        return None if isinstance(node, classes.Label) else node.ufl_shape
+
+    def _tags(self, tags: Any) -> object:
+        if not isinstance(tags, MeshTags):  # Lists of entities hold for one partition only.
+            listed = [(tag, np.ravel(entities).tolist()) for tag, entities in tags or ()]
+            return listed and self._mesh.comm.allgather(listed)
+        topology = self._mesh.topology
+        topology.create_connectivity(topology.dim, tags.dim)
+        of_cells = topology.connectivity(topology.dim, tags.dim)
+        values = np.zeros(of_cells.array.max(initial=0) + 1)
+        values[tags.indices] = tags.values + 0.5
+        return _sketch(self._mesh, values[of_cells.array].reshape(of_cells.num_nodes, -1))
+
+    def _conditions(self) -> list[object]:
+        """Where each boundary condition holds, and its data."""
+        discrete, digests = self._discrete, []
+        unknowns = discrete.unknowns.packed(discrete.unknowns.symbols)
+        pairs = zip(discrete.pde.bcs, discrete.equation.boundary.conditions, strict=True)
+        for stated, condition in pairs:
+            where, values = fem.Function(discrete.pde.space), fem.Function(discrete.pde.space)
+            where.x.array[condition.dof_indices()[0]] = 1.0
+            condition.set(values.x.array)
+            data = []
+            if isinstance(stated, Dirichlet):
+                value = stated.value(unknowns)
+                entries = value if isinstance(value, list | tuple) else [value]
+                data = [self.expression(ufl.as_ufl(entry)) for entry in entries]
+            digests.append(_digest([_function(where, oriented=False), _function(values), data]))
+        return list(digests)
+
+    def _prior(self) -> list[object]:
+        """A Gaussian is known by its mean and one draw, since any change to its law moves those."""
+        unknowns = self._discrete.unknowns
+        (drawn,) = unknowns.deviations([Key(0, Stream.CHECK, 0)])
+        fields = [
+            (_function(field.value(unknowns.mean)), _function(field.value(drawn), DRAWN_DIGITS))
+            for field in unknowns.fields.values()
+        ]
+        return [fields, [(name, self.expression(x)) for name, x in unknowns.symbols.items()]]
 
 
-def _digest(plain: Any) -> str:
-    return hashlib.sha256(json.dumps(plain).encode()).hexdigest()
+def _function(function: fem.Function, digits: int = DIGITS, oriented: bool = True) -> str:
+    space = function.function_space
+    function.x.scatter_forward()
+    values = function.x.array.reshape(-1, space.dofmap.bs)[space.dofmap.list]
+    values = values.reshape(len(values), -1)
+    if oriented and space.element.needs_dof_transformations:
+        # The signs of an edge's or a face's entries follow the numbering of its vertices.
+        space.mesh.topology.create_entity_permutations()
+        space.element.Tt_apply(values.ravel(), space.mesh.topology.get_cell_permutation_info(), 1)
+    return _sketch(space.mesh, values, digits)
+
+
+def _sketch(mesh: Mesh, by_cell: Floats, digits: int = DIGITS) -> str:
+    """The size of values (cells, ·), and their sum with random weights that follow the cells."""
+    weights = cell_noise(mesh, np.random.default_rng(0), by_cell.shape[1])
+    owned = np.nan_to_num(by_cell[: len(weights)], posinf=1e100, neginf=-1e100)
+    total, square = summed(mesh.comm, np.array([np.vdot(weights, owned), np.vdot(owned, owned)]))
+    return f"{math.sqrt(square):.{digits}e} {total / (math.sqrt(square) or 1.0):.{digits}f}"
+
+
+def _spread(located: Any) -> Floats:
+    """Every point's place in its cell, with zeros for the points of other ranks."""
+    places = np.zeros((len(located.hosts), located.reference.shape[1]))
+    places[located.mine] = located.reference
+    return places
+
+
+def _rounded(values: Any, absolute: bool = False) -> list[str]:
+    return [f"{x:.{DIGITS}{'f' if absolute else 'e'}}" for x in np.ravel(values).astype(float)]
+
+
+def _digest(parts: Iterable[object]) -> str:
+    return hashlib.sha256(repr(list(parts)).encode()).hexdigest()

@@ -1,30 +1,55 @@
-"""The forward map of a stationary PDE; `oedtoolkit.core.model` states what each method does."""
+"""The model of a steady PDE; `oedtoolkit.core.model` states what each method does."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import cached_property
 from itertools import accumulate
+from pathlib import Path
+from typing import Any
 
 import numpy as np
+from dolfinx.io import VTKFile
 from scipy import sparse
 
 from oedtoolkit.core.arrays import Floats, Indices
 from oedtoolkit.core.errors import ConvergenceError
-from oedtoolkit.fem.sensors.point_values import PointValues
-from oedtoolkit.fem.solve.equation import Equation
-from oedtoolkit.fem.solve.state_solver import StateSolver
+from oedtoolkit.core.geometry.simplices import Simplices
+from oedtoolkit.core.model import ForecastScale
+from oedtoolkit.core.sites import Sites
+from oedtoolkit.fem.forms.fields import nodal_values
+from oedtoolkit.fem.models.discretization import Discretization
+from oedtoolkit.fem.models.identity import Identity
+from oedtoolkit.fem.sensors.instruments import Placement, PointSensors, Read
+from oedtoolkit.fem.sensors.sampling import sampling_matrix
 from oedtoolkit.parallel.collectives import everywhere, summed
 
 
-class StationaryMap:
-    """Solves an equation, and reads each of `readers` in turn from the solution."""
+class SteadyModel:
+    """Solves the equation, and reads each kind of sensor in turn from the solution."""
 
     def __init__(
-        self, equation: Equation, solver: StateSolver, guess: Floats, readers: Sequence[PointValues]
+        self, discrete: Discretization, sites: Sites, placements: Mapping[str, Placement]
     ) -> None:
-        self.equation, self.solver, self.readers = equation, solver, readers
-        self.prior = equation.unknowns
+        self.discrete, self.sites, self.prior = discrete, sites, discrete.unknowns
+        self.equation, self.solver = discrete.equation, discrete.solver
+        self.readers = [discrete.reader(*named) for named in placements.items()]
+        self.state_kinds = [
+            kind
+            for kind, (expression, located, sums, _) in placements.items()
+            if expression is self.equation.state and len(located.hosts) == len(sites.of_kind(kind))
+        ]
+        self.forecasts = {
+            name: ForecastScale(str(each.unit), bool(each.log))
+            for name, each in discrete.forecasts.items()
+        }
+        guess, stated = np.zeros(self.equation.size), discrete.pde.initial_guess
+        if stated is not None:
+            guess = nodal_values(discrete.pde.space, stated, "the initial guess")
         self._guess = np.concatenate([guess, self.prior.mean])
+
+    @property
+    def domain(self) -> Simplices:
+        return self.discrete.domain
 
     @property
     def solves(self) -> int:
@@ -38,6 +63,27 @@ class StationaryMap:
             return Solution(self, start)
         return Solution(self, self.solver.solve(parameter, start))
 
+    def reading(self, sites: Sites, read: Read | str | None = None) -> "SteadyModel":
+        symbols = self.prior.symbols
+        group = PointSensors(sites, (lambda u, m: symbols[read]) if isinstance(read, str) else read)
+        placements = {"sensor": self.discrete.place(group)}
+        placed = self.discrete.sites_of({"sensor": group}, placements)
+        return SteadyModel(self.discrete, placed, placements)
+
+    def interpolation(self, field: str, points: Floats) -> sparse.csr_array:
+        function = self.prior.functions[field]
+        return sampling_matrix(function, function, self.discrete.locator.locate(points))
+
+    def write_fields(self, path: Path, field: str, parameters: Mapping[str, Floats]) -> None:
+        functions = [self.prior.fields[field].value(z) for z in parameters.values()]
+        for label, function in zip(parameters, functions, strict=True):
+            function.name = label
+        with VTKFile(self.prior.comm, path, "w") as file:
+            file.write_function(functions)
+
+    def fingerprints(self) -> dict[str, str]:
+        return Identity(self.discrete).parts(self._guess[: self.equation.size])
+
     @cached_property
     def _start(self) -> Floats:
         """The solution at the prior mean: a warm start that no other sample has influenced."""
@@ -50,28 +96,37 @@ class StationaryMap:
 class Solution:
     """The `Linearization` at a point w = (u, z) that solves the equation."""
 
-    def __init__(self, forward: StationaryMap, w: Floats) -> None:
-        self.forward, self.w = forward, w
-        self.state, self.parameter = np.split(w, [forward.equation.size])
-        self.readings: Floats = np.concatenate([reader.values(w) for reader in forward.readers])
+    def __init__(self, model: SteadyModel, w: Floats) -> None:
+        self.model, self.w = model, w
+        self.state, self.parameter = np.split(w, [model.equation.size])
+        self.readings: Floats = np.concatenate([reader.values(w) for reader in model.readers])
         if not np.isfinite(self.readings).all():
             raise ConvergenceError("a sensor's reading is not finite")
 
     def moved(self, parameter: Floats) -> "Solution":
-        return Solution(self.forward, self.forward.solver.solve_near(parameter, self.w))
+        return Solution(self.model, self.model.solver.solve_near(parameter, self.w))
 
     def jacobian(self, block: Floats) -> Floats:
-        return self.read(self.forward.equation.extend(self.w, block))
+        return self.read(self.model.equation.extend(self.w, block))
 
     def transpose(self, block: Floats) -> Floats:
-        return self.forward.equation.reduce(self.w, self.loads(block))[0]
+        return self.model.equation.reduce(self.w, self.loads(block))[0]
 
     def expand(self, weights: Floats) -> "WeightedSum":
         return WeightedSum(self, weights)
 
+    def forecasts(self) -> Floats:
+        return np.array([each.value(self.w) for each in self.model.discrete.functionals])
+
+    def forecast_gradients(self) -> Floats:
+        return np.array([each.gradient(self.w) for each in self.model.discrete.functionals])
+
+    def seen_by(self, model: Any) -> "Solution":
+        return Solution(model, self.w)
+
     def read(self, directions: Floats) -> Floats:
         """The change in the readings for directions in w."""
-        return summed(self.forward.prior.comm, self._reading @ directions.T).T
+        return summed(self.model.prior.comm, self._reading @ directions.T).T
 
     def loads(self, weights: Floats) -> Floats:
         """The transpose of `read`."""
@@ -82,7 +137,7 @@ class Solution:
 
     @cached_property
     def _reading(self) -> sparse.csr_array:
-        parts = [reader.jacobian(self.w) for reader in self.forward.readers]
+        parts = [reader.jacobian(self.w) for reader in self.model.readers]
         return parts[0] if len(parts) == 1 else sparse.vstack(parts, format="csr")
 
     @cached_property
@@ -99,7 +154,7 @@ class WeightedSum:
 
     def __init__(self, solution: Solution, weights: Floats) -> None:
         self._solution, self._weights = solution, weights
-        self._equation = solution.forward.equation
+        self._equation = solution.model.equation
         self.gradient, self._multipliers = self._equation.reduce(
             solution.w, solution.loads(weights)
         )
@@ -114,7 +169,7 @@ class WeightedSum:
 
     @cached_property
     def _curvatures(self) -> list[Callable[[Floats], Floats | float]]:
-        w, readers = self._solution.w, self._solution.forward.readers
+        w, readers = self._solution.w, self._solution.model.readers
         shares = np.split(self._weights, list(accumulate(reader.size for reader in readers[:-1])))
         return [
             self._equation.curvature(w, self._multipliers),

@@ -9,9 +9,8 @@ from dolfinx.mesh import Mesh
 from numpy.typing import ArrayLike
 from scipy.special import ndtr, ndtri
 
-from oedtoolkit.core.arrays import Floats, finite, positive
+from oedtoolkit.core.arrays import Floats, Moments, finite, positive
 from oedtoolkit.core.errors import InputError
-from oedtoolkit.core.protocols import Moments
 
 type Expr = ufl.core.expr.Expr
 

@@ -51,11 +51,9 @@ class PointSensors:
         directions: ArrayLike | None = None,
         ids: Iterable[object] | None = None,
     ) -> None:
-        terms = points.terms if isinstance(points, Sites) else None
-        if isinstance(points, Sites):
-            ids = points.ids if ids is None else ids
-            points = points.points
-        self.sites, self.has_ids = Sites(points, ids, terms=terms), ids is not None
+        given = points if isinstance(points, Sites) else Sites(points)
+        self.has_ids = ids is not None or isinstance(points, Sites)
+        self.sites = given if ids is None else given.replace(ids=ids)
         self._read: Read = read or (lambda u, m: u)
         self._directions = None if directions is None else finite(directions, "directions")
 

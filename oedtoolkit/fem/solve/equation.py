@@ -47,14 +47,14 @@ class Equation:
         self.state = fem.Function(pde.space, name="u")
         self.functions = [self.state, *unknowns.functions.values()]
         self.boundary = Boundary(pde, unknowns, locator)
-        self._form = _residual_form(pde, self.state, unknowns)
-        self._by_state = differentiate(self._form, self.state)
+        self.form = _residual_form(pde, self.state, unknowns)
+        self._by_state = differentiate(self.form, self.state)
         if self._by_state.empty():
             raise InputError("the residual does not depend on the state u")
         self.linear = not (
-            self.state in self._by_state.coefficients() or switches_on(self._form, self.state)
+            self.state in self._by_state.coefficients() or switches_on(self.form, self.state)
         )
-        self._residual = Vector(self._form)
+        self._residual = Vector(self.form)
         self.operator = Matrix(self._by_state, self.boundary.conditions)
         options = {k: v for k, v in pde.petsc_options.items() if not k.startswith("snes_")}
         self.solver = LinearSolver(self.operator, pde.space, options)
@@ -159,9 +159,9 @@ class Equation:
     @cached_property
     def _sensitivities(self) -> list[tuple[slice, Matrix]]:
         """∂R/∂z for each part of z that the residual uses."""
-        forms = {n: differentiate(self._form, f) for n, f in self.unknowns.functions.items()}
+        forms = {n: differentiate(self.form, f) for n, f in self.unknowns.functions.items()}
         for name, function in self.unknowns.functions.items():
-            if forms[name].empty() and switches_on(self._form, function):
+            if forms[name].empty() and switches_on(self.form, function):
                 raise InputError(
                     "an unknown enters the residual only through a step, whose derivative "
                     "is zero: smooth the step, as with ufl.tanh, or use the surrogate"
@@ -173,7 +173,7 @@ class Equation:
     def _second_derivatives(self) -> tuple[fem.Function, list[tuple[slice, slice, Matrix]]]:
         """A holder for p, and the non-zero upper blocks of the Hessian of p·R in w."""
         adjoint = fem.Function(self.state.function_space)
-        lagrangian = ufl.action(self._form, adjoint)
+        lagrangian = ufl.action(self.form, adjoint)
         parts = [slice(0, self.size)]
         parts += [
             slice(self.size + s.start, self.size + s.stop) for s in self.unknowns.slices.values()

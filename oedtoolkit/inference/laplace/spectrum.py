@@ -1,24 +1,16 @@
 """The Gauss-Newton Hessian's eigenpairs against the prior: H v = λ C⁻¹v, with H = JᵀΓ⁻¹J."""
 
-from collections.abc import Callable
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from petsc4py import PETSc
-from slepc4py import SLEPc
 
 from oedtoolkit.core.arrays import Floats
-from oedtoolkit.core.errors import ConvergenceError
 from oedtoolkit.core.model import Gaussian, Linearization
-from oedtoolkit.core.randomness import Key, Stream
+from oedtoolkit.core.randomness import Key
 from oedtoolkit.core.whitening import Whitening
 from oedtoolkit.inference.jacobians import in_blocks, whitened_jacobian
-from oedtoolkit.parallel.collectives import owned_range
-
-# With no more readings than this, SLEPc finds every eigenvalue.
-WHOLE_SPECTRUM = 200
-# Otherwise it stops below this: such a mode changes no variance by more than that share.
-SMALLEST_EIGENVALUE = 1e-3
+from oedtoolkit.parallel.collectives import owned_range, summed
 
 
 class Spectrum(NamedTuple):
@@ -44,63 +36,32 @@ def gram_spectrum(point: Linearization, prior: Gaussian, whitening: Whitening) -
     return Spectrum(eigenvalues[::-1][:rank].clip(0), duals, in_blocks(prior.covariance, duals))
 
 
-def slepc_spectrum(point: Linearization, prior: Gaussian, whitening: Whitening) -> Spectrum:
-    """The eigenpairs that matter, from incremental state and adjoint solves. Collective."""
-    comm, local = prior.comm, len(prior.mean)
-    size = owned_range(comm, local)[1]
-    most = min(len(whitening.rows), size)
-    probe = prior.deviations([Key(0, Stream.PROBES, 0)])[0]
-    if not whitening.apply(point.jacobian(probe)).any():  # SLEPc breaks down on a zero Hessian.
-        return Spectrum(np.zeros(1), np.zeros((1, local)), np.zeros((1, local)))
+class Conditioned:
+    """The Gaussian law of z after readings: C − Σ (C uᵢ)(C uᵢ)ᵀ/(1 + λᵢ), about `mean`."""
 
-    def shell(act: Callable[[Floats], Floats]) -> PETSc.Mat:
-        return PETSc.Mat().createPython(((local, size),) * 2, _Action(act), comm=comm)
+    def __init__(self, prior: Gaussian, mean: Floats, spectrum: Spectrum) -> None:
+        self.comm, self.mean = prior.comm, mean
+        self._prior = prior
+        self._eigenvalues, self._duals, self._modes = spectrum
 
-    hessian = shell(lambda vector: point.transpose(whitening.weigh(point.jacobian(vector))))
-    precision = shell(prior.precision)
-    solver = SLEPc.EPS().create(comm)
-    solver.setOperators(hessian, precision)
-    solver.setProblemType(SLEPc.EPS.ProblemType.GHEP)
-    solver.setWhichEigenpairs(SLEPc.EPS.Which.LARGEST_REAL)
-    # Eigenvalues have no units and count through 1 + λ, so an absolute error is what matters.
-    solver.setConvergenceTest(SLEPc.EPS.Conv.ABS)
-    solver.setTolerances(1e-8)
-    solver.setPurify(False)
-    inverse = solver.getST().getKSP()
-    inverse.setType("preonly")
-    inverse.pc.setType("python")
-    inverse.pc.setPythonContext(_Action(prior.covariance))
-    vector = hessian.createVecRight()
-    try:
-        wanted = min(most, WHOLE_SPECTRUM)
-        while True:
-            solver.setDimensions(wanted, min(size, 2 * wanted + 10), min(size, wanted + 10))
-            solver.solve()
-            if solver.getConverged() < wanted:
-                raise ConvergenceError(
-                    f"the eigensolver converged for only {solver.getConverged()} of {wanted} "
-                    "eigenvalues: try spectrum='gram'"
-                )
-            if wanted == most or solver.getEigenvalue(wanted - 1).real < SMALLEST_EIGENVALUE:
-                break
-            wanted = min(most, 2 * wanted)
-        eigenvalues, modes = np.empty(wanted), np.empty((wanted, local))
-        for index in range(wanted):
-            eigenvalues[index] = max(solver.getEigenpair(index, vector).real, 0.0)
-            modes[index] = np.sqrt(eigenvalues[index]) * vector.array_r
-    finally:
-        for used in (solver, vector, hessian, precision):
-            used.destroy()
-    return Spectrum(eigenvalues, in_blocks(prior.precision, modes), modes)
+    def covariance(self, block: Floats) -> Floats:
+        learned = self._along(self._modes, block) / (1 + self._eigenvalues)
+        return self._prior.covariance(block) - learned @ self._modes
 
+    def precision(self, block: Floats) -> Floats:
+        return self._prior.precision(block) + self._along(self._duals, block) @ self._duals
 
-class _Action:
-    """A function of arrays, as a PETSc matrix or preconditioner."""
+    def gram(self, block: Floats) -> Floats:
+        learned = self._along(self._modes, block) / np.sqrt(1 + self._eigenvalues)
+        return self._prior.gram(block) - learned @ learned.T
 
-    def __init__(self, act: Callable[[Floats], Floats]) -> None:
-        self._act = act
+    def deviations(self, keys: Sequence[Key]) -> Floats:
+        drawn, root = self._prior.deviations(keys), np.sqrt(1 + self._eigenvalues)
+        return drawn - (self._along(self._duals, drawn) / (root * (1 + root))) @ self._modes
 
-    def mult(self, owner: PETSc.Mat | PETSc.PC, source: PETSc.Vec, target: PETSc.Vec) -> None:
-        target.array_w[:] = self._act(source.array_r.copy())
+    def variance(self) -> Floats:
+        learned = np.einsum("r,rn,rn->n", 1 / (1 + self._eigenvalues), self._modes, self._modes)
+        return (self._prior.variance() - learned).clip(0)
 
-    apply = mult
+    def _along(self, vectors: Floats, block: Floats) -> Floats:
+        return summed(self.comm, block @ vectors.T)

@@ -7,38 +7,35 @@ from scipy.spatial import KDTree
 
 from oedtoolkit.core.arrays import Floats, Indices
 from oedtoolkit.core.errors import InputError
+from oedtoolkit.core.geometry.space_filling import space_filling
+from oedtoolkit.core.model import FieldUnknown, Linearization, Model, VectorUnknown
 from oedtoolkit.core.results.design import Goal
-from oedtoolkit.core.sites import space_filling
-from oedtoolkit.fem.models.problem import Problem
-from oedtoolkit.fem.models.steady import Solution
-from oedtoolkit.fem.priors.independent import WhiteNoise
 from oedtoolkit.parallel.collectives import owned_range, summed
 
 # A field's average variance is taken over at most this many evenly spread nodes.
 NODES = 400
 
-type Part = Callable[[Solution], Floats]
+type Part = Callable[[Linearization], Floats]
 
 
 class GoalValues:
     """Numbers q whose summed posterior variance is the square of the goal. Collective."""
 
-    def __init__(self, problem: Problem, goal: Goal) -> None:
-        self._relative = goal.name == "variance"
-        self._parts: list[Part] = []
-        priors = problem.unknowns.priors
-        if goal.kind == "forecast" and goal.name in problem.forecasts:
-            self._parts = [lambda at: np.array([problem.forecast_values(at)[goal.name]])]
+    def __init__(self, model: Model, goal: Goal) -> None:
+        self._relative, prior = goal.name == "variance", model.prior
+        if goal.kind == "forecast" and goal.name in model.forecasts:
+            column = list(model.forecasts).index(goal.name)
+            self._parts: list[Part] = [lambda at: at.forecasts()[[column]]]
             return
-        if not self._relative and goal.name not in priors:
+        if not self._relative and goal.name not in prior.kinds:
             raise InputError(f"this problem has no forecast or unknown {goal.name!r}")
-        smooth = [name for name, prior in priors.items() if not isinstance(prior, WhiteNoise)]
+        smooth = [name for name, kind in prior.kinds.items() if kind != "white noise"]
         self._parts = [
-            (_vector if name in problem.unknowns.vectors else _field)(problem, name)
+            _vector(prior.vectors[name]) if name in prior.vectors else _field(prior.fields[name])
             for name in (smooth if self._relative else [goal.name])
         ]
 
-    def __call__(self, solution: Solution) -> list[Floats]:
+    def __call__(self, solution: Linearization) -> list[Floats]:
         """Each forecast, or each unknown's entries times the roots of their averaging weights."""
         return [part(solution) for part in self._parts]
 
@@ -51,21 +48,19 @@ class GoalValues:
         return np.concatenate(scales)
 
 
-def _vector(problem: Problem, name: str) -> Part:
-    unknowns, prior = problem.unknowns, problem.unknowns.vectors[name]
-    return lambda at: prior.value(unknowns.normals(name, at.parameter)) / np.sqrt(prior.size)
+def _vector(vector: VectorUnknown) -> Part:
+    return lambda at: vector.transform(vector.normals(at.parameter)) / np.sqrt(vector.size)
 
 
-def _field(problem: Problem, name: str) -> Part:
+def _field(field: FieldUnknown) -> Part:
     """Nodal values, as a study averages: between the nodes, a field varies less."""
-    comm, space = problem.mesh.comm, problem.unknowns.functions[name].function_space
-    weights = problem.averaging_weights(name).reshape(-1, space.dofmap.index_map_bs)
-    points = space.tabulate_dof_coordinates()[: len(weights)]
+    comm, points = field.prior.comm, field.nodes
+    weights = field.weights.reshape(-1, field.components)
     nodes, shares = _representatives(*(np.vstack(comm.allgather(x)) for x in (points, weights)))
-    mine, entries = owned_range(comm, len(weights))[0], problem.unknowns.slices[name]
+    mine, entries = owned_range(comm, len(weights))[0], field.entries
     here = (mine.start <= nodes) & (nodes < mine.stop)
 
-    def values(solution: Solution) -> Floats:
+    def values(solution: Linearization) -> Floats:
         picked = np.zeros(shares.shape)
         picked[here] = solution.parameter[entries].reshape(weights.shape)[nodes[here] - mine.start]
         return (summed(comm, picked) * np.sqrt(shares)).ravel()

@@ -14,7 +14,7 @@ from scipy.special import logsumexp
 
 from oedtoolkit.core.arrays import Floats
 from oedtoolkit.core.errors import ConvergenceError
-from oedtoolkit.core.model import ForwardMap, Linearization
+from oedtoolkit.core.model import Linearization, Model
 from oedtoolkit.core.randomness import Key
 from oedtoolkit.core.whitening import Whitening
 from oedtoolkit.inference.laplace.map_point import NewtonCG
@@ -29,13 +29,13 @@ TRUST = np.array([1.0, 0.25, 0.02])
 SHARES = np.array([0.85, 0.1, 0.05])
 
 
-class Weighted[L](NamedTuple):
+class Weighted(NamedTuple):
     """The truth, then each proposal that could be solved, with log p(z) p(y|z)/q(z) for each.
 
     Likelihoods leave out their constant factor.
     """
 
-    points: list[L]
+    points: list[Linearization]
     log_weights: Floats
 
 
@@ -56,27 +56,27 @@ class _Laplace(NamedTuple):
         return logsumexp(by_part / 2, b=SHARES) + a @ a / 2
 
 
-class Proposal[L: Linearization]:
+class Proposal:
     """A law q near the posterior of whitened `data`. Collective on the mesh.
 
     q depends on the data alone, never on the truth, so its weights give valid bounds however
     rough it is. Where no MAP point is found, q is the prior, and the bounds are merely looser.
     """
 
-    def __init__(self, forward: ForwardMap[L], whitening: Whitening, data: Floats) -> None:
-        self._forward, self._prior = forward, forward.prior
+    def __init__(self, model: Model, whitening: Whitening, data: Floats) -> None:
+        self._model, self._prior = model, model.prior
         self._whitening, self._data = whitening, data
         self._modes = self._duals = np.empty((0, len(self._prior.mean)))
         self._start = np.empty(0)
         with suppress(ConvergenceError):
-            found = NewtonCG(self._prior, whitening, data).solve(forward.at(self._prior.mean))
+            found = NewtonCG(self._prior, whitening, data).solve(model.at(self._prior.mean))
             eigenvalues, duals, modes = gram_spectrum(found.point, self._prior, whitening)
             kept = eigenvalues > INFORMED
             roots = np.sqrt(eigenvalues[kept, None])
             self._modes, self._duals = modes[kept] / roots, duals[kept] / roots
             self._start = self._split(found.point.parameter)[0]
 
-    def weigh(self, truth: L, keys: Sequence[Key]) -> Weighted[L]:
+    def weigh(self, truth: Linearization, keys: Sequence[Key]) -> Weighted:
         """The weights of the truth, and of one proposal a key."""
         a, rest = self._split(truth.parameter)
         points, ratios = [truth], [self._laplace(rest).log_ratio_to_prior(a)]
@@ -85,7 +85,7 @@ class Proposal[L: Linearization]:
             law = self._laplace(rest)
             a = law.draw(key.generator("informed"))
             with suppress(ConvergenceError):  # A state that does not exist explains no readings.
-                points.append(self._forward.at(rest + a @ self._modes))
+                points.append(self._model.at(rest + a @ self._modes))
                 ratios.append(law.log_ratio_to_prior(a))
         misfits = np.array([self._misfit(point) for point in points])
         return Weighted(points, -np.array(ratios) - (misfits**2).sum(axis=1) / 2)
@@ -103,7 +103,7 @@ class Proposal[L: Linearization]:
         law, step, least = _Laplace(a, np.zeros(size), np.eye(size)), np.zeros(size), np.inf
         for _ in range(MOST_TRIALS if size else 0):
             try:
-                point = self._forward.at(rest + (a + step) @ self._modes)
+                point = self._model.at(rest + (a + step) @ self._modes)
                 misfit = self._misfit(point)
                 cost = float(misfit @ misfit + (a + step) @ (a + step))
                 slopes = self._whitening.apply(point.jacobian(self._modes))

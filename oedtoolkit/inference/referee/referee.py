@@ -10,23 +10,22 @@ from scipy.special import logsumexp
 
 from oedtoolkit.core.arrays import Floats, Indices
 from oedtoolkit.core.errors import ConvergenceError
+from oedtoolkit.core.model import Linearization, Model
 from oedtoolkit.core.noise import NoiseByKind
 from oedtoolkit.core.noise_model import NoiseModel
-from oedtoolkit.core.protocols import Progress, silent
+from oedtoolkit.core.progress import Progress, silent
 from oedtoolkit.core.randomness import Key, Stream
-from oedtoolkit.core.sites import Sites
 from oedtoolkit.core.whitening import Whitening
 from oedtoolkit.design.estimators.bounds import (
-    Terms,
+    Bracket,
     defended,
     linear_controls,
-    nested_terms,
-    nested_variance_terms,
+    nested_bracket,
+    nested_variance_bracket,
+    variance_bracket,
     variance_columns,
-    variance_terms,
 )
-from oedtoolkit.fem.models.steady import Solution, StationaryMap
-from oedtoolkit.inference.jacobians import weighted_jacobian
+from oedtoolkit.inference.jacobians import jacobian_rows
 from oedtoolkit.inference.referee.goal_values import GoalValues
 from oedtoolkit.inference.referee.importance import Proposal
 from oedtoolkit.parallel.collectives import summed
@@ -48,8 +47,7 @@ class Referee:
     control variate, and removes all the sampling error of the outer mean in a linear problem.
 
     Args:
-        forward: Reads all of `sites`.
-        sites: The candidates.
+        model: Reads all the candidates.
         judged: The sites that designs may use.
         samples: How many draws.
         key: The seed, and a stream that no engine has used.
@@ -63,8 +61,7 @@ class Referee:
 
     def __init__(
         self,
-        forward: StationaryMap,
-        sites: Sites,
+        model: Model,
         judged: Indices,
         samples: int,
         key: Key,
@@ -72,19 +69,19 @@ class Referee:
         progress: Progress = silent,
         goal: GoalValues | None = None,
     ) -> None:
-        self._forward, self._sites, self._key = forward, sites, key
+        sites = model.sites
+        self._model, self._key = model, key
         self._comm, self._progress, self.solves = comm, progress, samples
         self._goal = goal or (lambda solution: [np.empty(0)])
         self._rows = sites.readings_of(np.unique(judged))
-        prior = forward.prior
+        prior = model.prior
         self._jacobian = np.zeros((len(self._rows), len(prior.mean)))
         with suppress(ConvergenceError):
-            picks = (self._rows[:, None] == np.arange(sites.reading_count)).astype(np.float64)
-            self._jacobian = weighted_jacobian(forward.at(prior.mean), prior, picks)
+            self._jacobian = jacobian_rows(model.at(prior.mean), prior, self._rows)
         self._gram = prior.gram(self._jacobian)
 
         def work(sample: int) -> tuple[Floats, Floats, list[Floats]]:
-            solution = solved_draw(forward, key._replace(sample=sample))
+            solution = solved_draw(model, key._replace(sample=sample))
             return solution.readings[self._rows], self._linear(solution), self._goal(solution)
 
         task = "forward solves to " + key.stream.name.lower()
@@ -95,7 +92,7 @@ class Referee:
         self._values = np.array([np.concatenate(parts) for parts in values]) * self._scales
         self._solved_share = len(results) / samples
 
-    def nested(self, design: Indices, noise: NoiseByKind) -> Terms:
+    def nested(self, design: Indices, noise: NoiseByKind) -> Bracket:
         """Contrastive and nested Monte Carlo terms, at nominal `noise`. Not collective.
 
         Designs share their draws, of the noise too, so differences of terms are precise.
@@ -106,33 +103,33 @@ class Referee:
         signals = whitening.whitened(self._signals[: len(standard), columns])
         gram = self._whitened_gram(whitening, columns)
         # Each draw is read twice, with opposite noise.
-        terms = np.mean([nested_terms(centres, sign * standard) for sign in (1, -1)], axis=0)
+        terms = np.mean([nested_bracket(centres, sign * standard) for sign in (1, -1)], axis=0)
         controls = sum(linear_controls(signals, gram, sign * standard) for sign in (1, -1))
-        return Terms(*terms).controlled(np.asarray(controls))
+        return Bracket(*terms).controlled(np.asarray(controls))
 
-    def nested_variance(self, design: Indices, noise: NoiseByKind) -> Terms:
+    def nested_variance(self, design: Indices, noise: NoiseByKind) -> Bracket:
         """As `nested`, for the goal's expected posterior variance."""
         whitening, columns = self._whitening(design, noise)
         centres = whitening.whitened(self._readings[:, columns])
-        return nested_variance_terms(centres, self._standard_noise(whitening), self._values)
+        return nested_variance_bracket(centres, self._standard_noise(whitening), self._values)
 
     def importance(
         self, design: Indices, noise: NoiseByKind, outer: int, inner: int
-    ) -> tuple[Terms, Terms]:
+    ) -> tuple[Bracket, Bracket]:
         """Terms for the gain and for the goal's variance, from `outer` new draws. Collective.
 
         Each draw has its own MAP point, and `inner` proposals.
         """
         whitening, columns = self._whitening(design, noise)
-        forward, seed = self._forward, self._key.seed
+        model, seed = self._model, self._key.seed
 
         def work(sample: int) -> tuple[Floats, ...]:
             key = Key(seed, Stream.IMPORTANCE, sample)
-            truth = solved_draw(forward, key)
+            truth = solved_draw(model, key)
             standard = key.generator("noise").standard_normal(len(columns))
             data = whitening.apply(truth.readings) + standard
             keys = [Key(seed, Stream.PROPOSAL, sample * inner + n) for n in range(inner)]
-            weighted = Proposal(forward, whitening, data).weigh(truth, keys)
+            weighted = Proposal(model, whitening, data).weigh(truth, keys)
             # Relative to the truth's likelihood, and for a prior without its failed draws.
             relative = weighted.log_weights + standard @ standard / 2 - np.log(self._solved_share)
             evidences = [
@@ -145,7 +142,7 @@ class Referee:
             linear = self._linear(truth)[columns]
             return np.array(evidences), data, standard, linear, sums[0], others
 
-        comm, task = forward.prior.comm, "importance sampling"
+        comm, task = model.prior.comm, "importance sampling"
         results = share_samples(work, outer, comm, self._comm, self._progress, task)
         self.solves += outer * (inner + 1)
         evidences, data, standard, signals, own, others = map(np.array, zip(*results, strict=True))
@@ -156,22 +153,22 @@ class Referee:
         ]
         both = [evidences[:, 1], by_prior + (standard**2).sum(axis=1) / 2]
         evidence = logsumexp(np.transpose(both), axis=1, b=[1 - PRIOR_SHARE, PRIOR_SHARE])
-        terms = Terms(-evidences[:, 0], -defended(evidence, centres, data, standard))
+        terms = Bracket(-evidences[:, 0], -defended(evidence, centres, data, standard))
         gram = self._whitened_gram(whitening, columns)
         controls = linear_controls(whitening.whitened(signals), gram, standard)
-        return terms.controlled(controls), variance_terms(own, others)
+        return terms.controlled(controls), variance_bracket(own, others)
 
     def _standard_noise(self, whitening: Whitening) -> Floats:
         streams = (self._key.generator(f"noise {row}") for row in whitening.rows)
         outer = min(len(self._readings), MOST_OUTER)
         return np.column_stack([rng.standard_normal(outer) for rng in streams])
 
-    def _linear(self, solution: Solution) -> Floats:
-        prior = self._forward.prior
+    def _linear(self, solution: Linearization) -> Floats:
+        prior = self._model.prior
         return summed(prior.comm, self._jacobian @ (solution.parameter - prior.mean))
 
     def _whitening(self, design: Indices, noise: NoiseByKind) -> tuple[Whitening, Indices]:
-        whitening = Whitening(NoiseModel(self._sites, noise), np.sort(design))
+        whitening = Whitening(NoiseModel(self._model.sites, noise), np.sort(design))
         return whitening, np.searchsorted(self._rows, whitening.rows)
 
     def _whitened_gram(self, whitening: Whitening, columns: Indices) -> Floats:

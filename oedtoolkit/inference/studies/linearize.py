@@ -2,31 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
-from numpy.typing import ArrayLike
 
-from oedtoolkit.core.arrays import Floats, finite, positive, whole_number
+from oedtoolkit.core.arrays import Floats, positive, whole_number
 from oedtoolkit.core.errors import ConvergenceError, InputError, check_choice
-from oedtoolkit.core.model import ForwardMap, Gaussian, Linearization
+from oedtoolkit.core.geometry.space_filling import space_filling
+from oedtoolkit.core.model import Gaussian, Linearization, Model, Specification
 from oedtoolkit.core.noise_model import NoiseModel
-from oedtoolkit.core.protocols import Progress, Readings, silent
+from oedtoolkit.core.observations import Given, observed
+from oedtoolkit.core.progress import Progress, silent
 from oedtoolkit.core.randomness import Key, Stream
-from oedtoolkit.core.results.design import plain
-from oedtoolkit.core.sites import Selection, Sites, space_filling
 from oedtoolkit.core.whitening import Whitening
-from oedtoolkit.design.study.study import Provenance, Study
-from oedtoolkit.fem.models.identity import checkpoint_for
-from oedtoolkit.fem.models.problem import Problem
+from oedtoolkit.design.study.contents import Provenance
+from oedtoolkit.design.study.study import Study
 from oedtoolkit.inference.jacobians import weighted_jacobian
 from oedtoolkit.inference.laplace.map_point import MOST_ITERATIONS, NewtonCG
-from oedtoolkit.inference.laplace.posterior import laplace
+from oedtoolkit.inference.laplace.posterior import LaplacePosterior
 from oedtoolkit.inference.studies.goal_blocks import GoalBlocks, contents_of
 from oedtoolkit.inference.studies.low_rank import low_rank_factor
+from oedtoolkit.io.checkpoints import Checkpoint
 from oedtoolkit.io.files import FilePath
 from oedtoolkit.io.fingerprints import versions
 from oedtoolkit.parallel.sharing import FailedDraw, share_samples, solved_draw
@@ -39,12 +37,9 @@ MOST_DENSE = 1_000
 # MAP points are fitted to at most this many readings, spread over the candidates.
 MOST_FITTED = 500
 
-type Given = tuple[Selection, ArrayLike] | Mapping[Any, ArrayLike]
-"""Sites and their flat readings, as `read_readings` returns; or the readings by index or id."""
-
 
 def linearize(
-    problem: Problem,
+    problem: Specification,
     samples: int = 128,
     seed: int = 0,
     *,
@@ -68,7 +63,7 @@ def linearize(
         seed: Keys the draws.
         at: "prior" for the draws themselves, or "map" for the MAP point of synthetic readings
             from each, taken at all the sites under nominal noise.
-        given: Readings in hand: what `read_readings` returns, or a dict from index or id to a
+        given: Readings in hand: what `read_readings` returns, or a dict from id to a
             sensor's value or values. The draws then come from the Laplace posterior, and designs
             are worth what they add to these readings.
         variance_samples: How many of the samples also get the variance of fields, which is dearer.
@@ -86,32 +81,25 @@ def linearize(
     if variance_samples is None:
         variance_samples = max(4, samples // 8)
     variance_samples = whole_number(variance_samples, "variance_samples", least=0)
-    contents, law = contents_of(problem), None
+    model = problem.model()
+    contents, law = contents_of(model), None
     if given is not None:
         if at == "map":
             raise InputError(
                 "with given readings the draws are the posterior's: leave out at='map'"
             )
-        read, values = _checked_readings(problem.sites, given)
-        law, at = laplace(problem, values, read, max_iterations=max_iterations).law, "posterior"
-        contents = replace(contents, given=read.tolist(), readings=values.tolist())
-    sampler = Sampler(problem, tolerance, max_iterations, variance_samples, law)
-    kept = None
-    if checkpoint is not None:
-        facts = {"task": "linearize", "at": at, "tolerance": tolerance, "goals": plain(contents)}
-        facts["variance_samples"] = variance_samples
-        kept = checkpoint_for(
-            problem,
-            checkpoint,
-            seed,
-            facts,
-            lambda at: np.array([*problem.forecast_values(at).values()]),
-        )
-    readings = problem.sites.reading_count
+        read = observed(model.sites, given)
+        law, at = LaplacePosterior(model, read, max_iterations=max_iterations).law, "posterior"
+        contents = replace(contents, given=read.indices.tolist(), readings=read.values.tolist())
+    sampler = Sampler(model, tolerance, max_iterations, variance_samples, law)
+    settings = {"seed": seed, "at": at, "tolerance": tolerance, "goal or reading": contents}
+    settings["variance_samples"] = variance_samples
+    kept = None if checkpoint is None else Checkpoint(checkpoint, model, settings)
+    readings = model.sites.reading_count
     results = share_samples(
         lambda sample: sampler.blocks(Key(seed, Stream.LINEARIZE, sample), at),
         samples,
-        problem.mesh.comm,
+        model.prior.comm,
         comm,
         progress,
         "MAP points" if at == "map" else f"{at} draws",
@@ -121,10 +109,10 @@ def linearize(
     )
     solves = int(sum(result.pop("solves") for result in results))
     failed = samples - len(results)
-    mesh = problem.mesh_fingerprint
+    mesh = model.domain.fingerprint()
     provenance = Provenance(at, seed, failed, solves, mesh, tolerance, versions())
     blocks = _stacked(results)
-    return Study(problem.sites, problem.noise, blocks, problem.domain, provenance, contents)
+    return Study(model.sites, model.sites.noise or {}, blocks, model.domain, provenance, contents)
 
 
 class Sampler:
@@ -136,21 +124,21 @@ class Sampler:
 
     def __init__(
         self,
-        problem: Problem,
+        model: Model,
         tolerance: float,
         max_iterations: int,
         variance_samples: int = 0,
         law: Gaussian | None = None,
     ) -> None:
-        self.forward, self._noise = problem.forward_map(), NoiseModel(problem.sites, problem.noise)
+        self.model, self._noise = model, NoiseModel(model.sites)
         self._tolerance, self._max_iterations = tolerance, max_iterations
-        self._goals = GoalBlocks(problem, variance_samples)
-        self._drawn = _DrawnFrom(self.forward, law or self.forward.prior)
+        self._goals = GoalBlocks(model, variance_samples)
+        self._law = law
 
     def blocks(self, key: Key, at: str) -> dict[str, Floats]:
         """The named blocks, and under "solves" what they cost."""
-        prior, blocks, solves = self.forward.prior, {}, self.forward.solves
-        point: Linearization = solved_draw(self._drawn, key)
+        prior, blocks, solves = self.model.prior, {}, self.model.solves
+        point = solved_draw(self.model, key, self._law)
         if at == "map":
             point, blocks["map_norm"] = self.map_point(point, key)
         readings = len(point.readings)
@@ -168,7 +156,7 @@ class Sampler:
             blocks |= self._goals.factored(point, key, blocks["factor"], lambda x: factors(x)[0])
         if not all(np.isfinite(block).all() for block in blocks.values()):
             raise FailedDraw(f"at draw {key.sample}, the readings have no finite derivative")
-        return blocks | {"solves": np.array(self.forward.solves - solves, dtype=float)}
+        return blocks | {"solves": np.array(self.model.solves - solves, dtype=float)}
 
     def synthetic_data(self, truth: Linearization, key: Key) -> Floats:
         """Whitened noisy readings of the fitted sites."""
@@ -177,7 +165,7 @@ class Sampler:
 
     def map_point(self, truth: Linearization, key: Key) -> tuple[Linearization, Floats]:
         """The MAP point of readings made at `truth`, and its ‖z − mean‖² in C⁻¹."""
-        newton = NewtonCG(self.forward.prior, self.whitening, self.synthetic_data(truth, key))
+        newton = NewtonCG(self.model.prior, self.whitening, self.synthetic_data(truth, key))
         try:
             found = newton.solve(self._at_mean, truth, max_iterations=self._max_iterations)
         except ConvergenceError as error:
@@ -196,35 +184,7 @@ class Sampler:
 
     @cached_property
     def _at_mean(self) -> Linearization:
-        return self.forward.at(self.forward.prior.mean)
-
-
-class _DrawnFrom:
-    """A forward map with another law in place of its prior."""
-
-    def __init__(self, forward: ForwardMap[Any], prior: Gaussian) -> None:
-        self._forward, self.prior, self.at = forward, prior, forward.at
-
-    @property
-    def solves(self) -> int:
-        return self._forward.solves
-
-
-def _checked_readings(sites: Sites, given: Given) -> Readings:
-    if isinstance(given, Mapping) and given:
-        read = sites.find(given)
-        values = [finite(value, "the readings").ravel() for value in given.values()]
-        for site, own in zip(read, values, strict=True):
-            if len(own) != (width := sites.widths[site]):
-                raise InputError(
-                    f"sensor {sites.ids[site]!r} gives {width} reading(s), not {len(own)}"
-                )
-        return Readings(read, np.concatenate(values))
-    if not isinstance(given, tuple) or len(given) != 2:
-        raise InputError(
-            "given takes what read_readings returns, or a dict of at least one site's readings"
-        )
-    return Readings(sites.find(given[0]), finite(given[1], "the readings").ravel())
+        return self.model.at(self.model.prior.mean)
 
 
 def _stacked(results: list[dict[str, Floats]]) -> dict[str, Floats]:

@@ -26,7 +26,7 @@ def low_rank_factor(
     """
     sites, theta = noise.sites, noise.nominal.copy()
     theta[: len(sites)] = 0.0
-    std = noise.std(np.arange(len(sites)), theta)[sites.slots >= 0]
+    std = noise.reading_std(theta)
     partner, rho = _partners(noise, theta)
     factors, tests = np.empty((0, len(std))), np.empty((0, len(std)))
     probe_seed = int(key.generator("probes").integers(2**62))

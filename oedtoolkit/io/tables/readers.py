@@ -5,14 +5,15 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from oedtoolkit.core.arrays import Floats, Indices
+from oedtoolkit.core.arrays import Indices
 from oedtoolkit.core.errors import InputError, listing
-from oedtoolkit.core.sites import Sites
-from oedtoolkit.core.terms import SiteTerms, term_columns
+from oedtoolkit.core.observations import Observations
+from oedtoolkit.core.sites import Sites, SiteTerms
 from oedtoolkit.io.files import FilePath
 from oedtoolkit.io.tables.columns import Table, words
 from oedtoolkit.io.tables.csv_files import read_table
 from oedtoolkit.io.tables.numerals import possible_marks
+from oedtoolkit.io.tables.terms import term_columns, updated_terms
 
 _ID_NAME = re.compile(
     r".*( id|name)|((site|sensor|station|well|borehole|gauge|point|label|id|no|nr|number) ?)+"
@@ -43,7 +44,7 @@ def read_sites(
     table = path if isinstance(path, Table) else read_table(path)
     points = table.numbers(_names(coordinates) if coordinates else _coordinate_columns(table))
     id = id or _id_column(table)
-    terms = SiteTerms.blank(len(table)).updated(table, np.arange(len(table)))
+    terms = updated_terms(SiteTerms.blank(len(table)), table, np.arange(len(table)))
     return Sites(points, table.ids(id) if id else None, terms=terms)
 
 
@@ -56,8 +57,8 @@ def read_constraints(path: FilePath | Table, sites: Sites, id: str | None = None
     table = path if isinstance(path, Table) else read_table(path)
     if not term_columns(table):
         raise table.column_error("has no column named cost, installed or forbidden")
-    terms = sites.terms.updated(table, _site_indices(table, _required_id(table, id), sites))
-    return Sites(sites.points, sites.ids, sites.kinds, sites.widths, terms)
+    rows = _site_indices(table, _required_id(table, id), sites)
+    return sites.replace(terms=updated_terms(sites.terms, table, rows))
 
 
 def read_readings(
@@ -65,7 +66,7 @@ def read_readings(
     sites: Sites,
     id: str | None = None,
     values: Sequence[str] | None = None,
-) -> tuple[Indices, Floats]:
+) -> Observations:
     """The readings at any of the sites, from a CSV file with one row for each sensor.
 
     Args:
@@ -77,12 +78,14 @@ def read_readings(
             such as value or reading_1, or else all but the ids and coordinates.
 
     Returns:
-        The sites' indices, (k,), in the file's order, and their readings, flat and sensor-major.
+        The readings in the file's order. They unpack as the pair `indices, values`.
     """
     table = path if isinstance(path, Table) else read_table(path)
     id = _required_id(table, id)
     indices = _site_indices(table, id, sites)
-    columns = _names(values) if values else _value_columns(table, id, sites.widths[indices])
+    columns = (
+        _names(values) if values else _value_columns(table, id, int(sites.widths[indices].max()))
+    )
     readings = table.numbers(columns, empty=np.nan)
     filled = ~np.isnan(readings)
     for line, index, cells in zip(table.rows, indices, filled, strict=True):
@@ -95,7 +98,16 @@ def read_readings(
             )
     if not filled.any():
         raise InputError(f"{table.source} has no readings in {listing(map(repr, columns))}")
-    return indices[filled.any(axis=1)], readings[filled]
+    return Observations(sites, indices[filled.any(axis=1)], readings[filled])
+
+
+def places_of_readings(
+    table: Table, width: int, id: str | None = None, values: Sequence[str] | None = None
+) -> list[str]:
+    """The columns of coordinates, if any, in a table whose sensors give `width` readings."""
+    taken = _names(values) if values else _value_columns(table, _required_id(table, id), width)
+    others = [column for column in table.columns if column not in taken]
+    return _coordinate_columns(table, others) if any(map(_names_first_axis, others)) else []
 
 
 def _names(names: Sequence[str]) -> list[str]:
@@ -146,8 +158,8 @@ def _names_first_axis(column: str) -> bool:
     return any(word in _AXES for word in words(column))
 
 
-def _coordinate_columns(table: Table) -> list[str]:
-    firsts = list(filter(_names_first_axis, table.columns))
+def _coordinate_columns(table: Table, among: Sequence[str] = ()) -> list[str]:
+    firsts = list(filter(_names_first_axis, among or table.columns))
     if not firsts:
         raise table.column_error(
             "has no column x or easting: name the coordinates, in the mesh's units, with "
@@ -166,7 +178,7 @@ def _coordinate_columns(table: Table) -> list[str]:
     return columns
 
 
-def _value_columns(table: Table, id: str, widths: Indices) -> list[str]:
+def _value_columns(table: Table, id: str, width: int) -> list[str]:
     not_values = {words(id), (), ("x",), ("y",), ("z",), ("easting",), ("northing",)}
     others = [column for column in table.columns if words(column) not in not_values]
 
@@ -175,8 +187,11 @@ def _value_columns(table: Table, id: str, widths: Indices) -> list[str]:
         return first in _VALUE_WORDS and set(rest) <= {"", "x", "y", "z", *_VALUE_WORDS}
 
     columns = list(filter(names_values, others)) or others
-    if len(columns) != widths.max():
+    if len(columns) > width and sum(map(_names_first_axis, columns)) == 1:
+        places = set(map(words, _coordinate_columns(table, columns)))  # Such as x_utm and y_utm.
+        columns = [column for column in columns if words(column) not in places]
+    if len(columns) != width:
         raise table.column_error(
-            f"needs {widths.max()} column(s) of readings for these sensors: name them with values="
+            f"needs {width} column(s) of readings for these sensors: name them with values="
         )
     return columns

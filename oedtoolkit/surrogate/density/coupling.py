@@ -9,7 +9,8 @@ from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
 from oedtoolkit.core.arrays import Floats
-from oedtoolkit.core.errors import InputError, check_choice, listing
+from oedtoolkit.core.errors import InputError, listing
+from oedtoolkit.core.results.posterior import chosen_unknown
 from oedtoolkit.core.sites import Sites
 from oedtoolkit.surrogate.density.energy import Energy
 from oedtoolkit.surrogate.density.transport import Transport
@@ -66,10 +67,7 @@ class Coupling(nn.Module):
 
     def parameter_at(self, codes: Tensor, name: str | None, points: ArrayLike | None) -> Floats:
         """An unknown of code pairs (n, size): (n, size), or a field's (n, P, components)."""
-        if name is None and len(self.unknowns) > 1:
-            raise InputError(f"name one of the unknowns: {listing(self.unknowns)}")
-        name = next(iter(self.unknowns)) if name is None else name
-        check_choice(name, self.unknowns, "the unknown's name")
+        name = chosen_unknown(name, self.unknowns)
         codec, own = self.unknowns[name], codes[:, self._entries[name]]
         if not isinstance(codec, FieldCodec):
             return codec.decode(own)
@@ -85,4 +83,4 @@ class Coupling(nn.Module):
                 f"the surrogate serves only point values of the state, {components} a site, but "
                 f"these sensors give {listing(np.unique(sites.widths))}"
             )
-        return Sites(sites.points, sites.ids, sites.kinds, components, sites.terms)
+        return sites.replace(widths=components)

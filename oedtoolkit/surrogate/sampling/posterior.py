@@ -1,24 +1,27 @@
 """The learned joint law, conditioned on readings."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
-from scipy.linalg import solve_triangular
 from scipy.stats import chi2, norm
 from torch import Tensor
 
-from oedtoolkit.core.arrays import Floats, finite, whole_number
+from oedtoolkit.core.arrays import Floats, Moments, whole_number
 from oedtoolkit.core.errors import InputError
-from oedtoolkit.core.noise import NoiseByKind
+from oedtoolkit.core.geometry.simplices import Simplices
+from oedtoolkit.core.noise import StatedNoise
 from oedtoolkit.core.noise_model import NoiseModel
-from oedtoolkit.core.protocols import Moments
+from oedtoolkit.core.observations import Observations
+from oedtoolkit.core.results.posterior import Posterior
 from oedtoolkit.core.sites import Sites
 from oedtoolkit.design.monte_carlo import MonteCarloEig
 from oedtoolkit.surrogate.density.coupling import Coupling
 from oedtoolkit.surrogate.density.langevin import Chains
 from oedtoolkit.surrogate.devices import Repeated, seeded, tensor
+from oedtoolkit.surrogate.encoding.codecs import FieldCodec
 from oedtoolkit.surrogate.sampling.samples import Reservoir, Samples
 from oedtoolkit.surrogate.sampling.tempering import equilibrate
 
@@ -27,23 +30,21 @@ STEPS_A_DRAW = 6
 LEAST_PLAUSIBLE = 1e-7
 
 
-class SurrogatePosterior:
-    """What `Surrogate.condition` gives: Langevin chains that have mixed. A `Posterior`.
+class SurrogatePosterior(Posterior):
+    """What `Surrogate.condition` gives: Langevin chains that have mixed.
 
     Attributes:
         diagnostics: How well they mixed.
     """
 
-    def __init__(
-        self,
-        coupling: Coupling,
-        sensors: Sites,
-        readings: ArrayLike,
-        noise: NoiseByKind,
-        chains: int,
-        seed: int,
-    ) -> None:
-        self._coupling, self._misfit = coupling, _Misfit(coupling, sensors, readings, noise)
+    def __init__(self, coupling: Coupling, read: Observations, chains: int, seed: int) -> None:
+        self._coupling, self._misfit, self.observations = coupling, _Misfit(coupling, read), read
+        self.shapes = {
+            name: None
+            if isinstance(codec, FieldCodec)
+            else (codec.code_size,) * (codec.code_size > 1)
+            for name, codec in coupling.unknowns.items()
+        }
         size, device = coupling.transport.size, coupling.device
         with seeded(device, "condition", seed):
             self._chains, self.diagnostics = equilibrate(
@@ -70,13 +71,40 @@ class SurrogatePosterior:
         return _moments(self._draws.state(points))
 
     def criterion(
-        self, sites: Sites | ArrayLike, noise: NoiseByKind, limit: int = 2**16, **options: int
+        self,
+        sites: Sites | ArrayLike,
+        noise: StatedNoise | None = None,
+        limit: int = 2**16,
+        **options: int,
     ) -> MonteCarloEig:
-        """What readings at `sites` would add, if their noise is independent of the earlier ones'.
+        """What readings at `sites` would add. `limit` and the options are `MonteCarloEig`'s."""
+        new = NoiseModel(self._coupling.sensors(sites), noise).sites
+        joint = self.observations.beside(new, self.observations.candidates.kinds)
+        if joint.shares_noise:
+            raise InputError(
+                "a surrogate cannot allow for noise that is correlated between old and new "
+                "readings: state independent noise, or use the adjoint engine"
+            )
+        options = {"outer_samples": 2048} | options
+        criterion = self._reservoir.criterion(joint.candidates, limit, **options)
+        criterion.given = joint
+        return criterion
 
-        `limit` and the options are those of `MonteCarloEig`.
-        """
-        return self._reservoir.criterion(sites, noise, limit, **{"outer_samples": 2048} | options)
+    def facts(self) -> dict[str, Any]:
+        return {"diagnostics": self.diagnostics}
+
+    def _remarks(self) -> list[str]:
+        return [f"{self.diagnostics.chains} chains mixed, with R-hat {self.diagnostics.r_hat:.3f}"]
+
+    def _maps(self) -> tuple[Simplices, dict[str, Moments]]:
+        mesh = self._coupling.domain.mesh()
+        fields = [name for name, shape in self.shapes.items() if shape is None]
+        maps = {name: self.parameter(name, mesh.vertices) for name in fields}
+        return mesh, {"state": self.state(mesh.vertices), **maps}
+
+    def _vector_draws(self, n: int, seed: int) -> dict[str, Floats]:
+        draws = self.sample(n, seed)
+        return {name: draws.parameter(name) for name, s in self.shapes.items() if s is not None}
 
     def _potential(self, latent: Tensor) -> Tensor:
         return self._coupling.energy(latent) + self._misfit(latent) / 2
@@ -97,23 +125,14 @@ class SurrogatePosterior:
 class _Misfit:
     """χ² of the readings, as a function of latent vectors (n, size)."""
 
-    def __init__(
-        self, coupling: Coupling, sensors: Sites, readings: ArrayLike, noise: NoiseByKind
-    ) -> None:
-        self._coupling, self.count = coupling, sensors.reading_count
-        given, shape = finite(readings, "readings"), (len(sensors), coupling.state.components)
-        if np.atleast_1d(given).shape not in (shape, (self.count,)):
-            raise InputError(
-                f"{shape[0]} sites give readings of shape {shape} or ({self.count},), not "
-                f"{given.shape}"
-            )
-        model, scaling, device = NoiseModel(sensors, noise), coupling.state.scaling, coupling.device
-        factor = model.cholesky(np.arange(len(sensors)), model.nominal)
+    def __init__(self, coupling: Coupling, read: Observations) -> None:
+        self._coupling, self.count, sensors = coupling, len(read.values), read.sites
+        scaling, device = coupling.state.scaling, coupling.device
         units = np.diag(np.tile(scaling.amplitude, len(sensors)))
-        scaled = (given.reshape(shape) - scaling.offset) / scaling.amplitude
+        scaled = (read.values.reshape(len(sensors), -1) - scaling.offset) / scaling.amplitude
         self._points = scaling.points(sensors.points[None], device)
         self._readings = tensor(scaled.ravel(), device)
-        self._whitening = tensor(solve_triangular(factor, units, lower=True).T, device)
+        self._whitening = tensor(read.whitening.whitened(units), device)
 
     def __call__(self, latent: Tensor) -> Tensor:
         coupling = self._coupling

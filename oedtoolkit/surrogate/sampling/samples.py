@@ -8,7 +8,6 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from oedtoolkit.core.arrays import Floats, Indices
-from oedtoolkit.core.noise import NoiseByKind
 from oedtoolkit.core.noise_model import NoiseModel
 from oedtoolkit.core.sites import Sites
 from oedtoolkit.design.monte_carlo import MonteCarloEig
@@ -61,14 +60,11 @@ class Reservoir:
                 self._batches.append(self._coupling.codes(self._more()))
         return torch.cat(self._batches)[:count]
 
-    def criterion(
-        self, sites: Sites | ArrayLike, noise: NoiseByKind, limit: int, **options: int
-    ) -> MonteCarloEig:
-        """The expected information gain of readings of these draws' states."""
-        sensors = self._coupling.sensors(sites)
+    def criterion(self, sensors: Sites, limit: int, **options: int) -> MonteCarloEig:
+        """The expected information gain of these sensors, which read the draws' states."""
 
         def draw(design: Indices, count: int) -> Floats:
             states = self._coupling.state_at(self.first(count), sensors.points[design])
             return states.reshape(count, -1)
 
-        return MonteCarloEig(draw, NoiseModel(sensors, noise), limit, **options)
+        return MonteCarloEig(draw, NoiseModel(sensors), limit, **options)

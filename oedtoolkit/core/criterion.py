@@ -1,24 +1,14 @@
-"""The seams between the layers: what a search, and a user of a posterior, may rely on."""
+"""What a search may ask of an engine: the value of any design, at any noise."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from typing import Any, NamedTuple, Protocol, runtime_checkable
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from oedtoolkit.core.arrays import Floats, Indices
-from oedtoolkit.core.noise import NoiseByKind
 from oedtoolkit.core.noise_model import NoiseModel
-from oedtoolkit.core.results.design import Goal
-from oedtoolkit.core.sites import Sites
-
-type Progress = Callable[[str, int, int], None]
-"""Told what is being counted, how many are done, and how many there are."""
-
-
-def silent(task: str, done: int, total: int) -> None:
-    """The `Progress` that shows nothing."""
+from oedtoolkit.core.observations import Observations
+from oedtoolkit.core.results.design import LABELS, Goal
 
 
 class Estimate(NamedTuple):
@@ -26,20 +16,6 @@ class Estimate(NamedTuple):
 
     value: float
     std_error: float
-
-
-class Moments(NamedTuple):
-    """A mean and a standard deviation, of one shape."""
-
-    mean: Floats
-    std: Floats
-
-
-class Readings(NamedTuple):
-    """Sites that were read, (k,), and their values, flat and sensor-major."""
-
-    sites: Indices
-    values: Floats
 
 
 class Criterion(ABC):
@@ -58,11 +34,16 @@ class Criterion(ABC):
     """
 
     name: str = "eig"
-    label: str = "expected information gain (nats)"
-    given: Readings = Readings(np.empty(0, dtype=np.intp), np.empty(0))
+    label: str = LABELS["eig"]
+    given: Observations | None = None
     nuisance: tuple[str, ...] = ()
     cheap: bool = False
     noise: NoiseModel
+
+    @property
+    def read(self) -> Indices:
+        """The sites of `given`."""
+        return np.asarray(self.given.indices if self.given else (), dtype=np.intp)
 
     @abstractmethod
     def values(self, designs: Indices, theta: Floats) -> Floats:
@@ -96,23 +77,3 @@ class Criterion(ABC):
     def goal(self, design: Indices, theta: Floats) -> Goal | None:
         """The figures before and after a design (k,), if the value is a variance."""
         return None
-
-
-@runtime_checkable
-class Posterior(Protocol):
-    """What is known after some readings, from either engine. Points are (n, dim)."""
-
-    def sample(self, n: int, seed: int = 0) -> Any:
-        """`n` draws, in the engine's own representation; `len` counts them."""
-
-    def parameter(self, name: str | None = None, points: ArrayLike | None = None) -> Moments:
-        """A vector unknown, (size,), or a field at `points`, (n, components).
-
-        `name` may be left out where there is one unknown.
-        """
-
-    def state(self, points: ArrayLike) -> Moments:
-        """The PDE's solution at `points`, (n, components)."""
-
-    def criterion(self, sites: Sites | ArrayLike, noise: NoiseByKind) -> Criterion:
-        """What further point readings of the state at `sites` would add."""

@@ -1,0 +1,59 @@
+"""The tables that a command's options name, read with its options for tables."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import oedtoolkit as oed
+from oedtoolkit.cli.options import names
+
+if TYPE_CHECKING:
+    from oedtoolkit.io.tables.columns import Table
+
+
+@dataclass(frozen=True)
+class Tables:
+    """The text of --id, --coordinates, --decimal, --encoding and --values."""
+
+    id: str | None
+    coordinates: str | None
+    decimal: str | None
+    encoding: str
+    values: str | None = None
+
+    def read(self, path: Path | str) -> Table:
+        """Any table."""
+        return oed.read_table(path, decimal=self.decimal, encoding=self.encoding)
+
+    def sites(self, path: Path | str | None) -> oed.Sites | None:
+        """The sites in a table, if one was named."""
+        return oed.read_sites(self.read(path), self.id, names(self.coordinates)) if path else None
+
+    def layout(self, text: str) -> list[str]:
+        """Ids that are listed with commas, or in a table."""
+        return self.read(text).ids(self.id or "id") if is_table(text) else names(text)
+
+    def readings(self, path: Path, source: Any, listed: oed.Sites | None) -> oed.Observations:
+        """Readings by id. A surrogate's are at `listed` sites, else their own, else the model's."""
+        from oedtoolkit.io.tables.readers import places_of_readings
+
+        table, values = self.read(path), names(self.values)
+        if not is_surrogate(source):
+            return oed.read_readings(table, source.sites, self.id, values)
+        if listed is None:
+            width = source.coupling.state.components
+            places = names(self.coordinates) or places_of_readings(table, width, self.id, values)
+            listed = oed.read_sites(table, self.id, places) if places else None
+        return oed.read_readings(table, source.sensors(listed), self.id, values)
+
+
+def is_table(text: str) -> bool:
+    """Whether an option names a file, and does not list ids."""
+    return Path(text).suffix.lower() in (".csv", ".tsv", ".txt")
+
+
+def is_surrogate(source: object) -> bool:
+    """Found without loading torch."""
+    return hasattr(source, "condition")

@@ -1,0 +1,51 @@
+"""`oed verify`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import oedtoolkit as oed
+from oedtoolkit.cli import options
+from oedtoolkit.cli.options import LIMITS, VERIFICATION, option
+from oedtoolkit.cli.problems import build_problem
+from oedtoolkit.cli.tables import Tables
+from oedtoolkit.cli.terminal import job, progress, show
+from oedtoolkit.core.errors import InputError
+
+
+def verify(
+    problem: options.ProblemName,
+    design: Annotated[Path | None, option(LIMITS, "A folder that design wrote.", "DIR")] = None,
+    sites: options.Layout = "",
+    noise: options.NoiseStd = None,
+    correlation_length: options.CorrelationLength = None,
+    nugget: options.Nugget = None,
+    samples: Annotated[int, option(VERIFICATION, "Forward solves.", min=128)] = 4096,
+    method: Annotated[str, option(VERIFICATION, "auto, nested or importance.")] = "auto",
+    seed: options.Seed = 0,
+    settings: options.Settings = None,
+    ranks_per_solve: options.RanksPerSolve = 1,
+    out: options.Folder = None,
+    force: options.Force = False,
+    id: options.IdColumn = None,
+    decimal: options.Decimal = None,
+    encoding: options.Encoding = "utf-8-sig",
+) -> None:
+    """Bound the worth of a saved design, or of a layout, with real PDE solves."""
+    with job(), progress() as shown:
+        if bool(design) == bool(sites):
+            raise InputError("give either --design DIR or --sites IDS")
+        chosen = (
+            oed.Plan.load(design) if design else Tables(id, None, decimal, encoding).layout(sites)
+        )
+        found = oed.verify(
+            build_problem(problem, settings, ranks_per_solve),
+            chosen,
+            noise=options.noise_change(noise, correlation_length, nugget),
+            samples=samples,
+            seed=seed,
+            method=method,
+            out=out,
+            force=force,
+            progress=shown,
+        )
+    show(found, out)

@@ -1,0 +1,174 @@
+"""Readings in hand: which sensors gave them, their values and their noise, together."""
+
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from oedtoolkit.core.arrays import Floats, Indices, finite
+from oedtoolkit.core.errors import InputError
+from oedtoolkit.core.indices import Selection, as_indices
+from oedtoolkit.core.noise import StatedNoise, simplest
+from oedtoolkit.core.noise_model import NoiseModel
+from oedtoolkit.core.results.printing import Printable, Sections, TextTable
+from oedtoolkit.core.sites import Sites
+from oedtoolkit.core.whitening import Whitening
+
+type Given = Observations | Mapping[Any, ArrayLike] | tuple[Selection, ArrayLike]
+"""Readings as users give them: `Observations`, a dict by site, or a pair of sites and values."""
+
+
+@dataclass(eq=False, repr=False)
+class Observations(Printable):
+    """Readings at some of the candidate sites. It unpacks as the pair `indices, values`.
+
+    Attributes:
+        candidates: All the sites, with their noise if that is known.
+        indices: Those that were read, (k,). They may be given by id.
+        values: Their readings, flat: by sensor, and then by component.
+    """
+
+    candidates: Sites
+    indices: Indices
+    values: Floats
+
+    def __post_init__(self) -> None:
+        self.indices = self.candidates.find(self.indices)
+        values = np.atleast_1d(finite(self.values, "the readings"))
+        sensors, count = len(self.indices), int(self.candidates.widths[self.indices].sum())
+        if not count or values.shape not in ((count,), (sensors, count / sensors)):
+            raise InputError(
+                f"the {sensors} sites give {count} readings, but the readings have shape "
+                f"{values.shape}: say which sites were read"
+            )
+        self.values = values.ravel()
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter((self.indices, self.values))
+
+    def __getitem__(self, position: int) -> Any:
+        return tuple(self)[position]
+
+    @cached_property
+    def sites(self) -> Sites:
+        """The sites that were read, with their ids, kinds and noise."""
+        return self.candidates.select(self.indices)
+
+    @cached_property
+    def whitening(self) -> Whitening:
+        """From all the candidates' readings to these, in units of their nominal noise."""
+        return Whitening(NoiseModel(self.candidates), np.asarray(self.indices))
+
+    @property
+    def whitened(self) -> Floats:
+        """The values in those units."""
+        return self.whitening.whitened(self.values)
+
+    @property
+    def shares_noise(self) -> bool:
+        """Whether these readings' noise is correlated with that of any unread candidate."""
+        unread = set(np.delete(self.candidates.kinds, self.indices))
+        own = self.sites.noise or {}
+        return any(noise.correlation_length is not None for k, noise in own.items() if k in unread)
+
+    def with_noise(self, noise: StatedNoise | None) -> "Observations":
+        """The same readings, where the candidates have another noise."""
+        return replace(self, candidates=self.candidates.with_noise(noise))
+
+    def noise_beside(self, noise: StatedNoise | None) -> Sites:
+        """The candidates under another noise, but with the σ of these readings as it was."""
+        sites = self.candidates.with_noise(noise)
+        bounds = sites.std_bounds()
+        bounds[:, self.indices] = np.sqrt(self.candidates.std_bounds().prod(axis=0))[self.indices]
+        return sites.with_std(bounds, sites.noise or {})
+
+    def among(self, sites: Sites) -> "Observations":
+        """The same readings, as those of `sites`, which may be listed in another order."""
+        places, names = as_indices(sites.match(self.sites)), []
+        for name, place in zip(self.sites.ids, places, strict=True):
+            conflict = place >= 0 and name != sites.ids[place] and name in sites.ids
+            if conflict and not (sites.numbered or self.candidates.numbered):
+                raise InputError(
+                    f"the readings put {name!r} where the candidates have {sites.ids[place]!r}"
+                )
+            names.append(name if place < 0 else place)
+        return Observations(sites, sites.find(names), self.values)
+
+    def beside(self, new: Sites, same_kinds: Collection[str]) -> "Observations":
+        """The same readings, among the `new` sites followed by any others that were read.
+
+        No sensor can be chosen at a place that was read, or that is forbidden here.
+
+        Args:
+            new: Candidates for further sensors, with their noise.
+            same_kinds: The kinds of sensor that read what new sensors of that kind would. They
+                share their noise with the new ones if both are correlated.
+        """
+        if same_kinds and set(new.kinds) == {"sensor"} and "sensor" not in same_kinds:
+            kind = next(kind for kind in (*self.sites.kinds, *same_kinds) if kind in same_kinds)
+            new = new.replace(kinds=kind, noise=simplest(new.noise or {}))
+        known = self.candidates.match(new)
+        known[[kind not in same_kinds for kind in new.kinds]] = -1
+        known[np.array(self.candidates.kinds)[known] != np.array(new.kinds)] = -1
+        taken = self.candidates.terms.forbidden.copy()
+        taken[self.indices] = True
+        new = new.marked(forbidden=new.terms.forbidden | (taken[known] & (known >= 0)))
+
+        old = self._kinds_apart_from(new, same_kinds)
+        both = Sites.joined([new.replace(ids=None), old.replace(ids=range(-len(old), 0))])
+        # A sensor that was read stands in for the new site at its place. A bare point with
+        # independent noise stays as it is, since a second reading there can be valued.
+        merged = new.named or not NoiseModel(new).independent
+        order, ids, indices = list(range(len(new))), list(new.ids), []
+        for row, site in enumerate(self.indices):
+            hosts = np.flatnonzero(known == site)
+            indices.append(hosts[0] if merged and hosts.size else len(order))
+            if indices[-1] == len(order):
+                order.append(0)
+                ids.append(f"{old.ids[row]} (read)")
+            order[indices[-1]] = len(new) + row
+        joint = both.select(as_indices(order)).replace(ids=ids)
+        return Observations(joint, as_indices(indices), self.values)
+
+    def sections(self) -> Sections:
+        by_sensor = np.split(self.values, np.cumsum(self.sites.widths)[:-1])
+        cells = [", ".join(f"{value:.6g}" for value in values) for values in by_sensor]
+        return [TextTable(["id", "readings"], list(zip(self.sites.ids, cells, strict=True)))]
+
+    def _kinds_apart_from(self, new: Sites, same_kinds: Collection[str]) -> Sites:
+        """The read sites at nominal σ. Kinds that share no noise with `new` get other names."""
+        old, names = self.sites, {}
+        assert old.noise and new.noise
+        for kind, own in old.noise.items():
+            theirs = new.noise.get(kind) if kind in same_kinds else None
+            shared = theirs and (own.correlation_length is None) == (
+                theirs.correlation_length is None
+            )
+            names[kind] = kind if shared else f"{kind} (read)"
+        renamed = old.replace(kinds=[names[kind] for kind in old.kinds], noise=None)
+        nominal = np.sqrt(old.std_bounds().prod(axis=0))
+        noise = {names[kind]: own for kind, own in old.noise.items()}
+        return renamed.with_std(np.array([nominal, nominal]), noise)
+
+
+def observed(sites: Sites, given: Given) -> Observations:
+    """Readings of some of `sites`, however they were given. They take those sites' noise."""
+    if isinstance(given, Observations):
+        return given.among(sites)
+    if isinstance(given, Mapping) and given:
+        read = sites.find(given)
+        values = [finite(value, "the readings").ravel() for value in given.values()]
+        for site, own in zip(read, values, strict=True):
+            if len(own) != (width := sites.widths[site]):
+                raise InputError(
+                    f"sensor {sites.ids[site]!r} gives {width} reading(s), not {len(own)}"
+                )
+        return Observations(sites, read, np.concatenate(values))
+    if not isinstance(given, tuple) or len(given) != 2:
+        raise InputError(
+            "give readings as read_readings returns them, or as a dict of at least one site's"
+        )
+    return Observations(sites, sites.find(given[0]), finite(given[1], "the readings"))

@@ -1,0 +1,93 @@
+"""What a user asks for: what to maximise, and under which limits."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import Any
+
+from numpy.typing import ArrayLike
+
+from oedtoolkit.core.arrays import finite, whole_number
+from oedtoolkit.core.errors import InputError, check_choice
+from oedtoolkit.core.indices import Selection
+from oedtoolkit.core.noise import StatedNoise
+
+METHODS = ("exchange", "policy", "exhaustive")
+CRITERIA = ("eig", "frozen-kl")
+
+
+@dataclass(frozen=True, eq=False)
+class Request:
+    """The options of `plan`, `optimize` and `evaluate`, which take it whole or as keywords.
+
+    Attributes:
+        budget: How many new sensors to place; with `max_cost`, the most.
+        layout: Sites of your own to value, in place of a budget and a search.
+        goal: "eig" for the greatest expected information gain; the name of a forecast or an
+            unknown, for its least variance; or "variance", for that of all the unknowns.
+        nuisance: Unknowns that blur the readings, but are of no interest themselves.
+        criterion: "eig", the default, or "frozen-kl".
+        noise: One to use in place of the sensors' own, or a `NoiseChange` to theirs.
+        robust: Whether to choose for the worst noise, and not the nominal. Either way, a design
+            reports both.
+        sensor_loss: Whether to take the worst case over the loss of any one sensor, new or old.
+        rivals: Other studies or criteria on the same sites, over which to take the worst case.
+        installed: Sensors that count in the value and the spacing, outside the budget. These and
+            `forbidden` add to any that the sites' own terms mark.
+        forbidden: Sites that no new sensor may take.
+        min_spacing: The least distance from a new sensor to any other, in the mesh's units.
+        costs: One for all sites, one each, or a dict by site. By default, the sites' own.
+        max_cost: The most that the new sensors may cost together.
+        method: The search: "exchange", "policy" or "exhaustive".
+        seed: Keys every random draw.
+    """
+
+    budget: int | None = None
+    _: KW_ONLY
+    layout: Selection | None = None
+    goal: str = "eig"
+    nuisance: Sequence[str] = ()
+    criterion: str | None = None
+    noise: StatedNoise | None = None
+    robust: bool = True
+    sensor_loss: bool = False
+    rivals: Sequence[Any] = ()
+    installed: Selection = ()
+    forbidden: Selection = ()
+    min_spacing: float = 0.0
+    costs: ArrayLike | Mapping[int | str, float] | None = None
+    max_cost: float | None = None
+    method: str = "exchange"
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        for name in ("layout", "installed", "forbidden", "rivals"):
+            if isinstance(listed := getattr(self, name), Iterator):  # It is read more than once.
+                object.__setattr__(self, name, list(listed))
+        if not isinstance(self.rivals, Sequence):
+            object.__setattr__(self, "rivals", [self.rivals])
+        check_choice(self.method, METHODS, "method")
+        whole_number(self.seed, "the seed", least=0)
+        if isinstance(self.nuisance, str):
+            raise InputError(f"nuisance takes a list of unknowns, such as [{self.nuisance!r}]")
+        for what, limit in {"min_spacing": self.min_spacing, "max_cost": self.max_cost}.items():
+            if limit is not None and (finite(limit, what).ndim or limit < 0):
+                raise InputError(f"{what} must be a number that is not negative, but it is {limit}")
+        if self.budget is not None:
+            whole_number(self.budget, "the budget")
+        searches = self.budget is not None or self.max_cost is not None
+        if self.layout is None and not searches:
+            raise InputError("give a budget, which is a number of sensors, or a max_cost, or both")
+        if self.layout is not None and (searches or self.min_spacing or list(self.forbidden)):
+            raise InputError(
+                "a layout is valued as it is: leave out budget, max_cost, min_spacing and forbidden"
+            )
+
+    @classmethod
+    def of(cls, budget: "int | Request | None", **options: Any) -> "Request":
+        """From a budget and options, or from a request and changes to it."""
+        return replace(budget, **options) if isinstance(budget, Request) else cls(budget, **options)
+
+    @property
+    def needs_study(self) -> bool:
+        """Whether it asks for more than the information gain about everything."""
+        return self.goal != "eig" or bool(self.nuisance) or self.criterion not in (None, "eig")

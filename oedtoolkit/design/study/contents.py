@@ -1,0 +1,70 @@
+"""What a study is about, and how it was made."""
+
+from dataclasses import dataclass, field
+
+from oedtoolkit.core.errors import InputError, check_choice, listing
+from oedtoolkit.core.indices import Index
+from oedtoolkit.core.model import ForecastScale, UnknownKind
+from oedtoolkit.core.request import CRITERIA, Request
+
+
+@dataclass(frozen=True)
+class Contents:
+    """What a study's blocks are about.
+
+    Attributes:
+        unknowns: Each one's kind, by name.
+        forecasts: By name, in the order of their blocks.
+        vertex_step: Fields are pictured at every so many of the domain's vertices.
+        given: The sites that had been read.
+        readings: Their values.
+    """
+
+    unknowns: dict[str, UnknownKind] = field(default_factory=dict)
+    forecasts: dict[str, ForecastScale] = field(default_factory=dict)
+    vertex_step: int = 1
+    given: list[Index] = field(default_factory=list)
+    readings: list[float] = field(default_factory=list)
+
+    @property
+    def estimable(self) -> list[str]:
+        """The unknowns that have a variance: that of white noise depends on the mesh."""
+        return [name for name, kind in self.unknowns.items() if kind != "white noise"]
+
+    def check(self, request: Request) -> None:
+        """Refuse a criterion, goal or nuisance that such a study cannot serve."""
+        criterion, goal, nuisance = request.criterion or "eig", request.goal, request.nuisance
+        check_choice(criterion, CRITERIA, "criterion")
+        for name in nuisance:
+            check_choice(name, self.unknowns, "a nuisance")
+        if nuisance and set(nuisance) == set(self.unknowns):
+            raise InputError(f"every unknown is a nuisance ({listing(nuisance)}): leave one out")
+        wanted = [name for name in self.estimable if name not in nuisance]
+        check_choice(goal, ["eig", *["variance"] * bool(wanted), *wanted, *self.forecasts], "goal")
+        if criterion == "frozen-kl" and (goal != "eig" or nuisance or self.given):
+            raise InputError("the criterion 'frozen-kl' takes no goal, nuisance or given readings")
+
+
+@dataclass(frozen=True)
+class Provenance:
+    """How a study was made.
+
+    Attributes:
+        at: Where the samples were linearised: "prior", "map" or "posterior".
+        seed: The seed of the draws.
+        failed: The draws that were left out because their PDE had no solution.
+        solves: Linear PDE solves, counting each right-hand side.
+        mesh: A fingerprint of the mesh, whose cell order keys the draws.
+        tolerance: The nats a sensor that low-rank factors may lose.
+        versions: Those of the libraries that made it.
+        inputs: A fingerprint of each file that it was made from, and the settings.
+    """
+
+    at: str = "prior"
+    seed: int = 0
+    failed: int = 0
+    solves: int = 0
+    mesh: str = ""
+    tolerance: float = 0.0
+    versions: dict[str, str] = field(default_factory=dict)
+    inputs: dict[str, str] = field(default_factory=dict)

@@ -1,0 +1,83 @@
+"""The spectrum by SLEPc, for more readings than a Gram matrix can hold."""
+
+from collections.abc import Callable
+
+import numpy as np
+from petsc4py import PETSc
+from slepc4py import SLEPc
+
+from oedtoolkit.core.arrays import Floats
+from oedtoolkit.core.errors import ConvergenceError
+from oedtoolkit.core.model import Gaussian, Linearization
+from oedtoolkit.core.randomness import Key, Stream
+from oedtoolkit.core.whitening import Whitening
+from oedtoolkit.inference.jacobians import in_blocks
+from oedtoolkit.inference.laplace.spectrum import Spectrum
+from oedtoolkit.parallel.collectives import owned_range
+
+# With no more readings than this, SLEPc finds every eigenvalue.
+WHOLE_SPECTRUM = 200
+# Otherwise it stops below this: such a mode changes no variance by more than that share.
+SMALLEST_EIGENVALUE = 1e-3
+
+
+def slepc_spectrum(point: Linearization, prior: Gaussian, whitening: Whitening) -> Spectrum:
+    """The eigenpairs that matter, from incremental state and adjoint solves. Collective."""
+    comm, local = prior.comm, len(prior.mean)
+    size = owned_range(comm, local)[1]
+    most = min(len(whitening.rows), size)
+    probe = prior.deviations([Key(0, Stream.PROBES, 0)])[0]
+    if not whitening.apply(point.jacobian(probe)).any():  # SLEPc breaks down on a zero Hessian.
+        return Spectrum(np.zeros(1), np.zeros((1, local)), np.zeros((1, local)))
+
+    def shell(act: Callable[[Floats], Floats]) -> PETSc.Mat:
+        return PETSc.Mat().createPython(((local, size),) * 2, _Action(act), comm=comm)
+
+    hessian = shell(lambda vector: point.transpose(whitening.weigh(point.jacobian(vector))))
+    precision = shell(prior.precision)
+    solver = SLEPc.EPS().create(comm)
+    solver.setOperators(hessian, precision)
+    solver.setProblemType(SLEPc.EPS.ProblemType.GHEP)
+    solver.setWhichEigenpairs(SLEPc.EPS.Which.LARGEST_REAL)
+    # Eigenvalues have no units and count through 1 + λ, so an absolute error is what matters.
+    solver.setConvergenceTest(SLEPc.EPS.Conv.ABS)
+    solver.setTolerances(1e-8)
+    solver.setPurify(False)
+    inverse = solver.getST().getKSP()
+    inverse.setType("preonly")
+    inverse.pc.setType("python")
+    inverse.pc.setPythonContext(_Action(prior.covariance))
+    vector = hessian.createVecRight()
+    try:
+        wanted = min(most, WHOLE_SPECTRUM)
+        while True:
+            solver.setDimensions(wanted, min(size, 2 * wanted + 10), min(size, wanted + 10))
+            solver.solve()
+            if solver.getConverged() < wanted:
+                raise ConvergenceError(
+                    f"the eigensolver converged for only {solver.getConverged()} of {wanted} "
+                    "eigenvalues: try spectrum='gram'"
+                )
+            if wanted == most or solver.getEigenvalue(wanted - 1).real < SMALLEST_EIGENVALUE:
+                break
+            wanted = min(most, 2 * wanted)
+        eigenvalues, modes = np.empty(wanted), np.empty((wanted, local))
+        for index in range(wanted):
+            eigenvalues[index] = max(solver.getEigenpair(index, vector).real, 0.0)
+            modes[index] = np.sqrt(eigenvalues[index]) * vector.array_r
+    finally:
+        for used in (solver, vector, hessian, precision):
+            used.destroy()
+    return Spectrum(eigenvalues, in_blocks(prior.precision, modes), modes)
+
+
+class _Action:
+    """A function of arrays, as a PETSc matrix or preconditioner."""
+
+    def __init__(self, act: Callable[[Floats], Floats]) -> None:
+        self._act = act
+
+    def mult(self, owner: PETSc.Mat | PETSc.PC, source: PETSc.Vec, target: PETSc.Vec) -> None:
+        target.array_w[:] = self._act(source.array_r.copy())
+
+    apply = mult

@@ -1,0 +1,64 @@
+"""HDF5 files that say what they hold, and trees of arrays in them."""
+
+import io
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import h5py
+
+from oedtoolkit.core.errors import InputError
+from oedtoolkit.io.files import FilePath, check_version, replacing
+
+
+def write_tree(group: h5py.Group, tree: Mapping[str, Any]) -> None:
+    """Store dicts as groups, and arrays and texts as datasets. None is left out."""
+    for name, value in tree.items():
+        if isinstance(value, Mapping):
+            write_tree(group.create_group(name, track_order=True), value)
+        elif value is not None:
+            group[name] = value
+
+
+def read_tree(node: h5py.Group | h5py.Dataset) -> Any:
+    """What `write_tree` stored."""
+    if isinstance(node, h5py.Group):
+        return {name: read_tree(child) for name, child in node.items()}
+    return (node.asstr() if h5py.check_string_dtype(node.dtype) else node)[()]
+
+
+@contextmanager
+def writing_hdf5(path: FilePath, kind: str, version: int) -> Iterator[h5py.File]:
+    """A new HDF5 file, marked as version `version` of a `kind`, such as "study"."""
+    # HDF5 crashes when a disk fills under it, so it writes to memory.
+    image = io.BytesIO()
+    with h5py.File(image, "w", track_order=True) as file:
+        file.attrs.update(oedtoolkit=kind, version=version)
+        yield file
+    with replacing(path) as scratch:
+        scratch.write_bytes(image.getbuffer())
+
+
+@contextmanager
+def reading_hdf5(path: FilePath, kind: str, version: int) -> Iterator[h5py.File]:
+    """A file from `writing_hdf5`. Damaged, foreign and newer files are refused by name."""
+    if (found := stored_kind(path)) != kind:
+        raise InputError(f"{path} holds a {found}, not a {kind}")
+    try:
+        with h5py.File(path, "r") as file:
+            check_version(path, kind, file.attrs["version"], version)
+            yield file
+    except (OSError, KeyError) as error:
+        raise InputError(f"{path} is damaged: {error}") from error
+
+
+def stored_kind(path: FilePath) -> str:
+    """The `kind` with which an HDF5 file was written."""
+    if not Path(path).is_file():
+        raise InputError(f"there is no file {path}")
+    try:
+        with h5py.File(path, "r") as file:
+            return str(file.attrs["oedtoolkit"])
+    except (OSError, KeyError) as error:
+        raise InputError(f"{path} is damaged, or was not written by oedtoolkit: {error}") from error

@@ -1,0 +1,51 @@
+"""Where a job's results go: claimed before the work, and written by one rank after it."""
+
+from __future__ import annotations
+
+import shutil
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from oedtoolkit.io.files import FilePath, claim
+from oedtoolkit.parallel.collectives import on_root
+from oedtoolkit.parallel.launcher import launched_world
+
+if TYPE_CHECKING:
+    from mpi4py.MPI import Intracomm
+
+
+class Output:
+    """A verb's `out`, `force` and `comm`. With no `out`, it does nothing. Collective."""
+
+    def __init__(self, out: FilePath | None, force: bool, comm: Intracomm | None = None) -> None:
+        self.path, self._force = None if out is None else Path(out), force
+        self._comm = None if out is None else comm or launched_world()
+        self._is_root = self._comm is None or self._comm.rank == 0
+
+    def claim(self, names: Iterable[str] = ("",)) -> None:
+        """Refuse at once if these files of the folder, or else the file, cannot be written."""
+        self.write(lambda path: claim([path / name for name in names], self._force))
+
+    def write(self, action: Callable[[Path], object]) -> None:
+        """Call `action` with the path on one rank, and raise its error on all."""
+        if path := self.path:
+            on_root(self._comm, lambda: action(path))
+
+    def is_with(self, group: Intracomm) -> bool:
+        """Whether the rank that writes is among a group of ranks, such as those of one mesh."""
+        return any(group.allgather(self._is_root))
+
+    @contextmanager
+    def checkpoint(self, place: Callable[[Path], Path]) -> Iterator[Path | None]:
+        """The folder `place(path)`, which is removed once it holds nothing of use."""
+        folder = self.path and place(self.path)
+        try:
+            yield folder
+        except Exception:
+            # Not collective, since the other ranks may not have failed.
+            if folder and self._is_root and not any(folder.glob("part-*")):
+                shutil.rmtree(folder, ignore_errors=True)
+            raise
+        self.write(lambda path: shutil.rmtree(place(path), ignore_errors=True))

@@ -1,0 +1,215 @@
+"""The whole job in one call: linearise, search, verify and report."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from oedtoolkit.core.arrays import whole_number
+from oedtoolkit.core.criterion import Criterion
+from oedtoolkit.core.errors import InputError, check_choice
+from oedtoolkit.core.geometry.simplices import Simplices
+from oedtoolkit.core.model import Model
+from oedtoolkit.core.observations import Given, Observations, observed
+from oedtoolkit.core.progress import Progress, silent
+from oedtoolkit.core.request import Request
+from oedtoolkit.core.sites import Sites
+from oedtoolkit.design.search.assessment import assess
+from oedtoolkit.design.search.constraints import Constraints
+from oedtoolkit.design.search.robust import constraints_of, criterion_of, objective_of, search
+from oedtoolkit.design.study.study import Study
+from oedtoolkit.inference.referee.referee import FEWEST_SAMPLES
+from oedtoolkit.inference.studies.goal_blocks import contents_of
+from oedtoolkit.inference.studies.linearize import linearize
+from oedtoolkit.io.dataset import Dataset
+from oedtoolkit.io.files import FilePath
+from oedtoolkit.workflows.outputs import Output
+from oedtoolkit.workflows.plans import FILES, STUDY, Plan
+from oedtoolkit.workflows.reranking import rerank
+from oedtoolkit.workflows.verifying import obstacle
+from oedtoolkit.workflows.verifying import verify as verify_design
+
+if TYPE_CHECKING:
+    from mpi4py.MPI import Intracomm
+
+# Each engine's number of prior draws.
+SAMPLES = {"adjoint": 128, "simulation": 8_192}
+
+
+def plan(
+    source: Any,
+    budget: int | Request | None = None,
+    *,
+    given: Given | None = None,
+    sites: Sites | None = None,
+    engine: str = "adjoint",
+    samples: int | None = None,
+    at: str | None = None,
+    verify: bool = True,
+    verify_samples: int = 2048,
+    importance: bool = False,
+    out: FilePath | None = None,
+    force: bool = False,
+    inputs: dict[str, str] | None = None,
+    domain: Simplices | None = None,
+    comm: Intracomm | None = None,
+    progress: Progress = silent,
+    **options: Any,
+) -> Plan:
+    """Choose where to put sensors, and check the choice with real solves. This is `oed design`.
+
+    A bad request is refused before any PDE is solved. With a problem or `out`, the call is
+    collective on `comm`, and every rank gets the plan.
+
+    Args:
+        source: A problem; or a study, dataset, surrogate or criterion, which cannot be verified.
+        budget: How many new sensors to place, or a whole `Request`.
+        given: Readings in hand, which the new sensors add to. Needs a problem or a surrogate.
+        sites: A surrogate's candidates; or the source's own, from `read_constraints`.
+        engine: For a problem, "adjoint" to linearise it, or "simulation" for raw forward solves.
+        samples: The engine's draws from the prior: by default 128, or 8,192 raw simulations.
+        at: As in `linearize`.
+        verify: Whether real solves re-rank a shortlist of designs, and bound the winner's gain.
+        verify_samples: The forward solves for each of those two steps.
+        importance: Whether to bound it by importance sampling too, for gains above about 6 nats.
+        out: A folder to save the plan in. Until then it holds a checkpoint, to resume from.
+        force: Whether results that are in `out` may be replaced.
+        inputs: Settings and fingerprints of files, by name, for the report to list.
+        domain: For the pictures of a bare criterion.
+        comm: By default, COMM_WORLD.
+        progress: Told of each stage.
+        options: Those of a `Request`, such as `goal`, `forbidden` and `seed`.
+    """
+    request, output = Request.of(budget, **options), Output(out, force, comm)
+    check_choice(engine, SAMPLES, "engine")
+    whole_number(verify_samples, "verify_samples", least=FEWEST_SAMPLES)
+    problem = source if hasattr(source, "model") else None
+    if importance and not (verify and problem):
+        raise InputError("--importance needs real solves: a problem, and no --no-verify")
+    if problem is None:
+        if samples is not None or at is not None or engine != "adjoint":
+            raise InputError(
+                "the source is already made, so --engine, --samples and --at cannot change it"
+            )
+        output.claim(_files(source, output.path))
+        source, request, own_domain = _ready_made(source, request, sites, given)
+        found = _searched(source, request, domain or own_domain, inputs or {}, progress)
+        output.write(found.save)
+        return found
+
+    model = problem.model()
+    sites = _with_terms_of(sites, model.sites)
+    read = None if given is None else observed(sites, given)
+    _check(request, model, sites, read, engine, at)
+    output.claim([*FILES, *[STUDY] * (engine == "adjoint")])
+    shared: dict[str, Any] = {"seed": request.seed, "comm": comm, "progress": progress}
+    with output.checkpoint(lambda folder: folder / "checkpoint") as checkpoint:
+        count = SAMPLES[engine] if samples is None else samples
+        if engine == "adjoint":
+            study = linearize(
+                problem, count, at=at or "prior", given=read, checkpoint=checkpoint, **shared
+            )
+            provenance = replace(study.provenance, inputs=inputs or {})
+            source = replace(study, sites=sites, provenance=provenance)
+        else:
+            from oedtoolkit.workflows.simulating import simulate
+
+            runs = simulate(problem, count, points=1, checkpoint=checkpoint, **shared)
+            source = replace(runs, sites=sites)
+        found = _searched(source, request, model.domain, inputs or {}, progress)
+        if verify and (reason := obstacle(found.design)):
+            found = replace(found, notes=[*found.notes, f"No verification: {reason}."])
+        elif verify:
+            found = rerank(problem, found, samples=verify_samples, **shared)
+            method = "importance" if importance else "nested"
+            bounds = verify_design(problem, found, samples=verify_samples, method=method, **shared)
+            found = replace(found, verified=bounds)
+        output.write(found.save)
+    return found
+
+
+def _searched(
+    source: Study | Dataset | Criterion,
+    request: Request,
+    domain: Simplices | None,
+    inputs: dict[str, str],
+    progress: Progress,
+) -> Plan:
+    objective, nominal, notes = objective_of(source, request), None, []
+    constraints = constraints_of(objective, request)
+    design = search(objective, constraints, request, progress)
+    if request.robust and request.layout is None and objective.criterion.noise.uncertain.any():
+        nominal = search(objective, constraints, replace(request, robust=False))
+    assessment = assess(objective, constraints, np.array(design.indices, dtype=np.intp))
+    failed = source.provenance.failed if isinstance(source, Study) else getattr(source, "failed", 0)
+    if failed:
+        notes.append(f"The PDE failed at {failed} of the draws, which were left out.")
+    if isinstance(source, Dataset):  # Its criterion is kept, and holds the noise.
+        source, request = objective.criterion, replace(request, noise=None)
+    return Plan(request, design, assessment, nominal, None, source, domain, notes, inputs)
+
+
+def _check(
+    request: Request,
+    model: Model,
+    sites: Sites,
+    read: Observations | None,
+    engine: str,
+    at: str | None,
+) -> None:
+    """Refuse now what the search would, once the PDE solves had been spent."""
+    if engine == "simulation" and (request.needs_study or read or at):
+        raise InputError("a criterion, goal, nuisance, readings and `at` need the adjoint engine")
+    given = read.indices.tolist() if read else []
+    replace(contents_of(model), given=given).check(request)
+    noisy = read.noise_beside(request.noise) if read else sites.with_noise(request.noise)
+    Constraints(noisy, request, given=given).check_room()
+    for number, rival in enumerate(request.rivals, 1):
+        sites.require_same(criterion_of(rival, request).noise.sites, f"rival {number}")
+
+
+def _ready_made(
+    source: Any, request: Request, sites: Sites | None, given: Given | None
+) -> tuple[Study | Dataset | Criterion, Request, Simplices | None]:
+    """What to search, what to ask of it, and its domain, where no PDE is at hand."""
+    if hasattr(source, "condition"):
+        if request.needs_study or request.rivals:
+            raise InputError("a criterion, goal, nuisance and rivals need the adjoint engine")
+        sensors = source.sensors(sites, request.noise)
+        law = source
+        if given is not None:
+            # A surrogate's readings need not be at its candidates.
+            read = sensors
+            if isinstance(given, Observations) and (sensors.match(given.sites) < 0).any():
+                read = source.sensors(given.sites, request.noise)
+            law = source.condition(observed(read, given), seed=request.seed)
+        criterion = law.criterion(sensors, None, seed=request.seed)
+        return criterion, replace(request, noise=None), source.coupling.domain.outline
+    if given is not None:
+        raise InputError("readings in hand need the problem or a surrogate: they take new solves")
+    if isinstance(source, Study | Dataset) and source.sites:
+        source = replace(source, sites=_with_terms_of(sites, source.sites))
+    elif sites is not None:
+        raise InputError("a criterion has its own sites: leave out sites=")
+    return source, request, getattr(source, "domain", None) or getattr(source, "outline", None)
+
+
+def _with_terms_of(sites: Sites | None, own: Sites) -> Sites:
+    if sites is None:
+        return own
+    own.require_same(sites, "sites=", "the source")
+    return own.replace(terms=sites.terms)
+
+
+def _files(source: Any, folder: Path | None) -> list[str]:
+    """Those that a plan would write anew. A study may be designed on in its own folder."""
+    if not isinstance(source, Study):
+        return list(FILES)
+    if folder and (folder / STUDY).is_file():
+        there = Study.load(folder / STUDY).blocks
+        if all(np.array_equal(block, source.blocks.get(name, ())) for name, block in there.items()):
+            return list(FILES)
+    return [*FILES, STUDY]

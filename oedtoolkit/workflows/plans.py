@@ -1,0 +1,131 @@
+"""A plan, and the folder in which it is kept."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+from oedtoolkit.core.errors import InputError
+from oedtoolkit.core.geometry.simplices import Simplices
+from oedtoolkit.core.noise import NoiseByKind
+from oedtoolkit.core.request import Request
+from oedtoolkit.core.results.design import Design
+from oedtoolkit.core.results.verification import Verification
+from oedtoolkit.core.sites import Sites
+from oedtoolkit.design.findings import Findings
+from oedtoolkit.design.search.assessment import Assessment
+from oedtoolkit.design.study.study import Study
+from oedtoolkit.io.files import FilePath, check_version, replacing_files
+from oedtoolkit.io.hdf5 import read_tree, reading_hdf5, write_tree, writing_hdf5
+from oedtoolkit.io.records import from_tree, to_json, to_tree, write_json
+from oedtoolkit.io.tables.csv_files import write_csv
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+FORMAT_VERSION = 1
+FILES = ("design.json", "design.csv", "design.png", "report.html", "candidates.h5")
+STUDY = "study.h5"
+# These parts of a request are kept with the candidates, as their noise and their terms.
+WITH_THE_SITES = ("noise", "installed", "forbidden", "costs")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Plan(Findings):
+    """What `plan` returns: `Findings` that can be drawn, saved and loaded."""
+
+    def plot(self) -> Figure:
+        """The chosen sensors among the candidates."""
+        from oedtoolkit.report.layout import layout_figure
+
+        return layout_figure(self.design, self.domain)
+
+    def save(self, folder: FilePath) -> None:
+        """Write the design, its report and its study, in place of any earlier plan there."""
+        from oedtoolkit.report.page import write_report
+
+        sites = self.design.sites
+        with replacing_files(folder, (*FILES, STUDY) if self.study else FILES) as scratch:
+            write_json(scratch / "design.json", self._tree())
+            write_csv(scratch / "design.csv", self.columns())
+            write_report(self, scratch / "report.html", picture=scratch / "design.png")
+            with writing_hdf5(
+                scratch / "candidates.h5", "plan's candidates", FORMAT_VERSION
+            ) as file:
+                write_tree(file, to_tree({"sites": sites, "domain": self.domain}))
+                file["noise"] = to_json(sites.noise)
+            if self.study:
+                self.study.save(scratch / STUDY)
+
+    @classmethod
+    def load(cls, folder: FilePath) -> Self:
+        """The plan that `save` or `oed design --out` wrote."""
+        path = Path(folder, "design.json")
+        if not path.is_file():
+            raise InputError(f"{folder} holds no plan: it has no design.json")
+        try:
+            tree = json.loads(path.read_text())
+            check_version(path, "plan", tree.get("version", 0), FORMAT_VERSION)
+            return cls._from_tree(tree, Path(folder))
+        except InputError:
+            raise
+        except (ValueError, KeyError, TypeError, AttributeError) as error:
+            raise InputError(f"{path} is damaged, or is not a plan: {error!r}") from error
+
+    def _tree(self) -> dict[str, Any]:
+        """The design's own fields, with the rest under further keys."""
+
+        def without_sites(design: Design) -> dict[str, Any]:
+            return {name: value for name, value in vars(design).items() if name != "sites"}
+
+        request = {name: x for name, x in vars(self.request).items() if name not in WITH_THE_SITES}
+        request["rivals"] = [type(rival).__name__ for rival in self.request.rivals]
+        request["layout"] = None if self.request.layout is None else self.design.ids
+        tree = {"oedtoolkit": "plan", "version": FORMAT_VERSION, **without_sites(self.design)}
+        tree |= {"verified": self.verified, "assessment": self.assessment, "request": request}
+        if self.nominal:
+            tree["nominal_design"] = without_sites(self.nominal)
+        if self.uncertainty:
+            tree["uncertainty"] = {
+                goal.name: {"before": goal.before, "after": goal.after}
+                for goal in self.uncertainty.figures
+            }
+        return tree | {"notes": self.notes, "inputs": self.inputs, "study": bool(self.study)}
+
+    @classmethod
+    def _from_tree(cls, tree: dict[str, Any], folder: Path) -> Self:
+        study = Study.load(folder / STUDY) if tree.get("study", True) else None
+        if study and "version" not in tree:
+            # Such a folder did not keep the request, so its design is taken as a layout.
+            sites, domain = (
+                study.sites.with_noise(from_tree(tree["worst_noise"], NoiseByKind)),
+                study.domain,
+            )
+            goal = tree["goal"]["name"] if tree["goal"] else "eig"
+            tree["request"] = {"layout": tree["ids"], "goal": goal, "nuisance": tree["nuisance"]}
+            tree["request"]["installed"] = [sites.ids[site] for site in tree["installed"]]
+        else:
+            with reading_hdf5(
+                folder / "candidates.h5", "plan's candidates", FORMAT_VERSION
+            ) as file:
+                stored = read_tree(file)
+                noise = from_tree(json.loads(stored["noise"]), NoiseByKind)
+                sites = from_tree(stored["sites"], Sites).with_noise(noise)
+                domain = from_tree(stored.get("domain"), Simplices | None)
+
+        def design(fields: dict[str, Any]) -> Design:
+            return replace(from_tree(fields | {"sites": to_tree(sites)}, Design), sites=sites)
+
+        return cls(
+            Request(**tree["request"], noise=sites.noise if study else None),
+            design(tree),
+            from_tree(tree["assessment"], Assessment),
+            design(tree["nominal_design"]) if "nominal_design" in tree else None,
+            from_tree(tree["verified"], Verification | None),
+            study,
+            domain,
+            tree.get("notes", []),
+            tree.get("inputs", {}),
+        )
