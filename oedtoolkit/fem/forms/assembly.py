@@ -38,7 +38,8 @@ def each_vector(
 ) -> Floats:
     """`act(source, target)` with each vector of the block as the source."""
     results = np.empty((*block.shape[:-1], target.local_size))
-    for given, result in zip(np.atleast_2d(block), np.atleast_2d(results), strict=True):
+    pairs = [(block, results)] if block.ndim == 1 else zip(block, results, strict=True)
+    for given, result in pairs:
         source.placeArray(np.ascontiguousarray(given))
         target.placeArray(result)
         try:
@@ -74,7 +75,8 @@ class Matrix:
         self._form, self._bcs = compile_form(form), list(bcs)
         spaces = [argument.ufl_function_space() for argument in form.arguments()]
         self._csr: la.MatrixCSR | None = None
-        # dolfinx fills its own arrays faster than PETSc's, and here PETSc can use them as they are.
+        # dolfinx assembles its own matrix type faster than PETSc's. For scalar spaces on one rank,
+        # PETSc can share that matrix's arrays without a copy.
         if all(space.mesh.comm.size == 1 and space.dofmap.index_map_bs == 1 for space in spaces):
             self._csr = csr = fem.create_matrix(self._form)
             self.petsc: PETSc.Mat = PETSc.Mat().createAIJWithArrays(

@@ -2,22 +2,24 @@
 
 import hashlib
 from collections.abc import Mapping
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 from dolfinx import fem
 from petsc4py import PETSc
 
 from oedtoolkit.core.arrays import Floats
-from oedtoolkit.core.errors import ConvergenceError
+from oedtoolkit.core.errors import ConvergenceError, InputError
 from oedtoolkit.fem.forms.assembly import Matrix, each_vector
+from oedtoolkit.fem.forms.refinement import SINGULAR, not_solved, refined, singular
 from oedtoolkit.parallel.collectives import everywhere, summed
 
 type Options = Mapping[str, object]
 
-# A factorisation serves many right-hand sides, so it wins until its fill no longer fits.
+# One factorisation serves many right-hand sides, so Krylov methods are kept for 3-D problems with
+# more rows than this, whose factors need too much memory.
 KRYLOV_ABOVE = 250_000
-# Below this, MUMPS spends longer starting than working.
+# With fewer rows than this, MUMPS's overhead makes it slower than KLU.
 KLU_BELOW = 2_000
 # PETSc's error codes for a zero pivot in LU, a failure inside KLU, and a zero pivot in Cholesky.
 FACTORISATION_FAILED = (71, 76, 81)
@@ -25,9 +27,10 @@ FACTORISATION_FAILED = (71, 76, 81)
 CHOLMOD: Options = {
     "pc_type": "cholesky",
     "pc_factor_mat_solver_type": "cholmod",
-    # Simplicial factors solve twice as fast, and factorise as fast while the fill is low.
+    # Prefer CHOLMOD's column-by-column (simplicial) method while the factor is sparse: its solves
+    # are twice as fast.
     "mat_cholmod_supernodal_switch": 120,
-    # L Lᵀ fails on an indefinite matrix, where L D Lᵀ would go on without pivoting.
+    # Ask for L Lᵀ, which fails on an indefinite matrix. L D Lᵀ would go on, and lose accuracy.
     "mat_cholmod_final_asis": False,
     "mat_cholmod_final_ll": True,
     "mat_cholmod_print": 0,
@@ -45,6 +48,8 @@ KRYLOV: Options = {"ksp_rtol": 1e-11, "ksp_max_it": 2_000, "ksp_gmres_restart": 
 
 def configure(solver: PETSc.KSP | PETSc.SNES, defaults: Options, stated: Options) -> None:
     """Give a PETSc solver options of its own. At exit, PETSc lists stated ones that went unused."""
+    # Every failure is raised anyway, as an error that the toolkit can recover from.
+    stated = {k: v for k, v in stated.items() if not k.endswith("_error_if_not_converged")}
     options = {**defaults, **stated}
     # Some are read only at the first factorisation, so they stay in PETSc's database.
     prefix = f"oed{hashlib.sha1(repr(sorted(options.items())).encode()).hexdigest()[:10]}_"
@@ -54,7 +59,17 @@ def configure(solver: PETSc.KSP | PETSc.SNES, defaults: Options, stated: Options
         if name not in stated:
             database.hasName(name)  # Marks it as used.
     solver.setOptionsPrefix(prefix)
-    solver.setFromOptions()
+    try:
+        solver.setFromOptions()
+    except PETSc.Error as error:
+        if not stated:
+            raise
+        raise InputError(f"PETSc does not accept the options {stated}: {error}") from error
+
+
+def is_on(value: object) -> bool:
+    """Whether PETSc reads an option's value as true. No value at all counts as true."""
+    return str(value).lower() not in ("0", "false", "no", "off")
 
 
 def reason_name(solver: PETSc.KSP | PETSc.SNES) -> str:
@@ -65,6 +80,9 @@ def reason_name(solver: PETSc.KSP | PETSc.SNES) -> str:
 
 class LinearSolver:
     """Chooses a method for the matrix as it now stands, and checks every solve. Collective.
+
+    The default factorisations are trusted once `check_regular` has passed. With options or a
+    Krylov method, the residual of every solution is checked too.
 
     Args:
         matrix: Assembled by the caller, who then calls `refresh`.
@@ -83,11 +101,13 @@ class LinearSolver:
         self._probe = np.random.default_rng(self._comm.rank).uniform(1, 2, self._left.local_size)
         self.iterative = _is_iterative(space, self._left.size, options)
         self._solvers: dict[str, PETSc.KSP] = {}
-        self._symmetric = self._transposed = False
+        self._symmetric = self._transposed = self._probed = False
+        self._checks_residuals = self.iterative or bool(options)
         self.count = 0
 
     def refresh(self) -> None:
-        """Factorise the present values, reusing the symbolic work."""
+        """Factorise the present values, reusing the analysis of the sparsity pattern."""
+        # A x and Aᵀx for one random x show whether A is finite and symmetric.
         forward, backward = (
             self._matrix.apply(self._probe),
             self._matrix.apply_transpose(self._probe),
@@ -102,32 +122,61 @@ class LinearSolver:
         self._transposed = False
         maybe_definite = self._symmetric and everywhere(self._comm, (self._diagonal > 0).all())
         if not (maybe_definite and self._set_up("definite")) and not self._set_up("general"):
-            raise _singular()
+            raise singular()
 
     def check_regular(self) -> None:
-        """Raise if the matrix is singular, which a factorisation seldom notices."""
-        if self.iterative or "pc_type" in self._options:
+        """Raise if the matrix is singular, which a factorisation seldom notices.
+
+        A singular system has no solution for a random right-hand side. Trying one costs a Krylov
+        method as much as a real solve, so it does that for its first matrix only.
+        """
+        if (self.iterative and self._probed) or self._allows_singular():
             return
-        scale = np.sqrt(np.where(self._diagonal == 0, 1.0, np.abs(self._diagonal)))
+        scale = self._scale()
         error = self._matrix.apply(self.solve(self._probe * scale)) / scale - self._probe
         self.count -= 1
         missed, asked = summed(self._comm, np.array([error @ error, self._probe @ self._probe]))
-        if not missed < 1e-4 * asked:
-            raise _singular()
+        if not missed < SINGULAR**2 * asked:
+            raise singular()
+        self._probed = True
 
     def solve(self, block: Floats, transpose: bool = False) -> Floats:
         """The solutions for one right-hand side (n,) or a block (k, n)."""
-        ksp, transpose = self.ksp, transpose and not self._symmetric
-        if transpose and (self.iterative or self._options):
+        rows, transpose = np.atleast_2d(block), transpose and not self._symmetric
+        self.count += len(rows)
+        if not self._checks_residuals:
+            return self._solve(self.ksp, block, transpose)
+        ksp, multiply = self.ksp, self._matrix.apply
+        if transpose:
             # Some packages' transposed solves are missing, and superlu_dist's is silently wrong.
-            ksp, transpose = self._transposed_solver(), False
-        self.count += len(np.atleast_2d(block))
+            ksp, multiply = self._transposed_solver(), self._matrix.apply_transpose
+        solutions = refined(partial(self._solve, ksp), multiply, rows, self._scale(), self._comm)
+        return solutions.reshape(block.shape)
 
+    def solve_into(self, source: PETSc.Vec, target: PETSc.Vec) -> None:
+        """`solve` for a PETSc vector, which saves copying it in Newton's inner loop."""
+        if self._checks_residuals:
+            target.array_w[:] = self.solve(source.array_r.copy())
+        else:
+            self.count += 1
+            self.ksp.solve(source, target)
+            _check(self.ksp)
+
+    def _scale(self) -> Floats:
+        """What to divide each row by, so that rows in different units weigh alike."""
+        return np.sqrt(np.where(self._diagonal == 0, 1.0, np.abs(self._diagonal)))
+
+    def _allows_singular(self) -> bool:
+        """Whether the user has turned on MUMPS's null-pivot detection."""
+        wanted = is_on(self._options.get("mat_mumps_icntl_24", 0))
+        return wanted and self.ksp.pc.getFactorSolverType() == "mumps"
+
+    def _solve(self, ksp: PETSc.KSP, block: Floats, transpose: bool = False) -> Floats:
         def solve_one(source: PETSc.Vec, target: PETSc.Vec) -> None:
             (ksp.solveTranspose if transpose else ksp.solve)(source, target)
             _check(ksp)
 
-        if block.ndim == 1 or self.iterative:
+        if block.ndim == 1 or self.iterative or (self._checks_residuals and len(block) == 1):
             return each_vector(solve_one, self._right, self._left, block)
         solutions = np.empty(block.shape)
         sizes = (self._left.sizes, (None, len(block)))
@@ -143,19 +192,27 @@ class LinearSolver:
 
     def _set_up(self, kind: str) -> bool:
         self.ksp = self._solver(kind, self._matrix.petsc)
-        self.ksp.pc.setFailedReason(PETSc.PC.FailedReason.NOERROR)
+        return self._succeeds(self.ksp)
+
+    def _succeeds(self, ksp: PETSc.KSP) -> bool:
+        """Whether the factorisation, or the preconditioner's set-up, works."""
+        ksp.pc.setFailedReason(PETSc.PC.FailedReason.NOERROR)
         try:
-            self.ksp.setUp()
+            ksp.setUp()
+            worked = everywhere(self._comm, not ksp.pc.getFailedReason())
         except PETSc.Error as error:
             if error.ierr not in FACTORISATION_FAILED:
                 raise
-            return False
-        return everywhere(self._comm, not self.ksp.pc.getFailedReason())
+            worked = False
+        if not worked and ksp.pc.getFactorSolverType() == "mumps":
+            ksp.reset()  # After one failure, PETSc would skip every later MUMPS factorisation.
+        return worked
 
     def _solver(self, kind: str, matrix: PETSc.Mat) -> PETSc.KSP:
         if kind not in self._solvers:
             self._solvers[kind] = ksp = PETSc.KSP().create(self._comm)
             configure(ksp, self._defaults(kind == "definite"), self._options)
+            ksp.setInitialGuessNonzero(False)  # The solution's array starts uninitialised.
         self._solvers[kind].setOperators(matrix)
         return self._solvers[kind]
 
@@ -163,7 +220,8 @@ class LinearSolver:
         if self.iterative:
             return {"ksp_type": "cg" if definite else "gmres", **KRYLOV, **HYPRE}
         direct = {"ksp_type": "preonly", "pc_type": "cholesky" if definite else "lu", **MUMPS}
-        if self._comm.size > 1 or "pc_type" in self._options:
+        chosen = any(name.startswith(("pc_type", "mat_mumps_")) for name in self._options)
+        if self._comm.size > 1 or chosen:
             return direct
         if definite:
             return {**direct, **CHOLMOD}
@@ -178,8 +236,10 @@ class LinearSolver:
     def _transposed_solver(self) -> PETSc.KSP:
         if not self._transposed:
             self._matrix.petsc.transpose(self._transpose)
+            if not self._succeeds(self._solver("transposed", self._transpose)):
+                raise singular()
             self._transposed = True
-        return self._solver("transposed", self._transpose)
+        return self._solvers["transposed"]
 
 
 def _is_iterative(space: fem.FunctionSpace, size: int, options: Options) -> bool:
@@ -192,13 +252,4 @@ def _is_iterative(space: fem.FunctionSpace, size: int, options: Options) -> bool
 
 def _check(ksp: PETSc.KSP) -> None:
     if ksp.getConvergedReason() < 0:
-        raise ConvergenceError(
-            f"a linear solve did not converge ({reason_name(ksp)} after {ksp.its} iterations): "
-            "choose another method with petsc_options"
-        )
-
-
-def _singular() -> ConvergenceError:
-    return ConvergenceError(
-        "the PDE's matrix is singular: is a boundary condition missing, or a coefficient zero?"
-    )
+        raise not_solved(f"{reason_name(ksp)} after {ksp.its} iterations")

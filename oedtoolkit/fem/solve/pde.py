@@ -40,7 +40,8 @@ class PDE:
         bcs: dolfinx's Dirichlet conditions, and `Dirichlet` for those with unknown data. Where
             they overlap, the last one holds.
         initial_guess: Where Newton's method first starts, for a nonlinear PDE.
-        petsc_options: Options for the SNES, KSP and PC, such as {"snes_max_it": 100}.
+        petsc_options: Options for the SNES, KSP and PC, such as {"snes_max_it": 100}. They
+            choose the method, but cannot loosen the accuracy: every solution is checked.
     """
 
     space: fem.FunctionSpace
@@ -65,6 +66,6 @@ class PDE:
                 space = getattr(condition.function_space, "_cpp_object", condition.function_space)
             else:
                 raise InputError(f"bcs[{number}] is a {type(condition).__name__}, not a condition")
-            # dolfinx would skip it in silence.
+            # dolfinx would ignore such a condition without an error.
             if not self.space._cpp_object.contains(space):
                 raise InputError(f"bcs[{number}] is not on the PDE's space or a subspace of it")

@@ -1,24 +1,20 @@
 """Solving the PDE for its state: directly, by Newton's method, or by continuation."""
 
-import weakref
 from contextlib import suppress
 from functools import cached_property
 
 import numpy as np
-from petsc4py import PETSc
 
 from oedtoolkit.core.arrays import Floats
 from oedtoolkit.core.errors import ConvergenceError
 from oedtoolkit.fem.forms.assembly import assign
-from oedtoolkit.fem.forms.linear_solver import Options, configure, reason_name
+from oedtoolkit.fem.forms.linear_solver import Options
 from oedtoolkit.fem.solve.chord import chord_steps
 from oedtoolkit.fem.solve.equation import Equation
-from oedtoolkit.parallel.collectives import everywhere
+from oedtoolkit.fem.solve.newton import Newton, check_options
+from oedtoolkit.parallel.collectives import dot, everywhere
 
-# Convergence is judged by the step, which has no units. A residual may start tiny or huge.
-NEWTON: Options = {"snes_stol": 1e-8, "snes_rtol": 0.0, "snes_atol": 1e-100, "snes_max_it": 30}
-# While a factorisation cuts the residual by this much a step, a new one is not worth its price.
-FAST_DECREASE = 1e-3
+# Continuation gives up when a stage covers less than this share of the way.
 SHORTEST_STAGE = 2.0**-10
 MOST_STAGES = 100
 
@@ -29,9 +25,9 @@ class StateSolver:
     def __init__(self, equation: Equation, options: Options) -> None:
         self._equation, self._comm = equation, equation.unknowns.comm
         self._options = {k: v for k, v in options.items() if k.startswith("snes_")}
-        self._offset: Floats | float = 0.0
-        self._last_norm = 0.0
-        self._failure: ConvergenceError | None = None
+        self._probed = False
+        if not equation.linear:
+            check_options(self._options)
 
     def solve(self, z: Floats, start: Floats) -> Floats:
         """The solution at z. A nonlinear PDE starts from the point `start`.
@@ -53,9 +49,9 @@ class StateSolver:
         prescribed = equation.boundary.values(z)
         if equation.linear:
             return self._solve_linear(z, prescribed)
-        # Following the tangent costs one solve, and leaves the factorisation at `solution`.
+        # A first-order prediction costs one solve, and factorises the Jacobian at `solution`.
         w = solution + equation.extend(solution, z - solution[equation.size :])
-        # Options for SNES ask for SNES, and a Krylov solve has no factorisation to reuse.
+        # Chord steps would ignore the user's SNES options, and need a factorisation to reuse.
         if not (self._options or equation.solver.iterative):
             w[equation.boundary.dofs], w[equation.size :] = prescribed, z
             w, converged = chord_steps(equation, w)
@@ -100,57 +96,45 @@ class StateSolver:
         self, guess: Floats, z: Floats, prescribed: Floats, offset: Floats | float
     ) -> Floats:
         """Solve R(u, z) = offset."""
-        equation, (snes, state) = self._equation, self._snes
+        equation = self._equation
         equation.load(np.concatenate([guess, z]))
         jump = np.zeros(equation.size)
         jump[equation.boundary.dofs] = prescribed - guess[equation.boundary.dofs]
         guess = guess + jump
         if not everywhere(self._comm, not jump.any()):
-            # Spread the new boundary data inwards, where they would otherwise be a cliff.
+            # A jump at the boundary is a poor start, so one linear solve spreads it inwards.
             with suppress(ConvergenceError):
                 equation.factorise()
                 guess = self._finite(guess - equation.solver.solve(equation.lifted(jump)))
         guess[equation.boundary.dofs] = prescribed
-        state.array_w[:], self._offset, self._failure = guess, offset, None
-        snes.solve(None, state)
-        equation.solver.count += snes.its
-        if self._failure is not None:
-            raise self._failure
-        if snes.getConvergedReason() <= 0:
-            raise ConvergenceError(f"Newton's method stopped with {reason_name(snes)}")
-        return self._finite(np.concatenate([state.array_r, z]))
+        first, last = self._methods
+        if first is not None:
+            reached = first.iterate(guess, offset)
+            if self._misfit(reached, offset) < self._misfit(guess, offset):
+                guess = reached
+        try:
+            return self._finite(np.concatenate([last.solve(guess, offset), z]))
+        finally:
+            # With a singular Jacobian, Newton's method either fails, or finds one state of many. A
+            # missing boundary condition is missing at every draw, so one passed test is enough.
+            if last.factorised and not self._probed:
+                equation.solver.check_regular()
+                self._probed = True
 
     @cached_property
-    def _snes(self) -> tuple[PETSc.SNES, PETSc.Vec]:
-        matrix = self._equation.operator.petsc
-        state, residual = matrix.createVecs()
-        snes = PETSc.SNES().create(self._comm)
-        # Python cannot collect a cycle that passes through PETSc.
-        solver = weakref.proxy(self)
-        snes.setFunction(lambda *given: solver._residual(*given), residual)
-        snes.setJacobian(lambda *given: solver._jacobian(*given), matrix)
-        configure(snes, NEWTON, self._options)
-        self._idle = PETSc.KSP().create(self._comm)
-        self._idle.setType("preonly")
-        self._idle.pc.setType("none")
-        return snes, state
+    def _methods(self) -> tuple[Newton | None, Newton]:
+        """The user's method, if any, and the default one that finishes from where it stops.
 
-    def _residual(self, snes: PETSc.SNES, state: PETSc.Vec, residual: PETSc.Vec) -> None:
-        assign(self._equation.state, state.array_r)
-        residual.array_w[:] = np.nan if self._failure else self._equation.residual() - self._offset
+        Options can make SNES report success anywhere, so only the default's verdict counts.
+        """
+        if set(self._options) <= {"snes_max_it"}:
+            return None, Newton(self._equation, self._options)
+        return Newton(self._equation, self._options), Newton(self._equation, {})
 
-    def _jacobian(self, snes: PETSc.SNES, state: PETSc.Vec, *matrices: PETSc.Mat) -> None:
-        previous, self._last_norm = self._last_norm, snes.norm
-        if snes.its and snes.norm < FAST_DECREASE * previous:
-            return
-        assign(self._equation.state, state.array_r)
-        try:
-            self._equation.factorise()
-            snes.setKSP(self._equation.solver.ksp)
-        except ConvergenceError as error:
-            # An exception would leave PETSc's vectors locked, so NaN residuals end the solve.
-            self._failure = error
-            snes.setKSP(self._idle)
+    def _misfit(self, state: Floats, offset: Floats | float) -> float:
+        assign(self._equation.state, state)
+        residual = self._equation.residual() - offset
+        return dot(self._comm, residual, residual)
 
     def _finite(self, values: Floats) -> Floats:
         if not everywhere(self._comm, np.isfinite(values).all()):
