@@ -17,6 +17,7 @@ from .design.search.constraints import Constraints as Constraints
 from .design.search.robust import evaluate as evaluate
 from .design.search.robust import optimize as optimize
 from .design.study.study import Study as Study
+from .fem.forms.sides import on_side as on_side
 from .fem.mesh.candidates import candidates as candidates
 from .fem.mesh.reading import read_mesh as read_mesh
 from .fem.models.forecasts import Forecast as Forecast

@@ -1,4 +1,4 @@
-"""What a user's UFL may hide: switches that have no derivative, and tags that match nothing."""
+"""Mistakes in a user's UFL that DOLFINx does not report: steps, and tags that match nothing."""
 
 import numpy as np
 import ufl
@@ -13,18 +13,18 @@ from oedtoolkit.core.errors import InputError, listing
 def switches_on(source: ufl.Form | ufl.core.expr.Expr, function: ufl.Coefficient) -> bool:
     """Whether a condition, such as that of `ufl.sign`, tests the function.
 
-    A step's derivative is zero, so the derivative alone would call it constant.
+    A step's derivative is zero, so differentiating does not reveal this dependence.
     """
     return any(function in extract_coefficients(test) for test in extract_type(source, Condition))
 
 
-def check_tags(form: ufl.Form, mesh: Mesh) -> None:
+def check_tags(form: ufl.Form, mesh: Mesh, what: str) -> None:
     """Refuse an integral over a tag that nothing has, which dolfinx takes as zero. Collective."""
     for integral in form.integrals():
         wanted, tags = integral.subdomain_id(), integral.subdomain_data()
         if isinstance(wanted, str):
             continue
-        term = f"the residual has an integral ({integral.integral_type()}) over tag {wanted}"
+        term = f"{what} has an integral ({integral.integral_type()}) over tag {wanted}"
         # dolfinx shares one measure's tags among all the integrals of its type.
         for other in form.integrals_by_type(integral.integral_type()):
             tags = other.subdomain_data() if tags is None else tags

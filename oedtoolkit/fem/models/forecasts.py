@@ -13,7 +13,9 @@ from dolfinx import fem
 from oedtoolkit.core.arrays import Floats
 from oedtoolkit.core.errors import ConvergenceError, InputError
 from oedtoolkit.fem.forms.assembly import Vector, owned_size
+from oedtoolkit.fem.forms.checks import check_tags
 from oedtoolkit.fem.forms.compiling import compile_form, differentiate, with_fixed_quadrature
+from oedtoolkit.fem.forms.sides import check_sides, with_sides
 from oedtoolkit.fem.solve.equation import Equation
 
 type Integral = Callable[[fem.Function, Any], ufl.Form]
@@ -37,7 +39,7 @@ class Forecast:
 
 
 class Functional:
-    """A forecast at points w = (u, z) that solve an equation, in its own scale. Collective."""
+    """A forecast at points w = (u, z) that solve an equation, or its logarithm. Collective."""
 
     def __init__(self, name: str, forecast: Forecast, equation: Equation) -> None:
         self._name, self._log, self._equation = name, forecast.log, equation
@@ -48,7 +50,9 @@ class Functional:
                 f"the forecast {name!r} must return a UFL form with no test function: a scalar "
                 f"times a measure such as ufl.dx. It returned a {type(form).__name__}"
             )
-        self.form = with_fixed_quadrature(form)
+        check_tags(form, equation.state.function_space.mesh, f"the forecast {name!r}")
+        self.form = with_sides(with_fixed_quadrature(form), equation.functions)
+        check_sides(self.form, equation.functions, f"the forecast {name!r}")
         self._compiled = compile_form(self.form)
 
     def value(self, w: Floats) -> float:

@@ -16,6 +16,7 @@ from oedtoolkit.fem.forms.assembly import Matrix, Vector, assign, owned_size
 from oedtoolkit.fem.forms.checks import check_tags, switches_on
 from oedtoolkit.fem.forms.compiling import differentiate, with_fixed_quadrature
 from oedtoolkit.fem.forms.linear_solver import LinearSolver
+from oedtoolkit.fem.forms.sides import check_sides, with_sides
 from oedtoolkit.fem.mesh.locating import Locator
 from oedtoolkit.fem.priors.unknowns import Unknowns
 from oedtoolkit.fem.solve.boundary import Boundary
@@ -23,7 +24,12 @@ from oedtoolkit.fem.solve.pde import PDE
 
 
 class Multipliers(NamedTuple):
-    """An adjoint solution: p on the free entries, and the loads left on the prescribed ones."""
+    """The Lagrange multipliers of an adjoint solve.
+
+    Attributes:
+        free: The adjoint state p, which is zero at the Dirichlet entries.
+        prescribed: At the Dirichlet entries, the derivative with respect to their values.
+    """
 
     free: Floats
     prescribed: Floats
@@ -32,9 +38,9 @@ class Multipliers(NamedTuple):
 class Equation:
     """Everything that is derived from the residual. Collective.
 
-    A point w lists this rank's entries of u and then of z; it is never changed once made. Methods
-    take the point at which they work. The matrices are shared, and are assembled again only when
-    the point differs from the last one.
+    A point w lists this rank's entries of the state u and then of the unknowns z. The matrices are
+    assembled again only when a method is given another array than the last, so a point must never
+    be changed in place.
 
     Attributes:
         functions: The state, then each part of z.
@@ -47,7 +53,8 @@ class Equation:
         self.state = fem.Function(pde.space, name="u")
         self.functions = [self.state, *unknowns.functions.values()]
         self.boundary = Boundary(pde, unknowns, locator)
-        self.form = _residual_form(pde, self.state, unknowns)
+        self.form = with_sides(_residual_form(pde, self.state, unknowns), self.functions)
+        check_sides(self.form, self.functions, "the residual")
         self._by_state = differentiate(self.form, self.state)
         if self._by_state.empty():
             raise InputError("the residual does not depend on the state u")
@@ -63,7 +70,7 @@ class Equation:
         self._weighted: tuple[Floats, Multipliers] | None = None
 
     def load(self, w: Floats) -> None:
-        """Make the forms see a point."""
+        """Copy a point into the functions that the forms use."""
         assign(self.state, w[: self.size])
         self.unknowns.load(w[self.size :])
 
@@ -72,7 +79,11 @@ class Equation:
         return self._free(self._residual.assemble())
 
     def factorise(self, w: Floats | None = None) -> None:
-        """Prepare `solver` at the loaded point, which `w` names if its derivatives will be used."""
+        """Assemble and factorise ∂R/∂u at the loaded point.
+
+        Pass that point as `w` to test for a singular matrix, and to let derivatives at `w` reuse
+        the factorisation.
+        """
         self._factorised = None
         self.operator.assemble()
         self.solver.refresh()
@@ -86,7 +97,7 @@ class Equation:
         return self._free(self._coupling.assemble().apply(change))
 
     def extend(self, w: Floats, directions: Floats) -> Floats:
-        """Directions in z, with the change in u that keeps the PDE solved put before them."""
+        """For each direction dz, the direction (du, dz) along which the PDE stays solved."""
         self._differentiate(w)
         loads = np.zeros((*directions.shape[:-1], self.size))
         for part, matrix in self._sensitivities:
@@ -153,7 +164,7 @@ class Equation:
 
     @cached_property
     def _coupling(self) -> Matrix:
-        """∂R/∂u with the columns that `operator` leaves out."""
+        """∂R/∂u with its Dirichlet columns, which `operator` leaves out."""
         return Matrix(self._by_state)
 
     @cached_property
@@ -197,7 +208,7 @@ def _residual_form(pde: PDE, state: fem.Function, unknowns: Unknowns) -> ufl.For
             "residual(u, m, p) must return a UFL form in p, with every term multiplied by a "
             f"measure such as ufl.dx; it returned a {type(form).__name__}"
         )
-    check_tags(form, pde.space.mesh)
+    check_tags(form, pde.space.mesh, "the residual")
     try:
         return with_fixed_quadrature(form)
     except ArityMismatch as error:
