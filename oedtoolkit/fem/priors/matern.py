@@ -10,6 +10,7 @@ import basix.ufl
 import numpy as np
 import ufl
 from dolfinx import fem
+from dolfinx.mesh import Mesh
 from numpy.typing import ArrayLike
 from scipy import sparse
 
@@ -19,6 +20,7 @@ from oedtoolkit.core.randomness import Key
 from oedtoolkit.fem.forms.assembly import Matrix, Vector, owned_size
 from oedtoolkit.fem.forms.fields import FieldValue, cell_noise, nodal_values
 from oedtoolkit.fem.forms.linear_solver import LinearSolver
+from oedtoolkit.fem.forms.resolution import cells_per_length
 from oedtoolkit.fem.priors.diagonal import sandwich_diagonal
 from oedtoolkit.parallel.collectives import everywhere, on_root, owned_range, summed
 
@@ -40,6 +42,12 @@ class MaternPrior:
         anisotropy: A symmetric positive definite (d, d) matrix Θ. Along an eigenvector, the range
             is multiplied by the root of the eigenvalue.
         mean: The mean, which may vary in space.
+        allow_coarse: Accept a mesh whose cells are mostly longer than the range. The field is then
+            correlated over a cell instead, so results depend on the mesh.
+
+    Attributes:
+        cells_per_range: The range over a cell's longest edge, as a median weighted by volume.
+            Each edge is compared with the range in its own direction.
     """
 
     def __init__(
@@ -49,6 +57,8 @@ class MaternPrior:
         range: ArrayLike,
         anisotropy: ArrayLike | None = None,
         mean: FieldValue = 0.0,
+        *,
+        allow_coarse: bool = False,
     ) -> None:
         mesh = _checked(space).mesh
         ranges, stretch = positive(range, "the prior's range"), _anisotropy(space, anisotropy)
@@ -59,6 +69,7 @@ class MaternPrior:
             raise InputError("the prior's std must be positive everywhere")
         inverse_kappa = np.eye(len(stretch)) * ranges / math.sqrt(16 - 4 * mesh.topology.dim)
         diffusion = fem.Constant(mesh, inverse_kappa @ stretch @ inverse_kappa)
+        self.cells_per_range = _cells_per_range(mesh, diffusion.value, allow_coarse)
         normal = ufl.FacetNormal(mesh)
         self._build(space, diffusion, 1.0, ufl.sqrt(ufl.dot(diffusion * normal, normal)), mean)
         self._scale = wanted / np.sqrt(self._unscaled_variance)
@@ -71,14 +82,17 @@ class MaternPrior:
         delta: float,
         anisotropy: ArrayLike | None = None,
         mean: FieldValue = 0.0,
+        *,
+        allow_coarse: bool = False,
     ) -> Self:
         """The bi-Laplacian prior C = A⁻¹MA⁻¹, with no rescaling, as hIPPYlib defines it.
 
-        A = γ(Θ∇u, ∇v) + δ(u, v) + √(γδ)/1.42 (u, v) on the boundary.
+        A = γ(Θ∇u, ∇v) + δ(u, v) + √(γδ)/1.42 (u, v) on the boundary. The range is √(8νγ/δ).
         """
         gamma, delta = positive([gamma, delta], "the prior's gamma and delta")
         diffusion = fem.Constant(_checked(space).mesh, gamma * _anisotropy(space, anisotropy))
         prior = cls.__new__(cls)
+        prior.cells_per_range = _cells_per_range(space.mesh, diffusion.value / delta, allow_coarse)
         prior._build(
             space, diffusion, delta, fem.Constant(space.mesh, np.sqrt(gamma * delta)), mean
         )
@@ -113,7 +127,8 @@ class MaternPrior:
         self._solver = LinearSolver(self._operator, space, {})
         self._solver.refresh()
 
-        # Independent normals at the mass matrix's quadrature points give a load of covariance M.
+        # A draw needs a right-hand side of covariance M. Integrating independent normals, placed at
+        # M's own quadrature points, gives one without factorising M.
         element = basix.ufl.quadrature_element(
             mesh.basix_cell(), tuple(space.value_shape), points=points, weights=weights
         )
@@ -186,6 +201,24 @@ def _checked(space: fem.FunctionSpace) -> fem.FunctionSpace:
     if element.is_mixed or element.discontinuous or element.family_name != "P":
         raise InputError(f"a Matérn prior needs a continuous Lagrange space, not {element}")
     return space
+
+
+def _cells_per_range(mesh: Mesh, diffusion: Floats, allow_coarse: bool) -> float:
+    """The resolution of the field whose operator is 1 − ∇·(diffusion ∇), if it is enough."""
+    squared_range = (16 - 4 * mesh.topology.dim) * diffusion
+    cells = cells_per_length(mesh, squared_range)
+    if cells < 1 - 1e-9 and not allow_coarse:
+        shortest, longest = (f"{r:.3g}" for r in np.linalg.eigvalsh(squared_range)[[0, -1]] ** 0.5)
+        needed = shortest
+        if shortest != longest:
+            needed += f" along the shortest range and {longest} along the longest"
+        raise InputError(
+            f"the mesh is too coarse for the prior: over most of it, a cell's longest edge is at "
+            f"least {1 / cells:.3g} times the range, so results would depend on the mesh. Refine "
+            f"it until edges are at most {needed}, and preferably a quarter of that. To go on "
+            "anyway, give the prior allow_coarse=True"
+        )
+    return cells
 
 
 def _anisotropy(space: fem.FunctionSpace, given: ArrayLike | None) -> Floats:
