@@ -1,4 +1,4 @@
-"""Compilation of forms and expressions that is safe for many ranks, and after a kill."""
+"""Compiling forms and expressions, safely when processes share the cache or are killed."""
 
 import fcntl
 import time
@@ -41,7 +41,8 @@ def differentiate(form: ufl.Form, function: fem.Function) -> ufl.Form:
 def with_fixed_quadrature(form: ufl.Form) -> ufl.Form:
     """The form with the degrees that FFCx would choose written into it.
 
-    FFCx would choose again for each derivative, which then is not that of the discrete form.
+    Otherwise FFCx picks another degree for each derivative, which is then not the exact derivative
+    of the discrete form.
     """
     degrees: dict[str, int] = {}
     for data in compute_form_data(form, do_apply_integral_scaling=True).integral_data:
@@ -61,7 +62,7 @@ def with_fixed_quadrature(form: ufl.Form) -> ufl.Form:
 
 
 def _patiently[T](build: Callable[[dict[str, Any]], T]) -> T:
-    """Wait for whichever process is compiling, in short spells: if it fails, the next one tries."""
+    """Compile, or wait for another process that is. Short waits let us take over if it fails."""
     options = {"cache_dir": _claim_cache()[0], "timeout": 1}
     deadline = time.monotonic() + PATIENCE_SECONDS
     while True:

@@ -1,4 +1,4 @@
-"""What the priors on fields share: values given by the user, and noise keyed by cell."""
+"""What the priors on fields share: the user's values at nodes, and random numbers by cell."""
 
 from collections.abc import Callable
 

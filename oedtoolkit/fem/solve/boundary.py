@@ -66,7 +66,7 @@ class Boundary:
         return state[self.dofs]
 
     def jacobians(self, z: Floats) -> list[sparse.csr_array]:
-        """What `apply` and `apply_transpose` need of z."""
+        """∂g/∂z at z, one matrix a condition, for `apply` and `apply_transpose`."""
         return [data.values.jacobian(z) for data in self._data]
 
     def apply(self, jacobians: list[sparse.csr_array], directions: Floats) -> Floats:
@@ -82,7 +82,7 @@ class Boundary:
         return sum(self._by_row(data, loads) @ jacobian for data, jacobian in pairs)
 
     def curvatures(self, z: Floats, loads: Floats) -> list[Callable[[Floats], Floats | float]]:
-        """Actions on directions in z that add up to the Hessian of loads·g(z)."""
+        """The Hessian of loads·g(z), as one function a condition that applies its term."""
         return [data.values.curvature(z, self._by_row(data, loads)) for data in self._data]
 
     def _by_row(self, data: _UnknownData, loads: Floats) -> Floats:

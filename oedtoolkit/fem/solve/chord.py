@@ -1,4 +1,4 @@
-"""Nonlinear solves from a nearby solution, which reuse its factorisation while that pays."""
+"""Nonlinear solves from a nearby solution, by the chord method: Newton's, with an old Jacobian."""
 
 from contextlib import suppress
 
@@ -9,9 +9,10 @@ from oedtoolkit.core.errors import ConvergenceError
 from oedtoolkit.fem.solve.equation import Equation
 from oedtoolkit.parallel.collectives import summed
 
-# Convergence is only linear, so the last step is shorter than Newton's method would need.
+# Stop at a step of this size, relative to the state. It is stricter than for Newton's method,
+# because convergence is only linear.
 LAST_STEP = 1e-10
-# Steps that shrink more slowly than this cost more than a new factorisation.
+# If a step is longer than this share of the one before, a new factorisation is cheaper.
 SLOWEST = 0.2
 MOST_STEPS = 20
 
@@ -20,6 +21,7 @@ def chord_steps(equation: Equation, w: Floats) -> tuple[Floats, bool]:
     """A point nearer the solution than w, and whether it has converged. Collective.
 
     This is Anderson's acceleration of u ← u − K⁻¹R(u), for the K that was last factorised.
+    If that converges slowly, K is factorised once more, at the best point so far.
     """
     comm, size, best = equation.unknowns.comm, equation.size, w
     with suppress(ConvergenceError, np.linalg.LinAlgError):
