@@ -110,7 +110,8 @@ def _successes[T](outcomes: list[T | str], samples: int) -> list[T]:
         raise ConvergenceError(
             f"the PDE failed at {len(failures)} of the {len(outcomes)} draws tried, and more than "
             f"{MOST_FAILED:.0%} of {samples} cannot be left out without changing the prior. "
-            f"Narrow the prior, or give a better initial_guess. The first failure: {failures[0]}"
+            f"The first failure: {failures[0]}\nIf only some draws fail, narrow the prior, or give "
+            "a better initial_guess"
         )
     return [outcome for outcome in outcomes if not isinstance(outcome, str)]
 

@@ -35,7 +35,7 @@ SPACES = {
 @pytest.mark.parametrize("kind", SPACES)
 def test_variance_is_what_was_asked_for_and_draws_have_that_covariance(kind):
     space = SPACES[kind]()
-    prior = oed.MaternPrior(space, std=1.5, range=0.3)
+    prior = oed.MaternPrior(space, std=1.5, range=0.3, allow_coarse=True)
     dense = prior.covariance(np.eye(len(prior.mean)))
     assert dense.diagonal() == pytest.approx(2.25, rel=1e-8)
     assert prior.variance() == pytest.approx(2.25)

@@ -18,7 +18,7 @@ def factored(monkeypatch):
 
     def linearize(*arguments, **options):
         with monkeypatch.context() as patch:
-            patch.setattr(linearize, "MOST_DENSE", 0)
+            patch.setattr("oedtoolkit.inference.studies.linearize.MOST_DENSE", 0)
             return oed.linearize(*arguments, **options)
 
     return linearize
