@@ -2,11 +2,12 @@
 
 import json
 import re
+from dataclasses import replace
 
 import numpy as np
 import pytest
 from launching import ROOT, launch
-from surrogates import RESTING, on_map, response
+from surrogates import RESTING, exact_posterior, on_map, response
 from typer.testing import CliRunner
 
 import oedtoolkit as oed
@@ -111,3 +112,55 @@ def test_the_driver_designs_for_a_built_in_problem(tmp_path):
     shown = launch("python", ROOT / "drivers" / "train_surrogate.py", "bvp", *options).stdout
     assert "estimate of EIG" in shown
     assert len(oed.load(tmp_path / "bvp-200.safetensors").sites) == 41
+
+
+@pytest.fixture
+def surveyed(linear):
+    """A surrogate with its own three sites, of which the first is by far the most precise."""
+    sites = oed.Sites(on_map([[0.5, 0.1], [0.1, 0.9], [0.9, 0.8]]), list("abc"), widths=2)
+    return replace(linear, sites=sites, noise=oed.Noise([0.03, 3.0, 1.0]))
+
+
+def load_of(points, readings, std):
+    mean, covariance = exact_posterior(points, readings, oed.Noise(std))
+    return pytest.approx(
+        np.ravel([10 + 2 * mean[:2], 2 * covariance.diagonal()[:2] ** 0.5]), abs=0.2
+    )
+
+
+def inferred(folder, model, columns, *options):
+    model.save(folder / "model")
+    oed.write_csv(folder / "data.csv", columns)
+    run(
+        "infer",
+        "--surrogate",
+        folder / "model",
+        "--data",
+        folder / "data.csv",
+        *options,
+        "--out",
+        folder,
+    )
+    unknowns = json.loads((folder / "posterior.json").read_text())["unknowns"]
+    return [unknowns[f"load[{n}]"][moment] for moment in ("mean", "std") for n in (0, 1)]
+
+
+@pytest.mark.parametrize("rows", [[2, 1, 0], [1, 0]])
+def test_each_reading_keeps_its_own_site_s_noise_in_any_order(surveyed, tmp_path, rows):
+    points = surveyed.sites.points[rows]
+    readings = RESTING + response(points) @ [0.8, -0.5, 1.0]
+    expected = load_of(points, readings, np.array([0.03, 3.0, 1.0])[rows])
+    columns = {"id": ["abc"[row] for row in rows], "u_x": readings[:, 0], "u_y": readings[:, 1]}
+    assert inferred(tmp_path, surveyed, columns) == expected
+    assert np.ravel(surveyed.condition(points, readings).parameter("load")) == expected
+    with pytest.raises(oed.InputError, match="no noise"):
+        surveyed.condition(points + 1.0, readings)
+
+
+@pytest.mark.parametrize("axes", [("x_utm", "y_utm"), ("Easting (m)", "Northing (m)")])
+def test_readings_are_taken_at_their_own_coordinates(surveyed, tmp_path, axes):
+    points = on_map([[0.9, 0.1], [0.4, 0.9]])
+    readings = RESTING + response(points) @ [0.8, -0.5, 1.0]
+    columns = {"id": list("ab"), **dict(zip(axes, points.T, strict=True))}
+    columns |= {"head": readings[:, 0], "flow": readings[:, 1]}
+    assert inferred(tmp_path, surveyed, columns, "--noise", 0.05) == load_of(points, readings, 0.05)

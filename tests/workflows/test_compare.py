@@ -1,6 +1,12 @@
 import json
+from dataclasses import replace
+from itertools import combinations
 
+import models
 from launching import ROOT, launch
+from studies import dense_eig
+
+import oedtoolkit as oed
 
 PROBLEM = """
 import numpy as np, ufl
@@ -42,3 +48,22 @@ def test_on_a_linear_problem_all_engines_agree_with_the_referee(tmp_path):
 
 def test_the_driver_says_how_it_is_used():
     assert "oed compare" in launch("python", ROOT / "drivers" / "compare.py", status=1).stderr
+
+
+def test_installed_sensors_count_in_every_design_and_forbidden_sites_in_none():
+    base = models.source(n=4, sites=7, noise=oed.Noise(0.04))
+    sites = oed.Sites(base.sites.points, range(1, 8))
+    sites.terms.installed[0] = sites.terms.forbidden[1:3] = True
+    problem = replace(base, sensors=oed.PointSensors(sites, lambda u, m: 1.5 * u))
+    found = oed.compare(
+        problem, 2, samples=1, simulations=600, referee_samples=1500, random_designs=6
+    )
+    study = oed.linearize(problem, 1)
+    for row in found.contenders.values():
+        assert len(set(row.indices) & {3, 4, 5, 6}) == 2
+        assert (
+            row.worst.lower <= dense_eig(study, [0, *row.indices], study.noise) <= row.worst.upper
+        )
+    allowed = [dense_eig(study, [0, *pair], study.noise) for pair in combinations(range(3, 7), 2)]
+    for estimate in found.agreement["adjoint"].estimates:
+        assert min(abs(estimate - value) for value in allowed) < 1e-9

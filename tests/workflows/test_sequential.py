@@ -1,9 +1,12 @@
 import json
+from dataclasses import replace
+from itertools import combinations
 
 import models
 import numpy as np
 import pytest
 from launching import launch
+from studies import dense_eig
 from surrogates import RESTING, exact_eig, linear_surrogate, on_map
 
 import oedtoolkit as oed
@@ -52,3 +55,62 @@ def test_the_command_adds_to_readings_with_a_model(tmp_path):
     assert design["given"] == [0]
     assert added(design["points"]) > 0.97 * max(added(point[None]) for point in points[1:])
     assert design["eig"] == pytest.approx(added(design["points"]), abs=0.15)
+
+
+def two_kinds(noise):
+    base = models.source(n=6)
+    sensors = {
+        "head": oed.PointSensors(models.scattered(7, 2), ids=range(1, 8)),
+        "slope": oed.PointSensors(models.scattered(2, 2, 1), lambda u, m: u.dx(0), ids="ab"),
+    }
+    return replace(base, sensors=sensors, noise={"head": noise, "slope": oed.Noise(0.2)})
+
+
+@pytest.mark.parametrize("noise", [oed.Noise(0.01), oed.Noise(0.01, 0.6)])
+@pytest.mark.parametrize("as_points", [False, True])
+def test_after_laplace_the_next_sensors_are_free_and_add_what_they_should(noise, as_points):
+    problem, read = two_kinds(noise), [6, 7, 1]
+    study, sites = oed.linearize(problem, 1), problem.sites
+
+    def gain(new):
+        return dense_eig(study, [*read, *new], study.noise) - dense_eig(study, read, study.noise)
+
+    free = [0, 2, 3, 4, 5] + [8] * (not as_points)
+    barred = max(free, key=lambda site: gain([site]))
+    sites.terms.forbidden[barred] = True
+    posterior = oed.laplace(problem, {"7": 0.1, "a": 0.0, "2": 0.05})
+    given = (noise, sites.points[:7]) if as_points else (problem.noise, sites)
+    free.remove(barred)
+    for budget in (2, len(free)):
+        design = oed.next_sensors(posterior, given[0], budget, sites=given[1])
+        best = max(combinations(free, budget), key=gain)
+        assert (design.indices, design.eig) == (list(best), pytest.approx(gain(best)))
+    with pytest.raises(oed.InputError, match="more than the"):
+        oed.next_sensors(posterior, given[0], len(free) + 1, sites=given[1])
+
+
+def test_new_places_share_the_old_readings_noise():
+    problem = models.source(n=6, noise=oed.Noise(0.01, 0.6))
+    study, sites = oed.linearize(problem, 1), problem.sites
+    old = replace(problem, sensors=oed.PointSensors(sites.points[:3]))
+    criterion = oed.laplace(old, [0.1, 0.1, 0.1]).criterion(sites.points[3:], problem.noise)
+    both, before = (dense_eig(study, range(count), study.noise) for count in (5, 3))
+    assert oed.evaluate(criterion, [0, 1]).eig == pytest.approx(both - before)
+
+
+def test_a_gain_over_readings_is_never_verified_as_one_over_the_prior(posterior):
+    problem = models.source(n=4)
+    after_laplace = oed.next_sensors(oed.laplace(problem, {0: 0.1}), NOISE, sites=problem.sites)
+    for design in (after_laplace, oed.next_sensors(posterior, NOISE, sites=GRID[::50])):
+        with pytest.raises(oed.InputError, match="readings in hand"):
+            oed.verify(problem, design)
+
+
+def test_a_surrogate_neither_reads_a_site_twice_nor_takes_correlated_noise_as_new(posterior):
+    sites = oed.Sites(np.vstack([READ, READ + 0.01]), ["old", "new"])
+    assert oed.next_sensors(posterior, NOISE, sites=sites).ids == ["new"]
+    correlated = oed.Noise(0.2, 10.0)
+    with pytest.raises(oed.InputError, match="correlated between old and new"):
+        oed.next_sensors(
+            linear_surrogate().condition(READ, [RESTING], correlated), correlated, sites=sites
+        )

@@ -177,7 +177,7 @@ class Design(Printable):
         if self.given:
             said.append(f"The gain is what is added to the {len(self.given)} sensors already read.")
         if self.installed:
-            said.append(f"The gain includes that of the {len(self.installed)} installed sensors.")
+            said.append("The gain includes that of the sensors that are installed.")
         if self.cost is not None and self.indices:
             said.append(f"The new sensors cost {money(self.cost)}.")
         return said
