@@ -1,4 +1,4 @@
-"""What a search may ask of an engine: the value of any design, at any noise."""
+"""The interface between engines and searches: the value of any design at any noise setting."""
 
 from abc import ABC, abstractmethod
 from typing import NamedTuple
@@ -19,7 +19,7 @@ class Estimate(NamedTuple):
 
 
 class Criterion(ABC):
-    """What a design is worth at a noise setting θ; more is better.
+    """The value of a design at a noise setting θ; larger is better.
 
     A design is an array of distinct site indices, and its value does not depend on their order.
     Values are deterministic and smooth in θ. No method is collective.
@@ -27,10 +27,10 @@ class Criterion(ABC):
     Attributes:
         name: What the value is called. Only "eig" is an expected information gain.
         noise: The candidate sites, and the meaning of θ.
-        label: What `figure` gives, with its unit.
-        given: Readings that the values allow for. No design may hold their sites.
-        nuisance: The unknowns that the values are not about.
-        cheap: Whether `extensions` costs little more than one value, so searches can be lavish.
+        label: The name and unit of what `reported` returns.
+        given: Readings that the values are conditioned on. No design may include their sites.
+        nuisance: The unknowns that are marginalised out.
+        cheap: Whether `extensions` costs little more than one value, so searches can try more.
     """
 
     name: str = "eig"
@@ -70,10 +70,10 @@ class Criterion(ABC):
         """The criterion that gives this engine's expected information gain."""
         return self
 
-    def figure(self, value: float) -> float:
-        """A value as people read it: a variance, whose value is negative, gives its root."""
+    def reported(self, value: float) -> float:
+        """A value in the form shown to users: a negated variance becomes a standard deviation."""
         return float(value)
 
     def goal(self, design: Indices, theta: Floats) -> Goal | None:
-        """The figures before and after a design (k,), if the value is a variance."""
+        """The standard deviations before and after a design (k,), if the value is a variance."""
         return None

@@ -1,4 +1,4 @@
-"""Random numbers that depend on what they are for, and never on which rank asks."""
+"""Random numbers keyed by their purpose, so that they do not depend on the MPI rank."""
 
 from enum import IntEnum
 from typing import NamedTuple
@@ -7,7 +7,7 @@ import numpy as np
 
 
 class Stream(IntEnum):
-    """Uses of one seed that must not see each other's numbers."""
+    """The independent random streams that are derived from one seed."""
 
     LINEARIZE = 0
     SIMULATE = 1
@@ -21,13 +21,13 @@ class Stream(IntEnum):
 
 
 class Key(NamedTuple):
-    """The name of one random draw."""
+    """Identifies one random draw."""
 
     seed: int
     stream: Stream
     sample: int
 
     def generator(self, purpose: str) -> np.random.Generator:
-        """This draw's numbers for one purpose, such as the noise or one unknown."""
+        """This draw's generator for one purpose, such as the noise or one unknown."""
         path = (self.stream, self.sample, *purpose.encode())
         return np.random.default_rng(np.random.SeedSequence(self.seed, spawn_key=path))

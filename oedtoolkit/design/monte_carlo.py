@@ -21,7 +21,7 @@ type Draw = Callable[[Indices, int], Floats]
 
 
 class UnresolvedGainError(ConvergenceError):
-    """A gain whose bounds are still apart when the samples run out; `bounds` holds them."""
+    """The bounds on a gain still disagree at the sample limit; `bounds` holds them."""
 
     def __init__(self, bounds: Bounds) -> None:
         super().__init__(bounds)
@@ -39,8 +39,8 @@ class UnresolvedGainError(ConvergenceError):
 class MonteCarloEig(Criterion):
     """The gain about everything that varies between the samples.
 
-    A search sees the contrastive lower bound on a few fixed samples, which is cheap and smooth
-    in θ. `estimate` uses more, until the bounds agree.
+    Searches use the contrastive lower bound on a small fixed set of samples, which is cheap and
+    smooth in θ. `estimate` adds samples until the lower and upper bounds agree.
 
     Args:
         draw: The source of samples.
@@ -93,18 +93,18 @@ class MonteCarloEig(Criterion):
     def value_and_gradient(self, design: Indices, theta: Floats) -> tuple[float, Floats]:
         whitening = SymmetricWhitening(self.noise, design, theta)
         centres, noise = self._search_problem(design, whitening)
-        # Each query's sums over its rivals: of the ratios, and of them times the centre.
+        # For each query, sum the likelihood ratios and ratio × centre over all other samples.
         moments, columns = np.zeros((len(noise), 1 + noise.shape[1])), np.insert(centres, 0, 1, 1)
         blocks = list(kernel_blocks(centres, noise))
-        for rows, rivals, ratios in blocks:
-            moments[rows] += ratios @ columns[rivals]
-        totals, usage = 1 + moments[:, 0], np.zeros(len(centres))
-        for rows, rivals, ratios in blocks:
-            usage[rivals] += (1 / totals[rows]) @ ratios
+        for rows, others, ratios in blocks:
+            moments[rows] += ratios @ columns[others]
+        totals, column_sums = 1 + moments[:, 0], np.zeros(len(centres))
+        for rows, others, ratios in blocks:
+            column_sums[others] += (1 / totals[rows]) @ ratios
         # Σᵢⱼ pᵢⱼ (queryᵢ − centreⱼ)(centreᵢ − centreⱼ)ᵀ, with p the ratios over their totals.
-        share, pulled = (moments[:, 0] / totals)[:, None], moments[:, 1:] / totals[:, None]
-        slope = (centres + noise).T @ (share * centres - pulled) - pulled.T @ centres
-        slope += centres.T @ (usage[:, None] * centres)
+        share, weighted = (moments[:, 0] / totals)[:, None], moments[:, 1:] / totals[:, None]
+        slope = (centres + noise).T @ (share * centres - weighted) - weighted.T @ centres
+        slope += centres.T @ (column_sums[:, None] * centres)
         sensitivity = whitening.sensitivity(slope / len(noise))
         value = float(np.log(len(centres) / totals).mean())
         return value, self.noise.gradient(design, theta, sensitivity)
@@ -122,9 +122,8 @@ class MonteCarloEig(Criterion):
         noise, count = self._standard_noise(design, self.outer_samples), 2 * self.outer_samples
         while True:
             count = min(count, self.limit)
-            bounds = nested_bracket(whitening.whitened(self._draw(design, count)), noise).bounds(
-                count
-            )
+            centres = whitening.whitened(self._draw(design, count))
+            bounds = nested_bracket(centres, noise).bounds(count)
             if bounds.agree or count == self.limit:
                 return bounds
             count *= 4
@@ -148,12 +147,12 @@ class MonteCarloEig(Criterion):
         """The search's readings and noise at every site."""
         everywhere, count = np.arange(len(self.noise.sites)), self.search_samples
         readings, noise = self._draw(everywhere, count), self._standard_noise(everywhere, count)
-        # Otherwise a search would favour the sites whose draws happen to be small.
+        # Standardise, or a search would favour the sites whose noise draws happen to be small.
         noise = (noise - noise.mean(axis=0)) / noise.std(axis=0)
         return np.asfortranarray(readings), np.asfortranarray(noise)
 
     def _standard_noise(self, design: Indices, count: int) -> Floats:
-        """Draws (count, readings) that belong to the sites, so that designs share them."""
+        """Noise (count, readings) seeded by site, so that designs use common random numbers."""
         streams = (np.random.default_rng([self._seed, site]) for site in design)
         widths = self.noise.sites.widths[design]
         pairs = zip(streams, widths, strict=True)

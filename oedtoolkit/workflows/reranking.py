@@ -18,7 +18,7 @@ from oedtoolkit.design.criteria.worst_case import worst_case
 from oedtoolkit.design.search.assessment import assess
 from oedtoolkit.design.search.pool import first_best
 from oedtoolkit.design.search.robust import objective_of, record
-from oedtoolkit.design.search.shortlist import second_opinion, shortlist
+from oedtoolkit.design.search.shortlist import corrected_values, shortlist
 from oedtoolkit.inference.referee.referee import FEWEST_SAMPLES, Referee
 from oedtoolkit.workflows.plans import Plan
 
@@ -86,7 +86,7 @@ def rerank(
         found = [referee.nested(wholes[row], noise.at(thetas[row])) for row in rows]
         if len(found) == 1 or found[0].gap >= WIDEST_GAP:
             return values, 0.0
-        return second_opinion(values, np.array([each.middle for each in found]))
+        return corrected_values(values, np.array([each.middle for each in found]))
 
     worst, thetas = zip(*(hardest(whole, theta) for whole in wholes), strict=True)
     values, tie = corrected(range(len(wholes)), np.array(worst), thetas)

@@ -6,7 +6,7 @@ from scipy.stats import norm
 
 import oedtoolkit as oed
 from oedtoolkit.core.noise_model import NoiseModel
-from oedtoolkit.design.estimators.mixtures import rival_sums
+from oedtoolkit.design.estimators.mixtures import kernel_sums
 from oedtoolkit.design.monte_carlo import MonteCarloEig, UnresolvedGainError
 
 # Two kinds of sensor, of different widths, in units a million apart.
@@ -45,7 +45,7 @@ def test_rival_sums_are_the_plain_double_sum(size, spread):
     centres, noise = spread * rng.standard_normal((1500, size)), rng.standard_normal((200, size))
     squares = (((centres[:200] + noise)[:, None] - centres) ** 2).sum(axis=2)
     totals = np.exp((np.diag(squares)[:, None] - squares) / 2).sum(axis=1)
-    np.testing.assert_allclose(1 + rival_sums(centres, noise), totals, rtol=1e-9)
+    np.testing.assert_allclose(1 + kernel_sums(centres, noise), totals, rtol=1e-9)
 
 
 @pytest.mark.parametrize("design", [[1], [4], [0, 1, 3], [4, 2, 0, 3, 1]])

@@ -8,7 +8,7 @@ from studies import random_study
 import oedtoolkit as oed
 from oedtoolkit.design.criteria.worst_case import noisiest
 from oedtoolkit.design.search.robust import objective_of
-from oedtoolkit.design.search.shortlist import SLACK, second_opinion, shortlist
+from oedtoolkit.design.search.shortlist import SLACK, corrected_values, shortlist
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -26,10 +26,10 @@ def test_a_shortlist_is_varied_allowed_and_nearly_as_good(seed):
 def test_real_solves_are_believed_as_far_as_they_are_precise():
     rng, estimates = np.random.default_rng(0), np.linspace(3.0, 2.9, 12)
     noise = rng.standard_normal((12, 2000))
-    exact_engine, _ = second_opinion(estimates, estimates[:, None] + 0.5 + noise)
+    exact_engine, _ = corrected_values(estimates, estimates[:, None] + 0.5 + noise)
     assert exact_engine == pytest.approx(estimates, abs=0.015)
     truth = estimates + 0.3 * (np.arange(12) == 7)
-    assert second_opinion(estimates, truth[:, None] + noise)[0].argmax() == 7
+    assert corrected_values(estimates, truth[:, None] + noise)[0].argmax() == 7
 
 
 def test_darcy_s_reranked_pair_is_really_better_than_a_pair_that_laplace_scores_alike():

@@ -11,16 +11,16 @@ from oedtoolkit.core.errors import InputError
 from oedtoolkit.core.geometry.simplices import Simplices
 from oedtoolkit.core.geometry.space_filling import space_filling
 
-# No mesh is aligned with this direction, so a ray along it meets faces and misses their edges.
+# The direction for ray casting. It is arbitrary, so that rays do not hit a mesh's edges exactly.
 RAY = np.array([0.7390851332, 0.5671432904, 0.3678794412])
-# Coordinates that went through a text file or single precision are this far off, relatively.
+# The relative error of coordinates that were stored as text or in single precision.
 ROUND_OFF = 1e-6
 
 
 def encloses(outline: Simplices, points: Floats, margin: float = 0.0) -> NDArray[np.bool_]:
     """Which points (n, dim) are inside a closed outline, on it, or within `margin` of it.
 
-    `margin` is a share of the outline's extent along each axis.
+    `margin` is a fraction of the outline's extent along each axis.
     """
     low, extent = outline.vertices.min(axis=0), np.ptp(outline.vertices, axis=0)
     faces = ((outline.vertices - low) / extent)[outline.cells]
@@ -28,8 +28,8 @@ def encloses(outline: Simplices, points: Floats, margin: float = 0.0) -> NDArray
     inside = np.empty(len(points), dtype=bool)
     for rows in np.array_split(np.arange(len(points)), 1 + len(points) * len(faces) // 2**20):
         inside[rows] = _crossings(faces, scaled[rows]) % 2 == 1
-        doubtful = rows[~inside[rows]]
-        inside[doubtful] = _distance(faces, scaled[doubtful]) <= margin + ROUND_OFF
+        outside = rows[~inside[rows]]
+        inside[outside] = _distance(faces, scaled[outside]) <= margin + ROUND_OFF
     return inside
 
 
@@ -44,7 +44,7 @@ def outline_of_cloud(points: Floats) -> tuple[Simplices, float]:
         raise InputError(f"the points do not fill a region in {dim}-D: drop a coordinate")
     points = np.unique(points, axis=0)
     scaled = (points - points.min(axis=0)) / np.ptp(points, axis=0)
-    # The corner of a grid of cell centres is half a cell's diagonal from the nearest.
+    # If the points are a grid's cell centres, the domain extends half a cell diagonal beyond them.
     reach = 0.51 * dim**0.5
     if dim == 1:
         ends = Simplices(points[[0, -1]], np.array([[0], [1]]))
@@ -53,7 +53,7 @@ def outline_of_cloud(points: Floats) -> tuple[Simplices, float]:
     points, scaled = points[kept], scaled[kept]
     gaps = KDTree(scaled).query(scaled, k=min(2 * dim + 1, len(scaled)))[0]
     cells = Delaunay(scaled, qhull_options="QJ").simplices
-    # A cell spans a void if its centre is farther from all points than they are from each other.
+    # As in an alpha shape, drop cells whose centre is farther from any point than the spacing.
     void = KDTree(scaled).query(scaled[cells].mean(axis=1))[0] > gaps[cells, -1].max(axis=1)
     outline = Simplices(points, cells[~void].astype(np.intp)).outline()
     return outline, reach * float(np.median(gaps[:, -1]))
@@ -64,8 +64,8 @@ def _crossings(faces: Floats, points: Floats) -> NDArray[np.intp]:
     count, dim, _ = faces.shape
     ray = np.broadcast_to(-RAY[:dim], (count, 1, dim))
     frames = np.concatenate([ray, faces[:, 1:] - faces[:, :1]], axis=1)
-    solid = np.abs(np.linalg.det(frames)) > 1e-14
-    local = (points - faces[solid, :1]) @ np.linalg.inv(frames[solid])
+    transversal = np.abs(np.linalg.det(frames)) > 1e-14
+    local = (points - faces[transversal, :1]) @ np.linalg.inv(frames[transversal])
     return ((local > 0).all(axis=2) & (local[..., 1:].sum(axis=2) < 1)).sum(axis=0)
 
 

@@ -13,7 +13,7 @@ from oedtoolkit.core.errors import InputError
 
 @dataclass(frozen=True, eq=False)
 class Scattered:
-    """One function a sample, each known at its own points.
+    """One function per sample, each known at its own points.
 
     Attributes:
         points: Coordinates, (samples, P, dim).
@@ -64,12 +64,12 @@ class Scattered:
 
     @classmethod
     def from_arrays(cls, points: Any, values: Any) -> Self:
-        """Functions in the shapes that simulators give them.
+        """Build from arrays in the shapes that simulators usually produce.
 
         Args:
-            points: (P, dim) if all samples share them, or one such array a sample. In 1-D the
+            points: (P, dim) if all samples share them, or one such array per sample. In 1-D the
                 last axis may be left out.
-            values: One array a sample, (P,) or (P, components). P may differ between samples.
+            values: One array per sample, (P,) or (P, components). P may differ between samples.
         """
         each = [_columns(sample, f"values of sample {n}") for n, sample in _numbered(values)]
         counts = np.array([len(sample) for sample in each])

@@ -23,7 +23,7 @@ class Simplices:
     cells: Indices
 
     def fingerprint(self) -> str:
-        """A digest of the cells' shapes and of their order, by which random fields are keyed."""
+        """A hash of the cells' coordinates and order, which random fields depend on."""
         return hashlib.sha256(self.vertices[self.cells].tobytes()).hexdigest()[:16]
 
     def outer_faces(self) -> Indices:

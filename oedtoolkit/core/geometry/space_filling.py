@@ -1,4 +1,4 @@
-"""A well-spread choice among points."""
+"""Farthest-point sampling, which picks a well-spread subset of points."""
 
 import numpy as np
 
@@ -12,7 +12,7 @@ def space_filling(points: Floats, count: int) -> Indices:
     chosen = np.empty(count, dtype=np.intp)
     gap = np.full(len(points), np.inf)
     for step in range(count):
-        # Ties on a grid must not be settled by round-off, which changes with the units.
+        # The tolerance keeps round-off, which depends on the units, from breaking ties on a grid.
         chosen[step] = np.argmax(gap >= gap.max() - 1e-9)
         gap = np.minimum(gap, np.linalg.norm(scaled - scaled[chosen[step]], axis=1))
         gap[chosen[step]] = -1.0

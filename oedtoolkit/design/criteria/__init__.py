@@ -1,1 +1,1 @@
-"""What a design is worth, at one noise setting and at the worst."""
+"""Design criteria, at one noise setting and in the worst case."""

@@ -11,10 +11,10 @@ def log_determinants(lower: Floats) -> Floats:
 
 
 class Border:
-    """Stacks of positive definite matrices [[B, c], [cᵀ, d]], with one border (c, d) a site.
+    """Stacks of positive definite matrices [[B, c], [cᵀ, d]], with one border (c, d) per site.
 
     B is factorised once, and each site costs a Schur complement. Results at the sites of `base`
-    mean nothing.
+    are meaningless.
 
     Args:
         base: The k sites that make up B.
@@ -33,7 +33,7 @@ class Border:
         self._schur[:, base] = np.eye(width)
 
     def log_determinants(self) -> Floats:
-        """(stack, sites)."""
+        """The log-determinant of each bordered matrix, (stack, sites)."""
         if self._schur.shape[-1] > 1:
             added = log_determinants(np.linalg.cholesky(self._schur))
         elif self._schur.min() > 0:
@@ -43,7 +43,7 @@ class Border:
         return log_determinants(self._root)[:, None] + added
 
     def traces_of_inverse_times(self, rows: Floats, own: Floats) -> Floats:
-        """tr(self⁻¹ X), (stack, sites), for an X given as this one was, or as a stack of one."""
+        """tr(self⁻¹ X), (stack, sites). X has this matrix's layout; its stack size may be 1."""
         base = rows[:, :, self._columns]
         weights = self._inverse_root.mT @ self._whitened
         cross = self._pair(weights, np.broadcast_to(rows, weights.shape))

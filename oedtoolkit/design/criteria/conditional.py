@@ -1,4 +1,4 @@
-"""Criteria that are one gain less another: beyond nuisances, and beyond readings in hand."""
+"""Criteria that are a difference of two gains, to allow for nuisances or for earlier readings."""
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from oedtoolkit.design.criteria.variances import PosteriorVariance
 
 
 class MarginalEIG(SampleMean):
-    """The gain about some unknowns: that about all, less that about the rest were those known."""
+    """The gain about some unknowns, by the chain rule: I(all; y) − I(nuisance; y | the others)."""
 
     def __init__(self, whole: LaplaceEIG, rest: LaplaceEIG, nuisance: tuple[str, ...]) -> None:
         self._whole, self._rest = whole, rest
@@ -25,8 +25,8 @@ class MarginalEIG(SampleMean):
 
     def value_and_gradient(self, design: Indices, theta: Floats) -> tuple[float, Floats]:
         whole, slope = self._whole.value_and_gradient(design, theta)
-        rest, its_slope = self._rest.value_and_gradient(design, theta)
-        return whole - rest, slope - its_slope
+        rest, subtracted_slope = self._rest.value_and_gradient(design, theta)
+        return whole - rest, slope - subtracted_slope
 
     def extensions(self, base: Indices, theta: Floats) -> Floats:
         rest = self._rest.extensions(base, theta)
@@ -35,10 +35,10 @@ class MarginalEIG(SampleMean):
 
 
 class AfterReadings(SampleMean):
-    """A criterion for the sensors that join those which were read.
+    """A criterion for new sensors, given readings that were already taken.
 
-    The old readings are part of every design, so that noise which they share with new ones is
-    conditioned on exactly. A gain leaves out what they gave by themselves; a variance does not.
+    The old sites are added to every design, so that noise correlated between old and new readings
+    is handled exactly. For a gain, the gain of the old readings alone is then subtracted.
     """
 
     def __init__(self, inner: SampleMean, given: Observations) -> None:
@@ -49,36 +49,36 @@ class AfterReadings(SampleMean):
         self._is_gain = not isinstance(inner, PosteriorVariance)
 
     def sample_values(self, design: Indices, theta: Floats) -> Floats:
-        had = self._inner.sample_values(self._read, theta) if self._is_gain else 0.0
-        return self._inner.sample_values(self._joined(design), theta) - had
+        baseline = self._inner.sample_values(self._read, theta) if self._is_gain else 0.0
+        return self._inner.sample_values(self._joined(design), theta) - baseline
 
     def values(self, designs: Indices, theta: Floats) -> Floats:
-        return self._inner.values(self._joined(designs), theta) - self._had(theta)
+        return self._inner.values(self._joined(designs), theta) - self._baseline(theta)
 
     def value_and_gradient(self, design: Indices, theta: Floats) -> tuple[float, Floats]:
         value, slope = self._inner.value_and_gradient(self._joined(design), theta)
         if not self._is_gain:
             return value, slope
-        had, its_slope = self._inner.value_and_gradient(self._read, theta)
-        return value - had, slope - its_slope
+        baseline, subtracted_slope = self._inner.value_and_gradient(self._read, theta)
+        return value - baseline, slope - subtracted_slope
 
     def extensions(self, base: Indices, theta: Floats) -> Floats:
-        return self._inner.extensions(self._joined(base), theta) - self._had(theta)
+        return self._inner.extensions(self._joined(base), theta) - self._baseline(theta)
 
     def information(self) -> Criterion:
         gain = self._inner.information()
         assert isinstance(gain, SampleMean)
         return self if gain is self._inner else AfterReadings(gain, self._given)
 
-    def figure(self, value: float) -> float:
-        return self._inner.figure(value)
+    def reported(self, value: float) -> float:
+        return self._inner.reported(value)
 
     def goal(self, design: Indices, theta: Floats) -> Goal | None:
         if isinstance(self._inner, PosteriorVariance):
             return self._inner.goal(design, theta, self._read)
         return None
 
-    def _had(self, theta: Floats) -> float:
+    def _baseline(self, theta: Floats) -> float:
         return self._inner.values(self._read[None], theta)[0] if self._is_gain else 0.0
 
     def _joined(self, designs: Indices) -> Indices:

@@ -13,12 +13,12 @@ from oedtoolkit.core.arrays import Floats, Indices
 from oedtoolkit.core.errors import ConvergenceError
 from oedtoolkit.core.sites import Sites
 
-# Rows that are kept during a search, in bytes.
+# The size of the cache of rows during a search, in bytes.
 ROW_CACHE = 2**28
 
 
 class Grams(ABC):
-    """One Gram matrix a sample."""
+    """One Gram matrix per sample."""
 
     def __init__(self, sites: Sites, samples: int) -> None:
         self.sites, self.samples = sites, samples
@@ -33,14 +33,14 @@ class Grams(ABC):
 
     @abstractmethod
     def floats_per_design(self, size: int) -> int:
-        """The working memory of `within`."""
+        """How many floats `within` needs for one design of `size` sites."""
 
     def check_truncation(self, design: Indices, inverse: Floats) -> None:  # noqa: B027
-        """Raise if G is too coarse for a design whose (G + Γ)⁻¹ is (samples, kw, kw)."""
+        """Raise if G's truncation is too coarse for a design, given (G + Γ)⁻¹ (samples, kw, kw)."""
 
     @cached_property
     def own(self) -> Floats:
-        """Each site's own block, (samples, sites, w, w)."""
+        """Each site's diagonal block, (samples, sites, w, w)."""
         singles = np.arange(len(self.sites))[:, None]
         parts = np.array_split(singles, 1 + len(singles) // 256)
         return np.concatenate([self.within(part) for part in parts]).swapaxes(0, 1).copy()
@@ -53,7 +53,7 @@ class Grams(ABC):
 
 
 class DenseGrams(Grams):
-    """Matrices held whole, (samples, readings, readings)."""
+    """Gram matrices stored in full, (samples, readings, readings)."""
 
     def __init__(self, sites: Sites, grams: Floats) -> None:
         super().__init__(sites, len(grams))
@@ -80,7 +80,7 @@ class FactoredGrams(Grams):
     Args:
         factors: F, (samples, readings, rank).
         remainders: W, (samples, readings, probes).
-        tolerance: The nats a sensor that a reported design may have lost.
+        tolerance: The largest truncation error allowed in a reported design, in nats per sensor.
     """
 
     def __init__(self, sites: Sites, factors: Floats, remainders: Floats, tolerance: float) -> None:

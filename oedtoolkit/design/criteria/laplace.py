@@ -1,4 +1,4 @@
-"""Criteria from the eigenvalues λ of each sample's pencil (G, Γ), restricted to a design.
+"""Criteria from each sample's generalised eigenvalues, G v = λ Γ v, restricted to a design.
 
 They are written with determinants and traces of K = G + Γ, which stay smooth where eigenvalues
 repeat: Σ log(1 + λ) = log det K − log det Γ, and Σ λ/(1 + λ) = tr(K⁻¹G).
@@ -18,7 +18,7 @@ from oedtoolkit.core.results.design import LABELS
 from oedtoolkit.design.criteria.bordering import Border, log_determinants
 from oedtoolkit.design.criteria.grams import Grams
 
-# Batches of designs are cut to this many floats, which stays in cache.
+# Designs are evaluated in batches of at most this many floats, to stay in the CPU cache.
 BATCH_FLOATS = 2**18
 
 
@@ -41,7 +41,7 @@ class GramCriterion(SampleMean):
     """A mean over samples of a function of each sample's G and the design's Γ.
 
     Attributes:
-        gain: What `information` gives, where that is not just the gain of these same samples.
+        gain: What `information` returns, if not the `LaplaceEIG` of these same samples.
     """
 
     gain: Criterion | None = None
@@ -60,7 +60,7 @@ class GramCriterion(SampleMean):
     def values(self, designs: Indices, theta: Floats) -> Floats:
         step = max(1, BATCH_FLOATS // self.grams.floats_per_design(max(1, designs.shape[1])))
         values = np.empty(len(designs))
-        with resolved():
+        with explain_singular():
             for start in range(0, len(designs), step):
                 batch = slice(start, start + step)
                 values[batch] = self._batch_values(designs[batch], theta).mean(axis=1)
@@ -72,7 +72,7 @@ class GramCriterion(SampleMean):
         return value, self.noise.gradient(design, theta, sensitivity)
 
     def sample_values(self, design: Indices, theta: Floats) -> Floats:
-        with resolved():
+        with explain_singular():
             by_sample = self._batch_values(design[None], theta)[0]
         if design.size:
             self.grams.check_truncation(design, self._inverse(design, theta)[0])
@@ -90,7 +90,7 @@ class GramCriterion(SampleMean):
         return np.linalg.inv(self.grams.within(design[None])[0] + covariance), covariance
 
     def _noise_border(self, base: Indices, theta: Floats) -> tuple[Floats, Floats]:
-        """The rows and own blocks that border the Γ of `base` by every site in turn."""
+        """The rows and diagonal blocks that extend the Γ of `base` by each site in turn."""
         sites = self.noise.sites
         everywhere, width = np.arange(len(sites)), sites.slots.shape[1]
         rows = self.noise.covariance(base, theta, everywhere)[None]
@@ -98,7 +98,7 @@ class GramCriterion(SampleMean):
         return rows, own
 
     def _total_border(self, base: Indices, rows: Floats, own: Floats) -> Border:
-        """K, from those pieces of Γ."""
+        """The bordered K = G + Γ, given the result of `_noise_border`."""
         return Border(base, self.grams.rows(base) + rows, self.grams.own + own)
 
 
@@ -115,7 +115,7 @@ class LaplaceEIG(GramCriterion):
 
     def extensions(self, base: Indices, theta: Floats) -> Floats:
         rows, own = self._noise_border(base, theta)
-        with resolved():
+        with explain_singular():
             total, noise = self._total_border(base, rows, own), Border(base, rows, own)
             values = (total.log_determinants() - noise.log_determinants()).mean(axis=0) / 2
         values[base] = -np.inf
@@ -149,7 +149,7 @@ class FrozenKL(GramCriterion):
     def extensions(self, base: Indices, theta: Floats) -> Floats:
         rows, own = self._noise_border(base, theta)
         slots = (len(base) + 1) * self.noise.sites.slots.shape[1]
-        with resolved():
+        with explain_singular():
             total, noise = self._total_border(base, rows, own), Border(base, rows, own)
             gain = total.log_determinants() - noise.log_determinants()
         informed = slots - total.traces_of_inverse_times(rows, own)
@@ -176,8 +176,8 @@ def _forward_substitution(lower: Floats, right: Floats) -> Floats:
 
 
 @contextmanager
-def resolved() -> Iterator[None]:
-    """Name the cause when round-off makes K or Γ indefinite."""
+def explain_singular() -> Iterator[None]:
+    """Raise an error that names the cause when round-off makes K or Γ indefinite."""
     try:
         yield
     except np.linalg.LinAlgError as error:

@@ -1,4 +1,4 @@
-"""What a design is worth if things go badly: a sensor fails, or a rival study is the right one."""
+"""The worst-case value of a design, if a sensor fails or a rival study is the right one."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -10,13 +10,13 @@ from oedtoolkit.core.criterion import Criterion
 from oedtoolkit.core.errors import InputError
 from oedtoolkit.design.criteria.worst_case import worst_case
 
-# If the worst loss is that of the sensor being added, every site for it scores the same. This small
-# weight on the mean over the cases breaks that tie.
+# When the worst sensor to lose is the one being added, all candidate sites score the same. This
+# small weight on the mean over all cases breaks the tie.
 TIE_BREAK = 1e-6
 
 
 class Worst(NamedTuple):
-    """A least value, with the θ, the lost site and the position among the rivals that give it."""
+    """A worst-case value, with the θ, the lost site and the rival study's index that give it."""
 
     value: float
     theta: Floats
@@ -25,9 +25,9 @@ class Worst(NamedTuple):
 
 
 class Objective:
-    """The least of a criterion and its rivals, after the loss of any one sensor if that is asked.
+    """The minimum over a criterion and its rivals, and optionally over the loss of one sensor.
 
-    The least is not smooth in θ, so this is no Criterion: each case has its own worst noise.
+    This is not a `Criterion`, as a minimum is not smooth in θ. Each case has its own worst noise.
     """
 
     def __init__(
@@ -40,7 +40,7 @@ class Objective:
 
     @property
     def simple(self) -> bool:
-        """Whether this is just its criterion."""
+        """Whether there are no rivals and no sensor loss."""
         return not (self.rivals or self.sensor_loss)
 
     def values(self, designs: Indices, theta: Floats) -> Floats:
@@ -54,7 +54,7 @@ class Objective:
         )
 
     def extensions(self, base: Indices, theta: Floats) -> Floats:
-        """As `Criterion.extensions`, but for the `TIE_BREAK`."""
+        """As `Criterion.extensions`, apart from a small `TIE_BREAK` term."""
         cases = (self.criterion, *self.rivals)
         rows = [case.extensions(left, theta) for case in cases for left in self._survivors(base)]
         if not self.sensor_loss:
@@ -65,19 +65,19 @@ class Objective:
         least[base] = -np.inf
         return least
 
-    def worst(self, design: Indices, suspects: Sequence[Floats] = ()) -> Worst:
-        """The least value of a design (k,) over every case and the whole noise box."""
+    def worst(self, design: Indices, warm_starts: Sequence[Floats] = ()) -> Worst:
+        """The minimum value of a design (k,) over all cases and all θ within the noise bounds."""
         cases = [(None, self.criterion), *enumerate(self.rivals)]
         losses = design.tolist() if self.sensor_loss else [None]
         outcomes = [
-            Worst(*worst_case(case, left, suspects), lost, rival)
+            Worst(*worst_case(case, left, warm_starts), lost, rival)
             for rival, case in cases
             for lost, left in zip(losses, self._survivors(design), strict=True)
         ]
         return min(outcomes, key=lambda outcome: outcome.value)
 
     def _survivors(self, designs: Indices) -> list[Indices]:
-        """What may be left of designs (..., k)."""
+        """The designs (..., k) without each sensor in turn; unchanged if there is no loss."""
         if not self.sensor_loss or not designs.shape[-1]:
             return [designs]
         return [np.delete(designs, lost, axis=-1) for lost in range(designs.shape[-1])]

@@ -1,7 +1,7 @@
 """The posterior variance of a forecast, or its average over an unknown, as a criterion.
 
-With c the covariance between the readings and a quantity, readings take cᵀK⁻¹c off its variance.
-For a weighted sum of variances that is tr(K⁻¹H), where H = Σ w c cᵀ is held just as G is.
+If c is the covariance between the readings and a quantity, they reduce its variance by cᵀK⁻¹c. For
+a weighted sum of variances this is tr(K⁻¹H), where H = Σ w c cᵀ is stored in the same way as G.
 """
 
 import math
@@ -14,16 +14,16 @@ from oedtoolkit.core.errors import InputError
 from oedtoolkit.core.noise_model import NoiseModel
 from oedtoolkit.core.results.design import Goal, deviation_label
 from oedtoolkit.design.criteria.grams import Grams
-from oedtoolkit.design.criteria.laplace import GramCriterion, resolved
+from oedtoolkit.design.criteria.laplace import GramCriterion, explain_singular
 
-# A mean is refused if this share of the samples makes up over half of it.
-FEW = 0.05
-# Among fewer samples than this, one often does so by chance.
-FEWEST_JUDGED = 8
+# A mean is refused as unreliable if this fraction of the samples makes up over half of it.
+TAIL_FRACTION = 0.05
+# The check is skipped for fewer samples than this, where one often dominates by chance.
+FEWEST_CHECKED = 8
 
 
 class DominatedError(InputError):
-    """A variance that a few samples dominate, so that other samples would give another figure."""
+    """A variance that a few samples dominate, so that other samples would give another value."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,24 +54,24 @@ class PosteriorVariance(GramCriterion):
         self.target = target
         self.label = deviation_label(target.name, target.unit, target.logarithmic)
 
-    def figure(self, value: float) -> float:
+    def reported(self, value: float) -> float:
         return math.sqrt(max(-value, 0.0))
 
     def goal(self, design: Indices, theta: Floats, given: Indices | None = None) -> Goal:
         given = design[:0] if given is None else given
         whole, target = np.concatenate([given, design]), self.target
         before, after = self.estimate(given, theta), self.estimate(whole, theta)
-        deviation = self.figure(after.value)
+        deviation = self.reported(after.value)
         return Goal(
             target.name,
             target.kind,
             target.unit,
             target.logarithmic,
             target.mean,
-            before=self.figure(before.value),
+            before=self.reported(before.value),
             after=deviation,
             std_error=after.std_error / (2 * deviation) if deviation else 0.0,
-            nominal_after=self.figure(self.values(whole[None], self.noise.nominal)[0]),
+            nominal_after=self.reported(self.values(whole[None], self.noise.nominal)[0]),
             noise=self.noise.at(theta),
         )
 
@@ -82,7 +82,7 @@ class PosteriorVariance(GramCriterion):
 
     def extensions(self, base: Indices, theta: Floats) -> Floats:
         cross = self.target.cross
-        with resolved():
+        with explain_singular():
             total = self._total_border(base, *self._noise_border(base, theta))
             explained = total.traces_of_inverse_times(cross.rows(base), cross.own)
         values = explained.mean(axis=0) - self.target.prior_variance.mean()
@@ -98,9 +98,9 @@ class PosteriorVariance(GramCriterion):
         return -(inverse @ self.target.cross.within(design[None])[0] @ inverse).mean(axis=0)
 
     def _refuse_if_dominated(self, variances: Floats) -> None:
-        few, target = max(1, round(FEW * len(variances))), self.target
+        few, target = max(1, round(TAIL_FRACTION * len(variances))), self.target
         largest, total = np.sort(variances)[-few:].sum(), variances.sum()
-        if len(variances) < FEWEST_JUDGED or total <= 0 or largest <= total / 2:
+        if len(variances) < FEWEST_CHECKED or total <= 0 or largest <= total / 2:
             return
         if target.kind == "forecast" and not target.logarithmic:
             remedy = "Forecast its logarithm instead, with Forecast(..., log=True)"

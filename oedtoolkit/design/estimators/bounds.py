@@ -1,4 +1,4 @@
-"""From per-draw terms to a range that holds their expectation."""
+"""Monte Carlo lower and upper bounds on information gain and on posterior variance."""
 
 from typing import NamedTuple
 
@@ -8,21 +8,21 @@ from scipy.special import gammaln
 
 from oedtoolkit.core.arrays import Floats
 from oedtoolkit.core.results.verification import Range
-from oedtoolkit.design.estimators.mixtures import kernel_blocks, rival_sums
+from oedtoolkit.design.estimators.mixtures import kernel_blocks, kernel_sums
 
-MARGIN = 3.0
-# The solves' own tolerances leave about this many nats in doubt.
+MARGIN = 3.0  # Standard errors added to each end of a range.
+# Ranges are also widened by this relative amount, to cover the PDE solvers' tolerances.
 LEAST_MARGIN = 1e-6
-# Bounds have met if they are within this share of the gain.
+# Bounds count as resolved if their gap is below this fraction of the gain.
 RESOLVED = 0.025
-# An engine reports their midpoint if they are within this many nats, plus this share of the gain.
+# An engine reports their midpoint if the gap is below GAP nats plus RELATIVE_GAP times the gain.
 GAP, RELATIVE_GAP = 0.1, 0.02
-# The weight of the heavy-tailed density that stands in where no sample is near.
-DEFENCE = 0.002
+# The weight of the heavy-tailed component in `defensive_mixture`.
+DEFENSIVE_WEIGHT = 0.002
 
 
 class Bounds(NamedTuple):
-    """Estimates of a gain that are too low and too high on average, in nats.
+    """Two estimates of a gain in nats, one biased low and one biased high.
 
     Attributes:
         lower: The contrastive bound, which cannot exceed log(samples).
@@ -43,7 +43,7 @@ class Bounds(NamedTuple):
 
 
 class Bracket(NamedTuple):
-    """Independent terms (draws,) whose expectations lie below and above a quantity."""
+    """Independent per-draw estimates (draws,) whose expectations bound a quantity on each side."""
 
     lower: Floats
     upper: Floats
@@ -58,21 +58,21 @@ class Bracket(NamedTuple):
 
     @property
     def resolved(self) -> bool:
-        """Whether the bounds have met, for a gain in nats."""
+        """Whether the gap is small enough, for a gain in nats."""
         return self.gap <= RESOLVED * max(float(self.lower.mean()), 0.5)
 
     def controlled(self, controls: Floats) -> "Bracket":
-        """Terms with the same expectations, less what controls (draws, c) of mean 0 explain."""
+        """Reduce the variance by regression on zero-mean control variates (draws, c)."""
         centred = controls - controls.mean(axis=0)
         return Bracket(*(t - controls @ np.linalg.lstsq(centred, t - t.mean())[0] for t in self))
 
     def bounds(self, samples: int) -> Bounds:
-        """The two means, of terms that were each compared with this many samples."""
+        """The means of both sides; `samples` is the inner sample size that was used."""
         lower, upper = (float(side.mean()) for side in self)
         return Bounds(lower, upper, _std_error(self.middle), samples)
 
     def range(self) -> Range:
-        """For a quantity that cannot be negative."""
+        """A confidence range, clipped at zero because the quantity cannot be negative."""
         low, high = map(_std_error, self)
         lower = float(self.lower.mean()) - MARGIN * low
         upper = float(self.upper.mean()) + MARGIN * high
@@ -80,65 +80,65 @@ class Bracket(NamedTuple):
         return Range(max(lower - slack, 0.0), max(upper + slack, 0.0), max(low, high))
 
 
-def _std_error(terms: Floats) -> float:
-    return float(terms.std(ddof=1) / np.sqrt(len(terms)))
+def _std_error(estimates: Floats) -> float:
+    return float(estimates.std(ddof=1) / np.sqrt(len(estimates)))
 
 
 def contrastive_bound(centres: Floats, noise: Floats, precision: DTypeLike = np.float64) -> float:
-    """The mean of the lower terms of `nested_bracket` alone, which is what searches compare."""
-    return float(np.log(len(centres) / (1 + rival_sums(centres, noise, precision))).mean())
+    """The prior contrastive lower bound alone (see `nested_bracket`), which searches maximise."""
+    return float(np.log(len(centres) / (1 + kernel_sums(centres, noise, precision))).mean())
 
 
 def nested_bracket(centres: Floats, noise: Floats) -> Bracket:
-    """Contrastive and nested Monte Carlo terms for the expected information gain.
+    """Per-draw contrastive (lower) and nested Monte Carlo (upper) estimates of the gain.
 
     Args:
         centres: Each draw's whitened noise-free readings, (samples, k).
-        noise: Standard noise for the first of them, (draws, k).
+        noise: Standard normal noise for the first `draws` of them, (draws, k).
     """
-    count, sums = len(centres), rival_sums(centres, noise)
+    count, sums = len(centres), kernel_sums(centres, noise)
     evidence = np.log(sums / (count - 1) + 1e-300)
-    upper = -defended(evidence, centres, centres[: len(noise)] + noise, noise)
+    upper = -defensive_mixture(evidence, centres, centres[: len(noise)] + noise, noise)
     return Bracket(np.log(count / (1 + sums)), upper)
 
 
-def defended(evidence: Floats, centres: Floats, data: Floats, noise: Floats) -> Floats:
-    """Estimates of log p(y) − log p(y|truth), mixed with a little of a heavy-tailed density.
+def defensive_mixture(evidence: Floats, centres: Floats, data: Floats, noise: Floats) -> Floats:
+    """Estimates of log p(y) − log p(y|truth), with a heavy-tailed density mixed into p(y).
 
-    Any density in place of p(y) gives an upper bound, and with this one a reading that no sample
-    is near cannot ruin it.
+    Any density in place of p(y) gives an upper bound on the gain. The heavy tail keeps that bound
+    from blowing up when a reading lies far from every sample.
 
     Args:
-        evidence: The estimates, (draws,).
-        centres: Noise-free readings, which place and scale that density, (samples, k).
+        evidence: The estimates before mixing, (draws,).
+        centres: Noise-free readings, which set that density's mean and scale, (samples, k).
         data: The whitened readings y, (draws, k).
         noise: Their standard noise.
     """
     size = centres.shape[1]
     factor = np.linalg.cholesky(np.atleast_2d(np.cov(centres.T)) + np.eye(size))
     distance = (np.linalg.solve(factor, (data - centres.mean(axis=0)).T) ** 2).sum(axis=0)
-    # Student's t with two degrees of freedom, over the likelihood.
+    # The log of a Student's t density with two degrees of freedom, divided by the likelihood.
     tail = gammaln(1 + size / 2) - np.log(factor.diagonal()).sum()
     tail += (noise**2).sum(axis=1) / 2 - (1 + size / 2) * np.log1p(distance / 2)
-    return np.logaddexp(np.log1p(-DEFENCE) + evidence, np.log(DEFENCE) + tail)
+    return np.logaddexp(np.log1p(-DEFENSIVE_WEIGHT) + evidence, np.log(DEFENSIVE_WEIGHT) + tail)
 
 
 def nested_variance_bracket(centres: Floats, noise: Floats, values: Floats) -> Bracket:
-    """Terms for the expected posterior variance, summed over the columns of `values` (samples, ·).
+    """Bounds on the expected posterior variance, summed over columns of `values` (samples, ·).
 
     The other arguments are those of `nested_bracket`.
     """
     values, outer = values - values.mean(axis=0), len(noise)
     columns = variance_columns(values)
     sums = np.zeros((outer, columns.shape[1]))
-    for rows, rivals, ratios in kernel_blocks(centres, noise):
-        sums[rows] += ratios @ columns[rivals]
-    terms = variance_bracket(columns[:outer], sums + 1e-3 * columns.mean(axis=0) / len(values))
-    # Where weights are too few, a linear estimate is closer. Each draw is left out of its own fit.
+    for rows, others, ratios in kernel_blocks(centres, noise):
+        sums[rows] += ratios @ columns[others]
+    estimates = variance_bracket(columns[:outer], sums + 1e-3 * columns.mean(axis=0) / len(values))
+    # If few samples carry weight, a linear regression's leave-one-out error is a tighter bound.
     basis = np.linalg.qr(np.insert(centres[:outer] + noise, 0, 1.0, axis=1))[0]
     residuals = values[:outer] - basis @ (basis.T @ values[:outer])
     linear = (residuals**2).sum(axis=1) / (1 - (basis**2).sum(axis=1)).clip(1e-6) ** 2
-    return Bracket(terms.lower, min(terms.upper, linear, key=np.mean))
+    return Bracket(estimates.lower, min(estimates.upper, linear, key=np.mean))
 
 
 def variance_columns(values: Floats) -> Floats:
@@ -147,10 +147,10 @@ def variance_columns(values: Floats) -> Floats:
 
 
 def variance_bracket(truth: Floats, others: Floats) -> Bracket:
-    """From the truth's `variance_columns`, and the other draws' summed with weights relative to it.
+    """Bounds from the true draw's `variance_columns` and the others' likelihood-weighted sum.
 
-    Knowing that the truth is one of these draws can only shrink its variance. Any estimate that
-    does without the truth has a squared error above the variance.
+    Lower: knowing that the truth is one of these draws can only reduce the variance. Upper: an
+    estimate made without the true draw has a mean squared error of at least the variance.
     """
     together = truth + others
     together /= together[:, :1]
@@ -160,7 +160,7 @@ def variance_bracket(truth: Floats, others: Floats) -> Bracket:
 
 
 def linear_controls(signals: Floats, gram: Floats, noise: Floats) -> Floats:
-    """Two controls (draws, 2) for log p(y|z) − log p(y), which explain all of it if f is linear.
+    """Two control variates (draws, 2) for log p(y|z) − log p(y); exact if the model is linear.
 
     Args:
         signals: Each draw's whitened readings under a linear model, less their mean, (draws, k).
@@ -168,6 +168,6 @@ def linear_controls(signals: Floats, gram: Floats, noise: Floats) -> Floats:
         noise: Each draw's standard noise, (draws, k).
     """
     size = len(gram)
-    strengths, axes = np.linalg.eigh(gram)
-    surprise = (((signals + noise) @ axes) ** 2 / (1 + strengths.clip(0))).sum(axis=1)
-    return np.column_stack([surprise - size, (noise**2).sum(axis=1) - size])
+    eigenvalues, axes = np.linalg.eigh(gram)
+    mahalanobis = (((signals + noise) @ axes) ** 2 / (1 + eigenvalues.clip(0))).sum(axis=1)
+    return np.column_stack([mahalanobis - size, (noise**2).sum(axis=1) - size])

@@ -8,7 +8,7 @@ from numpy.typing import DTypeLike
 from oedtoolkit.core.arrays import Floats, Indices
 
 ROWS, COLUMNS = 64, 1024
-# A term below exp(−REACH²/2) of a query's own is lost in round-off.
+# Terms below exp(−REACH²/2) of a query's own likelihood are negligible, and may be skipped.
 REACH = 8.0
 GRID_SPACING, GRID_REACH = 0.45, 13
 
@@ -19,7 +19,7 @@ def kernel_blocks(
     """The likelihood of each query under each other centre, relative to that under its own.
 
     Query i is centres[i] + noise[i]. Blocks are small enough to stay in cache, and pairs that are
-    far apart along the centres' longest axis are skipped.
+    far apart along the centres' first principal axis are skipped.
 
     Args:
         centres: Whitened readings, (samples, size).
@@ -47,25 +47,25 @@ def kernel_blocks(
         for first in range(firsts[rows].min(), last, COLUMNS):
             columns = slice(first, min(first + COLUMNS, last))
             ratios = block @ right[:, columns]
-            # Clipping spares exp its slow path for results that underflow.
+            # Clip the exponent, because exp is slow when its result underflows.
             np.exp(np.maximum(ratios, -80, out=ratios), out=ratios)
             here = (itself >= first) & (itself < columns.stop)
             ratios[here, itself[here] - first] = 0
             yield rows, order[columns], ratios
 
 
-def rival_sums(centres: Floats, noise: Floats, precision: DTypeLike = np.float64) -> Floats:
+def kernel_sums(centres: Floats, noise: Floats, precision: DTypeLike = np.float64) -> Floats:
     """For each query of `kernel_blocks`, the sum of its ratios, (queries,)."""
     if centres.shape[1] == 1 and np.ptp(centres) < 1e5:
-        return _rival_sums_on_a_line(centres[:, 0], noise[:, 0])
+        return _kernel_sums_1d(centres[:, 0], noise[:, 0])
     sums = np.zeros(len(noise))
     for rows, _, ratios in kernel_blocks(centres, noise, precision):
         sums[rows] += ratios @ np.ones(ratios.shape[1], dtype=precision)
     return sums
 
 
-def _rival_sums_on_a_line(centres: Floats, noise: Floats) -> Floats:
-    """In linear time: a Gaussian is the convolution of two narrower ones, summed on a grid."""
+def _kernel_sums_1d(centres: Floats, noise: Floats) -> Floats:
+    """A fast Gauss transform in 1-D: spread onto a grid with a narrower Gaussian, then gather."""
     points = np.concatenate([centres, centres[: len(noise)] + noise])
     points = (points - points.min()) / GRID_SPACING
     nearest, offsets = np.rint(points), np.arange(-GRID_REACH, GRID_REACH + 1)[:, None]

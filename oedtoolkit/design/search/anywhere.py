@@ -20,7 +20,7 @@ REFINED, STEPS = 3, 6
 def added_gain(draws: Callable[[Floats], Floats], placed: Floats, rng: np.random.Generator) -> Gain:
     """The contrastive bound on the information in the `placed` sensors and one more.
 
-    Every point gets the same noise, so the bound is smooth in its position.
+    Every point uses the same noise draws, so the bound is smooth in the sensor's position.
 
     Args:
         draws: The same draws' readings at any points, (draws, n, components), in units of σ.
@@ -52,21 +52,21 @@ def score_and_refine(gain: Gain, outline: Simplices, rng: np.random.Generator) -
     values = gain(points)
     best = np.argsort(-values)[:REFINED]
     points, values = points[best], values[best]
-    stride = np.full(len(best), 0.4 / count ** (1 / dim))
-    nudges = 1e-3 * np.diag(extent)
+    step_size = np.full(len(best), 0.4 / count ** (1 / dim))
+    offsets = 1e-3 * np.diag(extent)
     for _ in range(STEPS):
-        # One-sided differences in a batch, taken inwards at the boundary.
-        nudged = points[:, None] + nudges
-        signs = np.where(encloses(outline, nudged.reshape(-1, dim)), 1.0, -1.0).reshape(-1, dim)
-        nudged = (points[:, None] + signs[..., None] * nudges).reshape(-1, dim)
-        rises = _inside(gain, outline, nudged).reshape(-1, dim) - values[:, None]
-        slopes = np.nan_to_num(signs * rises, posinf=0.0, neginf=0.0)
-        headings = slopes / np.linalg.norm(slopes, axis=1, keepdims=True).clip(1e-300)
-        trials = points + stride[:, None] * headings * extent
+        # One-sided finite differences in one batch, which point inwards at the boundary.
+        shifted = points[:, None] + offsets
+        signs = np.where(encloses(outline, shifted.reshape(-1, dim)), 1.0, -1.0).reshape(-1, dim)
+        shifted = (points[:, None] + signs[..., None] * offsets).reshape(-1, dim)
+        differences = _inside(gain, outline, shifted).reshape(-1, dim) - values[:, None]
+        slopes = np.nan_to_num(signs * differences, posinf=0.0, neginf=0.0)
+        directions = slopes / np.linalg.norm(slopes, axis=1, keepdims=True).clip(1e-300)
+        trials = points + step_size[:, None] * directions * extent
         found = _inside(gain, outline, trials)
         better = found > values
         points[better], values[better] = trials[better], found[better]
-        stride[~better] /= 3
+        step_size[~better] /= 3
     return points[values.argmax()]
 
 

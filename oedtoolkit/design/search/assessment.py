@@ -1,4 +1,7 @@
-"""How many sensors are enough, what each is worth, and what could take its place."""
+"""How many sensors are enough, what each is worth, and what could take its place.
+
+The `figure` fields hold a criterion's value as shown to users: see `Criterion.reported`.
+"""
 
 from dataclasses import dataclass
 
@@ -11,13 +14,13 @@ from oedtoolkit.design.search.constraints import Constraints
 from oedtoolkit.design.search.pool import Pool, first_best
 
 SUBSTITUTES = 3
-# The gain curve goes on beyond the design by half its size, within these limits.
+# The gain curve continues past the design for half as many sensors again, within these limits.
 FEWEST_BEYOND, MOST_BEYOND = 3, 10
 
 
 @dataclass(frozen=True)
 class Step:
-    """A site, and the figure that follows from adding it, or from removing it.
+    """A site, and the design's value after adding or removing it.
 
     Attributes:
         cost: On a gain curve, that of the new sensors so far; otherwise the site's. May be NaN.
@@ -34,8 +37,8 @@ class Sensor:
     """One sensor of a design, new or installed.
 
     Attributes:
-        without: The figure if it alone were left out.
-        worth: How much worse that is than the design's own.
+        without: The design's value without this sensor.
+        worth: How much worse that is than the full design's value.
         substitutes: The best allowed sites in its place, for a new sensor.
     """
 
@@ -49,16 +52,16 @@ class Sensor:
 
 @dataclass(frozen=True)
 class Assessment:
-    """Figures in the objective's own terms, all at the noise that is worst for the design.
+    """Values of the objective, all at the noise setting that is worst for the design.
 
     Attributes:
-        label: What the figures are.
-        figure: The design's.
-        start: That with no new sensor.
+        label: The name and unit of the values.
+        figure: The design's value.
+        start: The value with no new sensor.
         curve: The new sensors, the most useful first, and then the best ones to add beyond them.
         sensors: The new sensors, then the installed ones.
-        retirement: The installed sensors, the least useful first, each with the figure once it
-            and all before it have gone.
+        retirement: The installed sensors, the least useful first, each with the value once it
+            and all before it are removed.
     """
 
     label: str
@@ -70,26 +73,19 @@ class Assessment:
 
 
 def assess(objective: Objective, constraints: Constraints, chosen: Indices) -> Assessment:
-    """Of an allowed design (k,). It takes about as long as two greedy searches."""
+    """Assess an allowed design (k,). This takes about as long as two greedy searches."""
     installed, ids, costs = constraints.installed, objective.sites.ids, constraints.costs
-    whole, shown = np.concatenate([chosen, installed]), objective.criterion.figure
+    whole, shown = np.concatenate([chosen, installed]), objective.criterion.reported
     theta = objective.worst(whole).theta
     pool = Pool(objective, installed, theta)
-    figure = shown(pool.value(chosen))
+    total = shown(pool.value(chosen))
 
     def substitutes(site: int) -> list[Step]:
         rest = chosen[chosen != site]
         allowed = np.setdiff1d(np.flatnonzero(constraints.additions(rest)), [site])
         best = allowed[np.argsort(-pool.extensions(rest)[allowed], kind="stable")[:SUBSTITUTES]]
-        return [
-            Step(
-                Index(other),
-                ids[other],
-                shown(pool.value(np.append(rest, other))),
-                float(costs[other]),
-            )
-            for other in best.tolist()
-        ]
+        values = {i: shown(pool.value(np.append(rest, i))) for i in best.tolist()}
+        return [Step(Index(i), ids[i], value, float(costs[i])) for i, value in values.items()]
 
     sensors = []
     for site, value in zip(
@@ -97,7 +93,7 @@ def assess(objective: Objective, constraints: Constraints, chosen: Indices) -> A
     ):
         old, without = site in installed, shown(value)
         others = [] if old else substitutes(site)
-        sensors.append(Sensor(Index(site), ids[site], old, without, abs(figure - without), others))
+        sensors.append(Sensor(Index(site), ids[site], old, without, abs(total - without), others))
 
     retirement = []
     while (left := np.intersect1d(whole, installed)).size:
@@ -107,7 +103,7 @@ def assess(objective: Objective, constraints: Constraints, chosen: Indices) -> A
         whole = whole[whole != site]
 
     start, curve = shown(pool.value(chosen[:0])), _curve(pool, constraints, chosen)
-    return Assessment(objective.criterion.label, figure, start, curve, sensors, retirement)
+    return Assessment(objective.criterion.label, total, start, curve, sensors, retirement)
 
 
 def _without_each(objective: Objective, design: Indices, sites: Indices, theta: Floats) -> Floats:
@@ -115,7 +111,7 @@ def _without_each(objective: Objective, design: Indices, sites: Indices, theta: 
 
 
 def _curve(pool: Pool, constraints: Constraints, chosen: Indices) -> list[Step]:
-    """Greedy steps through the design, and then on among the sites that remain."""
+    """Add the design's sensors in greedy order, then continue greedily among the other sites."""
     relaxed, placed, steps = constraints.with_unlimited_money(), chosen[:0], []
     beyond = int(np.clip(len(chosen) // 2, FEWEST_BEYOND, MOST_BEYOND))
     for count in range(len(chosen) + beyond):
@@ -125,7 +121,7 @@ def _curve(pool: Pool, constraints: Constraints, chosen: Indices) -> list[Step]:
             break
         site = int(options[first_best(pool.extensions(placed)[options])])
         placed = np.append(placed, site)
-        figure = pool.objective.criterion.figure(pool.value(placed))
+        value = pool.objective.criterion.reported(pool.value(placed))
         cost = float(constraints.costs[placed].sum())
-        steps.append(Step(Index(site), constraints.sites.ids[site], figure, cost))
+        steps.append(Step(Index(site), constraints.sites.ids[site], value, cost))
     return steps

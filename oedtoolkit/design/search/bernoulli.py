@@ -9,7 +9,7 @@ from oedtoolkit.core.errors import InputError
 
 
 class ConditionalBernoulli:
-    """The law P(ξ) = Π wᵢ^ξᵢ / R(k) on designs of exactly k sites, with wᵢ = pᵢ/(1 − pᵢ).
+    """The distribution P(ξ) = Π wᵢ^ξᵢ / R(k) on designs of k sites, with wᵢ = pᵢ/(1 − pᵢ).
 
     R(k) is the k-th elementary symmetric polynomial of w, and is kept in logarithms. A site with
     p = 1 is always chosen, and one with p = 0 never.
@@ -41,9 +41,9 @@ class ConditionalBernoulli:
         """Designs (count, k), each in ascending order."""
         picks = np.empty((count, self._draws), dtype=np.intp)
         start = np.zeros(count, dtype=np.intp)
-        for step, remaining in enumerate(range(self._draws, 0, -1)):
-            # The chance of passing over sites i to l − 1 is R(remaining, l…) / R(remaining, i…).
-            rising = -self._after[remaining]
+        for step, r in enumerate(range(self._draws, 0, -1)):
+            # Inverse-CDF sampling: sites i to l − 1 are skipped with probability R(r, l…)/R(r, i…).
+            rising = -self._after[r]
             reach = rising[start] + rng.exponential(size=count)
             picks[:, step] = np.searchsorted(rising, reach, side="right") - 1
             start = picks[:, step] + 1
@@ -59,8 +59,8 @@ class ConditionalBernoulli:
     def score(self, designs: Indices) -> Floats:
         """∇ₚ log P, (batch, sites), of designs (batch, k); zero for the sites at 0 or 1."""
         free, score = self._free, np.zeros((len(designs), len(self._p)))
-        surprise = self._indicators(designs)[:, free] - self.inclusion[free]
-        score[:, free] = surprise / (self._p[free] * (1 - self._p[free]))
+        centred = self._indicators(designs)[:, free] - self.inclusion[free]
+        score[:, free] = centred / (self._p[free] * (1 - self._p[free]))
         return score
 
     def _indicators(self, designs: Indices) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Greedy construction, then exchanges of one sensor at a time, from several starts."""
+"""Iterated local search: greedy and random starts, single-sensor exchanges, and perturbations."""
 
 from collections.abc import Iterator
 from itertools import count, cycle, islice, repeat
@@ -9,45 +9,44 @@ from oedtoolkit.core.arrays import Indices
 from oedtoolkit.design.search.constraints import Constraints
 from oedtoolkit.design.search.pool import Pool, beats, first_best
 
-# A kick lifts this many neighbouring sensors, which single exchanges cannot move together.
-KICKED = 3
-# Where money is limited, a greedy step divides the gain by each of these powers of the cost.
-THRIFTS = (1.0, 0.5, 0.0)
-# Every round is dearer than the last, as the pool grows, and moves the optimum less. After this
-# many, a problem that is not small only climbs from its best design.
-THOROUGH_ROUNDS, SMALL_EFFORT = 4, 24
-# On a very fine grid, sensors would creep for hours, and dodge each worst σ by stepping to a
-# neighbour. There a move must add this share of the value, and the rounds are few.
-MANY_SWAPS, LEAST_GAIN_AMONG_MANY, CLIMBS_AMONG_MANY = 100_000, 2e-4, 2
+# A perturbation removes this many neighbouring sensors, which single exchanges cannot move at once.
+PERTURBED = 3
+# Under a cost limit, greedy steps rank sites by gain / cost^p. Each of these exponents p is tried.
+COST_EXPONENTS = (1.0, 0.5, 0.0)
+# Later rounds cost more, as the pool grows, and change the optimum less. After FULL_ROUNDS, only
+# small problems (at least SMALL_PROBLEM_STARTS starts) restart; others refine their best design.
+FULL_ROUNDS, SMALL_PROBLEM_STARTS = 4, 24
+# With more possible swaps than this, tiny moves to neighbouring sites could go on for hours. So a
+# move must then gain a minimum fraction of the value, and only a few more rounds are run.
+MANY_SWAPS, LEAST_GAIN_AMONG_MANY, ROUNDS_AMONG_MANY = 100_000, 2e-4, 2
 
 
 def exchange(pool: Pool, constraints: Constraints, rng: np.random.Generator) -> Iterator[Indices]:
-    """The best local optimum for the pool as it stands, each time one is asked for."""
-    effort, nothing = effort_for(pool, constraints), np.empty(0, dtype=np.intp)
-    thrifts = THRIFTS if constraints.flexible else (0.0,)
-    attempts = [constraints.random_design(rng) for _ in range(effort)]
+    """Yield the best local optimum found for the pool's current noise settings, round by round."""
+    restarts, empty = random_starts(pool, constraints), np.empty(0, dtype=np.intp)
+    exponents = COST_EXPONENTS if constraints.flexible else (0.0,)
+    attempts = [constraints.random_design(rng) for _ in range(restarts)]
     for done in count():
-        if done >= (THOROUGH_ROUNDS if effort else 1) and effort < SMALL_EFFORT:
+        if done >= (FULL_ROUNDS if restarts else 1) and restarts < SMALL_PROBLEM_STARTS:
             break
-        attempts += [_completed(pool, constraints, nothing, thrift) for thrift in thrifts]
+        attempts += [_completed(pool, constraints, empty, exponent) for exponent in exponents]
         starts = [design for design in attempts if design is not None]
-        climbed = [
-            climb(pool, constraints, start) for start in starts or [constraints.packed_design()]
-        ]
-        optima = [np.array(design) for design in sorted(set(map(tuple, climbed)))]
+        starts = starts or [constraints.packed_design()]
+        improved = [local_search(pool, constraints, start) for start in starts]
+        optima = [np.array(design) for design in sorted(set(map(tuple, improved)))]
         best = pool.best(optima)
-        for thrift in islice(cycle(thrifts), 2 * effort):
-            if (kicked := _kicked(pool, constraints, best, thrift, rng)) is not None:
-                best = pool.best([best, climb(pool, constraints, kicked)])
+        for exponent in islice(cycle(exponents), 2 * restarts):
+            if (trial := _perturbed(pool, constraints, best, exponent, rng)) is not None:
+                best = pool.best([best, local_search(pool, constraints, trial)])
         yield best
         attempts = [best, *optima]
-    for _ in count() if effort else range(CLIMBS_AMONG_MANY):
-        yield (best := climb(pool, constraints, best))
+    for _ in count() if restarts else range(ROUNDS_AMONG_MANY):
+        yield (best := local_search(pool, constraints, best))
     yield from repeat(best)
 
 
-def effort_for(pool: Pool, constraints: Constraints) -> int:
-    """How many random starts: many where they are cheap. A large design's optima differ little."""
+def random_starts(pool: Pool, constraints: Constraints) -> int:
+    """The number of random starts: fewer for large designs, whose local optima differ little."""
     swaps = constraints.budget * len(constraints.open)
     if swaps > MANY_SWAPS:
         return 0
@@ -56,36 +55,36 @@ def effort_for(pool: Pool, constraints: Constraints) -> int:
 
 
 def _completed(
-    pool: Pool, constraints: Constraints, design: Indices, thrift: float
+    pool: Pool, constraints: Constraints, design: Indices, exponent: float
 ) -> Indices | None:
-    """A partial design, filled greedily; None if that runs out of room."""
+    """Complete a partial design greedily; None if the constraints leave too few sites."""
     while len(design) < constraints.budget:
         allowed = np.flatnonzero(constraints.additions(design))
         if not allowed.size:
             return design if constraints.flexible else None
-        merits = pool.extensions(design)[allowed]
-        if thrift:
+        scores = pool.extensions(design)[allowed]
+        if exponent:
             costs = constraints.costs[allowed]
-            merits = (merits - pool.value(design)) / costs.clip(1e-9 * costs.max() or 1) ** thrift
-        design = np.append(design, allowed[first_best(merits)])
+            scores = (scores - pool.value(design)) / costs.clip(1e-9 * costs.max() or 1) ** exponent
+        design = np.append(design, allowed[first_best(scores)])
     return design
 
 
-def _kicked(
-    pool: Pool, constraints: Constraints, design: Indices, thrift: float, rng: np.random.Generator
+def _perturbed(
+    pool: Pool, constraints: Constraints, design: Indices, exponent: float, rng: np.random.Generator
 ) -> Indices | None:
-    """The design with a sensor at a random site, and the sensors around it placed again."""
+    """Put a sensor at a random site, remove those nearest to it, and complete greedily."""
     site, points = rng.choice(constraints.open), constraints.sites.points
     gaps = np.linalg.norm(points[design] - points[site], axis=1)
-    kept = design[np.argsort(np.round(gaps / (gaps.max() or 1.0), 6), kind="stable")[KICKED:]]
+    kept = design[np.argsort(np.round(gaps / (gaps.max() or 1.0), 6), kind="stable")[PERTURBED:]]
     if not constraints.additions(kept)[site]:
         return None
-    return _completed(pool, constraints, np.append(kept, site), thrift)
+    return _completed(pool, constraints, np.append(kept, site), exponent)
 
 
-def climb(pool: Pool, constraints: Constraints, design: Indices) -> Indices:
-    """Move each sensor in turn to its best site, until none wants to move."""
-    settled, least_gain = 0, 0.0 if effort_for(pool, constraints) else LEAST_GAIN_AMONG_MANY
+def local_search(pool: Pool, constraints: Constraints, design: Indices) -> Indices:
+    """Move each sensor in turn to its best site, until no move improves the design."""
+    settled, least_gain = 0, 0.0 if random_starts(pool, constraints) else LEAST_GAIN_AMONG_MANY
     while settled < len(design):
         site, rest = design[0], design[1:]
         values = np.where(constraints.additions(rest), pool.extensions(rest), -np.inf)
@@ -93,8 +92,8 @@ def climb(pool: Pool, constraints: Constraints, design: Indices) -> Indices:
         moves = beats(values[best] - least_gain * abs(values[best]), values[site])
         settled = 1 if moves else settled + 1
         design = np.append(rest, best if moves else site)
-    # The moves may have left money or room for more.
-    filled = _completed(pool, constraints, design, thrift=0.0)
+    # The moves may have freed enough money or space for another sensor.
+    filled = _completed(pool, constraints, design, exponent=0.0)
     if filled is not None and len(filled) > len(design):
-        return climb(pool, constraints, filled)
+        return local_search(pool, constraints, filled)
     return np.sort(design)

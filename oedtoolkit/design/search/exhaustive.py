@@ -15,7 +15,7 @@ MOST_DESIGNS = 2_000_000
 
 
 def exhaustive(pool: Pool, constraints: Constraints, rng: np.random.Generator) -> Iterator[Indices]:
-    """The exact optimum for the pool as it stands, each time one is asked for."""
+    """Yield the exact optimum for the pool's current noise settings, round by round."""
     sites = len(constraints.open)
     if sum(math.comb(sites, count) for count in constraints.counts) > MOST_DESIGNS:
         raise InputError(

@@ -1,4 +1,4 @@
-"""Stochastic ascent on a conditional Bernoulli law over designs.
+"""Policy-gradient (REINFORCE) ascent on a conditional Bernoulli distribution over designs.
 
 The method of Chowdhary, Attia and Alexanderian (arXiv:2409.09137). It needs only values.
 """
@@ -15,25 +15,25 @@ from oedtoolkit.design.search.pool import Pool, first_best
 ENSEMBLE = 64
 MOST_STEPS = 400
 RATE = 0.25
-# Probabilities stay this share of their starting value away from 0 and 1, so sites can return.
+# Probabilities keep this fraction of their initial value away from 0 and 1, so no site is lost.
 MARGIN = 0.02
 PATIENCE = 25
 
 
 def policy(pool: Pool, constraints: Constraints, rng: np.random.Generator) -> Iterator[Indices]:
-    """The best design seen while the law is trained on the pool, each time one is asked for."""
+    """Yield the best design sampled while the distribution is trained, round by round."""
     start = constraints.random_design(rng)
     winners = [constraints.packed_design() if start is None else start]
     sites = len(constraints.open)
-    # The law fixes the number of sensors, so each number that the money allows has its own.
+    # A distribution has a fixed number of sensors, so each affordable number gets its own.
     uniform = {count: np.full(sites, min(count / sites, 0.5)) for count in constraints.counts}
-    laws = dict(uniform)
+    policies = dict(uniform)
     while True:
-        for count, probabilities in laws.items():
+        for count, probabilities in policies.items():
             best, learned = _train(pool, constraints, count, probabilities, rng)
             winners += [] if best is None else [best]
-            # The next setting moves the optimum a little: keep half of what was learned.
-            laws[count] = (learned + uniform[count]) / 2
+            # The next noise setting will move the optimum a little, so go halfway back to uniform.
+            policies[count] = (learned + uniform[count]) / 2
         yield pool.best(winners)
 
 
@@ -49,20 +49,20 @@ def _train(
     known: dict[tuple[int, ...], float] = {}
     best, stalled = -np.inf, 0
     for _ in range(MOST_STEPS):
-        law = ConditionalBernoulli(probabilities, count)
-        picks = law.sample(ENSEMBLE, rng)
+        distribution = ConditionalBernoulli(probabilities, count)
+        picks = distribution.sample(ENSEMBLE, rng)
         designs = constraints.open[picks]
         violations = constraints.violations(designs)
         allowed = violations == 0
         rewards = -violations
         if allowed.any():
-            values = _remembered(pool, designs[allowed], known)
+            values = _cached_values(pool, designs[allowed], known)
             rewards[allowed] = (values - values.min()) / (values.std() or 1.0)
             best, stalled = (values.max(), 0) if values.max() > best else (best, stalled + 1)
         if stalled > PATIENCE:
             break
         advantages = (rewards - rewards.mean()) / (rewards.std() or 1.0)
-        gradient = advantages @ law.score(picks) / ENSEMBLE
+        gradient = advantages @ distribution.score(picks) / ENSEMBLE
         # Scaling by p(1 − p) gives the natural gradient, whose steps stay bounded near 0 and 1.
         step = RATE * probabilities * (1 - probabilities) * gradient
         probabilities = np.clip(probabilities + step, margin, 1 - margin)
@@ -71,8 +71,8 @@ def _train(
     return np.array(list(known)[first_best(np.array(list(known.values())))]), probabilities
 
 
-def _remembered(pool: Pool, designs: Indices, known: dict[tuple[int, ...], float]) -> Floats:
-    """Values of designs, of which a settling law draws few new ones."""
+def _cached_values(pool: Pool, designs: Indices, known: dict[tuple[int, ...], float]) -> Floats:
+    """The values of designs, cached because a converging distribution repeats its draws."""
     keys = list(map(tuple, designs.tolist()))
     if new := [key for key in dict.fromkeys(keys) if key not in known]:
         known.update(zip(new, pool.values(np.array(new)), strict=True))

@@ -29,8 +29,8 @@ type Source = Study | Dataset | Criterion
 
 SEARCHES = {"exchange": exchange, "policy": policy, "exhaustive": exhaustive}
 MOST_ROUNDS = 200
-# Where very many designs nearly tie, each needs its own round to be ruled out. A search that proves
-# nothing anyway ends once this many rounds have gained less than this share.
+# When many designs nearly tie, ruling each out takes a round. So the heuristic searches stop once
+# PATIENCE rounds have improved the value by less than the fraction NEGLIGIBLE.
 PATIENCE, NEGLIGIBLE = 10, 1e-3
 
 
@@ -46,8 +46,8 @@ def optimize(
     Args:
         source: A study, a dataset of raw simulations, or a criterion such as a surrogate's.
         budget: How many new sensors to place, or a whole `Request`.
-        progress: Told of each round.
-        options: Those of a `Request`.
+        progress: Called at each round.
+        options: The fields of a `Request`.
     """
     request = Request.of(budget, **options)
     objective = objective_of(source, request)
@@ -60,13 +60,11 @@ def evaluate(source: Source, sites: Selection, **options: Any) -> Design:
 
 
 def objective_of(source: Source, request: Request) -> Objective:
-    """What the request asks to maximise."""
     cases = [criterion_of(case, request) for case in (source, *request.rivals)]
     return Objective(cases[0], cases[1:], request.sensor_loss)
 
 
 def constraints_of(objective: Objective, request: Request) -> Constraints:
-    """What the request allows."""
     noises = [case.noise for case in (objective.criterion, *objective.rivals)]
     read = as_indices(objective.criterion.read)
     return Constraints(objective.sites, request, given=read, noises=noises)
@@ -103,8 +101,9 @@ def search(
 ) -> Design:
     """The allowed design whose worst case is best.
 
-    A search against a finite pool of noise settings alternates with a minimisation over the
-    noise, whose answer joins the pool, until the pool holds nothing better than what is in hand.
+    This is a cutting-plane method for max-min problems. It finds the best design for a finite pool
+    of noise settings, adds that design's worst setting to the pool, and repeats until no design's
+    value on the pool beats the best true worst case so far.
     """
     if constraints.layout is not None:
         return record(objective, constraints, constraints.layout)
@@ -143,26 +142,26 @@ def record(
     objective: Objective,
     constraints: Constraints,
     chosen: Indices,
-    suspects: Sequence[Floats] = (),
+    warm_starts: Sequence[Floats] = (),
 ) -> Design:
-    """All that is reported of a design. `suspects` are noise settings that may be its worst."""
+    """Build the result for a design. `warm_starts` are noise settings that may be its worst."""
     installed, sites = constraints.installed, constraints.sites
     whole, criterion = np.sort(np.concatenate([installed, chosen])), objective.criterion
     information, noise = criterion.information(), criterion.noise
-    _, theta = worst_case(information, whole, suspects)
+    _, theta = worst_case(information, whole, warm_starts)
     gain = information.estimate(whole, theta)
     value, goal, setback = gain.value, None, None
     if criterion is not information:
-        value, its_theta = worst_case(criterion, whole, suspects)
+        value, its_theta = worst_case(criterion, whole, warm_starts)
         goal = criterion.goal(whole, its_theta)
     if not objective.simple:
-        _, its_theta, lost, rival = objective.worst(whole, suspects)
+        _, its_theta, lost, rival = objective.worst(whole, warm_starts)
         case = criterion if rival is None else objective.rivals[rival]
         left = whole[whole != lost]
         value = (
             case.estimate(left, its_theta).value if left.size else case.values(left[None], theta)[0]
         )
-        setback = Setback(criterion.figure(value), None if lost is None else Index(lost), rival)
+        setback = Setback(criterion.reported(value), None if lost is None else Index(lost), rival)
     cost = float(constraints.costs[chosen].sum())
     return Design(
         sites=sites,

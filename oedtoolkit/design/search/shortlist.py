@@ -1,4 +1,4 @@
-"""Good designs that differ from each other, and the choice among them by a second opinion."""
+"""A shortlist of good but different designs, and the correction of their values by PDE solves."""
 
 from collections.abc import Sequence
 
@@ -8,18 +8,18 @@ from scipy.spatial.distance import cdist
 from oedtoolkit.core.arrays import Floats, Indices
 from oedtoolkit.design.criteria.objective import Objective
 from oedtoolkit.design.search.constraints import Constraints
-from oedtoolkit.design.search.exchange import climb, effort_for
+from oedtoolkit.design.search.exchange import local_search, random_starts
 from oedtoolkit.design.search.pool import Pool, first_best
 
 LENGTH, TRIALS = 12, 36
-# A design may be this share worse than the best: about the error of linearising.
+# A shortlisted design may be worse than the best by this fraction, about the linearisation error.
 SLACK = 0.05
-# Designs within this share of the best tie, however precisely they are known.
+# Designs within this fraction of the best count as tied, however precise their values are.
 LEAST_TIE = 1e-3
 
 
-class _Tilted(Pool):
-    """A pool in which each site brings a bonus, so that other local optima come out best."""
+class _PerturbedPool(Pool):
+    """A pool that adds a random bonus to each site, so that searches reach other local optima."""
 
     bonus: Floats | float = 0.0
 
@@ -30,21 +30,21 @@ class _Tilted(Pool):
 def shortlist(
     objective: Objective,
     constraints: Constraints,
-    favourites: Sequence[Indices],
+    incumbents: Sequence[Indices],
     theta: Floats,
     rng: np.random.Generator,
 ) -> list[Indices]:
-    """The `favourites`, best first, then the most unlike among designs nearly as good at θ."""
-    pool, best = _Tilted(objective, constraints.installed, theta), favourites[0]
+    """The `incumbents` (best first), then the most diverse designs that are nearly as good at θ."""
+    pool, best = _PerturbedPool(objective, constraints.installed, theta), incumbents[0]
     value, found = pool.value(best), set()
-    for trial in range(TRIALS if effort_for(pool, constraints) > 2 else 0):
+    for trial in range(TRIALS if random_starts(pool, constraints) > 2 else 0):
         spread = 2 * SLACK * value / len(best) * trial / TRIALS
         pool.bonus = spread * rng.standard_normal(len(constraints.sites))
         start = constraints.random_design(rng)
-        found.add(tuple(climb(pool, constraints, best if start is None else start)))
+        found.add(tuple(local_search(pool, constraints, best if start is None else start)))
     others = [np.array(design) for design in sorted(found)]
     others = [design for design in others if pool.value(design) >= (1 - SLACK) * value]
-    chosen = [np.array(design) for design in dict.fromkeys(map(tuple, favourites))]
+    chosen = [np.array(design) for design in dict.fromkeys(map(tuple, incumbents))]
     points = constraints.sites.points
 
     def distance(one: Indices, other: Indices) -> float:
@@ -59,24 +59,24 @@ def shortlist(
     return chosen
 
 
-def second_opinion(estimates: Floats, terms: Floats) -> tuple[Floats, float]:
-    """An engine's values, corrected by real solves as far as those are precise enough to tell.
+def corrected_values(estimates: Floats, per_draw: Floats) -> tuple[Floats, float]:
+    """An engine's values, corrected by PDE solves with empirical-Bayes shrinkage.
 
-    The engine's errors are taken to scatter about their mean, and the scatter beyond the sampling
-    noise sets how much of each measured error is believed. On a linear problem that is none.
+    Each measured error is scaled by signal / (signal + noise), where the signal is the variance of
+    the errors between designs beyond their sampling noise. On a linear problem the signal is zero.
 
     Args:
         estimates: The engine's values, (designs,).
-        terms: Monte Carlo terms for the same designs on shared draws, (designs, draws).
+        per_draw: Monte Carlo estimates for the same designs on shared draws, (designs, draws).
 
     Returns:
         The corrected values, and the gap below which two of them tie.
     """
-    designs, draws = terms.shape
-    errors = terms - estimates[:, None]
+    designs, draws = per_draw.shape
+    errors = per_draw - estimates[:, None]
     errors -= errors.mean(axis=0)
     measured, noise = errors.mean(axis=1), errors.var(axis=1).sum() / ((designs - 1) * draws)
-    scatter = max(measured.var(ddof=1) - noise, 0.0)
-    belief = scatter / (scatter + noise) if scatter else 0.0
-    doubt = np.sqrt(belief * noise)
-    return estimates + belief * measured, max(doubt, LEAST_TIE * estimates.max())
+    signal = max(measured.var(ddof=1) - noise, 0.0)
+    weight = signal / (signal + noise) if signal else 0.0
+    std_error = np.sqrt(weight * noise)
+    return estimates + weight * measured, max(std_error, LEAST_TIE * estimates.max())

@@ -1,1 +1,1 @@
-"""Bounds on a design's worth, from real solves."""
+"""Bounds on a design's value, from solves of the full nonlinear PDE."""

@@ -1,4 +1,4 @@
-"""What a design's goal is about, as numbers that one real solve gives."""
+"""The quantities whose variance a design's goal measures, evaluated from one PDE solve."""
 
 from collections.abc import Callable
 
@@ -19,7 +19,7 @@ type Part = Callable[[Linearization], Floats]
 
 
 class GoalValues:
-    """Numbers q whose summed posterior variance is the square of the goal. Collective."""
+    """Quantities q whose posterior variances sum to the goal's variance. Collective."""
 
     def __init__(self, model: Model, goal: Goal) -> None:
         self._relative, prior = goal.name == "variance", model.prior
@@ -40,7 +40,7 @@ class GoalValues:
         return [part(solution) for part in self._parts]
 
     def scales(self, draws: list[list[Floats]]) -> Floats:
-        """What the joined entries are multiplied by, given their values at draws from the prior."""
+        """Factors that normalise the concatenated entries, given their values at prior draws."""
         scales = []
         for part in map(np.array, zip(*draws, strict=True)):
             total = len(self._parts) * part.var(axis=0).sum() if self._relative else 1.0
@@ -53,7 +53,7 @@ def _vector(vector: VectorUnknown) -> Part:
 
 
 def _field(field: FieldUnknown) -> Part:
-    """Nodal values, as a study averages: between the nodes, a field varies less."""
+    """Use nodal values, as a study does. Values between nodes would have a lower variance."""
     comm, points = field.prior.comm, field.nodes
     weights = field.weights.reshape(-1, field.components)
     nodes, shares = _representatives(*(np.vstack(comm.allgather(x)) for x in (points, weights)))
@@ -70,7 +70,7 @@ def _field(field: FieldUnknown) -> Part:
 
 def _representatives(points: Floats, weights: Floats) -> tuple[Indices, Floats]:
     """At most `NODES` of the points, each with the weights of all those nearest to it."""
-    # Rounding and sorting make the choice the same however the mesh is shared among ranks.
+    # Rounding and sorting make the choice independent of the mesh's partition.
     points = np.round((points - points.min(axis=0)) / np.ptp(points, axis=0).max(), 7)
     order = np.lexsort(points.T)
     nodes = order[space_filling(points[order], min(NODES, len(points)))]

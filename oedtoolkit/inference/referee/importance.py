@@ -2,7 +2,7 @@
 
 The MAP point's Hessian splits z into the few coordinates a that the readings inform, which are
 standard normal under the prior, and the rest. A proposal takes the rest from the prior, and a from
-a Laplace approximation given the rest. So it follows a curved ridge that one Gaussian would leave.
+a Laplace approximation given the rest. Unlike one Gaussian, this can follow a curved posterior.
 """
 
 from collections.abc import Sequence
@@ -21,16 +21,16 @@ from oedtoolkit.inference.laplace.map_point import NewtonCG
 from oedtoolkit.inference.laplace.spectrum import gram_spectrum
 from oedtoolkit.parallel.collectives import summed
 
-# A direction with a smaller eigenvalue is left to the prior.
+# A direction whose eigenvalue is below this is drawn from the prior.
 INFORMED = 1e-2
 MOST_TRIALS = 6
-# Proposals trust the readings this much, in these shares. The wider ones cover heavy tails.
-TRUST = np.array([1.0, 0.25, 0.02])
-SHARES = np.array([0.85, 0.1, 0.05])
+# A defensive mixture: components scale the Hessian by TEMPERING, so wider ones cover heavy tails.
+TEMPERING = np.array([1.0, 0.25, 0.02])
+WEIGHTS = np.array([0.85, 0.1, 0.05])
 
 
 class Weighted(NamedTuple):
-    """The truth, then each proposal that could be solved, with log p(z) p(y|z)/q(z) for each.
+    """The true draw, then each proposal whose solve succeeded, with log p(z) p(y|z)/q(z).
 
     Likelihoods leave out their constant factor.
     """
@@ -40,24 +40,24 @@ class Weighted(NamedTuple):
 
 
 class _Laplace(NamedTuple):
-    """A law for a: its centre, and the eigenpairs of the Gauss-Newton Hessian there."""
+    """A proposal for a: its centre, and the eigenpairs of the Gauss-Newton Hessian there."""
 
     centre: Floats
-    strengths: Floats
+    eigenvalues: Floats
     axes: Floats
 
     def draw(self, rng: np.random.Generator) -> Floats:
-        spread = (1 + rng.choice(TRUST, p=SHARES) * self.strengths) ** -0.5
+        spread = (1 + rng.choice(TEMPERING, p=WEIGHTS) * self.eigenvalues) ** -0.5
         return self.centre + self.axes @ (spread * rng.standard_normal(len(spread)))
 
     def log_ratio_to_prior(self, a: Floats) -> float:
-        precisions = 1 + np.outer(TRUST, self.strengths)
+        precisions = 1 + np.outer(TEMPERING, self.eigenvalues)
         by_part = np.log(precisions).sum(axis=1) - precisions @ ((a - self.centre) @ self.axes) ** 2
-        return logsumexp(by_part / 2, b=SHARES) + a @ a / 2
+        return logsumexp(by_part / 2, b=WEIGHTS) + a @ a / 2
 
 
 class Proposal:
-    """A law q near the posterior of whitened `data`. Collective on the mesh.
+    """A proposal distribution q near the posterior of whitened `data`. Collective on the mesh.
 
     q depends on the data alone, never on the truth, so its weights give valid bounds however
     rough it is. Where no MAP point is found, q is the prior, and the bounds are merely looser.
@@ -77,16 +77,16 @@ class Proposal:
             self._start = self._split(found.point.parameter)[0]
 
     def weigh(self, truth: Linearization, keys: Sequence[Key]) -> Weighted:
-        """The weights of the truth, and of one proposal a key."""
+        """The importance weights of the true draw, and of one proposal per key."""
         a, rest = self._split(truth.parameter)
         points, ratios = [truth], [self._laplace(rest).log_ratio_to_prior(a)]
         for key, deviation in zip(keys, self._prior.deviations(keys), strict=True):
             _, rest = self._split(self._prior.mean + deviation)
-            law = self._laplace(rest)
-            a = law.draw(key.generator("informed"))
-            with suppress(ConvergenceError):  # A state that does not exist explains no readings.
+            fit = self._laplace(rest)
+            a = fit.draw(key.generator("informed"))
+            with suppress(ConvergenceError):  # A draw whose solve fails has zero likelihood.
                 points.append(self._model.at(rest + a @ self._modes))
-                ratios.append(law.log_ratio_to_prior(a))
+                ratios.append(fit.log_ratio_to_prior(a))
         misfits = np.array([self._misfit(point) for point in points])
         return Weighted(points, -np.array(ratios) - (misfits**2).sum(axis=1) / 2)
 
@@ -98,9 +98,9 @@ class Proposal:
         return self._whitening.apply(point.readings) - self._data
 
     def _laplace(self, rest: Floats) -> _Laplace:
-        """By a few damped Gauss-Newton steps from the MAP point's a."""
+        """The Laplace approximation of p(a | rest, y), by a few damped Gauss-Newton steps."""
         a, size = self._start, len(self._start)
-        law, step, least = _Laplace(a, np.zeros(size), np.eye(size)), np.zeros(size), np.inf
+        fit, step, least = _Laplace(a, np.zeros(size), np.eye(size)), np.zeros(size), np.inf
         for _ in range(MOST_TRIALS if size else 0):
             try:
                 point = self._model.at(rest + (a + step) @ self._modes)
@@ -113,10 +113,10 @@ class Proposal:
                 step = step / 2
                 continue
             a, least = a + step, cost
-            strengths, axes = np.linalg.eigh(slopes @ slopes.T)
-            pull = (slopes @ misfit + a) @ axes
-            step = -axes @ (pull / (1 + strengths.clip(0)))
-            law = _Laplace(a + step, strengths.clip(0), axes * np.sign(axes.sum(axis=0) + 1e-9))
-            if -(step @ axes) @ pull < 1:  # Within a standard deviation of the optimum.
+            eigenvalues, axes = np.linalg.eigh(slopes @ slopes.T)
+            gradient = (slopes @ misfit + a) @ axes
+            step = -axes @ (gradient / (1 + eigenvalues.clip(0)))
+            fit = _Laplace(a + step, eigenvalues.clip(0), axes * np.sign(axes.sum(axis=0) + 1e-9))
+            if -(step @ axes) @ gradient < 1:  # Within a standard deviation of the optimum.
                 break
-        return law
+        return fit

@@ -1,4 +1,4 @@
-"""Real PDE solves at independent prior draws, and the bounds on information that they give."""
+"""Full PDE solves at independent prior draws, and the bounds on information that they give."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from oedtoolkit.core.randomness import Key, Stream
 from oedtoolkit.core.whitening import Whitening
 from oedtoolkit.design.estimators.bounds import (
     Bracket,
-    defended,
+    defensive_mixture,
     linear_controls,
     nested_bracket,
     nested_variance_bracket,
@@ -34,25 +34,25 @@ from oedtoolkit.parallel.sharing import share_samples, solved_draw
 if TYPE_CHECKING:
     from mpi4py.MPI import Intracomm
 
-# Each of this many draws is compared with all the others, so the time grows as their product.
+# The most outer samples. Each is compared with every draw, so the time grows as the product.
 MOST_OUTER = 8_192
-PRIOR_SHARE = 0.02
+PRIOR_WEIGHT = 0.02
 FEWEST_SAMPLES = 128
 
 
 class Referee:
-    """Solves the PDE once at each draw, and then judges any design among `judged`. Collective.
+    """Solves the PDE once per draw, then bounds the value of any design in `judged`. Collective.
 
     The readings' linearisation at the prior mean has a known information gain. It serves as a
     control variate, and removes all the sampling error of the outer mean in a linear problem.
 
     Args:
-        model: Reads all the candidates.
+        model: The forward model, with all candidate sites.
         judged: The sites that designs may use.
         samples: How many draws.
         key: The seed, and a stream that no engine has used.
         comm: The ranks that share the draws; by default, COMM_WORLD.
-        progress: Told of each draw.
+        progress: Called at each draw.
         goal: What else to record at each draw, for bounds on its posterior variance.
 
     Attributes:
@@ -90,22 +90,22 @@ class Referee:
         self._readings, self._signals = np.array(readings), np.array(signals)
         self._scales = goal.scales(list(values)) if goal else np.empty(0)
         self._values = np.array([np.concatenate(parts) for parts in values]) * self._scales
-        self._solved_share = len(results) / samples
+        self._success_rate = len(results) / samples
 
     def nested(self, design: Indices, noise: NoiseByKind) -> Bracket:
-        """Contrastive and nested Monte Carlo terms, at nominal `noise`. Not collective.
+        """Contrastive and nested Monte Carlo bounds, at nominal `noise`. Not collective.
 
-        Designs share their draws, of the noise too, so differences of terms are precise.
+        All designs use common random numbers, noise included, so their differences are precise.
         """
         whitening, columns = self._whitening(design, noise)
         standard = self._standard_noise(whitening)
         centres = whitening.whitened(self._readings[:, columns])
         signals = whitening.whitened(self._signals[: len(standard), columns])
         gram = self._whitened_gram(whitening, columns)
-        # Each draw is read twice, with opposite noise.
-        terms = np.mean([nested_bracket(centres, sign * standard) for sign in (1, -1)], axis=0)
+        # Antithetic variates: each draw is used twice, with opposite noise.
+        estimates = np.mean([nested_bracket(centres, sign * standard) for sign in (1, -1)], axis=0)
         controls = sum(linear_controls(signals, gram, sign * standard) for sign in (1, -1))
-        return Bracket(*terms).controlled(np.asarray(controls))
+        return Bracket(*estimates).controlled(np.asarray(controls))
 
     def nested_variance(self, design: Indices, noise: NoiseByKind) -> Bracket:
         """As `nested`, for the goal's expected posterior variance."""
@@ -116,7 +116,7 @@ class Referee:
     def importance(
         self, design: Indices, noise: NoiseByKind, outer: int, inner: int
     ) -> tuple[Bracket, Bracket]:
-        """Terms for the gain and for the goal's variance, from `outer` new draws. Collective.
+        """Bounds on the gain and on the goal's variance, from `outer` new draws. Collective.
 
         Each draw has its own MAP point, and `inner` proposals.
         """
@@ -130,8 +130,8 @@ class Referee:
             data = whitening.apply(truth.readings) + standard
             keys = [Key(seed, Stream.PROPOSAL, sample * inner + n) for n in range(inner)]
             weighted = Proposal(model, whitening, data).weigh(truth, keys)
-            # Relative to the truth's likelihood, and for a prior without its failed draws.
-            relative = weighted.log_weights + standard @ standard / 2 - np.log(self._solved_share)
+            # Divide by the true draw's likelihood, and renormalise the prior for failed solves.
+            relative = weighted.log_weights + standard @ standard / 2 - np.log(self._success_rate)
             evidences = [
                 logsumexp(relative) - np.log(inner + 1),
                 logsumexp(relative[1:]) - np.log(inner),
@@ -147,16 +147,16 @@ class Referee:
         self.solves += outer * (inner + 1)
         evidences, data, standard, signals, own, others = map(np.array, zip(*results, strict=True))
         centres = whitening.whitened(self._readings[:, columns])
-        # The proposals can miss a second mode of the posterior, which the prior's draws cover.
+        # Mix in an estimate from prior draws, in case the proposals missed a posterior mode.
         by_prior = [
             logsumexp(-((centres - y) ** 2).sum(axis=1) / 2, b=1 / len(centres)) for y in data
         ]
         both = [evidences[:, 1], by_prior + (standard**2).sum(axis=1) / 2]
-        evidence = logsumexp(np.transpose(both), axis=1, b=[1 - PRIOR_SHARE, PRIOR_SHARE])
-        terms = Bracket(-evidences[:, 0], -defended(evidence, centres, data, standard))
+        evidence = logsumexp(np.transpose(both), axis=1, b=[1 - PRIOR_WEIGHT, PRIOR_WEIGHT])
+        estimates = Bracket(-evidences[:, 0], -defensive_mixture(evidence, centres, data, standard))
         gram = self._whitened_gram(whitening, columns)
         controls = linear_controls(whitening.whitened(signals), gram, standard)
-        return terms.controlled(controls), variance_bracket(own, others)
+        return estimates.controlled(controls), variance_bracket(own, others)
 
     def _standard_noise(self, whitening: Whitening) -> Floats:
         streams = (self._key.generator(f"noise {row}") for row in whitening.rows)
