@@ -1,4 +1,4 @@
-"""Where tensors live, and how a step is repeated there."""
+"""The choice of device, conversions, seeding, and CUDA graphs."""
 
 import zlib
 from collections.abc import Callable, Iterator
@@ -24,7 +24,7 @@ def choose_device(name: str) -> torch.device:
 
 
 def tensor(array: ArrayLike, device: torch.device) -> Tensor:
-    """A single-precision copy on `device`. Centre and scale first: it keeps seven digits."""
+    """A single-precision copy on `device`. It keeps seven digits, so centre and scale first."""
     return torch.from_numpy(np.array(array, dtype=np.float32)).to(device)
 
 
@@ -34,7 +34,7 @@ def floats(values: Tensor) -> Floats:
 
 
 def rows_at_once(device: torch.device) -> int:
-    """How many rows to send through a network: a CPU's cache holds few, a GPU wants many."""
+    """The batch size for evaluating a network: small for a CPU's cache, large for a GPU."""
     return 2**18 if device.type == "cuda" else 2**11
 
 
@@ -67,7 +67,7 @@ class Repeated:
         if self._stream is None:
             self._step()
         elif self._calls <= WARM_UP_STEPS:
-            # Libraries allocate on their first call on a stream, which a capture would forbid.
+            # Warm up first: libraries allocate on first use, which is forbidden during capture.
             self._stream.wait_stream(torch.cuda.current_stream())
             with torch.cuda.stream(self._stream):
                 self._step()

@@ -1,4 +1,4 @@
-"""Where a surrogate may be asked."""
+"""The region in which a surrogate may be evaluated."""
 
 from dataclasses import dataclass
 
@@ -14,13 +14,13 @@ from oedtoolkit.core.sites import Sites
 
 @dataclass(frozen=True, eq=False)
 class Domain:
-    """Where the functions were learned: within `margin`, a share of its extent, of `outline`."""
+    """The training region: inside `outline`, or within `margin` (a fraction of its extent)."""
 
     outline: Simplices
     margin: float
 
     def admit(self, given: Sites | ArrayLike) -> Sites:
-        """`given` as sites, if all are inside."""
+        """Convert `given` to sites, and raise if any is outside the domain."""
         sites = given if isinstance(given, Sites) else Sites(given)
         dim = self.outline.vertices.shape[1]
         if sites.points.shape[1] != dim:

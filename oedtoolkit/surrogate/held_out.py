@@ -13,7 +13,7 @@ class HeldOutReport:
         trained, held_out: How many runs were learned from, and how many kept back.
         fields: The errors of the state and of each unknown field.
         energy_gain: How far the energy network lowered the energy discrepancy.
-        coverage: The share of held-out states' values within the central 90% of generated ones.
+        coverage: The fraction of held-out state values within the central 90% of generated ones.
         seconds: The wall time of training, in the run that finished it.
     """
 

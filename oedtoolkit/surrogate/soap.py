@@ -8,18 +8,18 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor, nn
 
-MOMENTUM = 0.95
-MEMORY = 0.99
+BETA1 = 0.95
+BETA2 = 0.99
 
 
 class Soap(nn.Module):
     """The optimiser. Its state is buffers, so `state_dict` checkpoints it.
 
-    `step` works in place and never waits for the host, so it can be captured in a CUDA graph.
+    `step` works in place and never synchronises with the CPU, so a CUDA graph can capture it.
     `refresh` cannot, and is called every few steps.
 
     Args:
-        weights: The last two axes of each are a matrix; any before them count separate matrices.
+        weights: The last two axes of each are a matrix; any earlier axes are batch axes.
     """
 
     rate: Tensor
@@ -38,14 +38,14 @@ class Soap(nn.Module):
         gradients = torch.autograd.grad(loss, self.weights)
         with torch.no_grad():
             self.count += 1
-            rate = self.rate * (1 - MEMORY**self.count).sqrt() / (1 - MOMENTUM**self.count)
+            rate = self.rate * (1 - BETA2**self.count).sqrt() / (1 - BETA1**self.count)
             for weight, moments, gradient in zip(
                 self.weights, self.moments, gradients, strict=True
             ):
                 weight.addcmul_(moments(gradient).view_as(weight), rate, value=-1)
 
     def refresh(self) -> None:
-        """Turn each basis towards the present eigenvectors."""
+        """Update each eigenbasis by one step of QR (orthogonal) iteration."""
         for moments in self.moments:
             moments.refresh()
 
@@ -72,19 +72,19 @@ class _Moments(nn.Module):
 
     def forward(self, gradient: Tensor) -> Tensor:
         gradient = gradient.reshape_as(self.mean)
-        self.mean.lerp_(gradient, 1 - MOMENTUM)
-        self.rows.lerp_(gradient @ gradient.mT, 1 - MEMORY)
-        self.columns.lerp_(gradient.mT @ gradient, 1 - MEMORY)
-        self.square.lerp_((self.left.mT @ gradient @ self.right).square_(), 1 - MEMORY)
+        self.mean.lerp_(gradient, 1 - BETA1)
+        self.rows.lerp_(gradient @ gradient.mT, 1 - BETA2)
+        self.columns.lerp_(gradient.mT @ gradient, 1 - BETA2)
+        self.square.lerp_((self.left.mT @ gradient @ self.right).square_(), 1 - BETA2)
         direction = (self.left.mT @ self.mean @ self.right).div_(self.square.sqrt().add_(1e-15))
         return self.left @ direction.clamp_(-1, 1) @ self.right.mT
 
     def refresh(self) -> None:
         for product, basis, axis in ((self.rows, self.left, -2), (self.columns, self.right, -1)):
-            turned = product @ basis
-            strength = (basis * turned).sum(dim=-2)
-            order = strength.argsort(dim=-1, descending=True)
+            iterated = product @ basis
+            eigenvalues = (basis * iterated).sum(dim=-2)
+            order = eigenvalues.argsort(dim=-1, descending=True)
             self.square.copy_(self.square.take_along_dim(order.unsqueeze(-3 - axis), axis))
-            # The shift keeps directions that no gradient has reached where they are.
-            turned += basis * (1e-7 * strength.amax(dim=-1)[..., None, None] + 1e-30)
-            basis.copy_(torch.linalg.qr(turned.take_along_dim(order.unsqueeze(-2), -1))[0])
+            # A small shift keeps the basis stable in directions where all gradients were zero.
+            iterated += basis * (1e-7 * eigenvalues.amax(dim=-1)[..., None, None] + 1e-30)
+            basis.copy_(torch.linalg.qr(iterated.take_along_dim(order.unsqueeze(-2), -1))[0])

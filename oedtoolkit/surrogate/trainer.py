@@ -14,23 +14,23 @@ from oedtoolkit.surrogate.devices import Repeated, seeded
 from oedtoolkit.surrogate.soap import Soap
 from oedtoolkit.surrogate.tensor_files import read_tensors, under, write_tensors
 
-STEPS_A_ROUND = 50
-STEPS_A_REFRESH = 25
-SECONDS_A_CHECKPOINT = 20.0
-# Rounds without a better held-out score after which a fit ends.
+STEPS_PER_ROUND = 50
+STEPS_PER_REFRESH = 25
+SECONDS_PER_CHECKPOINT = 20.0
+# Early stopping: a fit ends after this many rounds without a better held-out score.
 PATIENCE = 20
 
 
 class Trainer:
-    """Runs named fits, and takes up each where a checkpoint left it.
+    """Runs named fits, and resumes each from a checkpoint if there is one.
 
-    Random draws are keyed by (seed, fit, round), so a resumed run repeats an unbroken one.
+    Random draws are keyed by (seed, fit, round), so a resumed run matches an uninterrupted one.
 
     Args:
         device: Where the networks and data are.
         seed: Seeds every draw.
         effort: Multiplies every fit's steps.
-        progress: Told of each round.
+        progress: Called at each round.
         checkpoint: The file to resume from and to keep up to date.
         fingerprint: Identifies the data and settings, which a checkpoint must share.
     """
@@ -73,7 +73,7 @@ class Trainer:
         Returns:
             How far the score fell; 0 without one.
         """
-        rounds = max(round(steps * self.effort / STEPS_A_ROUND), 4)
+        rounds = max(round(steps * self.effort / STEPS_PER_ROUND), 4)
         state = _State(network.requires_grad_(True))
         at_first = None if score is None else self._score(name, score)
         if stored := under(f"{name}/", self._stored):
@@ -84,32 +84,32 @@ class Trainer:
         step = Repeated(lambda: state.optimiser.step(loss()), self.device)
         try:
             while state.rounds < rounds and state.stale < PATIENCE:
-                self._progress(name, int(state.rounds) * STEPS_A_ROUND, rounds * STEPS_A_ROUND)
+                self._progress(name, int(state.rounds) * STEPS_PER_ROUND, rounds * STEPS_PER_ROUND)
                 self._round(name, state, step, rate, rounds)
                 if score is not None:
                     state.keep_if_better(self._score(name, score))
                 self._stored |= {
                     f"{name}/{key}": values.clone() for key, values in state.state_dict().items()
                 }
-                if time.monotonic() - self._written > SECONDS_A_CHECKPOINT:
+                if time.monotonic() - self._written > SECONDS_PER_CHECKPOINT:
                     self._write()
         finally:
             self._write()
         if score is not None:
             state.restore_best()
         network.requires_grad_(False)
-        self._progress(name, rounds * STEPS_A_ROUND, rounds * STEPS_A_ROUND)
+        self._progress(name, rounds * STEPS_PER_ROUND, rounds * STEPS_PER_ROUND)
         return 0.0 if at_first is None else float((at_first - state.least).sum())
 
     def _round(self, name: str, state: "_State", step: Repeated, rate: float, rounds: int) -> None:
-        first, steps = int(state.rounds) * STEPS_A_ROUND, rounds * STEPS_A_ROUND
+        first, steps = int(state.rounds) * STEPS_PER_ROUND, rounds * STEPS_PER_ROUND
         with seeded(self.device, self.seed, name, first), torch.enable_grad():
-            for done in range(first, first + STEPS_A_ROUND):
-                # Warm up over a round, hold, then fall linearly to nothing.
-                share = min(1, (done + 1) / STEPS_A_ROUND, (1 - done / steps) / 0.7)
-                state.optimiser.rate.fill_(rate * share)
+            for done in range(first, first + STEPS_PER_ROUND):
+                # The learning rate warms up for a round, holds, then decays linearly to zero.
+                factor = min(1, (done + 1) / STEPS_PER_ROUND, (1 - done / steps) / 0.7)
+                state.optimiser.rate.fill_(rate * factor)
                 step()
-                if done < 10 or done % STEPS_A_REFRESH == 0:
+                if done < 10 or done % STEPS_PER_REFRESH == 0:
                     state.optimiser.refresh()
         if not all(weight.isfinite().all() for weight in state.optimiser.weights):
             raise ConvergenceError(
@@ -131,7 +131,7 @@ class Trainer:
 
 
 class _State(nn.Module):
-    """All that a fit needs in order to go on."""
+    """Everything that is needed to resume a fit."""
 
     rounds: Tensor
     stale: Tensor

@@ -40,7 +40,7 @@ def train(
     seed: int = 0,
     progress: Progress = silent,
 ) -> Surrogate:
-    """Learn the joint law of a dataset's unknowns and state. Solves no PDE; not collective.
+    """Learn the joint distribution of the unknowns and the state. Solves no PDE; not collective.
 
     A tenth of the runs, and at most 1,000, are held out for early stopping and for the report.
 
@@ -57,7 +57,7 @@ def train(
         out: A file to save it in. Until then, the checkpoint is by default OUT.checkpoint.
         force: Whether `out` may be replaced.
         seed: Seeds the split, the weights and the batches.
-        progress: Told of each network's steps.
+        progress: Called as each network trains.
     """
     started = time.perf_counter()
     if not isinstance(dataset, Dataset):
@@ -68,7 +68,7 @@ def train(
     sizes = {
         name: whole_number(n, "a code size") for name, n in _by_field(code_size, dataset).items()
     }
-    goals = {
+    limits = {
         name: float(positive(x, "a tolerance")) for name, x in _by_field(tolerance, dataset).items()
     }
     effort = float(positive(effort, "effort"))
@@ -77,10 +77,10 @@ def train(
         claim([Path(out)], force)
     scratch = Path(f"{out}.checkpoint") if out is not None and checkpoint is None else None
     checkpoint = checkpoint or scratch
-    identity = _fingerprint(dataset, sizes, goals, loss, effort, seed) if checkpoint else ""
+    identity = _fingerprint(dataset, sizes, limits, loss, effort, seed) if checkpoint else ""
     trainer = Trainer(target, seed, effort, progress, checkpoint, identity)
     order = np.random.default_rng(seed).permutation(len(dataset))
-    kept_back, used = np.split(order, [min(len(dataset) // 10, 1000)])
+    held_out, used = np.split(order, [min(len(dataset) // 10, 1000)])
     _refuse_long_vectors(dataset)
 
     domain = Domain(dataset.outline, dataset.margin)
@@ -89,11 +89,11 @@ def train(
     for name, runs in (dataset.parameters | {"state": dataset.state}).items():
         if isinstance(runs, Scattered):
             codecs[name], own, errors[name] = learn_field(
-                name, runs[used], runs[kept_back], domain, sizes.get(name), goals.get(name), trainer
+                name, runs[used], runs[held_out], domain, sizes.get(name), limits.get(name), trainer
             )
         else:
             codecs[name] = vector = VectorCodec.of(runs[used])
-            own = vector.encode(runs[np.concatenate([used, kept_back])], target)
+            own = vector.encode(runs[np.concatenate([used, held_out])], target)
         with seeded(target, seed, name, "blur"):
             codes.append(own + codecs[name].blur * torch.randn_like(own))
     state = codecs.pop("state")
@@ -103,9 +103,9 @@ def train(
         coupling = Coupling(codecs, state, domain).to(target)
     pairs = torch.cat(codes, dim=1)
     gain = coupling.learn(pairs[: len(used)], pairs[len(used) :], loss, trainer)
-    coverage = _coverage(coupling, dataset.state[kept_back])
+    coverage = _coverage(coupling, dataset.state[held_out])
     seconds = time.perf_counter() - started
-    report = HeldOutReport(len(used), len(kept_back), errors, gain, coverage, seconds)
+    report = HeldOutReport(len(used), len(held_out), errors, gain, coverage, seconds)
     sites = dataset.sites and dataset.sites.replace(noise=None)
     surrogate = Surrogate(coupling, report, sites, dataset.noise, dataset.reads_state)
     if out is not None:
@@ -120,10 +120,10 @@ def _by_field[T](setting: T | Mapping[str, T] | None, dataset: Dataset) -> dict[
         return {}
     named = dict(setting) if isinstance(setting, Mapping) else {"state": setting}
     fields = [name for name, runs in dataset.parameters.items() if isinstance(runs, Scattered)]
-    if strangers := set(named) - {"state", *fields}:
+    if unexpected := set(named) - {"state", *fields}:
         raise InputError(
             f"only fields have a code size or a tolerance: {listing(['state', *fields])}, not "
-            f"{listing(sorted(strangers))}"
+            f"{listing(sorted(unexpected))}"
         )
     return named
 
@@ -148,7 +148,7 @@ def _fingerprint(dataset: Dataset, *settings: object) -> str:
 
 
 def _coverage(coupling: Coupling, held_out: Scattered) -> float:
-    """The share of held-out values, at one point a run, inside generated 90% intervals."""
+    """The fraction of held-out values, at one point per run, inside generated 90% intervals."""
     with seeded(coupling.device, "coverage"):
         codes = coupling.codes(coupling.energy.draw(1000))
     columns = np.random.default_rng(0).integers(held_out.real.sum(axis=1))

@@ -64,7 +64,7 @@ def test_an_interrupted_run_resumes_to_the_same_model(dataset, quick, tmp_path):
 
 KILLED = """
 import os, sys, oedtoolkit as oed, oedtoolkit.surrogate.trainer as trainer
-trainer.SECONDS_A_CHECKPOINT = 0.0
+trainer.SECONDS_PER_CHECKPOINT = 0.0
 
 def kill(task, done, total):
     if task == "transport" and done >= 100:

@@ -1,4 +1,4 @@
-"""The learned joint law of parameter and state: all the networks, and where they hold."""
+"""The learned joint distribution of parameter and state: all the networks, and their domain."""
 
 from collections.abc import Mapping
 from itertools import accumulate
@@ -21,13 +21,13 @@ from oedtoolkit.surrogate.trainer import Trainer
 
 
 class Coupling(nn.Module):
-    """A code pair is each unknown's code in turn, then the state's.
+    """The joint model of "code pairs": each unknown's code in turn, followed by the state's.
 
     Attributes:
         unknowns: The codec of each unknown.
         state: The state's codec.
         transport: From latent vectors to code pairs.
-        energy: The law of the latent vectors.
+        energy: The energy-based model of the latent vectors.
         parameter_size: How many entries of a pair belong to the unknowns.
     """
 
@@ -43,15 +43,14 @@ class Coupling(nn.Module):
 
     @property
     def device(self) -> torch.device:
-        """Where the networks are."""
         return self.state.mean.device
 
     def learn(self, codes: Tensor, held_out: Tensor, loss: str, trainer: Trainer) -> float:
-        """Fit the law to code pairs; give the fall in held-out energy discrepancy."""
+        """Fit the model to code pairs, and return the decrease in held-out energy discrepancy."""
         self.transport.learn(codes, held_out, trainer)
         latent, unseen = map(self.transport.inverse, (codes, held_out))
         gain = self.energy.learn(latent, unseen, loss, trainer)
-        # Both losses barely feel a few per cent of mass moved out of the tails, but EIG does.
+        # Recalibrate the marginals: the EIG is sensitive to tail mass, but neither loss is.
         with seeded(self.device, trainer.seed, "calibration"):
             self.transport.calibrate(codes, self.energy.draw(min(8 * len(codes), 2**17)))
         return gain

@@ -15,7 +15,7 @@ STEPS, BATCH, RATE = 1500, 128, 1e-3
 CONTRASTS = 4
 SHORTEST_TIME, LONGEST_TIME = 0.1, 5.0
 DIVERGENCE_STEPS = 4
-# The network's level is arbitrary, so a penalty holds it where `draw` keeps this share.
+# The energy's additive constant is arbitrary. A penalty keeps `draw`'s acceptance rate above this.
 LEAST_ACCEPTANCE = 0.25
 
 
@@ -56,29 +56,29 @@ class Energy(nn.Module):
     def draw(self, count: int) -> Tensor:
         """Exact, independent draws from exp(−E), (count, size)."""
         device = self.last.weight.device
-        kept: list[Tensor] = []
-        while sum(map(len, kept)) < count:
+        decay: list[Tensor] = []
+        while sum(map(len, decay)) < count:
             proposals = torch.randn(rows_at_once(device) // 2, sum(self.sizes), device=device)
             thresholds = torch.empty(len(proposals), device=device).exponential_()
-            kept.append(proposals[self(proposals) < thresholds])
-        return torch.cat(kept)[:count]
+            decay.append(proposals[self(proposals) < thresholds])
+        return torch.cat(decay)[:count]
 
     def discrepancy(self, latent: Tensor) -> Tensor:
         """Energy discrepancy, mean log(w + Σⱼ exp(E(z) − E(zⱼ))), of pairs z, (n, size).
 
-        A pair is diffused for a time t by one shared draw, then again by a draw for each contrast
-        zⱼ. The diffusion is Ornstein-Uhlenbeck's, which keeps the standard normal, so ½‖z‖² drops
-        out and even long times give useful contrasts. With w = 1 the loss ranks the pair among
-        them, and is least at the true energy however few they are.
+        Each pair is diffused for a time t with one shared noise draw, then again with a separate
+        draw for each contrastive sample zⱼ. The Ornstein-Uhlenbeck diffusion preserves the standard
+        normal, so ½‖z‖² cancels and long times stay useful. With w = 1 this is a ranking (InfoNCE)
+        loss, which the true energy minimises for any number of contrastive samples.
         """
         count, size = latent.shape
-        # Short times see fine structure; long ones keep the mass of distant regions right.
+        # Short times resolve fine structure; long ones set the relative mass of distant regions.
         time = LONGEST_TIME * (SHORTEST_TIME / LONGEST_TIME) ** torch.rand_like(latent[:, :1])
-        kept, spread = (-time).exp(), (-torch.expm1(-2 * time)).sqrt()
+        decay, spread = (-time).exp(), (-torch.expm1(-2 * time)).sqrt()
         noise = spread * torch.randn(1 + CONTRASTS, count, size, device=latent.device)
-        contrasts = kept * (kept * latent + noise[:1]) + noise[1:]
+        contrasts = decay * (decay * latent + noise[:1]) + noise[1:]
         energies = self(torch.cat([latent[None], contrasts]))
-        return (energies[0] - energies).logsumexp(dim=0).mean() + self._level_penalty()
+        return (energies[0] - energies).logsumexp(dim=0).mean() + self._acceptance_penalty()
 
     def divergence(self, latent: Tensor) -> Tensor:
         """Contrastive divergence against short Langevin chains that start at pairs (n, size)."""
@@ -86,10 +86,10 @@ class Energy(nn.Module):
         for _ in range(DIVERGENCE_STEPS):
             chains.step()
         data, moved = self(torch.stack([latent, chains.position]))
-        return (data - moved).mean() + self._level_penalty()
+        return (data - moved).mean() + self._acceptance_penalty()
 
     def learn(self, latent: Tensor, held_out: Tensor, loss: str, trainer: Trainer) -> float:
-        """Fit by "discrepancy" or "divergence"; give the fall in held-out energy discrepancy."""
+        """Fit by "discrepancy" or "divergence"; return the decrease in held-out discrepancy."""
         objective = {"discrepancy": self.discrepancy, "divergence": self.divergence}[loss]
         repeated = held_out.repeat(-(-2000 // len(held_out)), 1)
 
@@ -100,7 +100,7 @@ class Energy(nn.Module):
             "energy", self, batch_loss, STEPS, RATE, lambda: self.discrepancy(repeated)
         )
 
-    def _level_penalty(self) -> Tensor:
+    def _acceptance_penalty(self) -> Tensor:
         proposals = torch.randn(BATCH // 2, sum(self.sizes), device=self.last.weight.device)
         log_acceptance = (-self(proposals)).logsumexp(dim=0) - math.log(len(proposals))
         return relu(math.log(LEAST_ACCEPTANCE) - log_acceptance).square()

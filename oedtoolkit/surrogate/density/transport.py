@@ -1,7 +1,7 @@
 """The map from a standard normal vector to a code pair, which preconditions the energy.
 
-Codes lie near a thin, curved manifold, along which a chain would need millions of steps. Seen
-through this map they fill a ball.
+Codes lie near a thin, curved manifold, along which a Markov chain would need millions of steps. In
+this map's latent coordinates they are roughly standard normal, so chains mix quickly.
 """
 
 from itertools import pairwise
@@ -18,7 +18,7 @@ STEPS, BATCH, RATE = 5000, 256, 3e-3
 
 
 class Transport(nn.Module):
-    """Triangular: the parameter's code depends on the first entries of the latent vector alone.
+    """A block-autoregressive flow. The parameter's code depends only on the first latent entries.
 
     Each entry goes through its own quantile curve. Blocks of 1, 1, 2, 4, ... entries are then
     shifted and scaled by a network of the blocks before them, and a Cholesky factor comes last.
@@ -78,29 +78,29 @@ class Transport(nn.Module):
         return ((position * (2 / (KNOTS - 1)) - 1) * self.reach).T
 
     def learn(self, codes: Tensor, held_out: Tensor, trainer: Trainer) -> None:
-        """Fit the map to `codes`, (n, size), for as long as that helps on `held_out`."""
+        """Fit the map to `codes`, (n, size), with early stopping on `held_out`."""
         self.factor = torch.linalg.cholesky(codes.double().T @ codes.double() / len(codes)).float()
         whitened, unseen = self._whiten(codes), self._whiten(held_out)
 
         def loss() -> Tensor:
             rows = torch.randint(len(codes), (BATCH,), device=codes.device)
-            return self._surprise(whitened[rows]).sum()
+            return self._negative_log_density(whitened[rows]).sum()
 
         def score() -> Tensor:
-            surprise = self._surprise(unseen)
-            return torch.stack([surprise[start:stop].sum() for start, stop in self.blocks])
+            losses = self._negative_log_density(unseen)
+            return torch.stack([losses[start:stop].sum() for start, stop in self.blocks])
 
         trainer.fit("transport", self, loss, STEPS, RATE, score)
         self.calibrate(codes)
 
     def calibrate(self, codes: Tensor, draws: Tensor | None = None) -> None:
-        """Set the quantile curves, so that each entry's residual has the law it has in `codes`.
+        """Set the quantile curves, so that each entry's residual is distributed as in `codes`.
 
         `draws` are samples of the latent vector, if it is not standard normal.
         """
         count = len(codes)
         self.reach.fill_(-NormalDist().inv_cdf(3 / count))
-        # Few runs support only every second or fourth knot.
+        # With few training runs, only every second or fourth knot can be estimated reliably.
         coarseness = 1 if count > 8000 else 2 if count > 1000 else 4
         knots = torch.linspace(-1, 1, KNOTS)[::coarseness].to(codes) * self.reach
         levels = torch.special.ndtr(knots)[:, None].expand(-1, self.size)
@@ -115,13 +115,13 @@ class Transport(nn.Module):
         factor = self.factor.double().T
         return torch.linalg.solve_triangular(factor, codes.double(), upper=True, left=False).float()
 
-    def _surprise(self, whitened: Tensor) -> Tensor:
-        """Each entry's mean negative log-density, (size,), with tails that forgive outliers."""
+    def _negative_log_density(self, whitened: Tensor) -> Tensor:
+        """Each entry's mean negative log-density, (size,), with robust pseudo-Huber tails."""
         residuals, log_scale = self._residuals(whitened)
         return (2 * (4 + residuals.square()).sqrt() + log_scale).mean(dim=0)
 
     def _residuals(self, whitened: Tensor) -> tuple[Tensor, Tensor]:
-        """All blocks at once, which is possible in this direction."""
+        """The residuals and log-scales. In this direction all blocks are computed in parallel."""
         shift, log_scale = (
             part.transpose(0, 1).flatten(1).index_select(1, self.places)
             for part in self._affine(whitened, self.first * self.earlier, slice(None))
@@ -129,7 +129,7 @@ class Transport(nn.Module):
         return (whitened - shift) * (-log_scale).exp(), log_scale
 
     def _affine(self, inputs: Tensor, first: Tensor, blocks: int | slice) -> tuple[Tensor, Tensor]:
-        # Bounded inputs and scales keep a rare draw from growing block after block.
+        # Inputs and scales are bounded, so that an extreme draw is not amplified block after block.
         hidden = silu((4 * torch.tanh(inputs / 4)) @ first + self.first_bias[blocks])
         hidden = hidden + silu(hidden @ self.second[blocks] + self.second_bias[blocks])
         # The log-scale lies in (−7, 2), and is 0 where `raw` is.

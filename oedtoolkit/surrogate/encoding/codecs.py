@@ -15,9 +15,9 @@ from oedtoolkit.surrogate.encoding.siren import Siren
 
 ROUGH_STEPS = 8
 FINE_STEPS = 2
-# Each entry of a code is blurred by what changes its function by this share of its variation. So
-# exactly dependent entries have a density, and the law spends no effort on encoding error.
-THICKNESS = 1e-3
+# Training codes get noise that changes their functions by this fraction of their variation. Then
+# exactly dependent entries still have a density, and the model does not fit encoding error.
+JITTER = 1e-3
 
 
 class VectorCodec(nn.Module):
@@ -26,7 +26,7 @@ class VectorCodec(nn.Module):
     def __init__(self, mean: Any, std: Any, low: Any, high: Any) -> None:
         super().__init__()
         self.mean, self.std, self.low, self.high = np.array([mean, std, low, high])
-        self.code_size, self.blur = len(self.mean), THICKNESS
+        self.code_size, self.blur = len(self.mean), JITTER
 
     @classmethod
     def of(cls, vectors: Floats) -> Self:
@@ -82,7 +82,7 @@ class FieldCodec(nn.Module):
 
     @property
     def points_to_fit(self) -> int:
-        """How many points settle a code roughly."""
+        """How many points are enough for a rough fit of a code."""
         return int(np.clip(6 * self.code_size // self.components, 32, 256))
 
     def encode(self, field: Scattered, device: torch.device) -> Tensor:
@@ -102,7 +102,7 @@ class FieldCodec(nn.Module):
         )
 
     def standardise(self, functions: Functions) -> Tensor:
-        """Make the codes of these functions the standard, and give them."""
+        """Fit the standardisation to these functions' codes, and return the standardised codes."""
         codes = self._fit(functions)
         rows = torch.arange(min(len(codes), 256), device=codes.device)
         points, _, weights = functions.window(rows[:, None], 0, self.points_to_fit)
@@ -111,7 +111,7 @@ class FieldCodec(nn.Module):
         root = directions * variances.clamp(min=1e-8 * float(variances.max()) + 1e-20).sqrt()
         _, effects, order = torch.linalg.svd(jacobian.flatten(0, 2).double() @ root, False)
         self.mean, self.axes = codes.mean(dim=0), (order @ root.T).float()
-        self.blur = (THICKNESS * effects.norm() / effects).nan_to_num(1.0).clamp(max=0.3).float()
+        self.blur = (JITTER * effects.norm() / effects).nan_to_num(1.0).clamp(max=0.3).float()
         return self._standardised(codes)
 
     def forward(self, points: Tensor, codes: Tensor) -> Tensor:
@@ -135,13 +135,13 @@ class FieldCodec(nn.Module):
 
     @torch.no_grad()
     def _fit(self, functions: Functions) -> Tensor:
-        """The SIREN's own codes: cheap steps on a few points, then the last ones on many."""
+        """Fit unstandardised codes: first by cheap steps on a few points, then on many."""
         device, available = functions.points.device, functions.points.shape[1]
         codes = torch.zeros(len(functions), self.code_size, device=device)
         for steps, wanted in ((ROUGH_STEPS, 1), (FINE_STEPS, 9)):
             size = min(wanted * self.points_to_fit, available)
-            everyone = torch.arange(len(functions), device=device)
-            for rows in everyone.split(max(rows_at_once(device) // size, 1)):
+            all_rows = torch.arange(len(functions), device=device)
+            for rows in all_rows.split(max(rows_at_once(device) // size, 1)):
                 window = functions.window(rows[:, None], 0, size)
                 for _ in range(steps):
                     codes[rows] = self.siren.refine(codes[rows], *window)

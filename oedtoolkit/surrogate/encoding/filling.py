@@ -1,4 +1,4 @@
-"""Filling the gaps of a grid that all runs share."""
+"""Data augmentation between the points of a grid that all runs share."""
 
 import numpy as np
 from scipy.interpolate import RBFInterpolator
@@ -7,16 +7,16 @@ from oedtoolkit.core.geometry.region import encloses
 from oedtoolkit.core.geometry.scattered import Scattered
 from oedtoolkit.surrogate.domain import Domain
 
-# A finer grid holds the network down by itself.
+# A finer grid than this constrains the network well enough without augmentation.
 MOST_SHARED_POINTS = 2000
 POOL = 4096
 
 
 def filled(field: Scattered, domain: Domain) -> Scattered:
-    """`field`, with spline values at random other points if all its functions share theirs.
+    """`field`, plus spline-interpolated values at random points if all runs share one grid.
 
-    No run would tell a network what to do between shared points, and no held-out run would show
-    what it does there.
+    Otherwise nothing would constrain the network between the grid's points, and the held-out runs
+    would not reveal its errors there.
     """
     runs, count, dim = field.points.shape
     if (

@@ -11,7 +11,7 @@ from oedtoolkit.core.arrays import Floats
 from oedtoolkit.core.geometry.scattered import Scattered
 from oedtoolkit.surrogate.devices import tensor
 
-# A function this much smaller than the typical one is not fitted relatively any better.
+# The floor on a function's size in relative errors, as a fraction of the typical size.
 LEAST_AMPLITUDE = 0.03
 
 
@@ -31,7 +31,6 @@ class Scaling:
 
     @classmethod
     def of(cls, field: Scattered) -> Self:
-        """The scaling that suits these functions."""
         real = field.real[..., None]
         (low, high), (least, most) = (
             (
@@ -40,7 +39,7 @@ class Scaling:
             )
             for array in (field.points, field.values)
         )
-        # Zero keeps its meaning unless it is out of range, as for temperatures in kelvin.
+        # Shift only if zero is outside the range of values, as for temperatures in kelvin.
         offset = np.clip(0, least, most)
         sizes = np.sqrt(np.mean((field.values - offset) ** 2, axis=1, where=real))
         amplitude = np.maximum(np.median(sizes, axis=0), 1e-3 * sizes.max(axis=0))
@@ -63,7 +62,7 @@ class Window(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Functions:
-    """Functions whose points are in random order, so that any run of them is a random subset.
+    """Functions whose points are shuffled, so that any contiguous window is a random subset.
 
     Attributes:
         points: Scaled coordinates, (functions, P, dim).
@@ -79,7 +78,6 @@ class Functions:
 
     @classmethod
     def of(cls, field: Scattered, scaling: Scaling, device: torch.device) -> Self:
-        """`field` on `device`."""
         real = field.real[..., None]
         order = np.argsort(np.random.default_rng(0).random(real.shape) + ~real, axis=1)
         shuffle = torch.from_numpy(order).to(device)

@@ -20,11 +20,11 @@ CODE_SIZES = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64)
 STEPS = 6000
 PILOT_STEPS = 800
 RATE = 3e-3
-# Inner steps: the first few only find the neighbourhood, and the rest are differentiated.
-PLAIN_STEPS, LEARNED_STEPS = 4, 1
-# With no tolerance given, a pilot must meet both of these. They are medians, because a short trial
-# misfits a few extreme functions at every code size.
-USUAL_ERROR, USUAL_UNEXPLAINED = 5e-4, 5e-3
+# Inner-loop steps. The first ones run without gradients; only the last is backpropagated through.
+DETACHED_STEPS, LEARNED_STEPS = 4, 1
+# With no tolerance given, a short pilot fit must meet both limits. They apply to medians, because a
+# pilot fits a few extreme functions badly at every code size.
+DEFAULT_ERROR, DEFAULT_UNEXPLAINED = 5e-4, 5e-3
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class Reconstruction:
     Attributes:
         code_size: The number of entries in a code.
         median, mean: Of the squared relative error, ‖error‖²/‖function‖².
-        unexplained: The median squared error, as a share of the typical variance between functions.
+        unexplained: The median squared error, relative to the typical variance between functions.
         rms: The root-mean-square error, in the function's units.
     """
 
@@ -66,10 +66,10 @@ def learn_field(
         errors = reconstruction(pilot, held_out[:200])
         if tolerance is not None:
             return errors.mean <= tolerance
-        return errors.median <= USUAL_ERROR and errors.unexplained <= USUAL_UNEXPLAINED
+        return errors.median <= DEFAULT_ERROR and errors.unexplained <= DEFAULT_UNEXPLAINED
 
     if code_size is None:
-        # A code must be settled by a function's points, and its law by the runs.
+        # Limit the size, so that the points determine a code and the runs its distribution.
         values_each = np.median(training.real.sum(axis=1)) * training.values.shape[2]
         sizes = [
             size for size in CODE_SIZES if size <= max(min(values_each / 2, len(training) / 16), 1)
@@ -94,7 +94,7 @@ def reconstruction(codec: FieldCodec, field: Scattered) -> Reconstruction:
     """The errors left after encoding and decoding `field`."""
     codes = codec.encode(field, codec.mean.device)
     decoded = codec.decode(codes, field.points)
-    # Another function's code at the same points differs by twice the variance, on average.
+    # The mean squared difference between two random functions is twice their variance.
     others = codec.decode(codes.roll(1, dims=0), field.points)
     error, size, apart = (
         np.mean(values**2, axis=(1, 2), where=field.real[..., None])
@@ -113,27 +113,27 @@ def reconstruction(codec: FieldCodec, field: Scattered) -> Reconstruction:
 def _meta_learn(
     task: str, functions: Functions, scaling: Scaling, code_size: int, steps: int, trainer: Trainer
 ) -> FieldCodec:
-    """As COIN++, with Gauss-Newton inner steps, and an outer loss on points they did not see."""
+    """Meta-learning as in COIN++, with Gauss-Newton inner steps and separate query points."""
     device = trainer.device
     with seeded(device, trainer.seed, task):
         codec = FieldCodec(code_size, **vars(scaling)).to(device)
-    siren, usual = codec.siren, int(functions.counts.float().median())
-    # Seeing only half of the points teaches the network to bridge unusually wide gaps.
-    seen = min(codec.points_to_fit, max(round(0.5 * usual), 1))
-    judged = min(max(seen, 40), usual, 128)
-    batch = int(np.clip(1536 // seen, 8, 32))
+    siren, typical = codec.siren, int(functions.counts.float().median())
+    # Fitting codes to at most half of the points teaches the network to bridge wide gaps.
+    support_size = min(codec.points_to_fit, max(round(0.5 * typical), 1))
+    query_size = min(max(support_size, 40), typical, 128)
+    batch = int(np.clip(1536 // support_size, 8, 32))
 
     def loss() -> Tensor:
         rows = torch.randint(len(functions), (batch, 1), device=device)
         start = torch.randint(2**30, (batch, 1), device=device)
-        support = functions.window(rows, start, seen)
+        support = functions.window(rows, start, support_size)
         codes = torch.zeros(batch, code_size, device=device)
-        for step in range(PLAIN_STEPS + LEARNED_STEPS):
-            with torch.set_grad_enabled(step >= PLAIN_STEPS):
+        for step in range(DETACHED_STEPS + LEARNED_STEPS):
+            with torch.set_grad_enabled(step >= DETACHED_STEPS):
                 codes = siren.refine(codes, *support)
-        points, values, weights = functions.window(rows, start + seen, judged)
+        points, values, weights = functions.window(rows, start + support_size, query_size)
         errors = ((siren(points, codes) - values) * weights).square().mean(dim=(1, 2))
-        # The root keeps one hard function from ruling a batch; the log keeps gradients in scale.
+        # The root stops one hard function from dominating; the log keeps the gradients' scale.
         return (errors + 1e-10).sqrt().mean().log()
 
     trainer.fit(task, siren, loss, steps, RATE)

@@ -48,15 +48,15 @@ class Siren(nn.Module):
     def refine(self, codes: Tensor, points: Tensor, values: Tensor, weights: Tensor) -> Tensor:
         """One damped Gauss-Newton step towards the codes that fit weighted values.
 
-        Both the damping and a ridge towards zero equal the mean squared misfit. So steps are
-        short while the fit is poor, and what the points leave open stays near zero.
+        The Levenberg-Marquardt damping and a ridge penalty both equal the mean squared misfit. So
+        steps are short while the fit is poor, and entries that the data do not fix stay near zero.
         """
         fitted, jacobian = self.linearize(points, codes)
         misfit = ((values - fitted) * weights).flatten(1)[..., None].double()
         jacobian = (jacobian * weights[..., None]).flatten(1, 2).double()
         ridge = misfit.detach().square().mean(dim=1, keepdim=True) + LEAST_RIDGE
         identity = torch.eye(self.code_size, device=codes.device)
-        # Unlike `solve`, these never wait for the host, so a CUDA graph can hold them.
+        # Unlike `solve`, these never synchronise with the CPU, so a CUDA graph can capture them.
         factor = torch.linalg.cholesky_ex(jacobian.mT @ jacobian + 2 * ridge * identity).L
         descent = jacobian.mT @ misfit - ridge * codes[..., None]
         half = torch.linalg.solve_triangular(factor, descent, upper=False)

@@ -22,7 +22,7 @@ class Samples:
 
     Attributes:
         codes: The standardised code pairs, (n, size).
-        diagnostics: Those of the chains that drew them.
+        diagnostics: The convergence diagnostics of the chains that drew them.
     """
 
     coupling: Coupling = field(repr=False)

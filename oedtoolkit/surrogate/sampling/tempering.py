@@ -1,4 +1,4 @@
-"""Bringing Langevin chains from the standard normal to their target, and judging the result."""
+"""Sequential Monte Carlo with tempering and Langevin moves, and its convergence diagnostics."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,12 +11,12 @@ from oedtoolkit.surrogate.density.langevin import Chains, Potential
 from oedtoolkit.surrogate.devices import Repeated, rows_at_once
 
 ISLANDS = 8
-PROPOSALS_A_CHAIN = 16
+PROPOSALS_PER_CHAIN = 16
 MOST_STAGES = 80
-STEPS_A_STAGE = 4
-STEPS_A_CHECK = 10
+STEPS_PER_STAGE = 4
+STEPS_PER_CHECK = 10
 MOST_CHECKS = 8
-# An attempt that has not mixed is followed by one with this many times the chains and steps.
+# Multipliers of (chains, steps) for each attempt. The next is tried if the chains have not mixed.
 ATTEMPTS = ((1, 1), (2, 4), (4, 8))
 LARGEST_R_HAT = 1.05
 
@@ -26,11 +26,11 @@ class Diagnostics:
     """How well the chains mixed.
 
     Attributes:
-        r_hat: The largest nested R̂ of any coordinate or of the potential. It compares islands
-            of chains that never exchange members, and is near 1 when they agree.
+        r_hat: The largest nested R̂ of any coordinate or of the potential. It compares groups
+            of chains ("islands") that are resampled separately, and is near 1 when they agree.
         effective_size: The number of independent draws that would give means as precise, for
             the median coordinate.
-        acceptance: The share of proposals accepted at the end.
+        acceptance: The fraction of proposals accepted at the end.
         chains, stages, steps: How many chains, temperatures, and Langevin steps in all.
     """
 
@@ -54,7 +54,7 @@ def equilibrate(
     β rises from 0 to 1 in stages, with resampling, so that separate modes get their right weights.
 
     Args:
-        inspect: Sees the chains after each stage, and may raise if they are astray.
+        inspect: Called with the chains after each stage; it may raise to stop early.
 
     Raises:
         ConvergenceError: If the chains do not mix.
@@ -75,11 +75,11 @@ def _attempt(
     potential: Potential,
     size: int,
     each: int,
-    patience: int,
+    more_steps: int,
     device: torch.device,
     inspect: Callable[[Chains], None],
 ) -> tuple[Chains, Diagnostics]:
-    proposals = torch.randn(ISLANDS * each * PROPOSALS_A_CHAIN, size, device=device)
+    proposals = torch.randn(ISLANDS * each * PROPOSALS_PER_CHAIN, size, device=device)
     with torch.no_grad():
         values = torch.cat([potential(part) for part in proposals.split(rows_at_once(device) // 4)])
     beta, rows = _next_stage(values, 0.0, each)
@@ -96,7 +96,7 @@ def _attempt(
         return count
 
     while True:
-        steps += run(STEPS_A_STAGE * patience, adapting=True)
+        steps += run(STEPS_PER_STAGE * more_steps, adapting=True)
         inspect(chains)
         if beta == 1:
             break
@@ -109,7 +109,7 @@ def _attempt(
         chains.select(rows)
         stages += 1
     for _ in range(MOST_CHECKS):
-        steps += run(STEPS_A_CHECK * patience, adapting=False)
+        steps += run(STEPS_PER_CHECK * more_steps, adapting=False)
         ratios = _between_over_within(torch.column_stack([chains.position, chains.value]))
         r_hat = float((1 + ratios.max()).sqrt())
         if r_hat <= LARGEST_R_HAT:
@@ -121,19 +121,19 @@ def _attempt(
 
 
 def _next_stage(values: Tensor, beta: float, each: int) -> tuple[float, Tensor]:
-    """The highest β whose weights leave an island `each`/2 effective members, and who stays."""
+    """The largest β with an effective sample size of `each`/2 per island, and resampled rows."""
     values = values.double().nan_to_num(1e300, 1e300).reshape(ISLANDS, -1)
-    rises = (1 - beta) * 0.8 ** torch.arange(160.0, device=values.device).double()
+    deltas = (1 - beta) * 0.8 ** torch.arange(160.0, device=values.device).double()
     effective = torch.stack(
-        [1 / torch.softmax(-rise * values, dim=1).square().sum(dim=1).mean() for rise in rises]
+        [1 / torch.softmax(-delta * values, dim=1).square().sum(dim=1).mean() for delta in deltas]
     )
-    choice = min(int((effective < each / 2).sum()), len(rises) - 1)
-    cumulative = torch.softmax(-rises[choice] * values, dim=1).cumsum(dim=1)
+    choice = min(int((effective < each / 2).sum()), len(deltas) - 1)
+    cumulative = torch.softmax(-deltas[choice] * values, dim=1).cumsum(dim=1)
     # Systematic resampling, within each island.
     levels = (torch.arange(each, device=values.device) + torch.rand_like(values[:, :1])) / each
     rows = torch.searchsorted(cumulative, levels).clamp(max=values.shape[1] - 1)
     rows += values.shape[1] * torch.arange(ISLANDS, device=values.device)[:, None]
-    return 1.0 if choice == 0 else beta + float(rises[choice]), rows.flatten()
+    return 1.0 if choice == 0 else beta + float(deltas[choice]), rows.flatten()
 
 
 def _between_over_within(columns: Tensor) -> Tensor:
