@@ -11,7 +11,7 @@ from oedtoolkit.parallel.collectives import dot
 STEPS = 0.03 * 0.5 ** np.arange(8)
 LEAST_ORDER = 1.8
 LARGEST_MISMATCH = 1e-6
-# Remainders below this share of the values are round-off, as for a linear map.
+# Taylor remainders below this fraction of the values are round-off, as they are for a linear map.
 ROUND_OFF = 1e-9
 
 
@@ -19,9 +19,8 @@ def check_derivatives(model: Model, std: Floats, seed: int = 0) -> list[Check]:
     """Test J, Jᵀ and the Hessian in random directions, near the prior mean. Collective.
 
     Args:
-        model: The one to test.
-        std: A scale for each reading, (readings,), so that none hides the others.
-        seed: Keys the point and the directions.
+        std: A scale for each reading, (readings,), so that none dominates the norms.
+        seed: Seeds the point and the directions.
     """
     prior, comm = model.prior, model.prior.comm
     keys = [Key(seed, Stream.CHECK, sample) for sample in range(3)]
@@ -29,7 +28,7 @@ def check_derivatives(model: Model, std: Floats, seed: int = 0) -> list[Check]:
     weights = keys[0].generator("weights").standard_normal(len(std)) / std
     point = model.at(prior.mean + 0.3 * offset)
     expansion, tangent = point.expand(weights), point.jacobian(direction)
-    curved, other_curved = expansion.hessian(np.stack([direction, other]), np.zeros_like)
+    hessian_action, other_action = expansion.hessian(np.stack([direction, other]), np.zeros_like)
 
     def norm(gradient: Floats) -> float:
         return np.sqrt(dot(comm, gradient, prior.covariance(gradient)))
@@ -38,7 +37,7 @@ def check_derivatives(model: Model, std: Floats, seed: int = 0) -> list[Check]:
     for step in STEPS:
         moved = model.at(point.parameter + step * direction)
         first.append(np.linalg.norm((moved.readings - point.readings - step * tangent) / std))
-        second.append(norm(moved.transpose(weights) - expansion.gradient - step * curved))
+        second.append(norm(moved.transpose(weights) - expansion.gradient - step * hessian_action))
     sizes = np.linalg.norm(tangent / std), norm(expansion.gradient)
     return [
         _taylor(
@@ -52,19 +51,19 @@ def check_derivatives(model: Model, std: Floats, seed: int = 0) -> list[Check]:
         _taylor("Hessian, by a Taylor test", second, sizes[1]),
         _identity(
             "Hessian symmetry",
-            dot(comm, curved, other) - dot(comm, other_curved, direction),
-            norm(curved) + sizes[1],
+            dot(comm, hessian_action, other) - dot(comm, other_action, direction),
+            norm(hessian_action) + sizes[1],
         ),
     ]
 
 
 def _taylor(name: str, remainders: list[float], size: float) -> Check:
-    clear = np.array([remainder for remainder in remainders if remainder > ROUND_OFF * size])
+    significant = np.array([remainder for remainder in remainders if remainder > ROUND_OFF * size])
     if not np.isfinite(remainders).all():
         return Check(name, "not finite", False)
-    if len(clear) < 2:
+    if len(significant) < 2:
         return Check(name, "exact to round-off", True)
-    order = np.median(np.log2(clear[:-1] / clear[1:])[-3:])
+    order = np.median(np.log2(significant[:-1] / significant[1:])[-3:])
     return Check(name, f"order {order:.2f}, where 2 is right", bool(order >= LEAST_ORDER))
 
 

@@ -14,7 +14,7 @@ BLOCK = 16
 
 
 def in_blocks(act: Callable[[Floats], Floats], vectors: Floats) -> Floats:
-    """`act` on a tall block (k, ·), a few vectors at a time."""
+    """Apply `act` to many vectors (k, ·), a few at a time."""
     first = act(vectors[:BLOCK])
     if len(vectors) <= BLOCK:
         return first

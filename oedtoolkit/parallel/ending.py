@@ -21,12 +21,12 @@ def report_failure(world: Intracomm | None, message: str) -> None:
     if world is None or world.rank == 0 or not together:
         print(message, file=sys.stderr, flush=True)
     if world is not None and not together:
-        time.sleep(0.2)  # The launcher drops output that it has not yet passed on.
+        time.sleep(0.2)  # Let mpiexec forward the message; an abort discards pending output.
         world.Abort(1)
 
 
 def end_job_on_uncaught_errors(world: Intracomm) -> None:
-    """On several ranks, give Python's default handler of uncaught errors to `report_failure`."""
+    """On several ranks, send uncaught errors to `report_failure`, unless a custom hook is set."""
 
     def hook(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
         report_failure(world, "".join(traceback.format_exception(error)))
@@ -36,7 +36,7 @@ def end_job_on_uncaught_errors(world: Intracomm) -> None:
 
 
 def _all_arrive(world: Intracomm) -> bool:
-    # Of several ranks that failed, the lowest gives up first and speaks for them.
+    # Lower ranks time out first, so only one of several failed ranks prints its error.
     deadline = time.monotonic() + GRACE_SECONDS + min(0.5 * world.rank, 5.0)
     arrival = world.Ibarrier()
     while not arrival.test()[0]:

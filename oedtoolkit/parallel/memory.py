@@ -1,4 +1,4 @@
-"""Refusing at once what cannot fit in memory."""
+"""An early check that a request can fit in memory."""
 
 import os
 

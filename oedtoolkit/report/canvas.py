@@ -19,7 +19,7 @@ LIGHT = np.array([0.48, -0.2, 0.85])
 
 
 def figure_height(width: float, domain: Simplices | None, points: Floats) -> float:
-    """The inches that suit a canvas `width` inches wide."""
+    """A suitable height in inches for a canvas that is `width` inches wide."""
     extent = np.ptp(points if domain is None else domain.vertices, axis=0)
     if len(extent) != 2:
         return 2.3 if len(extent) == 1 else 0.85 * width + 0.3
@@ -55,7 +55,7 @@ class Canvas:
             self.axes.set_box_aspect(extent.clip(extent.max() / 4), zoom=0.9)
 
     def ground(self) -> None:
-        """The bare domain."""
+        """Draw the domain with no field on it."""
         if self.dim == 1:
             self.axes.set(ylim=(-1, 1), yticks=[])
             self.axes.axhline(0, color=EDGE, linewidth=1)
@@ -79,7 +79,7 @@ class Canvas:
             self.axes.add_collection3d(surface).set(edgecolor="none", rasterized=True)
 
     def field(self, values: Floats, label: str, **colours: Any) -> None:
-        """Values at the domain's vertices; in 3-D, those on its surface."""
+        """Draw values at the domain's vertices; in 3-D, only those on its surface."""
         assert self._domain is not None
         if self.dim == 1:
             vertices = self._domain.vertices
@@ -92,7 +92,7 @@ class Canvas:
         bar.set_label(label, **PLAIN)
 
     def paint(self, values: Floats, **colours: Any) -> Any:
-        """As `field` in 2-D or 3-D, with no colour bar. Returns what one would be made from."""
+        """As `field` in 2-D or 3-D, with no colour bar. Returns the mappable to make one from."""
         assert self._domain is not None
         vertices, cells = self._domain.vertices, self._domain.cells
         if self.dim == 2:
@@ -103,13 +103,13 @@ class Canvas:
             limits = colours.pop("vmin", None), colours.pop("vmax", None)
             drawn = Poly3DCollection(vertices[faces], array=values[faces].mean(axis=1), **colours)
             self.axes.add_collection3d(drawn)
-            # Smoothed faces would leave pale seams between them.
+            # Antialiasing would leave pale seams between the faces.
             drawn.set(antialiased=False, linewidth=0, clim=limits)
         drawn.set_rasterized(True)
         return drawn
 
     def marks(self, points: Floats, **style: Any) -> Any:
-        """Markers at points, (n, dim)."""
+        """Draw markers at points, (n, dim)."""
         if self.dim == 1:
             height = np.full(len(points), 0.04 if self.axes.get_ylabel() else 0.5)
             place = self.axes.get_xaxis_transform()
@@ -118,7 +118,7 @@ class Canvas:
         return self.axes.scatter(*points.T, zorder=3, **flat, **style)
 
     def labels(self, points: Floats, texts: list[str]) -> None:
-        """A text beside each point."""
+        """Write a label beside each point."""
         style = {"fontsize": 8, "zorder": 4, "va": "bottom", **PLAIN}
         for point, text in zip(points, texts, strict=True):
             if self.dim == 1:

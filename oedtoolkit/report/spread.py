@@ -15,9 +15,9 @@ from oedtoolkit.report.style import CANDIDATE, PLAIN, RIVAL, new_figure
 
 
 def spread_figures(study: Study, design: Design, uncertainty: Uncertainty) -> dict[str, Figure]:
-    """By caption, one for each field; or with no field, one of what the sensors would read."""
+    """Figures by caption: one per field, or, with no field, one of the sensors' readings."""
     if study.domain is None or not uncertainty.fields:
-        # Kinds have different units, so only the first is shown.
+        # Sensor kinds have different units, so only the first kind is shown.
         alike = np.array(study.sites.kinds) == study.sites.kinds[0]
         spread = Spread(*(values[alike] for values in uncertainty.readings))
         caption = "Standard deviation of what a sensor would read at each site, without its noise"

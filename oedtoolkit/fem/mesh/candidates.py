@@ -37,7 +37,7 @@ def candidates(
     region: Name | Sequence[Name] | None = None,
     surface: Name | Sequence[Name] | bool | None = None,
 ) -> Candidates:
-    """Sites that each stand for about an equal share of the domain, or of a part. Collective.
+    """Sites that each represent about an equal part of the domain, or of a subset. Collective.
 
     They lie on the mesh, curved cells included, about half a spacing from its edges. They are the
     same at any rank count, and they move with a mesh that is shifted or scaled.
@@ -90,7 +90,7 @@ def _selection(
 class _Patches:
     """Cells or facets with their exact geometry.
 
-    A place on them is an entity (`which`) and a point of its cell's reference cell (`reference`).
+    A location is an entity's index (`which`) and a point in the reference cell (`reference`).
     """
 
     def __init__(self, mesh: Mesh, dim: int, entities: Entities) -> None:
@@ -106,14 +106,14 @@ class _Patches:
         return len(self._entities.parts)
 
     def sample(self, count: int, rng: np.random.Generator) -> tuple[Indices, Floats]:
-        """Scattered places, of which each entity gets its share by size to within one."""
+        """Stratified random locations: each entity gets a count proportional to its size, ±1."""
         parts = self._entities.parts
         tangents = self._axes[parts] @ self._gradients(np.arange(len(self)), self._centres[parts])
         sizes = np.sqrt(np.abs(np.linalg.det(tangents @ tangents.mT)))
         shares = np.cumsum(sizes) / sizes.sum()
         which = np.searchsorted(shares, (np.arange(count) + rng.random()) / count)
-        # Every run of Halton points fills a cube evenly. The jitter removes exact ties in distance,
-        # which round-off would settle differently in other units.
+        # Consecutive Halton points fill a cube evenly. The jitter removes exact ties in distance,
+        # which round-off would break differently in other units.
         halton = qmc.Halton(3, rng=rng).random(count)[:, : self._dim]
         local = 0.999 * halton + 0.001 * rng.random(halton.shape)
         if self._is_simplex:
@@ -122,23 +122,23 @@ class _Patches:
         return which, self._origins[parts[which]] + steps
 
     def points(self, which: Indices, reference: Floats) -> Floats:
-        """The places' coordinates, (places, dim)."""
+        """The locations' coordinates, (locations, dim)."""
         first = self._entities.nodes[self._entities.cells[which, 0]]
         return first + self._interpolate(0, which, reference)[:, 0]
 
     def normals(self, which: Indices, reference: Floats) -> Floats:
-        """The unit normals out of the facets' cells, (places, dim)."""
+        """The unit normals out of the facets' cells, (locations, dim)."""
         outward = basix.cell.facet_outward_normals(self._element.cell_type)
         inverse = np.linalg.pinv(self._gradients(which, reference))
         normals = np.einsum("pdr,pr->pd", inverse, outward[self._entities.parts[which]])
         return normals / np.linalg.norm(normals, axis=1, keepdims=True)
 
     def _gradients(self, which: Indices, reference: Floats) -> Floats:
-        """The transposed Jacobians of the cells' maps, (places, reference dim, dim)."""
+        """The transposed Jacobians of the cells' maps, (locations, reference dim, dim)."""
         return self._interpolate(1, which, reference)[:, 1:]
 
     def _interpolate(self, order: int, which: Indices, reference: Floats) -> Floats:
-        # Offsets from each cell's first node keep their digits at map coordinates.
+        # Work relative to each cell's first node, to avoid cancellation with large coordinates.
         nodes = self._entities.nodes[self._entities.cells[which]]
         basis = self._element.tabulate(order, reference)[..., 0]
         return basis.transpose(1, 0, 2) @ (nodes - nodes[:, :1])

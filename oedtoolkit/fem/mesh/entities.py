@@ -1,4 +1,4 @@
-"""Cells or facets of a distributed mesh, gathered in an order that no partition changes."""
+"""Cells or facets of a distributed mesh, gathered in an order independent of the partition."""
 
 from contextlib import suppress
 from dataclasses import dataclass
@@ -22,8 +22,8 @@ class Entities:
 
     Attributes:
         nodes: Coordinates of those cells' nodes, (nodes, dim), in the mesh's input order.
-        cells: The nodes of each entity's cell, (entities, nodes a cell), in Basix's order.
-        parts: Which of its cell's entities each one is, (entities,).
+        cells: The nodes of each entity's cell, (entities, nodes per cell), in Basix's order.
+        parts: Each entity's local index within its cell, (entities,).
         part_corners: The vertices of each such part of the reference cell, (parts, corners).
     """
 
@@ -38,7 +38,7 @@ class Entities:
 
 
 def original_cells(mesh: Mesh) -> Indices:
-    """The place of this rank's cells, ghosts included, in the mesh's input. Collective.
+    """The indices of this rank's cells, ghosts included, in the mesh's input. Collective.
 
     A submesh has no input of its own, so its cells are ordered by their nodes' numbers.
     """
@@ -79,7 +79,7 @@ def gather_entities(mesh: Mesh, dim: int, entities: ArrayLike | None = None) -> 
         keys = original[order, None]
     else:
         keys = np.sort(np.take_along_axis(all_cells, part_corners[all_parts], axis=1))[order]
-    # Ghosts repeat a cell, and neighbours repeat a facet.
+    # Remove duplicates: ghost cells appear on several ranks, and inner facets in two cells.
     kept = order[distinct_rows(keys)[0]]
 
     all_nodes = gathered(input_node)

@@ -54,7 +54,7 @@ def read_mesh_file(path: Path) -> tuple[Floats, list[Block]]:
         nodes, blocks = readers[path.suffix.lower()](path)
     except InputError:
         raise
-    except Exception as error:  # A damaged file trips the parsers wherever they happen to be.
+    except Exception as error:  # The parsers can raise almost any exception on a damaged file.
         raise InputError(f"{path} is damaged, or is not a mesh: {error!r}") from error
     blocks = [block for block in blocks if len(block.elements)]
     if not any(block.elements.dim for block in blocks):
@@ -71,8 +71,8 @@ def _rows_by_number(numbers: np.ndarray) -> dict[int, Indices]:
 
 
 def _read_gmsh(path: Path) -> tuple[Floats, list[Block]]:
-    # meshio keeps one dimension's use of a name, and one of an entity's groups, and it fails if
-    # only some entities have a group. So it reads the nodes and elements, and the groups are ours.
+    # Physical groups are parsed here. meshio loses them if a name is used in two dimensions or an
+    # entity is in two groups, and fails if only some entities have one. It reads only the mesh.
     content = path.read_bytes()
     header = re.search(rb"\$MeshFormat\s+(\S+) ([01]) (\d)", content)
     if not header:
@@ -106,7 +106,7 @@ def _read_gmsh(path: Path) -> tuple[Floats, list[Block]]:
             rows = dict.fromkeys(groups.get((elements.dim, entity), ()), np.arange(len(elements)))
         elif "gmsh:physical" in mesh.cell_data:
             rows = _rows_by_number(mesh.cell_data["gmsh:physical"][index])
-        # To gmsh, group 0 is no group.
+        # In gmsh, group 0 means that the element is in no group.
         tagged = {Tag(n, names.get((elements.dim, n))): rows[n] for n in rows if n}
         blocks.append(Block(elements, tagged))
     return mesh.points, blocks
@@ -132,7 +132,7 @@ def _groups_of_entities(
 
 
 def _read_xdmf(path: Path) -> tuple[Floats, list[Block]]:
-    # meshio reads files of one grid, and DOLFINx writes another for each set of tags.
+    # meshio reads only single-grid files, but DOLFINx writes an extra grid for each set of tags.
     root = ElementTree.parse(path).getroot()
     geometries = root.findall(".//Grid/Geometry/DataItem")
     if len(geometries) != 1:
@@ -160,7 +160,7 @@ def _read_xdmf(path: Path) -> tuple[Floats, list[Block]]:
 
 
 def _unmixed(stream: Indices) -> list[meshio.CellBlock]:
-    """The runs of one type in a Mixed topology, which meshio reads only at first order."""
+    """Split a Mixed topology into blocks of one type. meshio can do so only at first order."""
     runs = []
     while len(stream):
         kind = xdmf_idx_to_meshio_type[stream[0]]

@@ -1,4 +1,4 @@
-"""Which cell holds a point, whatever the partition, the units or the offset."""
+"""Point location that does not depend on the mesh's partition, units or origin."""
 
 from dataclasses import dataclass
 
@@ -11,7 +11,7 @@ from mpi4py import MPI
 from oedtoolkit.core.arrays import Floats, Indices
 from oedtoolkit.fem.mesh.entities import original_cells
 
-# A point this share of the mesh's diameter outside it still counts as on its boundary.
+# A point outside the mesh by at most this fraction of its diameter counts as on the boundary.
 TOLERANCE = 1e-8
 NOWHERE = np.iinfo(np.int64).max
 
@@ -22,7 +22,7 @@ class Located:
 
     Attributes:
         hosts: Each point's original cell index, or NOWHERE; the same on every rank.
-        mine: The points whose host this rank owns.
+        mine: The points whose host cell this rank owns.
         cells: Those hosts' local indices.
         reference: Those points in the reference cell, (mine, tdim).
     """
@@ -40,7 +40,7 @@ class Located:
 
 
 class Locator:
-    """Finds points (n, gdim), which every rank passes whole. Collective."""
+    """Finds the cells that hold points (n, gdim). Every rank passes all the points. Collective."""
 
     def __init__(self, mesh: Mesh) -> None:
         self.mesh, tdim = mesh, mesh.topology.dim
@@ -66,7 +66,6 @@ class Locator:
         self._tree = geometry.bb_tree(mesh, tdim, padding=padding, entities=self._cells)
 
     def locate(self, points: Floats) -> Located:
-        """The host of each point."""
         boxes = geometry.compute_collisions_points(self._tree, _in_three_dimensions(points))
         point, cell = np.repeat(np.arange(len(points)), np.diff(boxes.offsets)), boxes.array
         reference, distance = self._nearest_in_cells(points[point], cell)
@@ -75,8 +74,8 @@ class Locator:
         hosts = np.full(len(points), NOWHERE)
         np.minimum.at(hosts, point[touching], original[touching])
         self.mesh.comm.Allreduce(MPI.IN_PLACE, hosts, op=MPI.MIN)
-        won = original == hosts[point]
-        return Located(self.mesh, hosts, point[won], cell[won], reference[won])
+        is_host = original == hosts[point]
+        return Located(self.mesh, hosts, point[is_host], cell[is_host], reference[is_host])
 
     def distances(self, points: Floats) -> Floats:
         """How far each point is from the mesh."""
@@ -92,9 +91,9 @@ class Locator:
         return np.sqrt(np.min(self.mesh.comm.allgather(squared), axis=0))
 
     def _nearest_in_cells(self, points: Floats, cells: Indices) -> tuple[Floats, Floats]:
-        """For each point and cell, a reference point that maps near it, and the gap left."""
+        """Invert each cell's map by Newton's method: the reference point and the distance left."""
         nodes = self._nodes[self.mesh.geometry.dofmaps[0][cells]]
-        # Working from a corner keeps the digits that map coordinates would use up.
+        # Work relative to a corner, to avoid cancellation with large coordinates.
         target, nodes = points - nodes[:, 0], nodes - nodes[:, :1]
         reference = np.tile(self._element.points.mean(axis=0), (len(cells), 1))
         if not len(cells):

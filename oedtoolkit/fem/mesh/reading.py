@@ -54,7 +54,7 @@ def read_mesh(
 ) -> TaggedMesh:
     """A gmsh (2.2 or 4.1) or XDMF mesh with its tags, distributed over `comm`. Collective.
 
-    Last coordinates that never change are dropped, so a flat mesh with a z column is 2-D.
+    Trailing coordinates that are constant are dropped, so a flat mesh with a z column is 2-D.
     `topology.original_cell_index` is the order of the cells in the file, at any rank count.
 
     Args:
@@ -144,9 +144,9 @@ def _merged(blocks: list[Block]) -> tuple[Indices, dict[Tag, Indices]]:
 
 
 def _marked(keys: Indices, groups: dict[Tag, Indices], names: Mapping[str, int]) -> _Marked:
-    """One value an entity: its tag's number, or a new number for each overlap of tags."""
+    """One value per entity: its tag's number, or a new number for each combination of tags."""
     tags = sorted(groups, key=lambda tag: tag.number)
-    # Each tag splits the sets of entities that have carried the same tags so far.
+    # Partition refinement: each tag splits the groups of entities whose tags agreed so far.
     tag_sets: list[tuple[Tag, ...]] = [()]
     set_of = np.zeros(len(keys), dtype=np.intp)
     for tag in tags:

@@ -1,4 +1,4 @@
-"""An even choice among many points, by Lloyd's algorithm."""
+"""An evenly spread subset of many points, by Lloyd's algorithm (k-means)."""
 
 import numpy as np
 from scipy.spatial import KDTree
@@ -20,9 +20,9 @@ def evenly_spread(points: Floats, count: int) -> Indices:
     cluster[np.concatenate(groups)] = np.repeat(np.arange(count), list(map(len, groups)))
     for _ in range(_LLOYD_STEPS):
         nearest = KDTree(_centroids(scaled, cluster)).query(scaled)[1]
-        # Around a bend a centroid can be nearest to no point. Its cluster then keeps its own.
-        while (deserted := np.bincount(nearest, minlength=count)[cluster] == 0).any():
-            nearest[deserted] = cluster[deserted]
+        # In a non-convex domain a centroid may attract no point. Its cluster is then left as it is.
+        while (emptied := np.bincount(nearest, minlength=count)[cluster] == 0).any():
+            nearest[emptied] = cluster[emptied]
         cluster = nearest
     distance = np.linalg.norm(scaled - _centroids(scaled, cluster)[cluster], axis=1)
     order = np.lexsort((distance, cluster))
@@ -34,7 +34,7 @@ def _equal_groups(points: Floats, members: Indices, count: int) -> list[Indices]
     if count == 1:
         return [members]
     own = points[members]
-    # Without the tilt, round-off would order the points of a flat face parallel to the cut.
+    # The slight tilt breaks ties between the points of a flat face that is parallel to the cut.
     height = own[:, own.var(axis=0).argmax()] + own @ _TILT[: own.shape[1]]
     members = members[np.argsort(height)]
     half = count // 2

@@ -1,4 +1,4 @@
-"""A mesh whose regions and surfaces go by name."""
+"""A mesh with named regions and surfaces."""
 
 from dataclasses import dataclass
 
@@ -19,11 +19,11 @@ type Markers = dict[Tag, tuple[int, ...]]
 
 @dataclass(frozen=True, eq=False, repr=False)
 class TaggedMesh:
-    """What `read_mesh` gives. Each method takes tags by name or number, and unites them.
+    """What `read_mesh` gives. Each method takes tags by name or number, and uses their union.
 
     Attributes:
         mesh: The DOLFINx mesh.
-        cell_tags: The tagged cells, with the file's numbers. `MeshTags` hold one value an entity,
+        cell_tags: The tagged cells, with the file's numbers. `MeshTags` hold one value per entity,
             so each overlap of tags has a new number, above the file's.
         facet_tags: The same for facets.
         regions: The cells' tags, with their values in `cell_tags`.
@@ -51,7 +51,7 @@ class TaggedMesh:
     def dx(self, *names: Name) -> ufl.Measure:
         """The measure of these regions, or with no name of the whole domain.
 
-        DOLFINx refuses a form that mixes it with `ufl.dx`: use `dx()` there. So too for `ds`.
+        DOLFINx refuses a form that mixes it with `ufl.dx`: use `dx()` there. Likewise for `ds`.
         """
         return self._measure("dx", self.cell_tags, self._values("region", names))
 

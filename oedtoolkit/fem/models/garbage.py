@@ -1,4 +1,4 @@
-"""Frees what dropped problems still hold. MPICH has about 2,000 communicators; each takes 25."""
+"""Frees the MPI communicators of discarded problems. Each uses 25 of MPICH's roughly 2,000."""
 
 import gc
 import weakref
@@ -11,11 +11,11 @@ from petsc4py import PETSc
 from oedtoolkit.fem.forms.linear_solver import Options
 from oedtoolkit.parallel.collectives import everywhere
 
-# Python sees no pressure from communicators, so it may leave UFL's cycles for too long.
+# Python's collector does not know that communicators are scarce, so it is run at this interval.
 PROBLEMS_PER_COLLECTION = 16
 
 _made = count(1)
-# Each distributed mesh, with an object that keeps PETSc's communicator for it alive.
+# Each distributed mesh, with an empty vector that keeps its PETSc communicator alive.
 _anchors: list[tuple[weakref.ref[Mesh], PETSc.Vec]] = []
 # PETSc crashes when it frees a communicator that superlu_dist has used.
 _never_freed: list[Mesh] = []
@@ -24,8 +24,8 @@ _never_freed: list[Mesh] = []
 def free_dropped(mesh: Mesh, options: Options) -> None:
     """Call it for each new problem, with its PETSc options. Collective on the mesh.
 
-    On several ranks, PETSc frees a dropped object only when asked to on that object's
-    communicator, and every mesh has one of its own.
+    In parallel, PETSc defers freeing an object until `garbage_cleanup` is called on that object's
+    communicator, and every mesh has its own communicator.
     """
     if next(_made) % PROBLEMS_PER_COLLECTION == 0:
         gc.collect()

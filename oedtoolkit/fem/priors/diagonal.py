@@ -18,7 +18,7 @@ MOST_BYTES = 12 * 2**30
 
 @dataclass
 class _Front:
-    """Unknowns eliminated together, and the later ones that they are then coupled to."""
+    """A front: unknowns eliminated together (`own`), and later ones coupled to them (`border`)."""
 
     own: Indices
     border: Indices
@@ -35,7 +35,7 @@ class _Front:
 def sandwich_diagonal(outer: sparse.csr_array, inner: sparse.csr_array, points: Floats) -> Floats:
     """diag(A⁻¹MA⁻¹) for positive definite A = `outer` and M = `inner`, with unknowns at `points`.
 
-    It is −d/dε diag((A + εM)⁻¹), which an imaginary ε gives without cancellation.
+    It equals −d/dε diag((A + εM)⁻¹) at 0, which the complex-step method gives without cancellation.
     """
     step = 1e-30 * outer.diagonal().mean() / inner.diagonal().mean()
     matrix = sparse.csr_array(outer + 1j * step * inner)
@@ -54,7 +54,7 @@ def sandwich_diagonal(outer: sparse.csr_array, inner: sparse.csr_array, points: 
 
 
 def _neighbours(matrix: sparse.csr_array, rows: Indices) -> tuple[Indices, Indices]:
-    """For each stored entry of these rows, its row's place in `rows` and its place in the data."""
+    """For each nonzero of these rows, its row's index in `rows` and its index in `matrix.data`."""
     starts, counts = matrix.indptr[rows], matrix.indptr[rows + 1] - matrix.indptr[rows]
     row = np.repeat(np.arange(len(rows)), counts)
     return row, np.arange(len(row)) + (starts - np.cumsum(counts) + counts)[row]

@@ -19,7 +19,7 @@ from oedtoolkit.fem.forms.assembly import Vector, owned_size
 from oedtoolkit.fem.forms.fields import cell_noise
 from oedtoolkit.parallel.collectives import summed
 
-# Means over these streams converge faster on Sobol points; the others need independent draws.
+# These streams use Sobol points, for faster convergence. The others need independent draws.
 SOBOL_STREAMS = (Stream.LINEARIZE, Stream.SIMULATE)
 SOBOL_BITS = 30
 

@@ -16,7 +16,7 @@ type Expr = ufl.core.expr.Expr
 
 
 class VectorPrior(ABC):
-    """The law of link(offset + scale·z) or offset + scale·link(z), entry by entry.
+    """The distribution of g(offset + scale·z) or offset + scale·g(z), for an entrywise map g.
 
     Attributes:
         shape: () for a number, (size,) for a vector.
@@ -44,7 +44,7 @@ class VectorPrior(ABC):
         """`value` for one entry, in UFL."""
 
     def symbol(self, mesh: Mesh, z: list[Expr]) -> Expr:
-        """The unknown in UFL. Its numbers are Constants, so that new ones need no compiling."""
+        """The unknown in UFL. It uses Constants, so changing the prior needs no recompiling."""
         offsets, scales = (fem.Constant(mesh, x.flatten()) for x in (self._offset, self._scale))
         entries = [self._entry(offsets[i], scales[i], z[i]) for i in range(self.size)]
         return ufl.as_vector(entries) if self.shape else entries[0]
@@ -101,7 +101,7 @@ class Uniform(VectorPrior):
         return self._offset + self._scale * ndtr(z)
 
     def normal(self, value: Floats) -> Floats:
-        # The bounds themselves are at infinity, and ±8.3 reaches them in double precision.
+        # The bounds map to z = ±∞, but ±8.3 already reaches them in double precision.
         return np.clip(ndtri((value - self._offset) / self._scale), -8.3, 8.3)
 
     def _entry(self, offset: Expr, scale: Expr, z: Expr) -> Expr:

@@ -1,4 +1,4 @@
-"""Instruments: what is read, and where."""
+"""Sensor types: what each reads, and where."""
 
 import inspect
 from collections.abc import Callable, Iterable
@@ -19,8 +19,8 @@ from oedtoolkit.fem.sensors.point_values import as_expression
 
 type Read = Callable[..., Any]
 
-# Halving a segment this often finds where it crosses a facet to within the locator's tolerance.
-HALVINGS = 27
+# This many bisections find where a segment crosses a facet, to within the locator's tolerance.
+BISECTIONS = 27
 GAUSS_POINTS = 4
 
 
@@ -37,7 +37,7 @@ class PointSensors:
     """Sensors that each read an expression at one point.
 
     Args:
-        points: Coordinates (n, dim), or `Sites`, which bring their ids and terms.
+        points: Coordinates (n, dim), or `Sites`, whose ids and terms (such as costs) are kept.
         read: `read(u, m)` returns a UFL expression; by default, the state. Each entry of a vector
             or tensor is one reading. With `directions` it is called as `read(u, m, d)`.
         directions: One vector for all sites or one each, (n, dim); `d` is scaled to unit length.
@@ -118,23 +118,23 @@ class SegmentSensors(PointSensors):
         return self._ends - self._starts
 
     def _quadrature(self, locator: Locator) -> tuple[Floats, Indices, Floats]:
-        """A Gauss rule on each cell's piece of each segment, so that jumps cost no accuracy."""
+        """A Gauss rule on each piece of a segment within one cell, so jumps cost no accuracy."""
         starts, ends = on_mesh(self._starts, locator.mesh), on_mesh(self._ends, locator.mesh)
 
-        def along(site: Indices, share: Floats) -> Floats:
-            return starts[site] + share[:, None] * (ends - starts)[site]
+        def along(site: Indices, fraction: Floats) -> Floats:
+            return starts[site] + fraction[:, None] * (ends - starts)[site]
 
-        def hosts(site: Indices, share: Floats) -> Indices:
-            return locate_sites(locator, along(site, share), site, self.sites).hosts
+        def hosts(site: Indices, fraction: Floats) -> Indices:
+            return locate_sites(locator, along(site, fraction), site, self.sites).hosts
 
         site, low = np.arange(len(starts)), np.zeros(len(starts))
-        cuts = [site + 0j, site + 1j]  # Complex numbers sort by site, then by share.
+        cuts = [site + 0j, site + 1j]  # Complex numbers sort by site, then by position.
         left, right = hosts(site, low), hosts(site, low + 1)
-        for halving in range(1, HALVINGS + 1):
+        for level in range(1, BISECTIONS + 1):
             site, low, left, right = (each[left != right] for each in (site, low, left, right))
             if not site.size:
                 break
-            middle = low + 0.5**halving
+            middle = low + 0.5**level
             between = hosts(site, middle)
             site, low = np.tile(site, 2), np.concatenate([low, middle])
             left, right = np.concatenate([left, between]), np.concatenate([between, right])
@@ -144,8 +144,8 @@ class SegmentSensors(PointSensors):
         length = np.diff(ordered.imag)[piece, None]
         nodes, weights = np.polynomial.legendre.leggauss(GAUSS_POINTS)
         owners = site.repeat(GAUSS_POINTS)
-        shares = low[:, None] + length * (nodes + 1) / 2
-        return along(owners, shares.ravel()), owners, (length * weights / 2).ravel()
+        fractions = low[:, None] + length * (nodes + 1) / 2
+        return along(owners, fractions.ravel()), owners, (length * weights / 2).ravel()
 
 
 def on_mesh(points: Floats, mesh: Mesh) -> Floats:
@@ -160,7 +160,7 @@ def on_mesh(points: Floats, mesh: Mesh) -> Floats:
 
 
 def locate_sites(locator: Locator, points: Floats, owners: Indices, sites: Sites) -> Located:
-    """Locate points that belong to sites, refusing by id the sites that leave the mesh."""
+    """Locate the sites' points, and raise an error that names any site outside the mesh."""
     located = locator.locate(points)
     if (outside := located.outside).size:
         gaps = np.zeros(len(sites))

@@ -46,18 +46,18 @@ class PointValues:
     """W f(T w), where w lists this rank's entries of `functions`. Collective.
 
     T samples the functions and their derivatives at the points, f is the expression, and W takes
-    weighted sums over points. Results are flat, sum-major, and whole on every rank. Other
-    Functions and Constants count with the values that they have now.
+    weighted sums over points. Results are flat, ordered by sum, and the same on every rank. Other
+    Functions and Constants are frozen at their current values.
 
     Args:
         expression: Of any shape.
-        functions: What the values are differentiated in.
+        functions: The functions with respect to which derivatives are taken.
         located: The points.
         sums: W, (sums, points). By default, each point alone.
-        by_point: Constants in the expression that stand for one value a point, (points, entries).
+        by_point: Constants in the expression that take a value per point, (points, entries).
 
     Attributes:
-        lasting: Whether it holds no such value, which its owner might change.
+        lasting: Whether it can be cached: it froze no value that the user might change later.
     """
 
     def __init__(
@@ -80,7 +80,7 @@ class PointValues:
             else:
                 known[terminal] = sampled_values(terminal, located)
         self.lasting = set(known) <= set(by_point or ())
-        # An expression of nothing that varies still needs an input to be differentiated in.
+        # `Pointwise` needs at least one input, even if the expression depends on none.
         varying = varying or {functions[-1]: functions[-1]}
         self._pointwise = Pointwise(expression, list(varying), known, self._count)
         self._sampling = _point_major(varying, functions, located)

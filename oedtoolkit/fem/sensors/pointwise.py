@@ -39,18 +39,20 @@ class Pointwise:
         self.outputs = math.prod(expression.ufl_shape)
         self._inputs = self._holder(sum(math.prod(terminal.ufl_shape) for terminal in varying))
         self._variable = ufl.variable(self._inputs)
-        stand_ins = _stand_ins(varying, self._variable)
+        mapping = _substitutions(varying, self._variable)
         if known:
             values = np.hstack(list(known.values()))
-            stand_ins |= _stand_ins(list(known), self._fill(self._holder(values.shape[1]), values))
-        replaced = ufl.replace(expression, stand_ins)
+            mapping |= _substitutions(
+                list(known), self._fill(self._holder(values.shape[1]), values)
+            )
+        replaced = ufl.replace(expression, mapping)
         entries = [
             replaced[index] if index else replaced for index in np.ndindex(replaced.ufl_shape)
         ]
         self._function = ufl.as_vector(entries)
         self._slope = expand_derivatives(ufl.diff(self._function, self._variable))
-        curved = self._inputs in extract_coefficients(self._slope)
-        self.linear = not (curved or switches_on(self._function, self._inputs))
+        nonlinear = self._inputs in extract_coefficients(self._slope)
+        self.linear = not (nonlinear or switches_on(self._function, self._inputs))
         self._compiled: dict[Expr, fem.Expression] = {}
 
     def value(self, inputs: Floats) -> Floats:
@@ -82,14 +84,14 @@ class Pointwise:
 
     def _evaluate(self, expression: Expr, inputs: Floats) -> Floats:
         if expression not in self._compiled:
-            # dolfinx cannot evaluate an expression in which nothing names the mesh.
+            # dolfinx cannot evaluate an expression that refers to no mesh, so add a zero that does.
             zero = self._holder(1)[0] * ufl.as_tensor(np.ones(expression.ufl_shape).tolist())
             self._compiled[expression] = compile_expression(expression + zero, np.array([[0.5]]))
         self._fill(self._inputs, inputs)
         return self._compiled[expression].eval(self._mesh, self._cells)[:, 0]
 
 
-def _stand_ins(terminals: Sequence[Expr], vector: Expr) -> dict[Expr, Expr]:
+def _substitutions(terminals: Sequence[Expr], vector: Expr) -> dict[Expr, Expr]:
     """Consecutive entries of `vector`, arranged in each terminal's shape."""
     entries = (vector[index] for index in range(vector.ufl_shape[0]))
 

@@ -2,7 +2,7 @@
 
 FFCx compiles the reference points into an expression, so it cannot take a different point in each
 cell. Within a cell a finite-element function is a polynomial, so it is evaluated at Lagrange nodes
-and interpolated from there. On a cell that is not affine, the polynomial is its product with det J.
+and interpolated from there. On a non-affine cell, the function times det J is interpolated instead.
 """
 
 import math

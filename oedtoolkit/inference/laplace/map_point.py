@@ -1,7 +1,7 @@
 """The most probable parameter given readings, by inexact Newton-CG with the full Hessian.
 
-The cost is ½‖L⁻¹f(z) − y‖² + ½‖z − mean‖² in C⁻¹. Every direction is made by applying C, so its
-image under C⁻¹, called its dual here, is known without a solve.
+The cost is ½‖L⁻¹f(z) − y‖² + ½‖z − mean‖² in C⁻¹. Every direction is made by applying C, so C⁻¹
+times it (its "dual") needs no solve. Step lengths are in posterior standard deviations (stds).
 """
 
 from contextlib import suppress
@@ -23,15 +23,15 @@ MOST_CG_STEPS = 500
 MOST_HALVINGS = 30
 MOST_CORRECTIONS = 6
 ARMIJO = 1e-4
-# However large the first gradient was, the last step is shorter than this many posterior stds.
+# Convergence also needs a step shorter than this, however large the first gradient was.
 LONGEST_LAST_STEP = 1e-2
-# From this many posterior stds away, the PDE's curvature misleads more than it helps.
-FAR = 10.0
-# A misfit of more stds than this leads into a narrow curved valley, where steps must be tiny. So
-# the noise is first inflated to match, and then brought back by this factor a stage.
+# Farther than this from the MAP point, Gauss-Newton steps do better than full Newton steps.
+GAUSS_NEWTON_DISTANCE = 10.0
+# Continuation in the noise: a misfit above this many noise stds makes the cost so nonlinear that
+# steps are tiny. So the noise is first inflated, then reduced by STAGE_FACTOR at each stage.
 LARGEST_MISFIT = 30.0
-STAGE = 5.0
-# A stage ends at a step of this many posterior stds.
+STAGE_FACTOR = 5.0
+# A stage ends once a step is shorter than this.
 STAGE_STEP = 2.0
 
 # For each prior mean in use, a whitening and the whitened J C Jᵀ there.
@@ -67,7 +67,7 @@ class NewtonCG:
     """Finds the MAP point for one set of readings. Collective.
 
     Args:
-        prior: The law of z.
+        prior: The distribution of z.
         whitening: The sites that were read, and their noise.
         data: The whitened readings y.
     """
@@ -89,7 +89,7 @@ class NewtonCG:
 
         Args:
             at_mean: The forward map at the prior mean.
-            start: The first iterate, if not that.
+            start: The first iterate; by default, the prior mean.
             largest_misfit: The noise is first inflated until the misfit is at most so many stds.
         """
         iterate = self._iterate(at_mean, np.zeros_like(self._prior.mean))
@@ -98,31 +98,32 @@ class NewtonCG:
             iterate = self._iterate(
                 start, self._prior.precision(start.parameter - self._prior.mean)
             )
-        misfit, last_step, shrinkage = np.sqrt(np.mean(iterate.residual**2)), np.inf, 0.0
+        misfit, last_step, contraction = np.sqrt(np.mean(iterate.residual**2)), np.inf, 0.0
         self._weight = (largest_misfit / max(misfit, largest_misfit)) ** 2
         for iteration in range(max_iterations + 1):
             if self._weight < 1 and last_step <= STAGE_STEP:
-                self._weight, last_step = min(1.0, self._weight * STAGE**2), np.inf
+                self._weight, last_step = min(1.0, self._weight * STAGE_FACTOR**2), np.inf
             weights = self._weight * self._whitening.transpose(iterate.residual)
             expansion = iterate.point.expand(weights)
             gradient = expansion.gradient + iterate.dual
             norm = self._norm(gradient)
-            # Steps that are short but do not shrink say nothing of the distance left.
-            distance = min(norm, last_step) if shrinkage < 0.5 else norm
+            # The last step estimates the remaining distance only if the steps are shrinking fast.
+            distance = min(norm, last_step) if contraction < 0.5 else norm
             small = norm <= tolerance * first and distance <= LONGEST_LAST_STEP
-            # A step within round-off of zero leaves nothing to gain, whatever the gradient.
+            # Also stop if the step is at round-off level, even if the gradient is not yet small.
             if self._weight == 1 and (small or min(norm, last_step) <= 1e-10):
                 return iterate
             if iteration == max_iterations:
                 break
-            # On a narrow valley's wall the curvature is inflated, and Newton's steps creep.
-            creeping = iteration % 2 == 0 and last_step < 1 and 0.8 < shrinkage < 1.25
-            fresh = self._preconditioner.refresh(iterate.point, last_step, needed=creeping)
-            # A fresh preconditioner gives the Gauss-Newton step for nothing.
-            reach = (0.0 if creeping else FAR) if fresh else np.inf
-            step, dual = self._step(expansion, gradient, tolerance * first / (norm or 1), reach)
+            # Short steps of constant length mean stagnation: in a narrow curved valley the full
+            # Hessian overestimates the curvature. Every other step is then a Gauss-Newton step.
+            stagnating = iteration % 2 == 0 and last_step < 1 and 0.8 < contraction < 1.25
+            fresh = self._preconditioner.refresh(iterate.point, last_step, needed=stagnating)
+            # A freshly built preconditioner gives the Gauss-Newton step at no extra cost.
+            radius = (0.0 if stagnating else GAUSS_NEWTON_DISTANCE) if fresh else np.inf
+            step, dual = self._step(expansion, gradient, tolerance * first / (norm or 1), radius)
             slope = dot(self._prior.comm, gradient, step)
-            shrinkage, last_step = np.sqrt(abs(slope)) / (last_step or 1), np.sqrt(abs(slope))
+            contraction, last_step = np.sqrt(abs(slope)) / (last_step or 1), np.sqrt(abs(slope))
             if (accepted := self._line_search(iterate, step, dual, slope)) is None:
                 break
             iterate = accepted
@@ -154,23 +155,24 @@ class NewtonCG:
         return float(np.sqrt(abs(residual @ _grams_at_mean[point][1] @ residual)))
 
     def _step(
-        self, expansion: Expansion, gradient: Floats, wanted: float, reach: float
+        self, expansion: Expansion, gradient: Floats, target: float, radius: float
     ) -> tuple[Floats, Floats]:
-        """Newton's step and its dual, by CG that stops early far from the solution or at a saddle.
+        """Newton's step and its dual, by truncated CG, which also stops at negative curvature.
 
         Args:
-            wanted: The share of this gradient that may be left at the end.
-            reach: From more posterior stds away than this, the preconditioner's step is taken.
+            target: The fraction of this gradient that the outer tolerance allows to remain.
+            radius: If the Gauss-Newton step is longer than this, it is returned instead.
         """
         comm, residual = self._prior.comm, -gradient
         direction, direction_dual = self._preconditioner.apply(residual, self._weight)
         size = dot(comm, residual, direction)
         if not size > 0:  # Round-off has spoilt the preconditioner.
             return self._prior.covariance(residual), residual
-        if size > reach**2:
+        if size > radius**2:
             return direction, direction_dual
-        # √size is about the distance to the MAP point, in posterior standard deviations.
-        forcing = max(min(0.3, 0.15 * np.sqrt(size)), min(0.3 * wanted, 0.1))
+        # An Eisenstat-Walker-style forcing term: CG's relative tolerance shrinks with √size, which
+        # estimates the distance to the MAP point. The second argument prevents oversolving.
+        forcing = max(min(0.3, 0.15 * np.sqrt(size)), min(0.3 * target, 0.1))
         goal = forcing**2 * size
         step, step_dual = np.zeros_like(gradient), np.zeros_like(gradient)
         for count in range(MOST_CG_STEPS):
@@ -181,12 +183,12 @@ class NewtonCG:
             length = size / curvature
             step, step_dual = step + length * direction, step_dual + length * direction_dual
             residual = residual - length * image
-            smoothed, smoothed_dual = self._preconditioner.apply(residual, self._weight)
-            size, previous = dot(comm, residual, smoothed), size
+            scaled, scaled_dual = self._preconditioner.apply(residual, self._weight)
+            size, previous = dot(comm, residual, scaled), size
             if size <= goal:
                 break
-            direction = smoothed + size / previous * direction
-            direction_dual = smoothed_dual + size / previous * direction_dual
+            direction = scaled + size / previous * direction
+            direction_dual = scaled_dual + size / previous * direction_dual
         return step, step_dual
 
     def _weigh(self, readings: Floats) -> Floats:
@@ -200,27 +202,27 @@ class NewtonCG:
         slack = 1e-10 * (1 + cost)
         change: Floats | None = None
         for length in 0.5 ** np.arange(MOST_HALVINGS):
-            enough = cost + ARMIJO * length * slope + slack
+            bound = cost + ARMIJO * length * slope + slack
             trial, trial_cost = self._try(iterate, length * step, length * dual)
-            # A straight step leaves a curved valley. Bend it back, to the readings it aimed for.
+            # Second-order correction: move the trial towards the readings that J predicted for it.
             for _ in range(MOST_CORRECTIONS):
-                if trial is None or trial_cost <= enough or not self._preconditioner.ready:
+                if trial is None or trial_cost <= bound or not self._preconditioner.ready:
                     break
                 if change is None:
                     change = self._whitening.apply(iterate.point.jacobian(step))
                 missed = iterate.residual + length * change - trial.residual
-                excess = trial_cost - enough
+                excess = trial_cost - bound
                 trial, trial_cost = self._try(
                     trial, *self._preconditioner.fit(missed, self._weight)
                 )
-                if trial_cost - enough > excess / 4:
+                if trial_cost - bound > excess / 4:
                     break
-            if trial_cost <= enough:
+            if trial_cost <= bound:
                 return trial
         return None
 
     def _try(self, iterate: Iterate, step: Floats, dual: Floats) -> tuple[Iterate | None, float]:
-        """Where a step leads and the cost there, which is infinite if the PDE fails."""
+        """The iterate after a step, and its cost, which is infinite if the PDE solve fails."""
         with np.errstate(over="ignore", invalid="ignore"), suppress(ConvergenceError):
             point = iterate.point.moved(iterate.point.parameter + step)
             trial = self._iterate(point, iterate.dual + dual)

@@ -1,4 +1,4 @@
-"""The preconditioner of Newton-CG. A direction's dual is its image under C⁻¹."""
+"""The preconditioner of Newton-CG. A direction's "dual" is C⁻¹ times that direction."""
 
 import numpy as np
 
@@ -17,7 +17,7 @@ ROWS_PER_CG_STEP = 6
 class DataSpaceInverse:
     """C − C Jᵀ(J C Jᵀ + I)⁻¹J C, the inverse Gauss-Newton Hessian at an earlier iterate.
 
-    J is whitened. It is renewed once the CG steps taken with it have cost as much as a new one.
+    J is whitened. It is rebuilt once the CG steps since the last build have cost as much as one.
     """
 
     def __init__(self, prior: Gaussian, whitening: Whitening) -> None:
@@ -25,18 +25,18 @@ class DataSpaceInverse:
         self.ready = False
         rows = len(whitening.rows)
         solves = min(rows, owned_range(prior.comm, len(prior.mean))[1])
-        self._price = solves / ROWS_PER_CG_STEP if rows <= MOST_PRECONDITIONED else np.inf
+        self._build_cost = solves / ROWS_PER_CG_STEP if rows <= MOST_PRECONDITIONED else np.inf
         self._spent = 12.0  # About what the first Newton steps would cost without it.
 
     def refresh(self, point: Linearization, last_step: float, needed: bool) -> bool:
-        """Whether it was renewed at `point`, reached by a step of so many posterior stds."""
-        # After a short step, few are left to repay the price.
-        worthwhile = self._spent >= self._price * (1 if last_step > 1 else 3)
-        if not (worthwhile or (needed and np.isfinite(self._price))):
+        """Rebuild at `point` if worthwhile, and say if so. `last_step` is in posterior stds."""
+        # A short step means that convergence is near, with few iterations left to repay a rebuild.
+        worthwhile = self._spent >= self._build_cost * (1 if last_step > 1 else 3)
+        if not (worthwhile or (needed and np.isfinite(self._build_cost))):
             return False
         self._jacobian = whitened_jacobian(point, self._prior, self._whitening)
         eigenvalues, self._vectors = np.linalg.eigh(self._prior.gram(self._jacobian))
-        # The subtraction below loses a digit for each digit of λ, so the largest are capped.
+        # Inflate λ slightly, or the subtraction in `apply` would cancel completely for huge λ.
         self._eigenvalues, self._spent = eigenvalues.clip(0) * (1 + 1e-10), 0.0
         self.ready = True
         return True
@@ -48,15 +48,15 @@ class DataSpaceInverse:
         if not self.ready:
             return smoothed, residual
         readings = summed(self._prior.comm, self._jacobian @ smoothed)
-        dual = residual - self._explaining(readings, weight)
+        dual = residual - self._data_space_solve(readings, weight)
         return self._prior.covariance(dual), dual
 
     def fit(self, readings: Floats, weight: float) -> tuple[Floats, Floats]:
-        """The most probable step that changes the whitened readings so, and its dual."""
-        dual = self._explaining(readings, weight)
+        """The most probable step, and its dual, given this change in the whitened readings."""
+        dual = self._data_space_solve(readings, weight)
         return self._prior.covariance(dual), dual
 
-    def _explaining(self, readings: Floats, weight: float) -> Floats:
-        # An explicit inverse would drown the large eigenvalues' share in round-off.
+    def _data_space_solve(self, readings: Floats, weight: float) -> Floats:
+        # Apply Jᵀ(J C Jᵀ + I/weight)⁻¹ by eigenvectors, to stay accurate when λ is large.
         along = readings @ self._vectors / (1 / weight + self._eigenvalues)
         return self._vectors @ along @ self._jacobian

@@ -1,4 +1,4 @@
-"""The spectrum by SLEPc, for more readings than a Gram matrix can hold."""
+"""The Hessian's spectrum by SLEPc, for when there are too many readings for a dense Gram matrix."""
 
 from collections.abc import Callable
 
@@ -17,7 +17,7 @@ from oedtoolkit.parallel.collectives import owned_range
 
 # With no more readings than this, SLEPc finds every eigenvalue.
 WHOLE_SPECTRUM = 200
-# Otherwise it stops below this: such a mode changes no variance by more than that share.
+# Otherwise it stops at this eigenvalue. Smaller ones change a variance by less than this fraction.
 SMALLEST_EIGENVALUE = 1e-3
 
 
@@ -39,7 +39,7 @@ def slepc_spectrum(point: Linearization, prior: Gaussian, whitening: Whitening) 
     solver.setOperators(hessian, precision)
     solver.setProblemType(SLEPc.EPS.ProblemType.GHEP)
     solver.setWhichEigenpairs(SLEPc.EPS.Which.LARGEST_REAL)
-    # Eigenvalues have no units and count through 1 + λ, so an absolute error is what matters.
+    # Eigenvalues are dimensionless and enter as 1 + λ, so the absolute error is what matters.
     solver.setConvergenceTest(SLEPc.EPS.Conv.ABS)
     solver.setTolerances(1e-8)
     solver.setPurify(False)

@@ -37,7 +37,7 @@ def gram_spectrum(point: Linearization, prior: Gaussian, whitening: Whitening) -
 
 
 class Conditioned:
-    """The Gaussian law of z after readings: C − Σ (C uᵢ)(C uᵢ)ᵀ/(1 + λᵢ), about `mean`."""
+    """The Gaussian posterior of z, with covariance C − Σ (C uᵢ)(C uᵢ)ᵀ/(1 + λᵢ)."""
 
     def __init__(self, prior: Gaussian, mean: Floats, spectrum: Spectrum) -> None:
         self.comm, self.mean = prior.comm, mean

@@ -1,4 +1,4 @@
-"""The blocks that goals, nuisances and pictures need; `design.study.blocks` lists them."""
+"""The arrays that a study stores for goals, nuisances and plots; see `design.study.blocks`."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -14,7 +14,7 @@ from oedtoolkit.design.study.contents import Contents
 from oedtoolkit.inference.jacobians import in_blocks
 from oedtoolkit.parallel.collectives import dot, summed
 
-# Pictures average this many samples, of at most about this many numbers each.
+# Plots average over this many samples, and store about this many floats for each at most.
 PICTURED_SAMPLES, PICTURE_FLOATS = 4, 2**21
 # The step in z of the central difference of a vector unknown's transform.
 STEP = 1e-5
@@ -23,10 +23,9 @@ type Named = dict[str, Floats]
 
 
 class GoalBlocks:
-    """Makes them for one sample. Collective on the mesh.
+    """Computes those arrays for one sample. Collective on the mesh.
 
     Args:
-        model: What is linearised.
         variance_samples: How many samples, from the first, get the fields' variances, which cost
             two more solves with the prior for each reading.
     """
@@ -37,11 +36,11 @@ class GoalBlocks:
         self._contents = contents_of(model)
         kinds = self._contents.unknowns
         self._fields = [name for name, kind in kinds.items() if kind == "field"]
-        # The first field's share of G is not stored, since it is G less all the other shares.
+        # The first field's part of G is not stored, since it is G minus all the other parts.
         self._shared = [name for name, kind in kinds.items() if kind != "vector"][1:]
 
     def dense(self, point: Linearization, key: Key, jacobian: Floats) -> Named:
-        """From this rank's columns of J, (readings, n)."""
+        """The arrays of a dense study, from this rank's columns of J, (readings, n)."""
         blocks = self._forecasts(point) | self._vectors(point)
         for name in self._shared:
             prior, entries = self._part(name)
@@ -58,13 +57,14 @@ class GoalBlocks:
     def factored(
         self, point: Linearization, key: Key, factor: Floats, factorise: Callable[[Any], Floats]
     ) -> Named:
-        """From G's factor (readings, rank), and a way to make that of another Gaussian."""
+        """From G's factor (readings, rank). `factorise` gives that factor under another prior."""
         blocks = self._forecasts(point) | self._vectors(point)
         for name in self._shared:
-            blocks[f"factor.{name}"] = factorise(_Alone(self._model, name))
+            blocks[f"factor.{name}"] = factorise(_SingleFieldPrior(self._model, name))
         for name in self._fields * (key.sample < self._variance_samples):
             prior, entries = self._part(name)
-            alone, weights = _Alone(self._model, name), self._unknowns.fields[name].weights
+            single = _SingleFieldPrior(self._model, name)
+            weights = self._unknowns.fields[name].weights
             # Readings inform the field only along the columns of C Jᵀ F. Find an orthonormal basis
             # of those, and then each reading's covariance with each basis function.
             scale = self._scale(factor)
@@ -74,7 +74,7 @@ class GoalBlocks:
             kept = sizes > 1e-14 * sizes[-1]
             kept[-1] = True
             modes = (axes[:, kept] / np.sqrt(sizes[kept].clip(1e-300))).T @ modes
-            directions = alone.padded(in_blocks(prior.covariance, modes * weights))
+            directions = single.padded(in_blocks(prior.covariance, modes * weights))
             blocks[f"cross_factor.{name}"] = in_blocks(point.jacobian, directions).T
             blocks |= self._variances(name, modes, key)
         return blocks
@@ -102,7 +102,7 @@ class GoalBlocks:
         return blocks
 
     def _variances(self, name: str, rows: Floats, key: Key) -> Named:
-        """A field's prior variance, and for pictures that and some rows (k, n) at the vertices."""
+        """A field's mean prior variance. For plots, its variance and `rows` (k, n) at vertices."""
         prior, _ = self._part(name)
         blocks = {
             f"variance.{name}": np.array(
@@ -123,7 +123,7 @@ class GoalBlocks:
 
     @staticmethod
     def _scale(factor: Floats) -> Floats:
-        """Each reading's size, (readings, 1), so that kinds in small units are not overlooked."""
+        """Each reading's scale, (readings, 1), so that readings in small units are not ignored."""
         sizes = np.linalg.norm(factor, axis=1, keepdims=True)
         return np.where(sizes > 0, sizes, 1.0)
 
@@ -134,14 +134,14 @@ class GoalBlocks:
 
 
 def contents_of(model: Model) -> Contents:
-    """What a study of this model is about."""
+    """The unknowns and forecasts that a study of this model covers."""
     floats = len(model.domain.vertices) * min(model.sites.reading_count, 1_000)
     step = math.ceil(floats / PICTURE_FLOATS)
     return Contents(dict(model.prior.kinds), dict(model.forecasts), step)
 
 
-class _Alone:
-    """The prior of z with all but one field held fixed, as far as a low-rank factor needs it."""
+class _SingleFieldPrior:
+    """The prior of z with all but one field fixed. It has only what `low_rank_factor` needs."""
 
     def __init__(self, model: Model, name: str) -> None:
         field = model.prior.fields[name]
@@ -155,7 +155,7 @@ class _Alone:
         return self.padded(self._prior.deviations(keys))
 
     def padded(self, block: Floats) -> Floats:
-        """A block of the field's entries, as one of all z."""
+        """A block of the field's entries, padded with zeros to the length of z."""
         whole = np.zeros((*block.shape[:-1], len(self.mean)))
         whole[..., self._entries] = block
         return whole

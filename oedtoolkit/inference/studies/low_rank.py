@@ -1,9 +1,9 @@
-"""A factor F of G = J C Jᵀ, for more readings than a dense G allows.
+"""A randomised low-rank factor F of G = J C Jᵀ, for when a dense G would be too large.
 
-The readings of prior draws, J ω, have covariance G. Each round conditions on one block of linear
-combinations of the readings, and F gains what that block explains. What F leaves of fresh draws
-measures the error without bias, and also points to the next block. Every step is a block solve or
-a matrix product.
+This is an adaptive block Nyström method. For prior draws ω, the readings J ω have covariance G.
+Each round conditions on a block of linear combinations of the readings, and adds the covariance
+that they explain to F. The residual of fresh draws gives an unbiased estimate of the error, and
+also the next block.
 """
 
 import numpy as np
@@ -33,13 +33,13 @@ def low_rank_factor(
     for first in range(0, len(std) + 2 * BLOCK, BLOCK):
         keys = [Key(probe_seed, Stream.PROBES, first + probe) for probe in range(BLOCK)]
         drawn = point.jacobian(prior.deviations(keys)) / std
-        left = drawn - (drawn @ tests.T) @ factors
-        contrast = (left - rho * left[:, partner]) / np.sqrt(1 - rho**2)
-        lost = np.maximum((left**2).mean(axis=0), (contrast**2).mean(axis=0)) / 2
+        residual = drawn - (drawn @ tests.T) @ factors
+        contrast = (residual - rho * residual[:, partner]) / np.sqrt(1 - rho**2)
+        lost = np.maximum((residual**2).mean(axis=0), (contrast**2).mean(axis=0)) / 2
         if np.add.reduceat(lost, sites.slots[:, 0]).max() <= tolerance:
             break
-        # New combinations, made uncorrelated with the old ones.
-        block = np.linalg.qr(left.T)[0].T
+        # Take the next block from the residual, and make it uncorrelated with the earlier blocks.
+        block = np.linalg.qr(residual.T)[0].T
         block -= (block @ factors.T) @ tests
         covariances = point.jacobian(prior.covariance(point.transpose(block / std))) / std
         variances, axes = np.linalg.eigh(block @ covariances.T)
@@ -47,7 +47,7 @@ def low_rank_factor(
         normalise = (axes[:, kept] / np.sqrt(variances[kept])).T
         factors = np.vstack([factors, normalise @ covariances])
         tests = np.vstack([tests, normalise @ block])
-    return (factors * std).T, (left * std).T / np.sqrt(BLOCK)
+    return (factors * std).T, (residual * std).T / np.sqrt(BLOCK)
 
 
 def _partners(noise: NoiseModel, theta: Floats) -> tuple[np.ndarray, Floats]:
