@@ -7,7 +7,7 @@ from sklearn.preprocessing import scale
 from surrogate_exact import Floats, bvp_values, draw_bvp
 
 import oedtoolkit as oed
-from oedtoolkit.report.style import CHOSEN, RIVAL, new_figure
+from oedtoolkit.report.style import ACCENT, CHOSEN, new_figure
 
 GRID = np.linspace(-1, 1, 201)
 
@@ -17,7 +17,7 @@ def conditional_figure(surrogate: oed.Surrogate) -> Figure:
     series = draw_bvp(100, np.random.default_rng(0), at=np.array([1.0, -1.0]))[1]
     generated = surrogate.sample(100, given={"a": 1.0, "b": -1.0}).state(GRID)[..., 0]
     figure = new_figure(7, 2.6)
-    panels = [("simulated", bvp_values(series, GRID), CHOSEN), ("generated", generated, RIVAL)]
+    panels = [("simulated", bvp_values(series, GRID), CHOSEN), ("generated", generated, ACCENT)]
     for axes, (title, u, colour) in zip(figure.subplots(1, 2, sharey=True), panels, strict=True):
         axes.plot(GRID, u.T, color=colour, linewidth=0.5, alpha=0.4)
         axes.set(title=f"{title} u, given a = 1, b = −1", xlabel="x")
@@ -33,10 +33,10 @@ def inference_figure(surrogate: oed.Surrogate) -> Figure:
     figure = new_figure(8, 2.6)
     left, middle, right = figure.subplots(1, 3, width_ratios=[1, 2, 1])
     for axes, name, value in zip((left, right), "ab", truth, strict=True):
-        axes.hist(draws.parameter(name), 25, color=RIVAL)
+        axes.hist(draws.parameter(name), 25, color=ACCENT)
         axes.axvline(value, color=CHOSEN)
         axes.set(xlabel=name, yticks=[])
-    curves = middle.plot(GRID, draws.state(GRID)[::5, :, 0].T, color=RIVAL, linewidth=0.4)
+    curves = middle.plot(GRID, draws.state(GRID)[::5, :, 0].T, color=ACCENT, linewidth=0.4)
     curves[0].set_label("posterior draws")
     middle.plot(GRID, bvp_values(series, GRID)[0], color=CHOSEN, label="truth")
     middle.plot(x, readings, "k.", label="readings")
@@ -51,6 +51,6 @@ def embedding_figure(real: Floats, generated: Floats, count: int = 1000) -> Figu
     figure = new_figure(3.6, 3.6)
     axes = figure.add_subplot(xticks=[], yticks=[])
     axes.scatter(*both[:count].T, s=5, linewidths=0, color=CHOSEN, label="simulated")
-    axes.scatter(*both[count:].T, s=5, linewidths=0, color=RIVAL, label="generated")
+    axes.scatter(*both[count:].T, s=5, linewidths=0, color=ACCENT, label="generated")
     figure.legend(loc="outside lower center", ncols=2, frameon=False, markerscale=3)
     return figure

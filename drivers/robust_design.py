@@ -18,14 +18,14 @@ from oedtoolkit.cli.terminal import job, progress, show
 from oedtoolkit.core.results.printing import TextTable
 from oedtoolkit.io.records import write_json
 from oedtoolkit.report.canvas import Canvas
-from oedtoolkit.report.style import CANDIDATE, CHOSEN, RIVAL, new_figure, save
+from oedtoolkit.report.style import ACCENT, CANDIDATE, CHOSEN, new_figure, save
 from oedtoolkit.workflows.outputs import Output
 
 METHODS = {
     "defaults": ({"samples": 128, "at": "prior"}, {}),
     "published": ({"samples": 32, "at": "map"}, {"criterion": "frozen-kl", "method": "policy"}),
 }
-STYLES = {"defaults": (CHOSEN, "o"), "published": (RIVAL, "x")}
+STYLES = {"defaults": (CHOSEN, "o"), "published": (ACCENT, "x")}
 
 
 def main(

@@ -11,7 +11,7 @@ from mpl_toolkits.mplot3d.art3d import Poly3DCollection
 
 from oedtoolkit.core.arrays import Floats
 from oedtoolkit.core.geometry.simplices import Simplices
-from oedtoolkit.report.style import EDGE, GROUND, PLAIN, RIVAL
+from oedtoolkit.report.style import ACCENT, EDGE, GROUND, PLAIN
 
 type Place = tuple[int, int, int]
 
@@ -84,7 +84,7 @@ class Canvas:
         if self.dim == 1:
             vertices = self._domain.vertices
             order = np.argsort(vertices[:, 0])
-            self.axes.plot(vertices[order, 0], values[order], color=colours.get("color", RIVAL))
+            self.axes.plot(vertices[order, 0], values[order], color=colours.get("color", ACCENT))
             self.axes.set_ylabel(label, **PLAIN)
             return
         drawn, pad = self.paint(values, **colours), 0.12 if self.dim == 3 else 0.03

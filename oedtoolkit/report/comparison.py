@@ -7,11 +7,11 @@ from oedtoolkit.core.geometry.simplices import Simplices
 from oedtoolkit.core.results.comparison import Comparison
 from oedtoolkit.core.sites import Sites
 from oedtoolkit.report.canvas import Canvas
-from oedtoolkit.report.style import CANDIDATE, CHOSEN, EDGE, RIVAL, new_figure
+from oedtoolkit.report.style import ACCENT, CANDIDATE, CHOSEN, EDGE, new_figure
 
 ENGINE_STYLES = {
     "adjoint": (CHOSEN, "o"),
-    "surrogate": (RIVAL, "s"),
+    "surrogate": (ACCENT, "s"),
     "simulation": ("#edae49", "^"),
 }
 
@@ -50,7 +50,7 @@ def layouts_figure(comparison: Comparison, sites: Sites, domain: Simplices | Non
         canvas = Canvas(figure, (2, 3, place), domain, sites.points)
         canvas.ground()
         canvas.marks(sites.points, s=6, color=CANDIDATE, linewidths=0)
-        canvas.marks(sites.points[sites.terms.installed], s=35, marker="s", color=RIVAL)
+        canvas.marks(sites.points[sites.terms.installed], s=35, marker="s", color=ACCENT)
         canvas.marks(sites.points[row.indices], s=45, color=CHOSEN, edgecolors="white")
         canvas.axes.set_title(name)
     return figure

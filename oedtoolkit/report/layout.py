@@ -5,7 +5,7 @@ from matplotlib.figure import Figure
 from oedtoolkit.core.geometry.simplices import Simplices
 from oedtoolkit.core.results.design import Design
 from oedtoolkit.report.canvas import Canvas, figure_height
-from oedtoolkit.report.style import CANDIDATE, CHOSEN, EDGE, READ, RIVAL, new_figure
+from oedtoolkit.report.style import ACCENT, CANDIDATE, CHOSEN, EDGE, READ, new_figure
 
 MOST_LABELS = 30
 
@@ -34,7 +34,7 @@ def draw_sensors(canvas: Canvas, design: Design, size: float, only_read: bool = 
     """The sensors that were read, then the installed and the chosen ones."""
     groups = [
         ("read", design.given, "D", READ, 0.6),
-        ("installed", design.installed, "s", RIVAL, 0.8),
+        ("installed", design.installed, "s", ACCENT, 0.8),
         ("chosen", design.indices, "o", CHOSEN, 1.0),
     ]
     for label, members, marker, colour, scale in groups[: 1 if only_read else None]:

@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 
 from oedtoolkit.core.results.posterior import Posterior
 from oedtoolkit.report.canvas import Canvas
-from oedtoolkit.report.style import CHOSEN, PLAIN, RIVAL, new_figure
+from oedtoolkit.report.style import ACCENT, CHOSEN, PLAIN, new_figure
 
 MOST_VECTOR_ENTRIES = 24
 
@@ -31,6 +31,6 @@ def posterior_figure(posterior: Posterior) -> Figure:
         rows[-1].suptitle("mean ± 2 standard deviations")
     for place, (name, (mean, std)) in enumerate(entries, 1):
         axes = rows[-1].add_subplot(math.ceil(len(entries) / 2), 2, place)
-        axes.errorbar(mean, 0, xerr=2 * np.asarray(std), fmt="o", color=RIVAL, capsize=4)
+        axes.errorbar(mean, 0, xerr=2 * np.asarray(std), fmt="o", color=ACCENT, capsize=4)
         axes.set_yticks([0], [name], **PLAIN)
     return figure

@@ -11,7 +11,7 @@ from oedtoolkit.design.study.study import Study
 from oedtoolkit.design.study.uncertainty import Spread, Uncertainty
 from oedtoolkit.report.canvas import Canvas, figure_height
 from oedtoolkit.report.layout import draw_sensors
-from oedtoolkit.report.style import CANDIDATE, PLAIN, RIVAL, new_figure
+from oedtoolkit.report.style import ACCENT, CANDIDATE, PLAIN, new_figure
 
 
 def spread_figures(study: Study, design: Design, uncertainty: Uncertainty) -> dict[str, Figure]:
@@ -63,7 +63,7 @@ def _figure(
 def _profile(study: Study, design: Design, name: str, spread: Spread, x: Floats) -> Figure:
     figure = new_figure(9, 3.4)
     canvas, order = Canvas(figure, (1, 1, 1), study.domain, study.sites.points), np.argsort(x)
-    for (title, values), colour in zip(spread._asdict().items(), (CANDIDATE, RIVAL), strict=True):
+    for (title, values), colour in zip(spread._asdict().items(), (CANDIDATE, ACCENT), strict=True):
         canvas.axes.plot(x[order], values[order], color=colour, linewidth=2, label=title)
     canvas.axes.set_ylabel(f"standard deviation of {name}", **PLAIN)
     canvas.axes.set_ylim(bottom=-0.1 * spread.before.max())

@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 
 from oedtoolkit.io.files import FilePath, replacing
 
-CHOSEN, RIVAL, CANDIDATE = "#d1495b", "#00798c", "#8d99ae"
+CHOSEN, ACCENT, CANDIDATE = "#d1495b", "#00798c", "#8d99ae"
 READ = "#e9a020"
 GROUND, EDGE = "#f1f3f5", "#495057"
 

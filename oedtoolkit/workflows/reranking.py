@@ -63,36 +63,36 @@ def rerank(
     objective, installed = objective_of(plan.source, request), constraints.installed
     criterion, noise = objective.criterion, objective.criterion.noise
 
-    def hardest(whole: Indices, *suspects: Floats) -> tuple[float, Floats]:
+    def hardest(layout: Indices, *warm_starts: Floats) -> tuple[float, Floats]:
         if request.robust:
-            return worst_case(criterion, whole, suspects)
-        return criterion.values(whole[None], noise.nominal)[0], noise.nominal
+            return worst_case(criterion, layout, warm_starts)
+        return criterion.values(layout[None], noise.nominal)[0], noise.nominal
 
-    favourites = [np.array(each.indices) for each in (design, plan.nominal) if each]
-    theta, rng = hardest(np.concatenate([installed, favourites[0]]))[1], np.random.default_rng(seed)
+    incumbents = [np.array(each.indices) for each in (design, plan.nominal) if each]
+    theta, rng = hardest(np.concatenate([installed, incumbents[0]]))[1], np.random.default_rng(seed)
     # Round-off may differ between machines, so one rank's choices hold for all.
-    designs = comm.bcast(shortlist(objective, constraints, favourites, theta, rng))
+    designs = comm.bcast(shortlist(objective, constraints, incumbents, theta, rng))
     if len(designs) == 1:
         return plan
-    wholes, key = (
+    layouts, key = (
         [np.concatenate([installed, each]) for each in designs],
         Key(seed, Stream.RERANK, 0),
     )
-    referee = Referee(model, np.concatenate(wholes), samples, key, comm, progress)
+    referee = Referee(model, np.concatenate(layouts), samples, key, comm, progress)
 
     def corrected(
         rows: Iterable[int], values: Floats, thetas: Sequence[Floats]
     ) -> tuple[Floats, float]:
-        found = [referee.nested(wholes[row], noise.at(thetas[row])) for row in rows]
+        found = [referee.nested(layouts[row], noise.at(thetas[row])) for row in rows]
         if len(found) == 1 or found[0].gap >= WIDEST_GAP:
             return values, 0.0
         return corrected_values(values, np.array([each.middle for each in found]))
 
-    worst, thetas = zip(*(hardest(whole, theta) for whole in wholes), strict=True)
-    values, tie = corrected(range(len(wholes)), np.array(worst), thetas)
+    worst, thetas = zip(*(hardest(layout, theta) for layout in layouts), strict=True)
+    values, tie = corrected(range(len(layouts)), np.array(worst), thetas)
     tied = np.flatnonzero(values >= values.max() - tie)
-    nominal = np.array([criterion.values(wholes[row][None], noise.nominal)[0] for row in tied])
-    nominal = corrected(tied, nominal, [noise.nominal] * len(wholes))[0]
+    nominal = np.array([criterion.values(layouts[row][None], noise.nominal)[0] for row in tied])
+    nominal = corrected(tied, nominal, [noise.nominal] * len(layouts))[0]
     if not (winner := comm.bcast(tied[first_best(nominal)])):
         return plan
     note = (

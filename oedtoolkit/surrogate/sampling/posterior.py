@@ -25,7 +25,7 @@ from oedtoolkit.surrogate.encoding.codecs import FieldCodec
 from oedtoolkit.surrogate.sampling.samples import Reservoir, Samples
 from oedtoolkit.surrogate.sampling.tempering import equilibrate
 
-STEPS_A_DRAW = 6
+STEPS_PER_DRAW = 6
 # Readings are refused if the model gives ones as strange less often than this.
 LEAST_PLAUSIBLE = 1e-7
 
@@ -146,7 +146,7 @@ def _walk(chains: Chains) -> Callable[[], Tensor]:
     step = Repeated(chains.step, chains.position.device)
 
     def advance() -> Tensor:
-        for _ in range(STEPS_A_DRAW):
+        for _ in range(STEPS_PER_DRAW):
             step()
         return chains.position.clone()
 
