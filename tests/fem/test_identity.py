@@ -108,7 +108,7 @@ def test_neither_the_ranks_nor_what_was_made_before_change_any_part(usual):
 @pytest.mark.parametrize("change", [{"cap": 1.5}, {"high": 2.5}])
 def test_an_edited_problem_cannot_resume(tmp_path, verb, change):
     verb(build(), 2, checkpoint=tmp_path)
-    with pytest.raises(oed.InputError, match="different PDE"):
+    with pytest.raises(oed.InputError, match=r"different.* PDE"):
         verb(build(**change), 2, checkpoint=tmp_path)
 
 
