@@ -34,6 +34,7 @@ from .fem.solve.pde import Dirichlet as Dirichlet
 from .inference.laplace.posterior import laplace as laplace
 from .inference.studies.linearize import linearize as linearize
 from .io.dataset import Dataset as Dataset
+from .io.records import write_json as write_json
 from .io.tables.csv_files import read_table as read_table
 from .io.tables.csv_files import write_csv as write_csv
 from .io.tables.readers import read_constraints as read_constraints

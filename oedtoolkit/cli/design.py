@@ -82,10 +82,8 @@ def design(
         if values and data is None:
             raise InputError("--values goes with --data")
         tables = Tables(id, coordinates, decimal, encoding, values)
-        source, listed = (
-            open_source(problem, settings, ranks_per_solve, device),
-            tables.sites(sites),
-        )
+        source = open_source(problem, settings, ranks_per_solve, device)
+        listed = tables.sites(sites)
         if listed and not is_surrogate(source):
             raise InputError(
                 f"{problem} has its own candidates: only a surrogate takes --sites. For their "

@@ -44,6 +44,8 @@ def infer(
     with job():
         source: oed.Surrogate | oed.Problem
         if surrogate is not None:
+            if problem:
+                show(f"The posterior is that of {surrogate}: {problem} is not used.")
             source = oed.Surrogate.load(surrogate, device)
         elif problem is None or sites is not None:
             raise InputError("give a PROBLEM, which has its own sites, or else --surrogate MODEL")

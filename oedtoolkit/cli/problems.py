@@ -27,6 +27,8 @@ def usual_budget(name: str, budget: int | None) -> int:
 
 def open_source(name: str, settings: list[str] | None, ranks_per_solve: int, device: str) -> Any:
     """Whatever the PROBLEM argument names. Collective."""
+    if name not in BUILT_IN and Path(name, "study.h5").is_file():
+        name = str(Path(name, "study.h5"))
     if not _is_saved(name):
         return build_problem(name, settings, ranks_per_solve)
     if settings:
@@ -38,7 +40,11 @@ def described(name: str, settings: list[str] | None, *files: Path | str | None) 
     """The PROBLEM argument and the fingerprints of the files that were used, for a report."""
     from oedtoolkit.io.fingerprints import fingerprints
 
-    built = {} if _is_saved(name) else {"Problem": " ".join([Path(name).name, *(settings or ())])}
+    built = (
+        {}
+        if _is_saved(name) or (name not in BUILT_IN and Path(name).is_dir())
+        else {"Problem": " ".join([Path(name).name, *(settings or ())])}
+    )
     return built | fingerprints(None if name in BUILT_IN else name, *files)
 
 

@@ -36,17 +36,11 @@ class Tables:
         return self.read(text).ids(self.id or "id") if is_table(text) else names(text)
 
     def readings(self, path: Path, source: Any, listed: oed.Sites | None) -> oed.Observations:
-        """Readings by id. A surrogate's are at `listed` sites, else their own, else the model's."""
-        from oedtoolkit.io.tables.readers import places_of_readings
-
+        """Readings by id, of a problem's sites or at those that are `listed` for a surrogate."""
         table, values = self.read(path), names(self.values)
-        if not is_surrogate(source):
-            return oed.read_readings(table, source.sites, self.id, values)
-        if listed is None:
-            width = source.coupling.state.components
-            places = names(self.coordinates) or places_of_readings(table, width, self.id, values)
-            listed = oed.read_sites(table, self.id, places) if places else None
-        return oed.read_readings(table, source.sensors(listed), self.id, values)
+        if is_surrogate(source):
+            return source.read_readings(table, listed, self.id, values, names(self.coordinates))
+        return oed.read_readings(table, source.sites, self.id, values)
 
 
 def is_table(text: str) -> bool:

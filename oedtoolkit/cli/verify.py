@@ -6,7 +6,7 @@ from typing import Annotated
 import oedtoolkit as oed
 from oedtoolkit.cli import options
 from oedtoolkit.cli.options import LIMITS, VERIFICATION, option
-from oedtoolkit.cli.problems import build_problem
+from oedtoolkit.cli.problems import build_problem, described
 from oedtoolkit.cli.tables import Tables
 from oedtoolkit.cli.terminal import job, progress, show
 from oedtoolkit.core.errors import InputError
@@ -46,6 +46,7 @@ def verify(
             method=method,
             out=out,
             force=force,
+            inputs=described(problem, settings),
             progress=shown,
         )
     show(found, out)

@@ -22,6 +22,11 @@ def listing(items: Iterable[object], most: int = 8) -> str:
     return ", ".join(texts[:most]) + rest
 
 
+def counted(number: int, noun: str) -> str:
+    """Such as "1 site" or "2,000 sites"."""
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
 def check_choice(value: str, choices: Collection[str], what: str) -> None:
     """Refuse a `value` that is not among `choices`."""
     if value not in choices:

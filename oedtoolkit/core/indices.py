@@ -1,7 +1,7 @@
 """Integers that are known to be positions in a list of sites, and so are never taken for ids."""
 
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Any, Self, SupportsInt
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,15 +13,31 @@ type Selection = Iterable[int | str]
 
 
 class Index(int):
-    """A site's position, counted from 0. Where wells are named 1 to 4, a plain 3 is ambiguous."""
+    """A site's position, counted from 0. Where wells are named 1 to 4, a plain 3 is ambiguous.
+
+    Attributes:
+        among: The `Sites` that it counts in, if known. It names the same site in any other list.
+    """
+
+    among: Any
+
+    def __new__(cls, position: SupportsInt, among: Any = None) -> Self:
+        index = super().__new__(cls, position)
+        index.among = among
+        return index
 
 
 class IndexArray(np.ndarray):
     """An array whose entries come out as `Index`. Arithmetic on it gives a plain array."""
 
+    among: Any
+
+    def __array_finalize__(self, source: Any) -> None:
+        self.among = getattr(source, "among", None)
+
     def __getitem__(self, key: Any) -> Any:
         item = super().__getitem__(key)
-        return Index(item) if isinstance(item, np.integer) else item
+        return Index(item, self.among) if isinstance(item, np.integer) else item
 
     def __iter__(self) -> Iterator[Any]:
         return (self[position] for position in range(len(self)))
@@ -33,9 +49,11 @@ class IndexArray(np.ndarray):
         return repr(np.asarray(self))
 
     def tolist(self) -> Any:
-        return [Index(item) if isinstance(item, int) else item for item in super().tolist()]
+        return [Index(x, self.among) if isinstance(x, int) else x for x in super().tolist()]
 
 
-def as_indices(positions: ArrayLike) -> Indices:
-    """Positions (k,), marked as such."""
-    return np.asarray(positions, dtype=np.intp).view(IndexArray)
+def as_indices(positions: ArrayLike, among: Any = None) -> Indices:
+    """Positions (k,), marked as such, and with the `Sites` that they count in."""
+    marked = np.asarray(positions, dtype=np.intp).view(IndexArray)
+    marked.among = among
+    return marked

@@ -1,9 +1,9 @@
 """Measurement noise as the user states it."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from types import EllipsisType
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -37,11 +37,14 @@ class Noise:
             each axis gives ρ = exp(−Σₖ|Δxₖ|/ℓₖ), and None gives independent readings. A sensor's
             different readings are always independent.
         nugget: The share of the variance, in [0, 1], that is independent between sites.
+        origin: Set by the `Sites` that carry it, to those sites and the kind. With it, each σ
+            follows its site into a selection, or into another order.
     """
 
     std: ArrayLike | Between
     correlation_length: Lengths = None
     nugget: float = 0.0
+    origin: Any = field(default=None, repr=False, kw_only=True)
 
     def __post_init__(self) -> None:
         self.std_bounds()
@@ -71,7 +74,8 @@ class Noise:
         if shape not in ((), (1,), (count,), (count, 1), (1, width), (count, width)):
             raise InputError(
                 f"the noise's std has shape {shape}, but there are {count} sites of {width} "
-                f"reading(s): give one value, ({count},), ({count}, {width}) or (1, {width})"
+                f"reading(s): give one value, ({count},), ({count}, {width}) or (1, {width}). "
+                "With several kinds of sensor, give a dict with a Noise for each"
             )
         return np.broadcast_to(bounds.reshape(2, *(*shape, 1, 1)[:2]), (2, count, width))
 
@@ -112,7 +116,8 @@ def noise_by_kind(
     if isinstance(noise, NoiseChange):
         return {kind: noise.applied_to(before[kind] if before else None) for kind in distinct}
     given = noise if isinstance(noise, Mapping) else dict.fromkeys(distinct, noise)
-    if set(given) != set(distinct):
+    spare = [given[kind] for kind in given if kind not in distinct]
+    if set(distinct) - set(given) or not all(getattr(each, "origin", None) for each in spare):
         raise InputError(
             f"noise is given for {listing(given)}, but the sensors are {listing(distinct)}"
         )

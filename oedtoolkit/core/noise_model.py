@@ -91,6 +91,18 @@ class NoiseModel:
         varied = any(np.ptp(std[self._kind == kind], axis=0).any() for kind in set(self._kind))
         return varied and bool(len(self._closest_pairs(MOST_CORRELATED)))
 
+    def refuse_cancelling(self, sensors: Indices, others: Indices) -> None:
+        """Raise if one of `sensors` and one of `others` are `cancelling`."""
+        if not self.may_cancel:
+            return
+        for row, column in np.argwhere(self.cancelling(sensors[:, None], others)):
+            first, second = self.sites.ids[sensors[row]], self.sites.ids[others[column]]
+            raise InputError(
+                f"sensors {first!r} and {second!r} differ in σ, but their noise's correlation is "
+                f"above {MOST_CORRELATED}, so one would seem to cancel the other's. Leave one out, "
+                "or give the noise a nugget of at least 0.01"
+            )
+
     def correlation(self, rows: Indices, columns: Indices, theta: Floats) -> Floats:
         """ρ between sites that are paired by broadcasting `rows` against `columns`."""
         rho = (rows == columns).astype(np.float64)

@@ -29,11 +29,14 @@ class Observations(Printable):
         candidates: All the sites, with their noise if that is known.
         indices: Those that were read, (k,). They may be given by id.
         values: Their readings, flat: by sensor, and then by component.
+        adopts_noise: Whether they take the noise of the problem that they are given to, as those
+            from a table do. Otherwise they keep that of their `candidates`, if those have one.
     """
 
     candidates: Sites
     indices: Indices
     values: Floats
+    adopts_noise: bool = False
 
     def __post_init__(self) -> None:
         self.indices = self.candidates.find(self.indices)
@@ -60,7 +63,10 @@ class Observations(Printable):
     @cached_property
     def whitening(self) -> Whitening:
         """From all the candidates' readings to these, in units of their nominal noise."""
-        return Whitening(NoiseModel(self.candidates), np.asarray(self.indices))
+        noise, read = NoiseModel(self.candidates), np.asarray(self.indices)
+        whitening = Whitening(noise, read)
+        noise.refuse_cancelling(read, read)
+        return whitening
 
     @property
     def whitened(self) -> Floats:
@@ -76,7 +82,9 @@ class Observations(Printable):
 
     def with_noise(self, noise: StatedNoise | None) -> "Observations":
         """The same readings, where the candidates have another noise."""
-        return replace(self, candidates=self.candidates.with_noise(noise))
+        if noise is None:
+            return self
+        return Observations(self.candidates.with_noise(noise), self.indices, self.values)
 
     def noise_beside(self, noise: StatedNoise | None) -> Sites:
         """The candidates under another noise, but with the σ of these readings as it was."""
@@ -87,15 +95,10 @@ class Observations(Printable):
 
     def among(self, sites: Sites) -> "Observations":
         """The same readings, as those of `sites`, which may be listed in another order."""
-        places, names = as_indices(sites.match(self.sites)), []
-        for name, place in zip(self.sites.ids, places, strict=True):
-            conflict = place >= 0 and name != sites.ids[place] and name in sites.ids
-            if conflict and not (sites.numbered or self.candidates.numbered):
-                raise InputError(
-                    f"the readings put {name!r} where the candidates have {sites.ids[place]!r}"
-                )
-            names.append(name if place < 0 else place)
-        return Observations(sites, sites.find(names), self.values)
+        moved = Observations(sites, sites.counterparts(self.candidates, self.indices), self.values)
+        if self.adopts_noise or not self.candidates.noise or sites is self.candidates:
+            return moved
+        return replace(moved, candidates=sites.with_noise_of(self.sites, moved.indices))
 
     def beside(self, new: Sites, same_kinds: Collection[str]) -> "Observations":
         """The same readings, among the `new` sites followed by any others that were read.
@@ -107,30 +110,34 @@ class Observations(Printable):
             same_kinds: The kinds of sensor that read what new sensors of that kind would. They
                 share their noise with the new ones if both are correlated.
         """
+        same_kinds = list(dict.fromkeys(same_kinds))
         if same_kinds and set(new.kinds) == {"sensor"} and "sensor" not in same_kinds:
             kind = next(kind for kind in (*self.sites.kinds, *same_kinds) if kind in same_kinds)
             new = new.replace(kinds=kind, noise=simplest(new.noise or {}))
-        known = self.candidates.match(new)
-        known[[kind not in same_kinds for kind in new.kinds]] = -1
-        known[np.array(self.candidates.kinds)[known] != np.array(new.kinds)] = -1
-        taken = self.candidates.terms.forbidden.copy()
-        taken[self.indices] = True
-        new = new.marked(forbidden=new.terms.forbidden | (taken[known] & (known >= 0)))
+        twins = self.candidates.match(new)
+        forbidden = self.candidates.terms.forbidden[twins] & (twins >= 0)
+        for row, (twin, kind) in enumerate(zip(twins, new.kinds, strict=True)):
+            if kind != self.candidates.kinds[twin] or kind not in same_kinds:
+                twins[row] = -1
+        new = new.marked(forbidden=new.terms.forbidden | forbidden | np.isin(twins, self.indices))
 
         old = self._kinds_apart_from(new, same_kinds)
-        both = Sites.joined([new.replace(ids=None), old.replace(ids=range(-len(old), 0))])
-        # A sensor that was read stands in for the new site at its place. A bare point with
-        # independent noise stays as it is, since a second reading there can be valued.
+        both = Sites.joined(
+            [new.replace(ids=None), old.replace(ids=range(len(new), len(new) + len(old)))]
+        )
+        # A sensor that was read takes the row of its twin among the new sites. A bare point with
+        # independent noise keeps its own row, since a second reading there can be valued.
         merged = new.named or not NoiseModel(new).independent
-        order, ids, indices = list(range(len(new))), list(new.ids), []
-        for row, site in enumerate(self.indices):
-            hosts = np.flatnonzero(known == site)
-            indices.append(hosts[0] if merged and hosts.size else len(order))
-            if indices[-1] == len(order):
-                order.append(0)
-                ids.append(f"{old.ids[row]} (read)")
-            order[indices[-1]] = len(new) + row
-        joint = both.select(as_indices(order)).replace(ids=ids)
+        rows, ids, indices = list(range(len(new))), list(new.ids), []
+        for row, (site, name) in enumerate(zip(self.indices, old.ids, strict=True), len(new)):
+            if merged and site in twins:
+                indices.append(int(np.argmax(twins == site)))
+                rows[indices[-1]] = row
+            else:
+                indices.append(len(rows))
+                rows.append(row)
+                ids.append(f"{name} (read)")
+        joint = both.select(as_indices(rows)).replace(ids=ids)
         return Observations(joint, as_indices(indices), self.values)
 
     def sections(self) -> Sections:
@@ -155,7 +162,7 @@ class Observations(Printable):
 
 
 def observed(sites: Sites, given: Given) -> Observations:
-    """Readings of some of `sites`, however they were given. They take those sites' noise."""
+    """Readings of some of `sites`, however they were given."""
     if isinstance(given, Observations):
         return given.among(sites)
     if isinstance(given, Mapping) and given:

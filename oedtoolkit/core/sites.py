@@ -83,8 +83,10 @@ class Sites:
                 raise InputError(f"there are {count} sites but {len(listed)} {what}")
         if twice := repeated(self.ids):
             raise InputError(f"site ids must be distinct, but these repeat: {listing(twice)}")
-        self.noise = None if noise is None else noise_by_kind(noise, self.kinds)
-        if self.noise:
+        self.noise: dict[str, Noise] | None = None
+        if noise is not None:
+            by_kind = noise_by_kind(noise, self.kinds).items()
+            self.noise = {kind: replace(each, origin=(self, kind)) for kind, each in by_kind}
             self.std_bounds()
 
     def __len__(self) -> int:
@@ -93,7 +95,7 @@ class Sites:
     def __repr__(self) -> str:
         return f"Sites({len(self)} in {self.points.shape[1]}-D: {listing(self.ids, 4)})"
 
-    @property
+    @cached_property
     def numbered(self) -> bool:
         """Whether each id is just the site's position."""
         return self.ids == tuple(map(str, range(len(self))))
@@ -147,7 +149,8 @@ class Sites:
         """These sites under another noise, or a change to their own. None changes nothing."""
         if noise is None:
             return self
-        return self.replace(noise=noise_by_kind(noise, self.kinds, self.noise))
+        by_kind = noise_by_kind(noise, self.kinds, self.noise).items()
+        return self.replace(noise={kind: self._aligned(each, kind) for kind, each in by_kind})
 
     def with_std(self, bounds: Floats, noise: dict[str, Noise]) -> "Sites":
         """These sites under each kind's `noise`, but with σ as `std_bounds` would give it."""
@@ -156,6 +159,16 @@ class Sites:
             members = self.of_kind(kind)
             by_kind[kind] = noise[kind].with_std(bounds[:, members, : self.widths[members].max()])
         return self.replace(noise=by_kind)
+
+    def with_noise_of(self, others: "Sites", places: Indices) -> "Sites":
+        """These sites, with the σ of `others` at `places`, and those kinds' correlation."""
+        own = self if self.noise else self.with_noise(Noise(1.0))
+        bounds, by_kind, theirs = own.std_bounds(), dict(own.noise or {}), others.noise or {}
+        bounds[:, places, : others.slots.shape[1]] = others.std_bounds()
+        by_kind |= {
+            self.kinds[site]: theirs[kind] for site, kind in zip(places, others.kinds, strict=True)
+        }
+        return self.with_std(bounds, by_kind)
 
     def select(self, selection: Selection) -> "Sites":
         """Some of the sites, in the order given, each with its kind, terms and noise."""
@@ -194,7 +207,7 @@ class Sites:
         indices = [self._index(site) for site in selection]
         if twice := repeated(self.ids[index] for index in indices):
             raise InputError(f"these sites are named more than once: {listing(twice)}")
-        return as_indices(indices)
+        return as_indices(indices, self)
 
     def match(self, others: "Sites") -> Indices:
         """For each of `others`, the site here that is at the same place, or −1.
@@ -212,16 +225,31 @@ class Sites:
         return found
 
     def own(self, others: "Sites") -> Indices | None:
-        """The positions of `others` here, if each has the place, id and kind of a site here."""
+        """The positions of `others` here, if each is at the place of the site of its id."""
         places = self.match(others)
-        found = [(self.ids[site], self.kinds[site]) for site in places if site >= 0]
-        return (
-            as_indices(places) if found == [*zip(others.ids, others.kinds, strict=True)] else None
-        )
+        ids = tuple(self.ids[site] for site in places if site >= 0)
+        return as_indices(places) if ids == others.ids else None
+
+    def counterparts(self, others: "Sites", rows: Sequence[int] | Indices) -> Indices:
+        """The positions here of the sites at `rows` of another list: by place, or else by id."""
+        # An id that only counts a table's rows says nothing of a site in another list.
+        by_id = not (self.numbered or others.numbered) or self.ids == others.ids
+        ids, kinds = ([names[row] for row in rows] for names in (others.ids, others.kinds))
+        places, found = self.match(Sites(others.points[rows], ids, kinds)), []
+        for name, place in zip(ids, as_indices(places), strict=True):
+            if place < 0 and not by_id:
+                raise InputError(f"no candidate is at the place where {name!r} is")
+            named_here = by_id and name in self._index_of_id and not self.numbered
+            if place >= 0 and named_here and name != self.ids[place]:
+                raise InputError(
+                    f"another list puts {name!r} where the candidates have {self.ids[place]!r}"
+                )
+            found.append(name if place < 0 else place)
+        return self.find(found)
 
     def same_as(self, others: "Sites") -> bool:
         """Whether `others` have the same ids at the same places, in the same order."""
-        return self.ids == others.ids and bool((self.match(others) == range(len(self))).all())
+        return self.ids == others.ids and self.own(others) is not None
 
     def require_same(self, others: "Sites", which: str, owner: str = "the study") -> None:
         """Refuse `others` unless they are the `same_as` these."""
@@ -235,6 +263,9 @@ class Sites:
             return self._index_of_id[site]
         if isinstance(site, bool) or not isinstance(site, int | np.integer):
             raise InputError(f"a site is named by an index (int) or an id (str), not by {site!r}")
+        origin = site.among if isinstance(site, Index) else None
+        if origin and origin.ids != self.ids and not (origin.numbered and self.numbered):
+            return int(self.counterparts(origin, [site])[0])
         namesake = site if isinstance(site, Index) else self._index_of_number.get(site, site)
         if namesake != site:
             at = f", or oed.Index({site}) for {self.ids[site]!r}" if 0 <= site < len(self) else ""
@@ -245,6 +276,20 @@ class Sites:
         if not 0 <= site < len(self):
             raise InputError(f"site index {site} is out of range: there are {len(self)} sites")
         return int(site)
+
+    def _aligned(self, noise: Noise, kind: str) -> Noise:
+        """`noise` with σ in the order of this kind's sites, if its origin has them."""
+        origin, its_kind = noise.origin or (self, kind)
+        if origin.ids == self.ids:
+            return noise
+        places, theirs = (
+            origin.own(self.select(as_indices(self.of_kind(kind)))),
+            origin.of_kind(its_kind),
+        )
+        if places is None or not np.isin(places, theirs).all():
+            return noise
+        bounds = noise.std_by_reading(len(theirs), int(origin.widths[theirs].max()))
+        return noise.with_std(bounds[:, np.searchsorted(theirs, places)])
 
     @cached_property
     def _index_of_id(self) -> dict[str, int]:

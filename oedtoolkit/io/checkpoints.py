@@ -5,6 +5,7 @@ import json
 import time
 import uuid
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -51,6 +52,10 @@ class Checkpoint:
                 file["facts"] = json.dumps(self._facts)
             return {}
         with reading_hdf5(identity, "checkpoint", FORMAT_VERSION) as file:
+            if file.attrs["version"] < FORMAT_VERSION:
+                raise InputError(
+                    f"an earlier release wrote the checkpoint {self._folder}: delete it"
+                )
             self._check(json.loads(file["facts"][()]))
         return {sample: outcome for part in parts for sample, outcome in _read(part).items()}
 
@@ -77,6 +82,14 @@ class Checkpoint:
                 f"the checkpoint {self._folder} is from a job with a different "
                 f"{listing(differing)}: delete it, or write somewhere else"
             )
+
+
+def remove_checkpoint(folder: Path) -> None:
+    """Delete a checkpoint's own files, and its folder unless that holds others."""
+    for path in (*folder.glob("part-*.h5"), folder / "identity.h5"):
+        path.unlink(missing_ok=True)
+    with suppress(OSError):
+        folder.rmdir()
 
 
 def _write(path: Path, outcomes: Mapping[int, Outcome]) -> None:

@@ -52,15 +52,20 @@ def claim(paths: Iterable[Path], force: bool) -> None:
     for path in paths:
         if path.is_dir():
             raise InputError(f"{path} is a folder, where a file is to be written: name a file")
-        if path.exists() and not force:
-            raise InputError(
-                f"{path} exists: write somewhere else, or replace it with --force (force=True)"
-            )
+        refuse_to_replace(path, force)
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
             tempfile.TemporaryFile(dir=path.parent).close()
         except OSError as error:
             raise InputError(f"cannot write into {path.parent}: {error.strerror}") from error
+
+
+def refuse_to_replace(path: Path, force: bool) -> None:
+    """Raise if there is a file or a folder, unless `force` allows it to go."""
+    if path.exists() and not force:
+        raise InputError(
+            f"{path} exists: write somewhere else, or replace it with --force (force=True)"
+        )
 
 
 def check_version(path: FilePath, kind: str, found: int, newest: int) -> None:

@@ -1,6 +1,6 @@
 """A trained surrogate: what a user asks of it, and its file."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -21,6 +21,9 @@ from oedtoolkit.design.monte_carlo import MonteCarloEig
 from oedtoolkit.design.search.constraints import Constraints
 from oedtoolkit.io.files import FilePath
 from oedtoolkit.io.records import from_tree, stored_noise
+from oedtoolkit.io.tables.columns import Table
+from oedtoolkit.io.tables.csv_files import read_table
+from oedtoolkit.io.tables.readers import places_of_readings, read_readings, read_sites
 from oedtoolkit.surrogate.density.coupling import Coupling
 from oedtoolkit.surrogate.devices import choose_device, seeded
 from oedtoolkit.surrogate.domain import Domain
@@ -204,6 +207,22 @@ class Surrogate:
             if shared.std_bounds().shape[1:2] in ((), (1,)):
                 return sensors.with_noise(shared)
         return sensors.with_noise(noise)
+
+    def read_readings(
+        self,
+        path: FilePath | Table,
+        sites: Sites | None = None,
+        id: str | None = None,
+        values: Sequence[str] | None = None,
+        coordinates: Sequence[str] | None = None,
+    ) -> Observations:
+        """As `read_readings`: at `sites`, or the table's coordinates, or the dataset's sites."""
+        table = path if isinstance(path, Table) else read_table(path)
+        if sites is None:
+            width = self.coupling.state.components
+            places = coordinates or places_of_readings(table, width, id, values)
+            sites = read_sites(table, id, places) if places else None
+        return read_readings(table, self.sensors(sites), id, values)
 
     def _latent(self, given: Mapping[str, Any]) -> Tensor:
         """The latent entries (1, parameter_size) that fix the unknowns."""

@@ -199,7 +199,13 @@ class _Contest:
         nominal = self._verified(design, self._noise.nominal)
         ids, estimates = [self._sites.ids[site] for site in chosen], self._estimates(design, theta)
         return Contender(
-            as_indices(chosen).tolist(), ids, estimates, worst, nominal, solves, seconds
+            as_indices(chosen, self._sites).tolist(),
+            ids,
+            estimates,
+            worst,
+            nominal,
+            solves,
+            seconds,
         )
 
     def _verified(self, design: Indices, theta: Floats) -> Range:

@@ -11,7 +11,7 @@ from oedtoolkit.core.noise import StatedNoise
 from oedtoolkit.core.observations import Given, Observations, observed
 from oedtoolkit.core.results.posterior import Posterior
 from oedtoolkit.inference.laplace.posterior import LaplacePosterior
-from oedtoolkit.io.files import FilePath, replacing_files
+from oedtoolkit.io.files import FilePath, refuse_to_replace, replacing_files
 from oedtoolkit.io.records import write_json
 from oedtoolkit.io.tables.csv_files import write_csv
 from oedtoolkit.workflows.outputs import Output
@@ -45,12 +45,15 @@ def infer(
     """
     output, draws = Output(out, force), whole_number(draws, "draws")
     output.claim(FILES)
+    output.write(lambda folder: refuse_to_replace(folder / PARAVIEW, force))
     if hasattr(source, "condition"):
         own = readings.candidates if isinstance(readings, Observations) else None
-        posterior = source.condition(observed(source.sensors(own, noise), readings), seed=seed)
+        posterior = source.condition(
+            observed(source.sensors(own), readings), noise=noise, seed=seed
+        )
     else:
         model = source.model()
-        posterior = LaplacePosterior(model, observed(model.sites.with_noise(noise), readings))
+        posterior = LaplacePosterior(model, observed(model.sites, readings).with_noise(noise))
     _ = posterior.summary  # Made on all ranks now, so that one can print it.
     if output.path:
         _save(posterior, output, draws, seed)

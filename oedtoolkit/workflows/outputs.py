@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import shutil
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from oedtoolkit.io.checkpoints import remove_checkpoint
 from oedtoolkit.io.files import FilePath, claim
 from oedtoolkit.parallel.collectives import on_root
 from oedtoolkit.parallel.launcher import launched_world
@@ -46,6 +46,6 @@ class Output:
         except Exception:
             # Not collective, since the other ranks may not have failed.
             if folder and self._is_root and not any(folder.glob("part-*")):
-                shutil.rmtree(folder, ignore_errors=True)
+                remove_checkpoint(folder)
             raise
-        self.write(lambda path: shutil.rmtree(place(path), ignore_errors=True))
+        self.write(lambda path: remove_checkpoint(place(path)))

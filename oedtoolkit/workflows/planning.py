@@ -25,7 +25,8 @@ from oedtoolkit.inference.referee.referee import FEWEST_SAMPLES
 from oedtoolkit.inference.studies.goal_blocks import contents_of
 from oedtoolkit.inference.studies.linearize import linearize
 from oedtoolkit.io.dataset import Dataset
-from oedtoolkit.io.files import FilePath
+from oedtoolkit.io.files import FilePath, claim
+from oedtoolkit.io.records import to_json
 from oedtoolkit.workflows.outputs import Output
 from oedtoolkit.workflows.plans import FILES, STUDY, Plan
 from oedtoolkit.workflows.reranking import rerank
@@ -94,9 +95,11 @@ def plan(
             raise InputError(
                 "the source is already made, so --engine, --samples and --at cannot change it"
             )
-        output.claim(_files(source, output.path))
-        source, request, own_domain = _ready_made(source, request, sites, given)
-        found = _searched(source, request, domain or own_domain, inputs or {}, progress)
+        output.write(lambda folder: claim(_files(source, folder), force))
+        searched, request, own_domain = _ready_made(source, request, sites, given)
+        found = _searched(searched, request, domain or own_domain, inputs or {}, progress)
+        if isinstance(source, Study):  # The terms of `sites` belong to this plan, not to the study.
+            found = replace(found, source=source)
         output.write(found.save)
         return found
 
@@ -113,7 +116,9 @@ def plan(
                 problem, count, at=at or "prior", given=read, checkpoint=checkpoint, **shared
             )
             provenance = replace(study.provenance, inputs=inputs or {})
-            source = replace(study, sites=sites, provenance=provenance)
+            source = replace(
+                study, sites=study.sites.replace(terms=sites.terms), provenance=provenance
+            )
         else:
             from oedtoolkit.workflows.simulating import simulate
 
@@ -185,7 +190,12 @@ def _ready_made(
             read = sensors
             if isinstance(given, Observations) and (sensors.match(given.sites) < 0).any():
                 read = source.sensors(given.sites, request.noise)
-            law = source.condition(observed(read, given), seed=request.seed)
+                named_too = np.isin(sensors.ids, read.ids) & given.candidates.named
+                sensors = sensors.marked(forbidden=sensors.terms.forbidden | named_too)
+            law = source.condition(
+                observed(read, given).with_noise(request.noise if read is sensors else None),
+                seed=request.seed,
+            )
         criterion = law.criterion(sensors, None, seed=request.seed)
         return criterion, replace(request, noise=None), source.coupling.domain.outline
     if given is not None:
@@ -200,16 +210,23 @@ def _ready_made(
 def _with_terms_of(sites: Sites | None, own: Sites) -> Sites:
     if sites is None:
         return own
-    own.require_same(sites, "sites=", "the source")
+    places = sites.own(own)
+    if places is None or len(sites) != len(own):
+        raise InputError(f"sites= has other sites, {sites}, than the source's, {own}")
+    sites = sites.select(places)
+    if sites.noise and to_json(sites.noise) != to_json(own.select(own.ids).noise):
+        raise InputError("sites= gives the source's own sites their terms: for noise, use noise=")
     return own.replace(terms=sites.terms)
 
 
-def _files(source: Any, folder: Path | None) -> list[str]:
+def _files(source: Any, folder: Path) -> list[Path]:
     """Those that a plan would write anew. A study may be designed on in its own folder."""
-    if not isinstance(source, Study):
-        return list(FILES)
-    if folder and (folder / STUDY).is_file():
-        there = Study.load(folder / STUDY).blocks
-        if all(np.array_equal(block, source.blocks.get(name, ())) for name, block in there.items()):
-            return list(FILES)
-    return [*FILES, STUDY]
+    changes_study = isinstance(source, Study)
+    if changes_study and (folder / STUDY).is_file():
+        pair = (source, Study.load(folder / STUDY))
+        records = {to_json([each.sites, each.noise, each.contents]) for each in pair}
+        same = (
+            np.array_equal(x, source.blocks.get(name, ())) for name, x in pair[1].blocks.items()
+        )
+        changes_study = len(records) > 1 or not all(same)
+    return [folder / name for name in (*FILES, *[STUDY] * changes_study)]

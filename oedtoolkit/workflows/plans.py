@@ -7,6 +7,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
+import numpy as np
+
 from oedtoolkit.core.errors import InputError
 from oedtoolkit.core.geometry.simplices import Simplices
 from oedtoolkit.core.noise import NoiseByKind
@@ -26,8 +28,8 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 FORMAT_VERSION = 1
-FILES = ("design.json", "design.csv", "design.png", "report.html", "candidates.h5")
-STUDY = "study.h5"
+STUDY, CANDIDATES, VERIFICATION = "study.h5", "candidates.h5", "verification.json"
+FILES = ("design.json", "design.csv", "design.png", "report.html", CANDIDATES, VERIFICATION)
 # These parts of a request are kept with the candidates, as their noise and their terms.
 WITH_THE_SITES = ("noise", "installed", "forbidden", "costs")
 
@@ -51,9 +53,7 @@ class Plan(Findings):
             write_json(scratch / "design.json", self._tree())
             write_csv(scratch / "design.csv", self.columns())
             write_report(self, scratch / "report.html", picture=scratch / "design.png")
-            with writing_hdf5(
-                scratch / "candidates.h5", "plan's candidates", FORMAT_VERSION
-            ) as file:
+            with writing_hdf5(scratch / CANDIDATES, "plan's candidates", FORMAT_VERSION) as file:
                 write_tree(file, to_tree({"sites": sites, "domain": self.domain}))
                 file["noise"] = to_json(sites.noise)
             if self.study:
@@ -96,30 +96,30 @@ class Plan(Findings):
 
     @classmethod
     def _from_tree(cls, tree: dict[str, Any], folder: Path) -> Self:
-        study = Study.load(folder / STUDY) if tree.get("study", True) else None
-        if study and "version" not in tree:
-            # Such a folder did not keep the request, so its design is taken as a layout.
-            sites, domain = (
-                study.sites.with_noise(from_tree(tree["worst_noise"], NoiseByKind)),
-                study.domain,
-            )
-            goal = tree["goal"]["name"] if tree["goal"] else "eig"
-            tree["request"] = {"layout": tree["ids"], "goal": goal, "nuisance": tree["nuisance"]}
-            tree["request"]["installed"] = [sites.ids[site] for site in tree["installed"]]
+        study = None
+        request: Any = tree.get("request")
+        if tree.get("study", True):
+            if not (folder / STUDY).is_file():
+                raise InputError(f"{folder} lacks {STUDY}, which holds the sites of its design")
+            study = Study.load(folder / STUDY)
+        if study and request is None:
+            sites, request, domain = *_unversioned(tree, study), study.domain
         else:
-            with reading_hdf5(
-                folder / "candidates.h5", "plan's candidates", FORMAT_VERSION
-            ) as file:
+            with reading_hdf5(folder / CANDIDATES, "plan's candidates", FORMAT_VERSION) as file:
                 stored = read_tree(file)
-                noise = from_tree(json.loads(stored["noise"]), NoiseByKind)
-                sites = from_tree(stored["sites"], Sites).with_noise(noise)
-                domain = from_tree(stored.get("domain"), Simplices | None)
+            noise = from_tree(json.loads(stored["noise"]), NoiseByKind)
+            sites = from_tree(stored["sites"], Sites).with_noise(noise)
+            domain = from_tree(stored.get("domain"), Simplices | None)
+        ids, (cost, installed, forbidden) = np.array(sites.ids), vars(sites.terms).values()
+        limits = {"installed": ids[installed].tolist(), "noise": sites.noise if study else None}
+        limits["forbidden"] = [] if request["layout"] is not None else ids[forbidden].tolist()
+        limits["costs"] = {name: x for name, x in zip(sites.ids, cost, strict=True) if x >= 0}
 
         def design(fields: dict[str, Any]) -> Design:
             return replace(from_tree(fields | {"sites": to_tree(sites)}, Design), sites=sites)
 
         return cls(
-            Request(**tree["request"], noise=sites.noise if study else None),
+            Request(**request, **limits),
             design(tree),
             from_tree(tree["assessment"], Assessment),
             design(tree["nominal_design"]) if "nominal_design" in tree else None,
@@ -129,3 +129,14 @@ class Plan(Findings):
             tree.get("notes", []),
             tree.get("inputs", {}),
         )
+
+
+def _unversioned(tree: dict[str, Any], study: Study) -> tuple[Sites, dict[str, Any]]:
+    """The sites and the request of a folder of release 0.1.0, whose design is taken as a layout."""
+    worst = study.sites.with_noise(from_tree(tree["worst_noise"], NoiseByKind))
+    # If --noise replaced the study's, only its worst case was kept.
+    used, stated = (each.std_bounds()[:, each.slots >= 0].max() for each in (worst, study.sites))
+    installed = np.isin(range(len(worst)), tree["installed"])
+    goal = tree["goal"]["name"] if tree["goal"] else "eig"
+    request = {"layout": tree["ids"], "goal": goal, "nuisance": tree["nuisance"]}
+    return (study.sites if np.isclose(used, stated) else worst).marked(installed=installed), request

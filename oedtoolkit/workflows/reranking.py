@@ -48,12 +48,8 @@ def rerank(
 
     comm, samples = comm or MPI.COMM_WORLD, whole_number(samples, "samples", FEWEST_SAMPLES)
     seed = whole_number(seed, "the seed", least=0)
-    model, design, request, constraints = (
-        problem.model(),
-        plan.design,
-        plan.request,
-        plan.constraints,
-    )
+    model, design = problem.model(), plan.design
+    request, constraints = plan.request, plan.constraints
     model.sites.require_same(design.sites, "the plan", "the problem")
     other_aim = request.needs_study or request.rivals or request.sensor_loss or design.given
     if other_aim or request.layout is not None or design.eig > math.log(samples) + WIDEST_GAP:
@@ -74,10 +70,8 @@ def rerank(
     designs = comm.bcast(shortlist(objective, constraints, incumbents, theta, rng))
     if len(designs) == 1:
         return plan
-    layouts, key = (
-        [np.concatenate([installed, each]) for each in designs],
-        Key(seed, Stream.RERANK, 0),
-    )
+    layouts = [np.concatenate([installed, each]) for each in designs]
+    key = Key(seed, Stream.RERANK, 0)
     referee = Referee(model, np.concatenate(layouts), samples, key, comm, progress)
 
     def corrected(

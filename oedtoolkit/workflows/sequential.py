@@ -12,6 +12,7 @@ from oedtoolkit.core.arrays import Floats, whole_number
 from oedtoolkit.core.errors import InputError, check_choice, listing
 from oedtoolkit.core.geometry.region import encloses
 from oedtoolkit.core.geometry.simplices import Simplices
+from oedtoolkit.core.indices import Index
 from oedtoolkit.core.noise import Noise, NoiseByKind
 from oedtoolkit.core.results.design import Design
 from oedtoolkit.core.results.posterior import Posterior
@@ -50,6 +51,8 @@ def next_sensors(
     """
     check_choice(method, SEARCHES, "method")
     if sites is not None:
+        if np.ndim(options.get("costs", 0)):  # The criterion also has the sites that were read.
+            options["costs"] = {Index(site): x for site, x in enumerate(options["costs"])}
         return optimize(posterior.criterion(sites, noise), budget, **options)
     seed = options.pop("seed", 0)
     if options:

@@ -13,7 +13,7 @@ from oedtoolkit.core.arrays import Indices, whole_number
 from oedtoolkit.core.errors import InputError, check_choice
 from oedtoolkit.core.indices import Selection, as_indices
 from oedtoolkit.core.model import Model, Specification
-from oedtoolkit.core.noise import Noise, NoiseByKind, StatedNoise
+from oedtoolkit.core.noise import NoiseByKind, StatedNoise
 from oedtoolkit.core.progress import Progress, silent
 from oedtoolkit.core.randomness import Key, Stream
 from oedtoolkit.core.results.design import Design
@@ -24,7 +24,7 @@ from oedtoolkit.inference.referee.referee import FEWEST_SAMPLES, Referee
 from oedtoolkit.io.files import FilePath
 from oedtoolkit.io.records import to_json, write_json
 from oedtoolkit.workflows.outputs import Output
-from oedtoolkit.workflows.plans import FILES, STUDY, Plan
+from oedtoolkit.workflows.plans import FILES, STUDY, VERIFICATION, Plan
 
 if TYPE_CHECKING:
     from mpi4py.MPI import Intracomm
@@ -42,6 +42,7 @@ def verify(
     method: str = "auto",
     out: FilePath | None = None,
     force: bool = False,
+    inputs: dict[str, str] | None = None,
     comm: Intracomm | None = None,
     progress: Progress = silent,
 ) -> Verification:
@@ -61,19 +62,20 @@ def verify(
         method: "nested", "importance", or "auto" for importance sampling only where it is needed.
         out: A folder for verification.json; for a plan at its own noise, for the verified plan.
         force: Whether results that are in `out` may be replaced.
+        inputs: As in `plan`. A plan that was made from other inputs says so.
         comm: By default, COMM_WORLD.
         progress: Told of each draw.
     """
     check_choice(method, METHODS, "method")
     samples = whole_number(samples, "samples", least=FEWEST_SAMPLES)
     key = Key(whole_number(seed, "the seed", least=0), Stream.VERIFY, 0)
-    plan, output = (
-        design if isinstance(design, Plan) and noise is None else None,
-        Output(out, force, comm),
-    )
+    model, output = problem.model(), Output(out, force, comm)
+    plan = design if isinstance(design, Plan) else None
     design = design.design if isinstance(design, Plan) else design
-    model, chosen, at = _sensors(problem.model(), design, noise)
-    output.claim([*FILES, *[STUDY] * bool(plan.study)] if plan else ["verification.json"])
+    model, chosen, at = _sensors(model, design, noise, elsewhere=not (plan and plan.study))
+    made_from = plan and ((plan.study and plan.study.provenance.inputs) or plan.inputs)
+    plan = plan if noise is None else None
+    output.claim([*FILES, *[STUDY] * bool(plan.study)] if plan else [VERIFICATION])
     goal = design.goal if isinstance(design, Design) else None
     stated = at(design.worst_noise if isinstance(design, Design) else None)
     values = GoalValues(model, goal) if goal else None
@@ -95,10 +97,22 @@ def verify(
     found = replace(found, goal_label=goal.label) if goal else found
     if noise is not None or not isinstance(design, Design):
         found = replace(found, noise_label="nominal noise" if noise is None else "the given noise")
+    if not isinstance(design, Design) and model.sites.terms.installed.any():
+        found = replace(
+            found, remarks=["The gain includes that of the sensors that are installed."]
+        )
+    if (
+        made_from
+        and inputs
+        and (changed := [x for x in inputs.items() if x not in made_from.items()])
+    ):
+        described = "; ".join(f"{name}: {text}" for name, text in changed)
+        remark = f"It was verified on other inputs than it was designed from ({described})."
+        found = replace(found, remarks=[remark])
     if plan:
         output.write(replace(plan, verified=found).save)
     else:
-        output.write(lambda folder: write_json(folder / "verification.json", found))
+        output.write(lambda folder: write_json(folder / VERIFICATION, found))
     return found
 
 
@@ -112,12 +126,12 @@ def obstacle(design: Design) -> str | None:
 
 
 def _sensors(
-    model: Model, design: Design | Selection, noise: StatedNoise | None
+    model: Model, design: Design | Selection, noise: StatedNoise | None, elsewhere: bool
 ) -> tuple[Model, Indices, Callable[[NoiseByKind | None], NoiseByKind]]:
     """A model that reads the design's sensors, and their places among its sites.
 
     The last result takes a noise on the design's own candidates, applies `noise`, and gives that
-    on the model's sites.
+    on the model's sites. With `elsewhere`, a design may be at other sites than the model's.
     """
     if not isinstance(design, Design):
         allowed = Constraints(model.sites.with_noise(noise), layout=design)
@@ -127,20 +141,16 @@ def _sensors(
         raise InputError(f"this design cannot be verified: {reason}")
     members = [*design.indices, *design.installed]
     sensors = design.sites.select(members)
-    if (places := model.sites.own(sensors)) is None:
+    places = model.sites.own(sensors)
+    # Away from the candidates, only point values of the state have a known meaning.
+    if places is None and elsewhere and set(model.sites.kinds) == set(model.state_kinds):
         model, places = model.reading(sensors), as_indices(range(len(sensors)))
-    if (model.sites.widths[places] != sensors.widths).any() or len(set(sensors.kinds)) > len(
-        set(model.sites.kinds)
-    ):
-        raise InputError("this design was made for other sensors than the problem's")
+    fits = places is not None and len(set(sensors.kinds)) <= len(set(model.sites.kinds))
+    if places is None or not fits or (model.sites.widths[places] != sensors.widths).any():
+        raise InputError("this design was made for other sites or sensors than the problem's")
 
     def at(own: NoiseByKind | None) -> NoiseByKind:
         stated = design.sites.with_noise(own).with_noise(noise).select(members)
-        bounds = np.ones((2, *model.sites.slots.shape))
-        bounds[:, places, : stated.slots.shape[1]] = stated.std_bounds()
-        by_kind = dict.fromkeys(model.sites.kinds, Noise(1.0))
-        kinds = zip(places, stated.kinds, strict=True)
-        by_kind |= {model.sites.kinds[site]: (stated.noise or {})[kind] for site, kind in kinds}
-        return model.sites.with_std(bounds, by_kind).noise or {}
+        return model.sites.with_noise_of(stated, places).noise or {}
 
     return model, np.asarray(places), at

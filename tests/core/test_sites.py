@@ -52,6 +52,10 @@ def test_indices_that_the_toolkit_returned_keep_working(wells, tmp_path):
         assert oed.evaluate(wells, [design.setback.lost]).indices == [design.setback.lost]
     assert oed.evaluate(wells, [step.index for step in plan.assessment.curve]).eig > 0
     assert plan.constraints.allows(plan.design.indices)
+    assert oed.optimize(
+        wells, 1, forbidden=plan.constraints.open, installed=plan.constraints.installed
+    ).ids == ["1"]
+    assert oed.optimize(wells, oed.load(tmp_path).request).ids == ["2", "3"]
 
     (tmp_path / "heads.csv").write_text("id,value\n4,0.4\n2,0.2\n")
     readings = oed.read_readings(tmp_path / "heads.csv", wells.sites)
@@ -91,7 +95,9 @@ def test_readings_follow_their_sites_into_another_list():
     assert observed(sites.select(["3", "2", "1"]), readings).indices.tolist() == [0, 2]
     assert observed(oed.Sites([0.1, 0.2, 0.3]), readings).indices.tolist() == [2, 0]
     assert observed(oed.Sites([7.0, 8.0], [1, 3]), readings).indices.tolist() == [1, 0]
-    with pytest.raises(oed.InputError, match="put '3' where the candidates have '1'"):
+    with pytest.raises(oed.InputError, match="no candidate is at the place where '3'"):
+        observed(oed.Sites([7.0, 8.0, 9.0, 6.0]), readings)
+    with pytest.raises(oed.InputError, match="puts '3' where the candidates have '1'"):
         observed(oed.Sites([0.1, 0.2, 0.3], [3, 2, 1]), readings)
 
 
@@ -106,3 +112,52 @@ def test_a_change_to_the_noise_keeps_what_it_does_not_name():
     assert apart.covariance(np.arange(3), apart.nominal) == pytest.approx(
         np.diag([0.01, 0.01, 0.09])
     )
+
+
+def test_readings_keep_their_own_noise_unless_they_come_from_a_table(tmp_path):
+    quiet = oed.Sites([0.1, 0.2], "ab", noise=oed.Noise(1.0))
+    loud = quiet.with_noise(oed.Noise(4.0))
+    (tmp_path / "heads.csv").write_text("id,value\nb,8\n")
+    from_table = oed.read_readings(tmp_path / "heads.csv", loud)
+    assert observed(quiet, from_table).whitened.tolist() == [8.0]
+    assert observed(quiet, from_table.with_noise(oed.Noise(2.0))).whitened.tolist() == [4.0]
+    assert observed(quiet, oed.Observations(loud, ["b"], [8.0])).whitened.tolist() == [2.0]
+
+
+def test_positions_follow_their_sites_into_another_list(wells):
+    design = oed.optimize(wells, 2)
+    backwards = wells.sites.select(["4", "3", "2", "1"])
+    assert backwards.select(design.indices).ids == tuple(design.ids)
+    assert wells.sites.select(backwards.find(["4", "1"])).ids == ("4", "1")
+    assert backwards.select(pickle.loads(pickle.dumps(design.indices))).ids == tuple(design.ids)
+    assert oed.Sites(backwards.points).select(design.indices).points == pytest.approx(design.points)
+    with pytest.raises(oed.InputError, match="no site has the id '4'"):
+        wells.sites.select(["1", "2"]).find(backwards.find(["4"]))
+
+
+def test_a_std_for_each_site_follows_it_into_another_list():
+    noise = {"a": oed.Noise([1.0, 2.0, 3.0], 0.5), "b": oed.Noise([4.0])}
+    sites = oed.Sites([0.0, 1.0, 2.0, 3.0], "wxyz", list("abaa"), noise=noise)
+    for ids, expected in {"zyxw": [3, 2, 4, 1], "zw": [3, 1]}.items():
+        others = sites.select(list(ids)).with_noise(oed.Noise(9.0)).with_noise(sites.noise)
+        assert others.std_bounds()[0].ravel().tolist() == expected
+        assert others.noise["a"].correlation_length == 0.5
+
+
+def test_readings_whose_noise_would_cancel_are_refused():
+    sites = oed.Sites([0.6, 0.602, 0.9], noise=oed.Noise([0.1, 0.3, 0.1], 0.5))
+    assert len(oed.Observations(sites, [0, 2], [3.0, 3.1]).whitened) == 2
+    with pytest.raises(oed.InputError, match="seem to cancel"):
+        _ = oed.Observations(sites, [0, 1], [3.0, 3.1]).whitened
+
+
+def test_a_reading_whose_coordinates_are_those_of_another_site_is_refused(tmp_path):
+    sites, path = oed.Sites([0.11, 0.52, 0.93], [1, 2, 3]), tmp_path / "heads.csv"
+    for x in ("0.1", "500000", "unknown"):  # Rounded, in another frame, or not a number.
+        path.write_text(f"id,x,value\n1,{x},7\n")
+        assert oed.read_readings(path, sites).sites.ids == ("1",)
+    path.write_text("id,x,value\n1,0.9,7\n")
+    with pytest.raises(
+        oed.InputError, match="names site '1', but its coordinates are nearest to '3'"
+    ):
+        oed.read_readings(path, sites)

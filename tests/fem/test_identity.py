@@ -1,5 +1,7 @@
 """A checkpoint belongs to one model: to its forms and their data, however they are shared."""
 
+from dataclasses import replace
+
 import models
 import numpy as np
 import pytest
@@ -90,7 +92,7 @@ def usual():
 def test_any_edit_changes_its_own_part(usual, part, name):
     value = USUAL[name] + {"degree": 1, "side": 1, "steps": 1, "zone": 0.2}.get(name, 1e-4)
     edited = build(**{name: value}).model().fingerprints()
-    assert [each for each in usual if usual[each] != edited[each]] == [part]
+    assert [each for each in usual if usual[each] != edited[each] and each != "solution"] == [part]
 
 
 @pytest.mark.parallel
@@ -124,5 +126,19 @@ def test_draws_that_failed_are_tried_again(tmp_path, monkeypatch):
     monkeypatch.setattr(SteadyModel, "at", flaky)
     assert oed.simulate(problem, 60, points=1, checkpoint=tmp_path).failed == 1
     resumed = oed.simulate(problem, 60, points=1, checkpoint=tmp_path)
-    assert (resumed.failed, len(calls)) == (0, 61)
+    assert (resumed.failed, len(calls)) == (0, 63)  # Each call also solves at the prior mean.
     assert resumed.readings == pytest.approx(oed.simulate(problem, 60, points=1).readings)
+
+
+def test_an_edit_to_the_smallest_values_of_a_function_is_seen():
+    def fingerprints(least):
+        base = models.source(n=4)
+        k = fem.Function(fem.functionspace(base.mesh, ("DG", 0)))
+        k.interpolate(lambda x: np.where(x[0] < 0.25, 1e-3, least))
+
+        def residual(u, m, p):
+            return (k * ufl.inner(ufl.grad(u), ufl.grad(p)) - m * p) * ufl.dx
+
+        return replace(base, pde=replace(base.pde, residual=residual)).model().fingerprints()
+
+    assert fingerprints(1e-15) != fingerprints(5e-15)

@@ -148,8 +148,39 @@ def test_a_study_can_be_designed_on_in_its_own_folder_but_replaces_no_other(tmp_
     random_study(0).save(tmp_path / "study.h5")
     with pytest.raises(oed.InputError, match=r"study\.h5 exists"):
         oed.plan(random_study(1), 2, out=tmp_path)
-    command("design", tmp_path / "study.h5", "--budget", 2, "--out", tmp_path)
-    assert oed.load(tmp_path).design.ids == oed.optimize(random_study(0), 2).ids
+    (tmp_path / "terms.csv").write_text("id,forbidden\n4,yes\n")
+    with pytest.raises(oed.InputError, match=r"study\.h5 exists"):
+        oed.plan(random_study(0).constrained(tmp_path / "terms.csv"), 2, out=tmp_path)
+    command(
+        "design",
+        tmp_path,
+        "--budget",
+        9,
+        "--constraints",
+        tmp_path / "terms.csv",
+        "--out",
+        tmp_path,
+    )
+    assert "4" not in oed.load(tmp_path).design.ids
+    assert not oed.load(tmp_path / "study.h5").sites.terms.forbidden.any()
+
+
+def test_a_user_s_own_folders_are_left_alone(tmp_path):
+    for name in ("checkpoint", "paraview"):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "notes").touch()
+    oed.plan(linear(), 1, samples=1, verify=False, out=tmp_path)
+    with pytest.raises(oed.InputError, match="paraview exists"):
+        oed.infer(linear(), {"0": 0.1}, out=tmp_path)
+    assert len(list(tmp_path.glob("*/*"))) == 2
+
+
+def test_a_design_for_other_sites_is_not_verified_with_other_sensors():
+    plan, moved = oed.plan(linear(), 1, samples=1, verify=False), models.source(n=5)
+    slopes = replace(moved, sensors=oed.PointSensors(moved.sites, lambda u, m: u.dx(0)))
+    for problem, design in [(moved, plan), (slopes, plan.design)]:
+        with pytest.raises(oed.InputError, match="other sites or sensors"):
+            oed.verify(problem, design)
 
 
 def test_the_command_verifies_a_saved_design_or_a_layout(tmp_path):

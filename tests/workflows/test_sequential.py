@@ -67,8 +67,9 @@ def two_kinds(noise):
 
 
 @pytest.mark.parametrize("noise", [oed.Noise(0.01), oed.Noise(0.01, 0.6)])
-@pytest.mark.parametrize("as_points", [False, True])
-def test_after_laplace_the_next_sensors_are_free_and_add_what_they_should(noise, as_points):
+@pytest.mark.parametrize("form", ["own", "plain", "points"])
+def test_after_laplace_the_next_sensors_are_free_and_add_what_they_should(noise, form):
+    as_points = form == "points"
     problem, read = two_kinds(noise), [6, 7, 1]
     study, sites = oed.linearize(problem, 1), problem.sites
 
@@ -80,6 +81,8 @@ def test_after_laplace_the_next_sensors_are_free_and_add_what_they_should(noise,
     sites.terms.forbidden[barred] = True
     posterior = oed.laplace(problem, {"7": 0.1, "a": 0.0, "2": 0.05})
     given = (noise, sites.points[:7]) if as_points else (problem.noise, sites)
+    if form == "plain":
+        given = (problem.noise, oed.Sites(sites.points, sites.ids))
     free.remove(barred)
     for budget in (2, len(free)):
         design = oed.next_sensors(posterior, given[0], budget, sites=given[1])

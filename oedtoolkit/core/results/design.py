@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from oedtoolkit.core.arrays import Floats
-from oedtoolkit.core.indices import Index
-from oedtoolkit.core.noise import NoiseByKind
+from oedtoolkit.core.indices import Index, as_indices
+from oedtoolkit.core.noise import NoiseByKind, simplest
 from oedtoolkit.core.results.printing import Printable, Sections, TextTable, money, number
 from oedtoolkit.core.sites import Sites
 
@@ -127,6 +127,12 @@ class Design(Printable):
     nuisance: list[str] = field(default_factory=list)
     given: list[Index] = field(default_factory=list)
     readings: list[float] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        for name in ("indices", "installed", "given"):
+            object.__setattr__(self, name, as_indices(getattr(self, name), self.sites).tolist())
+        worst = self.sites.replace(noise=self.worst_noise).noise
+        object.__setattr__(self, "worst_noise", simplest(worst or {}))
 
     def columns(self) -> dict[str, list[Any]]:
         """The new sensors' ids, kinds, coordinates and costs, with every digit."""

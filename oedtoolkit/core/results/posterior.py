@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from oedtoolkit.core.arrays import Floats, Moments
 from oedtoolkit.core.criterion import Criterion
-from oedtoolkit.core.errors import InputError, check_choice, listing
+from oedtoolkit.core.errors import InputError, check_choice, counted, listing
 from oedtoolkit.core.geometry.simplices import Simplices
 from oedtoolkit.core.noise import StatedNoise
 from oedtoolkit.core.observations import Observations
@@ -112,7 +112,8 @@ class Posterior(Printable, ABC):
         for name, pair in summary.fields.items():
             rows.append([name, *(f"{x.min():.4g} to {x.max():.4g}" for x in pair)])
         return [
-            f"The posterior given {len(read.values)} readings from {len(read.indices)} sites",
+            f"The posterior given {counted(len(read.values), 'reading')} "
+            f"from {counted(len(read.indices), 'site')}",
             TextTable(["unknown", "mean", "standard deviation"], rows),
             *self._remarks(),
         ]

@@ -1,6 +1,6 @@
 """What real PDE solves say that a design is worth."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from oedtoolkit.core.results.printing import Printable, Sections, number
@@ -45,6 +45,7 @@ class Verification(Printable):
         goal: For a design with another goal, a range on its standard deviation after the readings.
         goal_label: What that standard deviation is of.
         noise_label: The noise at which the ranges hold.
+        remarks: What else a reader must know of them.
     """
 
     lower: float
@@ -56,6 +57,7 @@ class Verification(Printable):
     goal: Range | None = None
     goal_label: str = "standard deviation of the goal"
     noise_label: str = "the worst noise"
+    remarks: list[str] = field(default_factory=list)
 
     def sections(self) -> Sections:
         span = f"{self.lower:.2f} to {self.upper:.2f} nats"
@@ -65,4 +67,4 @@ class Verification(Printable):
             said.append(f"More verification samples{also} would narrow that range.")
         if goal := self.goal:
             said.append(f"Verified {self.goal_label}: {number(goal.lower)} to {number(goal.upper)}")
-        return said
+        return [*said, *self.remarks]

@@ -77,7 +77,7 @@ def assess(objective: Objective, constraints: Constraints, chosen: Indices) -> A
     installed, ids, costs = constraints.installed, objective.sites.ids, constraints.costs
     whole, shown = np.concatenate([chosen, installed]), objective.criterion.reported
     theta = objective.worst(whole).theta
-    pool = Pool(objective, installed, theta)
+    pool, sites = Pool(objective, installed, theta), constraints.sites
     total = shown(pool.value(chosen))
 
     def substitutes(site: int) -> list[Step]:
@@ -85,7 +85,9 @@ def assess(objective: Objective, constraints: Constraints, chosen: Indices) -> A
         allowed = np.setdiff1d(np.flatnonzero(constraints.additions(rest)), [site])
         best = allowed[np.argsort(-pool.extensions(rest)[allowed], kind="stable")[:SUBSTITUTES]]
         values = {i: shown(pool.value(np.append(rest, i))) for i in best.tolist()}
-        return [Step(Index(i), ids[i], value, float(costs[i])) for i, value in values.items()]
+        return [
+            Step(Index(i, sites), ids[i], value, float(costs[i])) for i, value in values.items()
+        ]
 
     sensors = []
     for site, value in zip(
@@ -93,13 +95,17 @@ def assess(objective: Objective, constraints: Constraints, chosen: Indices) -> A
     ):
         old, without = site in installed, shown(value)
         others = [] if old else substitutes(site)
-        sensors.append(Sensor(Index(site), ids[site], old, without, abs(total - without), others))
+        sensors.append(
+            Sensor(Index(site, sites), ids[site], old, without, abs(total - without), others)
+        )
 
     retirement = []
     while (left := np.intersect1d(whole, installed)).size:
         values = _without_each(objective, whole, left, theta)
         site = int(left[first_best(values)])
-        retirement.append(Step(Index(site), ids[site], shown(values.max()), float(costs[site])))
+        retirement.append(
+            Step(Index(site, sites), ids[site], shown(values.max()), float(costs[site]))
+        )
         whole = whole[whole != site]
 
     start, curve = shown(pool.value(chosen[:0])), _curve(pool, constraints, chosen)
@@ -113,6 +119,7 @@ def _without_each(objective: Objective, design: Indices, sites: Indices, theta: 
 def _curve(pool: Pool, constraints: Constraints, chosen: Indices) -> list[Step]:
     """Add the design's sensors in greedy order, then continue greedily among the other sites."""
     relaxed, placed, steps = constraints.with_unlimited_money(), chosen[:0], []
+    sites = constraints.sites
     beyond = int(np.clip(len(chosen) // 2, FEWEST_BEYOND, MOST_BEYOND))
     for count in range(len(chosen) + beyond):
         if count < len(chosen):
@@ -123,5 +130,5 @@ def _curve(pool: Pool, constraints: Constraints, chosen: Indices) -> list[Step]:
         placed = np.append(placed, site)
         value = pool.objective.criterion.reported(pool.value(placed))
         cost = float(constraints.costs[placed].sum())
-        steps.append(Step(Index(site), constraints.sites.ids[site], value, cost))
+        steps.append(Step(Index(site, sites), sites.ids[site], value, cost))
     return steps

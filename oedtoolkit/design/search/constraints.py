@@ -11,7 +11,7 @@ from scipy.optimize import Bounds, LinearConstraint, milp
 from oedtoolkit.core.arrays import Floats, Indices, finite
 from oedtoolkit.core.errors import InputError, listing
 from oedtoolkit.core.indices import Selection, as_indices
-from oedtoolkit.core.noise_model import MOST_CORRELATED, NoiseModel
+from oedtoolkit.core.noise_model import NoiseModel
 from oedtoolkit.core.request import Request
 from oedtoolkit.core.sites import Sites
 
@@ -57,16 +57,18 @@ class Constraints:
         self._money = np.inf if self.max_cost is None else self.max_cost * (1 + SLACK)
         noises = noises or ([NoiseModel(sites)] if sites.noise else [])
         self._noises = [noise for noise in noises if noise.may_cancel]
+        self._in_conflict: dict[int, np.ndarray] = {}
         self.layout = None if request.layout is None else np.asarray(sites.find(request.layout))
         self.sites = _with_terms(sites, request, read, self.layout)
         terms = self.sites.terms
-        self.installed, self.forbidden = map(np.flatnonzero, (terms.installed, terms.forbidden))
+        self.installed, self.forbidden = map(_where, (terms.installed, terms.forbidden))
         self.costs, present = terms.cost, np.concatenate([self.installed, read])
         self._is_open = ~(self._blocked_by(present) | terms.forbidden)
         self._is_open[present] = False
-        self.open = np.flatnonzero(self._is_open)
+        self.open = _where(self._is_open)
         own = self.installed if self.layout is None else np.append(self.installed, self.layout)
-        self._refuse_cancelling(own, read)
+        for noise in self._noises:
+            noise.refuse_cancelling(own, np.append(own, read))
         if self.layout is not None:
             self.counts = [len(self.layout)]
             if not own.size:
@@ -206,19 +208,17 @@ class Constraints:
         return conflict
 
     def _blocked_by(self, design: Indices) -> np.ndarray:
-        if not self._pairs_matter:
-            return np.zeros(len(self.sites), dtype=bool)
-        return self._conflict(np.arange(len(self.sites))[:, None], design).any(axis=1)
+        blocked = np.zeros(len(self.sites), dtype=bool)
+        for site in design.tolist() if self._pairs_matter else ():
+            if site not in self._in_conflict:
+                row = self._conflict(np.arange(len(self.sites)), np.array([site]))
+                self._in_conflict[site] = np.packbits(row)
+            blocked |= np.unpackbits(self._in_conflict[site], count=len(blocked)).view(bool)
+        return blocked
 
-    def _refuse_cancelling(self, sensors: Indices, read: Indices) -> None:
-        others, ids = np.append(sensors, read), self.sites.ids
-        for noise in self._noises:
-            for row, column in np.argwhere(noise.cancelling(sensors[:, None], others)):
-                raise InputError(
-                    f"sensors {ids[sensors[row]]!r} and {ids[others[column]]!r} differ in σ, but "
-                    f"their noise's correlation is above {MOST_CORRELATED}, so one would seem to "
-                    "cancel the other's. Leave one out, or give the noise a nugget of at least 0.01"
-                )
+
+def _where(mask: np.ndarray) -> Indices:
+    return as_indices(np.flatnonzero(mask))
 
 
 def _with_terms(sites: Sites, request: Request, read: Indices, layout: Indices | None) -> Sites:

@@ -165,10 +165,10 @@ def record(
     cost = float(constraints.costs[chosen].sum())
     return Design(
         sites=sites,
-        indices=as_indices(chosen).tolist(),
+        indices=chosen.tolist(),
         ids=[sites.ids[site] for site in chosen],
         points=sites.points[chosen],
-        installed=as_indices(installed).tolist(),
+        installed=installed.tolist(),
         eig=gain.value,
         std_error=gain.std_error,
         nominal_eig=information.estimate(whole, noise.nominal).value,
@@ -179,6 +179,6 @@ def record(
         goal=goal,
         setback=setback,
         nuisance=list(information.nuisance),
-        given=as_indices(criterion.read).tolist(),
+        given=criterion.read.tolist(),
         readings=criterion.given.values.tolist() if criterion.given else [],
     )

@@ -19,6 +19,7 @@ sample; one that is costly to make may hold just the first few. NAME is an unkno
 from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
+from scipy.linalg.lapack import dpotrf
 
 from oedtoolkit.core.arrays import Floats, Indices
 from oedtoolkit.core.errors import InputError, check_choice, listing
@@ -43,7 +44,7 @@ AXES = {
     "forecast_covariance": "RF",
 }
 # Samples are factorised, to see that they are covariances, until this many operations are spent.
-CHECK_OPERATIONS = 1e9
+CHECK_OPERATIONS = 2e8
 
 
 class Blocks(Mapping[str, Floats]):
@@ -173,4 +174,4 @@ def _is_covariance(gram: Floats, thoroughly: bool) -> bool:
     correlation = gram / scale / scale[:, None]
     if np.abs(correlation - correlation.T).max() > 1e-5 or correlation.diagonal().min() < -1e-4:
         return False
-    return not thoroughly or np.linalg.eigvalsh(correlation)[0] > -1e-4
+    return not thoroughly or not dpotrf(correlation + 1e-4 * np.eye(len(gram)))[1]

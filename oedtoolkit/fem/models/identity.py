@@ -40,8 +40,14 @@ class Identity:
         # The state and the unknowns are known by name, and any other Function by its values.
         self._functions = {each: each.name for each in discrete.equation.functions}
 
-    def parts(self, guess: Floats) -> dict[str, str]:
-        """By the name that a message gives each part. `guess` is where Newton's method starts."""
+    def parts(self, guess: Floats, state: Floats) -> dict[str, str]:
+        """By the name that a message gives each part.
+
+        Args:
+            guess: Where Newton's method starts.
+            state: The solution at the prior mean. It shows a change to values in the data that are
+                too small, beside the largest, for their own digest to show.
+        """
         discrete, pde = self._discrete, self._discrete.pde
         sensors = [
             (
@@ -63,6 +69,7 @@ class Identity:
             "solver setting": (sorted(pde.petsc_options.items()), start),
             "prior": self._prior(),
             "sensor": sensors,
+            "solution": [_function(assign(fem.Function(pde.space), state), DRAWN_DIGITS)],
             "forecast": [self.form(each.form) for each in discrete.functionals],
         }
         return {name: _digest(part) for name, part in parts.items()}

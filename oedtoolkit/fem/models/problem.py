@@ -8,7 +8,7 @@ from dolfinx import fem
 from dolfinx.mesh import Mesh
 
 from oedtoolkit.core.errors import InputError, listing
-from oedtoolkit.core.noise import NoiseByKind
+from oedtoolkit.core.noise import NoiseByKind, simplest
 from oedtoolkit.core.sites import Sites
 from oedtoolkit.fem.forms.assembly import assign
 from oedtoolkit.fem.models.discretization import Discretization
@@ -52,6 +52,11 @@ class Problem:
             raise InputError(f"pde must be a PDE, not a {type(self.pde).__name__}")
         discrete = Discretization(self.pde, self.prior, kinds, self.noise, self.forecasts or {})
         object.__setattr__(self, "_discrete", discrete)
+        # The sites' copy knows which σ is whose, so it can be given to a selection of them.
+        if (own := discrete.sites.noise) and isinstance(self.noise, Mapping):
+            object.__setattr__(self, "noise", own)
+        elif own and len(own) == 1:
+            object.__setattr__(self, "noise", simplest(own))
 
     def __repr__(self) -> str:
         unknowns = listing(self._discrete.unknowns.kinds)

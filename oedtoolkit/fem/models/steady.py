@@ -82,7 +82,10 @@ class SteadyModel:
             file.write_function(functions)
 
     def fingerprints(self) -> dict[str, str]:
-        return Identity(self.discrete).parts(self._guess[: self.equation.size])
+        state = guess = self._guess[: self.equation.size]
+        with suppress(ConvergenceError):
+            state = self.at(self.prior.mean).state
+        return Identity(self.discrete).parts(guess, state)
 
     @cached_property
     def _start(self) -> Floats:

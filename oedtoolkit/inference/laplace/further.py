@@ -25,9 +25,14 @@ def further_criterion(
     noise: StatedNoise | None,
 ) -> Criterion:
     """The criterion of `LaplacePosterior`, whose law and MAP point these are. Collective."""
+    places = model.sites.own(sites) if isinstance(sites, Sites) else None
     sites = sites if isinstance(sites, Sites) else Sites(sites)
-    places = model.sites.own(sites) if sites.noise else None
     if places is not None:
+        own = model.sites.select(places)
+        sites = own.replace(
+            terms=sites.terms,
+            noise=sites.noise if sites.kinds == own.kinds and sites.noise else own.noise,
+        )
         seen, rows, kinds = point, model.sites.readings_of(places), list(model.sites.kinds)
     else:
         other = model.reading(sites)

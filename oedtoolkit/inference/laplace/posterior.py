@@ -57,7 +57,7 @@ def laplace(
         readings = (as_indices(range(len(model.sites))) if sites is None else sites, readings)
     elif sites is not None:
         raise InputError("these readings name their own sites: leave out sites=")
-    read = observed(model.sites.with_noise(noise), readings)
+    read = observed(model.sites, readings).with_noise(noise)
     return LaplacePosterior(model, read, spectrum, tolerance, max_iterations)
 
 
@@ -150,7 +150,7 @@ class LaplacePosterior(Posterior):
     def criterion(self, sites: Sites | ArrayLike, noise: StatedNoise | None = None) -> Criterion:
         """What further sensors would add, linearised about the MAP point.
 
-        Sites that come from `problem.sites` hold the problem's sensors, and others read the state.
+        `Sites` with the problem's ids and places hold its sensors, and others read the state.
         """
         return further_criterion(
             self._model, self._point, self.law, self.observations, sites, noise

@@ -16,6 +16,7 @@ from oedtoolkit.core.noise_model import NoiseModel
 from oedtoolkit.core.observations import Given, observed
 from oedtoolkit.core.progress import Progress, silent
 from oedtoolkit.core.randomness import Key, Stream
+from oedtoolkit.core.sites import Sites
 from oedtoolkit.core.whitening import Whitening
 from oedtoolkit.design.study.contents import Provenance
 from oedtoolkit.design.study.study import Study
@@ -82,17 +83,28 @@ def linearize(
         variance_samples = max(4, samples // 8)
     variance_samples = whole_number(variance_samples, "variance_samples", least=0)
     model = problem.model()
-    contents, law = contents_of(model), None
+    contents, sites, law = contents_of(model), model.sites, None
     if given is not None:
         if at == "map":
             raise InputError(
                 "with given readings the draws are the posterior's: leave out at='map'"
             )
         read = observed(model.sites, given)
+        sites = read.candidates
+        if _correlations(sites) != _correlations(model.sites):
+            raise InputError(
+                "the readings' noise has another correlation than the problem's, which the new "
+                "sensors would share: state one for both"
+            )
         law, at = LaplacePosterior(model, read, max_iterations=max_iterations).law, "posterior"
         contents = replace(contents, given=read.indices.tolist(), readings=read.values.tolist())
     sampler = Sampler(model, tolerance, max_iterations, variance_samples, law)
-    settings = {"seed": seed, "at": at, "tolerance": tolerance, "goal or reading": contents}
+    settings = {
+        "seed": seed,
+        "at": at,
+        "tolerance": tolerance,
+        "goal or reading": [contents, sites.noise],
+    }
     settings["variance_samples"] = variance_samples
     kept = None if checkpoint is None else Checkpoint(checkpoint, model, settings)
     readings = model.sites.reading_count
@@ -112,7 +124,7 @@ def linearize(
     mesh = model.domain.fingerprint()
     provenance = Provenance(at, seed, failed, solves, mesh, tolerance, versions())
     blocks = _stacked(results)
-    return Study(model.sites, model.sites.noise or {}, blocks, model.domain, provenance, contents)
+    return Study(sites, sites.noise or {}, blocks, model.domain, provenance, contents)
 
 
 class Sampler:
@@ -185,6 +197,10 @@ class Sampler:
     @cached_property
     def _at_mean(self) -> Linearization:
         return self.model.at(self.model.prior.mean)
+
+
+def _correlations(sites: Sites) -> list[object]:
+    return [(each.length_bounds().tolist(), each.nugget) for each in (sites.noise or {}).values()]
 
 
 def _stacked(results: list[dict[str, Floats]]) -> dict[str, Floats]:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 
 import numpy as np
+from scipy.spatial import KDTree
 
 from oedtoolkit.core.arrays import Indices
 from oedtoolkit.core.errors import InputError, listing
@@ -25,6 +26,8 @@ _AXES = {
     "easting": ("northing", "z"),
     "east": ("north", "z"),
 }
+# Coordinates in a table of readings may be off by this share of the sites' extent.
+ROUNDING = 0.05
 
 
 def read_sites(
@@ -98,7 +101,8 @@ def read_readings(
             )
     if not filled.any():
         raise InputError(f"{table.source} has no readings in {listing(map(repr, columns))}")
-    return Observations(sites, indices[filled.any(axis=1)], readings[filled])
+    _refuse_other_places(table, [id, *columns], sites, indices)
+    return Observations(sites, indices[filled.any(axis=1)], readings[filled], adopts_noise=True)
 
 
 def places_of_readings(
@@ -108,6 +112,28 @@ def places_of_readings(
     taken = _names(values) if values else _value_columns(table, _required_id(table, id), width)
     others = [column for column in table.columns if column not in taken]
     return _coordinate_columns(table, others) if any(map(_names_first_axis, others)) else []
+
+
+def _refuse_other_places(table: Table, taken: list[str], sites: Sites, indices: Indices) -> None:
+    """Refuse a row whose coordinates are plainly those of another site than its id's."""
+    try:
+        columns = _coordinate_columns(table, [c for c in table.columns if c not in taken] or [""])
+        stated = table.numbers(columns)
+    except InputError:  # Coordinates are not needed here, so unreadable ones are no fault.
+        return
+    if stated.shape[1] != sites.points.shape[1]:
+        return
+    # Rounding is allowed for, and coordinates in another frame are near no site.
+    slack = ROUNDING * np.ptp(sites.points, axis=0).max()
+    to_nearest, nearest = KDTree(sites.points).query(stated)
+    to_own = np.linalg.norm(stated - sites.points[indices], axis=1)
+    for row in np.flatnonzero((to_own > 3 * to_nearest + slack) & (to_nearest < 10 * slack)):
+        raise table.cell_error(
+            list(table.rows)[row],
+            columns[0],
+            f"the row names site {sites.ids[indices[row]]!r}, but its coordinates are nearest to "
+            f"{sites.ids[nearest[row]]!r}: mend one, or drop the coordinates",
+        )
 
 
 def _names(names: Sequence[str]) -> list[str]:
