@@ -74,11 +74,11 @@ def test_bvp_matches_collocation():
 
 def test_darcy_matches_finite_volumes():
     case, built = reference("exact_darcy")["at_a_1_b_1"], oed.problems.darcy(WORLD)
-    forward = built.forward_map([built.place(oed.PointSensors(case["points"]))])
-    point = forward.at(built.unknowns.parameter({"a": 1.0, "b": 1.0}))
+    forward = built.model().reading(oed.Sites(case["points"]))
+    point = forward.at(forward.prior.parameter({"a": 1.0, "b": 1.0}))
     # With a and b fixed, the readings are linear in the forcing.
     by_forcing = point.transpose(np.eye(4))
-    by_forcing[:, built.unknowns.slices["(vectors)"]] = 0.0
+    by_forcing[:, forward.prior.slices["(vectors)"]] = 0.0
     assert point.readings == pytest.approx(case["mean"], rel=0.02)
     assert np.sqrt(forward.prior.gram(by_forcing).diagonal()) == pytest.approx(
         case["std"], rel=0.02

@@ -123,7 +123,7 @@ def test_damaged_foreign_and_newer_files_are_refused(linear, tmp_path, monkeypat
         (lambda s: s.criterion(oed.Sites(POINTS, widths=3), NOISES[0]), "only point values"),
         (lambda s: s.criterion(), "no candidate sites"),
         (lambda s: s.criterion(POINTS), "no noise"),
-        (lambda s: s.condition(POINTS, READINGS.T, NOISES[0]), "readings of shape"),
+        (lambda s: s.condition(POINTS, READINGS.T, NOISES[0]), r"readings have shape \(2, 4\)"),
         (lambda s: s.condition(POINTS, READINGS * np.nan, NOISES[0]), "finite"),
         (lambda s: s.condition(POINTS, READINGS - [273, 0], NOISES[0]), "cannot explain"),
         (lambda s: s.condition(POINTS, READINGS * 1e30, NOISES[0]), "cannot explain"),

@@ -96,7 +96,8 @@ def test_the_sites_their_terms_and_the_noise_are_saved_as_defaults(quick, tmp_pa
     sites.terms.cost[0], sites.terms.forbidden[1] = 3.0, True
     dataclasses.replace(quick, sites=sites, noise=NOISE).save(tmp_path / "model")
     noise = oed.load(tmp_path / "model").criterion().noise
-    assert (noise.sites.ids, noise.by_kind["sensor"].std) == (("near", "far"), 0.3)
+    assert noise.sites.ids == ("near", "far")
+    assert noise.reading_std(noise.nominal).tolist() == [0.3] * 4
     np.testing.assert_equal(vars(noise.sites.terms), vars(sites.terms))
 
 

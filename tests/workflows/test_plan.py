@@ -197,7 +197,10 @@ def test_the_command_verifies_a_saved_design_or_a_layout(tmp_path):
     command("verify", tmp_path / "own.py", *quick, *layout)
     found = json.loads((tmp_path / "verification.json").read_text())
     assert found["lower"] <= exact <= found["upper"] < plan.design.eig
-    command("evaluate", tmp_path / "own.py", "--samples", 1, "--verify-samples", 256, *layout)
+    command(
+        "evaluate", tmp_path / "own.py", "--samples", 1, "--verify-samples", 256, *layout, "--force"
+    )
+    assert not (tmp_path / "verification.json").exists()
     assert oed.load(tmp_path).verified.lower == pytest.approx(found["lower"])
 
 
