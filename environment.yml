@@ -6,6 +6,8 @@ dependencies:
   - pip=26.2.1=pyh8b19718_0
   - numpy=2.5.4=py312he827f4e_0
   - scipy=1.18.1=py312h106c528_1
+  - arviz-base=1.3.0=pyhd8ed1ab_0
+  - arviz-stats-core=1.3.2=pyhc364b38_0
   - cattrs=26.1.0=pyhcf101f3_1
   - h5py=3.16.0=nompi_py312hfaa9938_105
   - jinja2=3.1.6=pyhcf101f3_1

@@ -31,7 +31,7 @@ def tasks(problem: oed.Problem, samples: int, from_mean: bool) -> list[Sample]:
         key = Key(0, Stream.LINEARIZE, sample)
         truth = solved_draw(forward, key)
         data = sampler.synthetic_data(truth, key)
-        newton = NewtonCG(prior, sampler.whitening, data)
+        newton = NewtonCG(prior, sampler.whitening, data, gram_at_mean=sampler.gram_at_mean)
         point = newton.solve(at_mean, None if from_mean else truth).point
         prior.gram(weighted_jacobian(point, prior, np.eye(len(data))))
         made.append(Sample(data, prior.mean if from_mean else truth.parameter, point.parameter))

@@ -2,6 +2,7 @@ from . import problems as problems
 from .core.criterion import Criterion as Criterion
 from .core.errors import ConvergenceError as ConvergenceError
 from .core.errors import InputError as InputError
+from .core.errors import MisfitError as MisfitError
 from .core.errors import OEDError as OEDError
 from .core.indices import Index as Index
 from .core.noise import Between as Between
@@ -10,6 +11,8 @@ from .core.noise import NoiseChange as NoiseChange
 from .core.observations import Observations as Observations
 from .core.request import Request as Request
 from .core.results.design import Design as Design
+from .core.results.marginal import Marginal as Marginal
+from .core.results.posterior import Draws as Draws
 from .core.results.posterior import Posterior as Posterior
 from .core.results.verification import Verification as Verification
 from .core.sites import Sites as Sites
@@ -32,7 +35,9 @@ from .fem.sensors.instruments import SegmentSensors as SegmentSensors
 from .fem.solve.pde import PDE as PDE
 from .fem.solve.pde import Dirichlet as Dirichlet
 from .inference.laplace.posterior import laplace as laplace
+from .inference.likelihood import log_posterior as log_posterior
 from .inference.studies.linearize import linearize as linearize
+from .inference.truth import draw_truth as draw_truth
 from .io.dataset import Dataset as Dataset
 from .io.records import write_json as write_json
 from .io.tables.csv_files import read_table as read_table
@@ -45,6 +50,7 @@ from .surrogate.model import Surrogate as Surrogate
 from .surrogate.training import train as train
 from .workflows.checking import check as check
 from .workflows.comparing import compare as compare
+from .workflows.exporting import to_arviz as to_arviz
 from .workflows.inferring import infer as infer
 from .workflows.loading import load as load
 from .workflows.planning import plan as plan

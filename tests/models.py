@@ -176,3 +176,25 @@ def whole(function, points):
     }
     merged = {n: value for part in mesh.comm.allgather(found) for n, value in part.items()}
     return np.array([merged[n] for n in range(len(lifted))])
+
+
+def algebraic(read, prior, std, comm=SELF, **more):
+    """One sensor of the entries of `read(m)`, on a PDE that costs next to nothing."""
+    space = fem.functionspace(meshes.create_unit_interval(comm, 4), ("Lagrange", 1))
+    pde = oed.PDE(space, lambda u, m, p: (u - read(m)[0]) * p * dx)
+    sensor = oed.PointSensors([0.3], lambda u, m: ufl.as_vector(read(m)))
+    return oed.Problem(pde, prior, sensor, oed.Noise(std), **more)
+
+
+def rod(comm=SELF, std=1.0, range=0.5, noise=0.02, cells=16, sites=3):
+    """Heads along a rod of log-normal conductivity, and the flow through it."""
+    space = fem.functionspace(meshes.create_unit_interval(comm, cells), ("Lagrange", 1))
+    x = ufl.SpatialCoordinate(space.mesh)[0]
+    ends = oed.Dirichlet(space, facets(space.mesh), lambda m: x)
+    return oed.Problem(
+        oed.PDE(space, lambda u, m, p: exp(m) * u.dx(0) * p.dx(0) * dx(degree=2), [ends]),
+        oed.MaternPrior(space, std=std, range=range),
+        oed.PointSensors((np.arange(sites) + 1) / (sites + 1)),
+        oed.Noise(noise),
+        forecasts={"flow": oed.Forecast(lambda u, m: exp(m) * u.dx(0) * dx(degree=2), "m/s", True)},
+    )

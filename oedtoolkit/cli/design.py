@@ -51,6 +51,9 @@ def design(
     data: Annotated[
         Path | None, option(FILES, "Readings in hand, by id, which new sensors add to.", "CSV")
     ] = None,
+    inference: Annotated[str, option(ENGINE, "For --data: auto, laplace or sampling.")] = "auto",
+    max_solves: options.MaxSolves = None,
+    allow_misfit: options.AllowMisfit = False,
     sites: Annotated[Path | None, option(FILES, "For a surrogate: the candidates.", "CSV")] = None,
     id: options.IdColumn = None,
     values: options.ValueColumns = None,
@@ -97,6 +100,9 @@ def design(
             source,
             request,
             given=given,
+            inference=inference,
+            max_solves=max_solves,
+            allow_misfit=allow_misfit,
             sites=listed,
             engine=engine,
             samples=samples,

@@ -10,7 +10,7 @@ from oedtoolkit.cli import options
 from oedtoolkit.cli.options import ENGINE, FILES, option
 from oedtoolkit.cli.problems import build_problem
 from oedtoolkit.cli.tables import Tables
-from oedtoolkit.cli.terminal import job, show
+from oedtoolkit.cli.terminal import job, progress, show
 from oedtoolkit.core.errors import InputError
 
 
@@ -28,11 +28,16 @@ def infer(
     noise: options.NoiseStd = None,
     correlation_length: options.CorrelationLength = None,
     nugget: options.Nugget = None,
+    method: Annotated[str, option(ENGINE, "auto, laplace or sampling.")] = "auto",
+    ess: Annotated[int, option(ENGINE, "The effective draws at which sampling stops.")] = 2000,
+    max_solves: options.MaxSolves = None,
+    allow_misfit: options.AllowMisfit = False,
     surrogate: Annotated[
         Path | None, option(ENGINE, "Sample this surrogate, in place of solving.", "MODEL")
     ] = None,
     seed: options.Seed = 0,
     settings: options.Settings = None,
+    ranks_per_solve: options.RanksPerSolve = 1,
     device: options.Device = "auto",
     id: options.IdColumn = None,
     values: options.ValueColumns = None,
@@ -40,8 +45,11 @@ def infer(
     decimal: options.Decimal = None,
     encoding: options.Encoding = "utf-8-sig",
 ) -> None:
-    """Find the posterior of the unknowns from readings."""
-    with job():
+    """Find the posterior of the unknowns and forecasts from readings.
+
+    The Laplace approximation is kept where real solves bear it out, and otherwise it is sampled.
+    """
+    with job(), progress() as shown:
         source: oed.Surrogate | oed.Problem
         if surrogate is not None:
             if problem:
@@ -50,15 +58,20 @@ def infer(
         elif problem is None or sites is not None:
             raise InputError("give a PROBLEM, which has its own sites, or else --surrogate MODEL")
         else:
-            source = build_problem(problem, settings, ranks_per_solve=None)
+            source = build_problem(problem, settings, ranks_per_solve)
         tables = Tables(id, coordinates, decimal, encoding, values)
         posterior = oed.infer(
             source,
             tables.readings(data, source, tables.sites(sites)),
             noise=options.noise_change(noise, correlation_length, nugget),
+            method=method,
+            ess=ess,
+            max_solves=max_solves,
+            allow_misfit=allow_misfit,
             seed=seed,
             out=out,
             draws=samples,
             force=force,
+            progress=shown,
         )
     show(posterior, out)

@@ -22,7 +22,7 @@ def option(group: str, text: str, metavar: str | None = None, flag: str = "", **
     return Option(*[flag] * bool(flag), help=text, metavar=metavar, rich_help_panel=group, **more)
 
 
-_PROBLEM = "subsurface, bvp, darcy, or a Python file with build(comm, **settings)"
+_PROBLEM = "subsurface, bvp, darcy, source, or a Python file with build(comm, **settings)"
 ProblemName = Annotated[str, Argument(metavar="PROBLEM", help=f"One of {_PROBLEM}.")]
 SourceName = Annotated[
     str, Argument(metavar="PROBLEM", help=f"A saved study, dataset or surrogate, or {_PROBLEM}.")
@@ -59,6 +59,7 @@ Samples = Annotated[
 At = Annotated[
     str | None, option(ENGINE, "Linearise at prior or map points.", show_default="prior")
 ]
+MaxSolves = Annotated[int | None, option(ENGINE, "A cap on the posterior's PDE solves.", min=1)]
 Seed = Annotated[int, option(ENGINE, "Keys every random draw.", min=0)]
 Settings = Annotated[
     list[str] | None, option(ENGINE, "A setting for build.", "NAME=VALUE", "--set")
@@ -68,6 +69,9 @@ Device = Annotated[str, option(ENGINE, "Where a surrogate runs: auto, cpu or cud
 
 Folder = Annotated[Path | None, option(FILES, "Where to write the results.", "DIR")]
 Force = Annotated[bool, option(FILES, "Replace earlier results.", flag="--force")]
+AllowMisfit = Annotated[
+    bool, option(FILES, "Go on with readings that do not fit.", flag="--allow-misfit")
+]
 
 IdColumn = Annotated[str | None, option(COLUMNS, "The column of ids.", "COLUMN", "--id")]
 ValueColumns = Annotated[str | None, option(COLUMNS, "The columns of readings.", "COLUMNS")]

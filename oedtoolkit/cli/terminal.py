@@ -3,20 +3,18 @@
 from __future__ import annotations
 
 import sys
-import time
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from oedtoolkit.core.errors import OEDError
+from oedtoolkit.core.progress import Lines, silent
 from oedtoolkit.parallel.ending import report_failure
 from oedtoolkit.parallel.launcher import launched_world
 
 if TYPE_CHECKING:
     from oedtoolkit.core.progress import Progress
-
-SECONDS_BETWEEN_LINES = 10.0
 
 
 def is_root() -> bool:
@@ -48,7 +46,7 @@ def show(result: object, written_to: object = None) -> None:
 def progress() -> Iterator[Progress]:
     """Bars on a terminal, and occasional plain lines in a log, from one rank."""
     if not (is_root() and sys.stderr.isatty()):
-        yield _Lines()
+        yield Lines() if is_root() else silent
         return
     from rich.console import Console
     from rich.progress import MofNCompleteColumn, Progress
@@ -63,16 +61,3 @@ def progress() -> Iterator[Progress]:
             bars.update(tasks[task], completed=done, total=total)
 
         yield update
-
-
-class _Lines:
-    def __init__(self) -> None:
-        self._last: dict[str, float] = {}
-        self._speaks = is_root()
-
-    def __call__(self, task: str, done: int, total: int) -> None:
-        now = time.monotonic()
-        overdue = now - self._last.setdefault(task, now) > SECONDS_BETWEEN_LINES
-        if self._speaks and (overdue or done == total):
-            print(f"{task}: {done}/{total}", file=sys.stderr, flush=True)
-            self._last[task] = now

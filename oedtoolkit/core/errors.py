@@ -11,6 +11,10 @@ class InputError(OEDError, ValueError):
     """A problem, file or argument that cannot be used as given."""
 
 
+class MisfitError(InputError):
+    """Readings that the model cannot explain, even at the noisiest allowed setting."""
+
+
 class ConvergenceError(OEDError, RuntimeError):
     """A solve, search or chain that did not converge, and so has no result."""
 

@@ -11,7 +11,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, Protocol
 
-from oedtoolkit.core.arrays import Floats, Moments
+from oedtoolkit.core.arrays import Floats
 from oedtoolkit.core.geometry.simplices import Simplices
 from oedtoolkit.core.randomness import Key
 from oedtoolkit.core.sites import Sites
@@ -94,10 +94,7 @@ class VectorUnknown(Protocol):
         """The block of unit vectors (size, n) that picks those entries."""
 
     def transform(self, normals: Floats) -> Floats:
-        """The unknown in the user's units, (..., size)."""
-
-    def moments(self, normals: Moments) -> Moments:
-        """Its mean and standard deviation, (size,), where the normals have these."""
+        """The unknown in the user's units, (..., size). It increases with each normal."""
 
 
 class Prior(Gaussian, Protocol):
@@ -159,6 +156,9 @@ class Linearization(Protocol):
     def seen_by(self, model: Model) -> Linearization:
         """This solution with the readings of another model that `Model.reading` gave."""
 
+    def snapshot(self) -> Floats:
+        """The whole solution on every rank, in an order that does not depend on the partition."""
+
 
 class Model(Protocol):
     """The forward map from z to the noise-free readings f(z) of every candidate sensor."""
@@ -187,6 +187,9 @@ class Model(Protocol):
 
     def at(self, parameter: Floats) -> Linearization:
         """Solve the PDE, whatever was solved before. Raises ConvergenceError if that fails."""
+
+    def restored(self, snapshot: Floats) -> Linearization:
+        """The solution that gave this snapshot, on any group of ranks, with no PDE solve."""
 
     def reading(self, sites: Sites, read: Callable[..., Any] | str | None = None) -> Model:
         """The same PDE with point sensors of the state, of `read(u, m)`, or of a named field."""

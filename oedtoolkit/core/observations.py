@@ -86,6 +86,12 @@ class Observations(Printable):
             return self
         return Observations(self.candidates.with_noise(noise), self.indices, self.values)
 
+    def without(self, row: int) -> "Observations":
+        """These readings, less those of the sensor at this position among them."""
+        kept = np.repeat(np.arange(len(self.indices)) != row, self.sites.widths)
+        indices = as_indices(np.delete(self.indices, row))
+        return replace(self, indices=indices, values=self.values[kept])
+
     def noise_beside(self, noise: StatedNoise | None) -> Sites:
         """The candidates under another noise, but with the σ of these readings as it was."""
         sites = self.candidates.with_noise(noise)

@@ -1,6 +1,7 @@
 """Random numbers keyed by their purpose, so that they do not depend on the MPI rank."""
 
 from enum import IntEnum
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +19,14 @@ class Stream(IntEnum):
     VERIFY = 6
     IMPORTANCE = 7
     PROPOSAL = 8
+    CALIBRATION = 9
+    MODES = 10
+    SURVEY = 11
+    ADEQUACY = 12
+    SAMPLER = 13
+    TRUTH = 14
+    BENDING = 15
+    TANGENTS = 16
 
 
 class Key(NamedTuple):
@@ -31,3 +40,13 @@ class Key(NamedTuple):
         """This draw's generator for one purpose, such as the noise or one unknown."""
         path = (self.stream, self.sample, *purpose.encode())
         return np.random.default_rng(np.random.SeedSequence(self.seed, spawn_key=path))
+
+
+def evenly_spread(key: Key) -> float:
+    """A uniform number in [0, 1). Golden-ratio steps spread any run of samples evenly over that."""
+    return (_offset(key.seed, key.stream) + key.sample * (5**0.5 - 1) / 2) % 1
+
+
+@lru_cache(maxsize=16)
+def _offset(seed: int, stream: Stream) -> float:
+    return Key(seed, stream, 0).generator("offset").random()

@@ -62,6 +62,11 @@ class Whitening:
         """As `apply`, for the values (..., count) of these sites alone."""
         return values / self._std if self._matrix is None else values @ self._matrix.T
 
+    def coloured(self, whitened: Floats) -> Floats:
+        """The inverse of `whitened`, for one vector. It turns standard normals into noise."""
+        matrix = self._matrix
+        return whitened * self._std if matrix is None else np.linalg.solve(matrix, whitened)
+
 
 class SymmetricWhitening(Whitening):
     """W = ρ^(−½) σ⁻¹, which treats the sensors alike whatever their order."""

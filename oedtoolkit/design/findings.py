@@ -8,6 +8,7 @@ from oedtoolkit.core.criterion import Criterion
 from oedtoolkit.core.geometry.simplices import Simplices
 from oedtoolkit.core.request import Request
 from oedtoolkit.core.results.design import Design
+from oedtoolkit.core.results.fit import Fit
 from oedtoolkit.core.results.printing import Printable, Sections, number
 from oedtoolkit.core.results.verification import Verification
 from oedtoolkit.design.search.assessment import Assessment
@@ -30,6 +31,7 @@ class Findings(Printable):
         domain: The mesh or its outline, for pictures.
         notes: What else happened on the way, such as draws that failed.
         inputs: A fingerprint of each file that was used, and the settings.
+        fit: The readings in hand beside their predictions, if their posterior was found.
     """
 
     request: Request
@@ -41,6 +43,7 @@ class Findings(Printable):
     domain: Simplices | None = None
     notes: list[str] = field(default_factory=list)
     inputs: dict[str, str] = field(default_factory=dict)
+    fit: Fit | None = None
 
     @property
     def study(self) -> Study | None:

@@ -18,6 +18,8 @@ from oedtoolkit.io.hdf5 import reading_hdf5, writing_hdf5
 from oedtoolkit.io.records import to_json
 
 FORMAT_VERSION = 2
+# A study with readings in hand keeps the checkpoint of its posterior in this folder of its own.
+INFERENCE = "inference"
 # Writes come after this share of the time so far, within these limits in seconds.
 SHARE_AT_RISK, SHORTEST_WAIT, LONGEST_WAIT = 0.1, 1.0, 60.0
 
@@ -86,6 +88,8 @@ class Checkpoint:
 
 def remove_checkpoint(folder: Path) -> None:
     """Delete a checkpoint's own files, and its folder unless that holds others."""
+    if (folder / INFERENCE).is_dir():
+        remove_checkpoint(folder / INFERENCE)
     for path in (*folder.glob("part-*.h5"), folder / "identity.h5"):
         path.unlink(missing_ok=True)
     with suppress(OSError):

@@ -69,7 +69,7 @@ def share_samples[T](
         bytes_each: The memory that a rank needs for each sample.
     """
     with _Groups(solver, comm) as groups:
-        groups.require_memory(samples * (bytes_each + 100), f"{samples:,} {task}")
+        require_memory_on_each(groups.comm, samples * (bytes_each + 100), f"{samples:,} {task}")
         stored = groups.comm.bcast(on_root(groups.comm, checkpoint.resume)) if checkpoint else {}
         earlier = {sample: outcome for sample, outcome in stored.items() if sample < samples}
         left = [n for n in range(samples) if n not in earlier] if earlier else range(samples)
@@ -95,6 +95,24 @@ def share_samples[T](
                     break
         outcomes = groups.collect(outcomes, error) | earlier
     return _successes([outcomes[sample] for sample in sorted(outcomes)], samples)
+
+
+def group_count(solver: Intracomm, comm: Intracomm) -> int:
+    """How many PDEs `comm` solves at a time, where `solver` shares this rank's mesh. Collective."""
+    with _Groups(solver, comm) as groups:
+        return len(groups.leaders)
+
+
+def require_memory_on_each(comm: Intracomm, each_rank: int, what: str) -> None:
+    """Refuse results of so many bytes that the ranks of one machine could not all hold them."""
+    from mpi4py import MPI
+
+    machine = comm.Split_type(MPI.COMM_TYPE_SHARED)
+    ranks = machine.size
+    machine.Free()
+    with failing_together(comm):
+        remedy = "ask for fewer, or run fewer ranks on each machine, as each holds them all"
+        require_memory(ranks * each_rank, f"{what} on {ranks} rank(s)", remedy)
 
 
 def _attempt[T](work: Callable[[int], T], sample: int) -> T | str:
@@ -137,17 +155,6 @@ class _Groups:
 
     def __exit__(self, *error: object) -> None:
         self.comm.Free()
-
-    def require_memory(self, each_rank: int, what: str) -> None:
-        """Refuse results that the ranks of one machine could not all hold."""
-        from mpi4py import MPI
-
-        machine = self.comm.Split_type(MPI.COMM_TYPE_SHARED)
-        ranks = machine.size
-        machine.Free()
-        with failing_together(self.comm):
-            remedy = "ask for fewer, or run fewer ranks on each machine, as each holds them all"
-            require_memory(ranks * each_rank, f"{what} on {ranks} rank(s)", remedy)
 
     def stop(self, wanted: bool) -> bool:
         """Whether this group should stop, because it wants to or another has."""

@@ -15,6 +15,7 @@ from oedtoolkit.core.results.verification import Verification
 from oedtoolkit.design.findings import Findings
 from oedtoolkit.io.files import FilePath, replacing
 from oedtoolkit.io.fingerprints import versions
+from oedtoolkit.report.fit import fit_figure
 from oedtoolkit.report.gain import gain_figure
 from oedtoolkit.report.layout import layout_figure
 from oedtoolkit.report.spread import spread_figures
@@ -52,6 +53,7 @@ def write_report(
         layout=layout,
         spreads={caption: png(figure) for caption, figure in spreads.items()},
         curve=png(gain_figure(plan.assessment, len(design.indices))),
+        fit=plan.fit and png(fit_figure(plan.fit)),
         table=design.table(shown),
         request=_request(plan),
         origins=_origins(plan),

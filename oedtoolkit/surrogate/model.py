@@ -92,13 +92,15 @@ class Surrogate:
         *,
         chains: int = 1024,
         seed: int = 0,
+        allow_misfit: bool = False,
     ) -> SurrogatePosterior:
         """The posterior given readings of the state, (n, components), at points (n, dim).
 
         `Observations` take the place of both. Uncertain noise is taken at its nominal value.
 
         Raises:
-            InputError: If a point is outside the domain, or the model cannot explain the readings.
+            InputError: If a point is outside the domain.
+            MisfitError: If it cannot explain the readings, unless `allow_misfit` is given.
             ConvergenceError: If the chains do not mix.
         """
         if isinstance(points, Observations):
@@ -106,7 +108,9 @@ class Surrogate:
         else:
             sensors = self.sensors(points, noise)
             read = Observations(sensors, as_indices(range(len(sensors))), np.asarray(readings))
-        return SurrogatePosterior(self.coupling, read, whole_number(chains, "chains"), seed)
+        return SurrogatePosterior(
+            self.coupling, read, whole_number(chains, "chains"), seed, allow_misfit
+        )
 
     def sample(self, n: int, seed: int = 0, *, given: Mapping[str, Any] | None = None) -> Samples:
         """`n` draws by Langevin chains: of the joint law, or of the state `given` the unknowns.

@@ -4,19 +4,26 @@ from __future__ import annotations
 
 import shutil
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from oedtoolkit.core.arrays import whole_number
+from oedtoolkit.core.errors import InputError
 from oedtoolkit.core.noise import StatedNoise
 from oedtoolkit.core.observations import Given, Observations, observed
+from oedtoolkit.core.progress import Lines, Progress, silent
 from oedtoolkit.core.results.posterior import Posterior
-from oedtoolkit.inference.laplace.posterior import LaplacePosterior
+from oedtoolkit.inference.choosing import EFFECTIVE_DRAWS, Inference, posterior_of
+from oedtoolkit.inference.posterior import ModelPosterior
 from oedtoolkit.io.files import FilePath, refuse_to_replace, replacing_files
 from oedtoolkit.io.records import write_json
 from oedtoolkit.io.tables.csv_files import write_csv
+from oedtoolkit.parallel.launcher import launched_world
 from oedtoolkit.workflows.outputs import Output
 
-FILES = ("posterior.json", "posterior.png", "samples.csv", "fields.csv")
+if TYPE_CHECKING:
+    from mpi4py.MPI import Intracomm
+
+FILES = ("posterior.json", "posterior.png", "samples.csv", "fields.csv", "fit.csv")
 PARAVIEW = "paraview"
 
 
@@ -24,40 +31,81 @@ def infer(
     source: Any,
     readings: Given,
     *,
+    method: str = "auto",
     noise: StatedNoise | None = None,
+    ess: int = EFFECTIVE_DRAWS,
+    max_solves: int | None = None,
+    allow_misfit: bool = False,
     seed: int = 0,
     out: FilePath | None = None,
     draws: int = 8,
     force: bool = False,
+    checkpoint: FilePath | None = None,
+    comm: Intracomm | None = None,
+    progress: Progress | None = None,
 ) -> Posterior:
     """The posterior of the unknowns given readings. This is `oed infer`.
 
-    Collective on a problem's mesh, and with `out` on all ranks.
+    With a problem or `out`, it is collective on `comm`, whose ranks all get the same posterior.
 
     Args:
-        source: A problem, for its Laplace posterior, or a surrogate.
+        source: A problem, or a surrogate. The mesh's communicator cuts `comm` into groups, which
+            share the solves.
         readings: What `read_readings` returns, or a dict from id to a sensor's value or values.
+        method: "auto" looks for other modes, tests the Laplace approximation against real solves,
+            and samples unless it is adequate. "laplace" and "sampling" ask for one or the other.
         noise: By default, the sensors' own. Uncertain settings take their nominal values.
+        ess: Sampling stops at this many effective draws.
+        max_solves: A cap on the PDE solves. The first fit is always finished, and the result says
+            what the cap left unchecked.
+        allow_misfit: Whether to go on with readings that the model cannot explain.
         seed: Keys the draws.
-        out: A folder for the summary, a picture, and the fields.
+        out: A folder for the summary, a picture, and the fields. Until then it holds a checkpoint.
         draws: How many to write there.
         force: Whether results that are in `out` may be replaced.
+        checkpoint: Another folder for the checkpoint, from which the call resumes. It is kept.
+        comm: By default, COMM_WORLD.
+        progress: Told of each stage. By default, one that takes long prints the time left.
+
+    Raises:
+        MisfitError: If the model cannot explain the readings, even at the noisiest setting.
+        ConvergenceError: If no fit is found, or the chains do not mix.
     """
-    output, draws = Output(out, force), whole_number(draws, "draws")
+    options = Inference(method, ess, max_solves, allow_misfit, seed)
+    output, draws = Output(out, force, comm), whole_number(draws, "draws")
     output.claim(FILES)
     output.write(lambda folder: refuse_to_replace(folder / PARAVIEW, force))
-    if hasattr(source, "condition"):
-        own = readings.candidates if isinstance(readings, Observations) else None
-        posterior = source.condition(
-            observed(source.sensors(own), readings), noise=noise, seed=seed
-        )
-    else:
-        model = source.model()
-        posterior = LaplacePosterior(model, observed(model.sites, readings).with_noise(noise))
-    _ = posterior.summary  # Made on all ranks now, so that one can print it.
-    if output.path:
-        _save(posterior, output, draws, seed)
+    resumable = hasattr(source, "model") and method != "laplace" and checkpoint is None
+    with output.checkpoint(lambda folder: folder / "checkpoint", resumable) as beside_results:
+        if hasattr(source, "condition"):
+            posterior = _of_surrogate(source, readings, noise, options)
+        elif hasattr(source, "model"):
+            model, world = source.model(), comm or launched_world()
+            read = observed(model.sites, readings).with_noise(noise)
+            shown = progress or (silent if world and world.rank else Lines(ends=False))
+            posterior = posterior_of(
+                model, read, options, comm, checkpoint or beside_results, shown
+            )
+        else:
+            raise InputError(f"infer takes a Problem or a Surrogate, not a {type(source).__name__}")
+        _ = posterior.summary  # Made on all ranks now, so that one can print it.
+        if output.path:
+            _save(posterior, output, draws, seed)
     return posterior
+
+
+def _of_surrogate(
+    surrogate: Any, readings: Given, noise: StatedNoise | None, options: Inference
+) -> Posterior:
+    if options.method == "laplace" or options.max_solves or options.ess != EFFECTIVE_DRAWS:
+        raise InputError(
+            "a surrogate runs its own chains: leave out --method, --ess and --max-solves"
+        )
+    own = readings.candidates if isinstance(readings, Observations) else None
+    read = observed(surrogate.sensors(own), readings)
+    return surrogate.condition(
+        read, noise=noise, seed=options.seed, allow_misfit=options.allow_misfit
+    )
 
 
 def _save(posterior: Posterior, output: Output, draws: int, seed: int) -> None:
@@ -70,15 +118,17 @@ def _save(posterior: Posterior, output: Output, draws: int, seed: int) -> None:
     pieces = output.path / f".{PARAVIEW}"
     output.write(lambda folder: shutil.rmtree(pieces, ignore_errors=True))
     if (
-        isinstance(posterior, LaplacePosterior)
+        isinstance(posterior, ModelPosterior)
         and summary.fields
-        and output.is_with(posterior.law.comm)
+        and output.is_with(posterior.model.prior.comm)
     ):
         posterior.write_paraview(pieces, draws, seed)
 
     def write(folder: Path) -> None:
         with replacing_files(folder, (*FILES, PARAVIEW)) as scratch:
             known = {"ids": posterior.observations.sites.ids, "unknowns": summary.entries}
+            known |= {"forecasts": summary.forecasts}
+            write_csv(scratch / "fit.csv", summary.fit.columns())
             write_json(scratch / "posterior.json", known | posterior.facts())
             save(posterior_figure(posterior), scratch / "posterior.png")
             if drawn:

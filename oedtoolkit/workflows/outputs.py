@@ -38,14 +38,20 @@ class Output:
         return any(group.allgather(self._is_root))
 
     @contextmanager
-    def checkpoint(self, place: Callable[[Path], Path]) -> Iterator[Path | None]:
-        """The folder `place(path)`, which is removed once it holds nothing of use."""
+    def checkpoint(self, place: Callable[[Path], Path], used: bool = True) -> Iterator[Path | None]:
+        """The folder `place(path)`, which is removed once it holds nothing of use.
+
+        One that is not `used` is left alone, since it may be another job's.
+        """
+        if not used:
+            yield None
+            return
         folder = self.path and place(self.path)
         try:
             yield folder
         except Exception:
             # Not collective, since the other ranks may not have failed.
-            if folder and self._is_root and not any(folder.glob("part-*")):
+            if folder and self._is_root and not any(folder.rglob("part-*")):
                 remove_checkpoint(folder)
             raise
         self.write(lambda path: remove_checkpoint(place(path)))

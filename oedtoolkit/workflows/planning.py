@@ -16,13 +16,16 @@ from oedtoolkit.core.model import Model
 from oedtoolkit.core.observations import Given, Observations, observed
 from oedtoolkit.core.progress import Progress, silent
 from oedtoolkit.core.request import Request
+from oedtoolkit.core.results.posterior import Posterior
 from oedtoolkit.core.sites import Sites
 from oedtoolkit.design.search.assessment import assess
 from oedtoolkit.design.search.constraints import Constraints
 from oedtoolkit.design.search.robust import constraints_of, criterion_of, objective_of, search
 from oedtoolkit.design.study.study import Study
+from oedtoolkit.inference.choosing import Inference
 from oedtoolkit.inference.referee.referee import FEWEST_SAMPLES
 from oedtoolkit.inference.studies.goal_blocks import contents_of
+from oedtoolkit.inference.studies.in_hand import inference_for, posterior_in_hand, readings_in_hand
 from oedtoolkit.inference.studies.linearize import linearize
 from oedtoolkit.io.dataset import Dataset
 from oedtoolkit.io.files import FilePath, claim
@@ -44,7 +47,10 @@ def plan(
     source: Any,
     budget: int | Request | None = None,
     *,
-    given: Given | None = None,
+    given: Given | Posterior | None = None,
+    inference: str = "auto",
+    max_solves: int | None = None,
+    allow_misfit: bool = False,
     sites: Sites | None = None,
     engine: str = "adjoint",
     samples: int | None = None,
@@ -69,6 +75,8 @@ def plan(
         source: A problem; or a study, dataset, surrogate or criterion, which cannot be verified.
         budget: How many new sensors to place, or a whole `Request`.
         given: Readings in hand, which the new sensors add to. Needs a problem or a surrogate.
+            The posterior that `infer` made of them saves finding it again.
+        inference, max_solves, allow_misfit: The `method` and options of `infer`, for `given`.
         sites: A surrogate's candidates; or the source's own, from `read_constraints`.
         engine: For a problem, "adjoint" to linearise it, or "simulation" for raw forward solves.
         samples: The engine's draws from the prior: by default 128, or 8,192 raw simulations.
@@ -90,14 +98,21 @@ def plan(
     problem = source if hasattr(source, "model") else None
     if importance and not (verify and problem):
         raise InputError("--importance needs real solves: a problem, and no --no-verify")
+    count = whole_number(SAMPLES[engine] if samples is None else samples, "samples")
+    how = inference_for(count, inference, max_solves, allow_misfit, request.seed)
+    if (inference != "auto" or max_solves) and (given is None or problem is None):
+        raise InputError("--inference and --max-solves go with a problem and its readings (--data)")
     if problem is None:
         if samples is not None or at is not None or engine != "adjoint":
             raise InputError(
                 "the source is already made, so --engine, --samples and --at cannot change it"
             )
         output.write(lambda folder: claim(_files(source, folder), force))
-        searched, request, own_domain = _ready_made(source, request, sites, given)
+        if isinstance(given, Posterior):
+            given = given.observations
+        searched, request, own_domain, inferred = _ready_made(source, request, sites, given, how)
         found = _searched(searched, request, domain or own_domain, inputs or {}, progress)
+        found = _with_posterior(found, inferred)
         if isinstance(source, Study):  # The terms of `sites` belong to this plan, not to the study.
             found = replace(found, source=source)
         output.write(found.save)
@@ -105,15 +120,17 @@ def plan(
 
     model = problem.model()
     sites = _with_terms_of(sites, model.sites)
-    read = None if given is None else observed(sites, given)
+    read = None if given is None else readings_in_hand(model, given, at)
     _check(request, model, sites, read, engine, at)
     output.claim([*FILES, *[STUDY] * (engine == "adjoint")])
     shared: dict[str, Any] = {"seed": request.seed, "comm": comm, "progress": progress}
     with output.checkpoint(lambda folder: folder / "checkpoint") as checkpoint:
-        count = SAMPLES[engine] if samples is None else samples
+        posterior = None
+        if given is not None and read is not None:
+            posterior = posterior_in_hand(model, given, read, how, comm, checkpoint, progress)
         if engine == "adjoint":
             study = linearize(
-                problem, count, at=at or "prior", given=read, checkpoint=checkpoint, **shared
+                problem, count, at=at or "prior", given=posterior, checkpoint=checkpoint, **shared
             )
             provenance = replace(study.provenance, inputs=inputs or {})
             source = replace(
@@ -125,6 +142,7 @@ def plan(
             runs = simulate(problem, count, points=1, checkpoint=checkpoint, **shared)
             source = replace(runs, sites=sites)
         found = _searched(source, request, model.domain, inputs or {}, progress)
+        found = _with_posterior(found, posterior)
         if verify and (reason := obstacle(found.design)):
             found = replace(found, notes=[*found.notes, f"No verification: {reason}."])
         elif verify:
@@ -157,6 +175,13 @@ def _searched(
     return Plan(request, design, assessment, nominal, None, source, domain, notes, inputs)
 
 
+def _with_posterior(found: Plan, posterior: Posterior | None) -> Plan:
+    if posterior is None:
+        return found
+    notes = [*posterior.remarks(), posterior.fit.sentence(), *found.notes]
+    return replace(found, fit=posterior.fit, notes=notes)
+
+
 def _check(
     request: Request,
     model: Model,
@@ -177,9 +202,9 @@ def _check(
 
 
 def _ready_made(
-    source: Any, request: Request, sites: Sites | None, given: Given | None
-) -> tuple[Study | Dataset | Criterion, Request, Simplices | None]:
-    """What to search, what to ask of it, and its domain, where no PDE is at hand."""
+    source: Any, request: Request, sites: Sites | None, given: Given | None, how: Inference
+) -> tuple[Study | Dataset | Criterion, Request, Simplices | None, Posterior | None]:
+    """What to search, what to ask of it, its domain and any posterior, with no PDE at hand."""
     if hasattr(source, "condition"):
         if request.needs_study or request.rivals:
             raise InputError("a criterion, goal, nuisance and rivals need the adjoint engine")
@@ -195,16 +220,19 @@ def _ready_made(
             law = source.condition(
                 observed(read, given).with_noise(request.noise if read is sensors else None),
                 seed=request.seed,
+                allow_misfit=how.allow_misfit,
             )
         criterion = law.criterion(sensors, None, seed=request.seed)
-        return criterion, replace(request, noise=None), source.coupling.domain.outline
+        outline, posterior = source.coupling.domain.outline, None if given is None else law
+        return criterion, replace(request, noise=None), outline, posterior
     if given is not None:
         raise InputError("readings in hand need the problem or a surrogate: they take new solves")
     if isinstance(source, Study | Dataset) and source.sites:
         source = replace(source, sites=_with_terms_of(sites, source.sites))
     elif sites is not None:
         raise InputError("a criterion has its own sites: leave out sites=")
-    return source, request, getattr(source, "domain", None) or getattr(source, "outline", None)
+    domain = getattr(source, "domain", None) or getattr(source, "outline", None)
+    return source, request, domain, None
 
 
 def _with_terms_of(sites: Sites | None, own: Sites) -> Sites:

@@ -14,6 +14,7 @@ from oedtoolkit.core.geometry.simplices import Simplices
 from oedtoolkit.core.noise import NoiseByKind
 from oedtoolkit.core.request import Request
 from oedtoolkit.core.results.design import Design
+from oedtoolkit.core.results.fit import Fit
 from oedtoolkit.core.results.verification import Verification
 from oedtoolkit.core.sites import Sites
 from oedtoolkit.design.findings import Findings
@@ -85,6 +86,8 @@ class Plan(Findings):
         request["layout"] = None if self.request.layout is None else self.design.ids
         tree = {"oedtoolkit": "plan", "version": FORMAT_VERSION, **without_sites(self.design)}
         tree |= {"verified": self.verified, "assessment": self.assessment, "request": request}
+        if self.fit:
+            tree["fit"] = self.fit
         if self.nominal:
             tree["nominal_design"] = without_sites(self.nominal)
         if self.uncertainty:
@@ -128,6 +131,7 @@ class Plan(Findings):
             domain,
             tree.get("notes", []),
             tree.get("inputs", {}),
+            from_tree(tree.get("fit"), Fit | None),
         )
 
 

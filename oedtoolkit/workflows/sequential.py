@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -38,10 +38,10 @@ def next_sensors(
 ) -> Design:
     """The sensors that would add most to a posterior, at the worst noise.
 
-    No site is chosen that was read or is forbidden. Collective for a Laplace posterior.
+    No site is chosen that was read or is forbidden. Collective on a problem's mesh.
 
     Args:
-        posterior: From `laplace`, or from a surrogate's `condition`.
+        posterior: From `infer` or `laplace`, or from a surrogate's `condition`.
         noise: That of the new sensors.
         budget: How many to choose together.
         sites: The candidates: the problem's own, or points at which the state is read. A surrogate
@@ -57,9 +57,11 @@ def next_sensors(
     seed = options.pop("seed", 0)
     if options:
         raise InputError(f"a search of the whole domain takes no {listing(options)}: give sites=")
-    if not hasattr(posterior.sample(1), "state"):
+    if posterior.method != "surrogate":
         raise InputError("only a surrogate can search its whole domain: give candidate sites=")
-    points = place_anywhere(posterior.sample(DRAWS, seed), noise, budget, method, seed)
+    points = place_anywhere(
+        cast("Samples", posterior.sample(DRAWS, seed)), noise, budget, method, seed
+    )
     return evaluate(posterior.criterion(points, noise), range(budget))
 
 

@@ -189,7 +189,7 @@ def test_given_readings_with_noise_that_new_sensors_share(dense, as_dict):
 
 
 def test_given_readings_move_the_draws_to_the_posterior(dense):
-    study = oed.linearize(dense.problem, 100, given={1: 3.0}, variance_samples=0)
+    study = oed.linearize(dense.problem, 100, given={1: 3.0}, variance_samples=0, allow_misfit=True)
     link = dense.weights["mean"] @ dense.prior @ dense.jacobian[1]
     slope = np.sqrt(dense.jacobian[1] @ dense.prior @ link)
     total = dense.jacobian[1] @ dense.prior @ dense.jacobian[1] + dense.noise[1, 1]

@@ -78,7 +78,7 @@ def test_linear_posterior_from_a_subset(linear):
     mean = problem.prior.mean + gain @ (data - operator[read] @ problem.prior.mean)
     covariance = prior - gain @ operator[read] @ prior
 
-    posterior = oed.laplace(problem, data, sites=["7", 2, "9", 4])
+    posterior = oed.laplace(problem, data, sites=["7", 2, "9", 4], allow_misfit=True)
     assert posterior.mean.x.array == pytest.approx(mean, abs=1e-6)
     assert posterior.variance().x.array == pytest.approx(covariance.diagonal())
     predicted = posterior.state(problem.sites.points)

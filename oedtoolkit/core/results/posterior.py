@@ -1,9 +1,9 @@
 """What is known of the unknowns after some readings, whichever engine found it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Collection, Mapping
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,10 +12,39 @@ from oedtoolkit.core.arrays import Floats, Moments
 from oedtoolkit.core.criterion import Criterion
 from oedtoolkit.core.errors import InputError, check_choice, counted, listing
 from oedtoolkit.core.geometry.simplices import Simplices
+from oedtoolkit.core.model import ForecastScale
 from oedtoolkit.core.noise import StatedNoise
 from oedtoolkit.core.observations import Observations
+from oedtoolkit.core.results.fit import Fit
+from oedtoolkit.core.results.marginal import Marginal
 from oedtoolkit.core.results.printing import Printable, Sections, TextTable
 from oedtoolkit.core.sites import Sites
+
+EVENLY = (np.arange(400) + 0.5) / 400
+
+
+class Draws(Protocol):
+    """`n` draws of everything, of equal weight, in the user's units. Points are (P, dim)."""
+
+    def __len__(self) -> int: ...
+
+    def parameter(self, name: str | None = None, points: ArrayLike | None = None) -> Floats:
+        """A vector unknown, (n, size), or a field at `points`, (n, P, components)."""
+
+    def state(self, points: ArrayLike) -> Floats:
+        """The PDE's solution at `points`, (n, P, components)."""
+
+    def forecast(self, name: str | None = None) -> Floats:
+        """A forecast, (n,)."""
+
+
+class Estimate(NamedTuple):
+    """One number's mean, its standard deviation, and the ends of its central 90% interval."""
+
+    mean: float
+    std: float
+    lower: float
+    upper: float
 
 
 class Summary(NamedTuple):
@@ -25,11 +54,17 @@ class Summary(NamedTuple):
         domain: Cells on which to show a field.
         fields: Each field at their vertices, (vertices, components).
         entries: Each entry of each vector unknown, under a name such as "load[2]".
+        forecasts: By name.
+        fit: The predicted readings.
+        quantiles: Evenly spaced ones of each entry and forecast, by label, for histograms.
     """
 
     domain: Simplices
     fields: dict[str, Moments]
-    entries: dict[str, Moments]
+    entries: dict[str, Estimate]
+    forecasts: dict[str, Estimate]
+    fit: Fit
+    quantiles: dict[str, Floats]
 
     def columns(self) -> dict[str, Floats]:
         """The vertices' coordinates, then the mean and the standard deviation of each field."""
@@ -53,83 +88,127 @@ class Posterior(Printable, ABC):
     Where a mesh is shared among ranks, every method but printing is collective.
 
     Attributes:
+        method: "laplace", "sampling" or "surrogate".
+        diagnostics: What the engine checked. It has `r_hat` and `effective_size`.
         observations: The readings, with their sites and noise.
         shapes: That of each vector unknown, and None for each field, by name.
+        forecasts: The unit of each, by name.
     """
 
+    method: str
+    diagnostics: Any
     observations: Observations
     shapes: Mapping[str, tuple[int, ...] | None]
+    forecasts: Mapping[str, ForecastScale]
 
     @abstractmethod
-    def sample(self, n: int, seed: int = 0) -> Any:
-        """`n` draws, in the engine's own representation; `len` counts them."""
+    def sample(self, n: int, seed: int = 0) -> Draws:
+        """`n` draws."""
 
     @abstractmethod
-    def parameter(self, name: str | None = None, points: ArrayLike | None = None) -> Moments:
+    def parameter(self, name: str | None = None, points: ArrayLike | None = None) -> Marginal:
         """A vector unknown, (size,), or a field at `points`, (n, components).
 
         `name` may be left out where there is one unknown.
         """
 
     @abstractmethod
-    def state(self, points: ArrayLike) -> Moments:
+    def state(self, points: ArrayLike) -> Marginal:
         """The PDE's solution at `points`, (n, components)."""
+
+    @abstractmethod
+    def forecast(self, name: str | None = None) -> Marginal:
+        """A forecast, as numbers. That of a logarithmic one is the forecast itself too."""
 
     @abstractmethod
     def criterion(self, sites: Sites | ArrayLike, noise: StatedNoise | None) -> Criterion:
         """What further sensors at `sites` would add to the readings in hand."""
 
     @abstractmethod
-    def facts(self) -> dict[str, Any]:
-        """What the engine has to say of its fit, by name. Not collective."""
-
-    @abstractmethod
-    def _remarks(self) -> list[str]:
-        """The same in words."""
+    def remarks(self) -> list[str]:
+        """How it was found, and what was checked. Not collective."""
 
     @abstractmethod
     def _maps(self) -> tuple[Simplices, dict[str, Moments]]:
         """The domain and the fields of `summary`."""
 
     @abstractmethod
-    def _vector_draws(self, n: int, seed: int) -> dict[str, Floats]:
-        """The draws (n, size) of each vector unknown in `sample`."""
+    def _predicted(self) -> Floats:
+        """The mean of the readings in hand, without their noise."""
+
+    @cached_property
+    def fit(self) -> Fit:
+        """The predicted readings beside the observed."""
+        return Fit.of(self.observations, self._predicted())
 
     @cached_property
     def summary(self) -> Summary:
-        """Every unknown's mean and standard deviation."""
-        vectors = [name for name, shape in self.shapes.items() if shape is not None]
-        pairs = self._by_entry({name: np.array(self.parameter(name)) for name in vectors})
-        return Summary(*self._maps(), {name: Moments(*pair) for name, pair in pairs.items()})
+        """Every unknown and forecast, and the fit."""
+
+        def figures(marginal: Marginal) -> Floats:
+            return np.concatenate([marginal, marginal.quantile(np.append([0.05, 0.95], EVENLY))])
+
+        def estimates(columns: dict[str, Floats]) -> dict[str, Estimate]:
+            return {name: Estimate(*column[:4].tolist()) for name, column in columns.items()}
+
+        entries = self._by_entry(lambda name: figures(self.parameter(name)))
+        forecasts = {name: figures(self.forecast(name)) for name in self.forecasts}
+        quantiles = {self._label(name): column[4:] for name, column in forecasts.items()}
+        quantiles |= {name: column[4:] for name, column in entries.items()}
+        return Summary(*self._maps(), estimates(entries), estimates(forecasts), self.fit, quantiles)
+
+    def chains(self, n: int, seed: int = 0) -> tuple[Draws, int]:
+        """Draws, chain after chain, and the number of chains. If it has none, `n` draws in one."""
+        return self.sample(n, seed), 1
 
     def entry_draws(self, n: int, seed: int = 0) -> dict[str, Floats]:
         """`n` draws of each of `summary.entries`."""
-        return self._by_entry(self._vector_draws(n, seed))
+        return self._by_entry(self.sample(n, seed).parameter)
+
+    def facts(self) -> dict[str, Any]:
+        """What the engine has to say of its work, by name. Not collective."""
+        return {"method": self.method, "diagnostics": self.diagnostics}
 
     def sections(self) -> Sections:
         summary, read = self.summary, self.observations
-        rows = [[name, *(f"{x:.6g}" for x in pair)] for name, pair in summary.entries.items()]
+
+        def row(name: str, x: Estimate) -> list[str]:
+            return [name, f"{x.mean:.6g}", f"{x.std:.6g}", f"{x.lower:.6g} to {x.upper:.6g}"]
+
+        rows = [row(*named) for named in summary.entries.items()]
         for name, pair in summary.fields.items():
-            rows.append([name, *(f"{x.min():.4g} to {x.max():.4g}" for x in pair)])
-        return [
+            rows.append([name, *(f"{x.min():.4g} to {x.max():.4g}" for x in pair), ""])
+        header = ["mean", "standard deviation", "90% interval"]
+        said: Sections = [
             f"The posterior given {counted(len(read.values), 'reading')} "
             f"from {counted(len(read.indices), 'site')}",
-            TextTable(["unknown", "mean", "standard deviation"], rows),
-            *self._remarks(),
+            TextTable(["unknown", *header], rows),
         ]
+        if summary.forecasts:
+            rows = [row(self._label(name), x) for name, x in summary.forecasts.items()]
+            said.append(TextTable(["forecast", *header], rows))
+        return [*said, *self.remarks(), summary.fit.sentence()]
 
-    def _by_entry(self, vectors: Mapping[str, Floats]) -> dict[str, Floats]:
+    def _label(self, name: str) -> str:
+        """A forecast's name, with its unit."""
+        return f"{name} ({unit})" if (unit := self.forecasts[name].unit) else name
+
+    def _by_entry(self, values_of: Callable[[str], Floats]) -> dict[str, Floats]:
+        """The columns of `values_of(name)` for each vector unknown, under names like "load[2]"."""
         return {
-            f"{name}[{index}]" if self.shapes[name] else name: column
-            for name, values in vectors.items()
-            for index, column in enumerate(values.T)
+            f"{name}[{index}]" if shape else name: column
+            for name, shape in self.shapes.items()
+            if shape is not None
+            for index, column in enumerate(values_of(name).T)
         }
 
 
-def chosen_unknown(name: str | None, names: Mapping[str, Any]) -> str:
-    """`name`, which may be left out where there is one unknown."""
+def chosen_name(name: str | None, names: Collection[str], what: str = "unknown") -> str:
+    """The name of an unknown or a forecast, which may be left out where there is just one."""
+    if not names:
+        raise InputError(f"there is no {what} here: a Problem takes them as {what}s=")
     if name is None and len(names) > 1:
-        raise InputError(f"name one of the unknowns: {listing(names)}")
+        raise InputError(f"name one of the {what}s: {listing(names)}")
     name = next(iter(names)) if name is None else name
-    check_choice(name, names, "the unknown's name")
+    check_choice(name, names, f"the {what}'s name")
     return name

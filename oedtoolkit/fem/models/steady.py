@@ -12,13 +12,14 @@ from dolfinx.io import VTKFile
 from scipy import sparse
 
 from oedtoolkit.core.arrays import Floats, Indices
-from oedtoolkit.core.errors import ConvergenceError
+from oedtoolkit.core.errors import ConvergenceError, InputError
 from oedtoolkit.core.geometry.simplices import Simplices
 from oedtoolkit.core.model import ForecastScale
 from oedtoolkit.core.sites import Sites
 from oedtoolkit.fem.forms.fields import nodal_values
 from oedtoolkit.fem.models.discretization import Discretization
 from oedtoolkit.fem.models.identity import Identity
+from oedtoolkit.fem.models.snapshots import global_places, orientation_mark
 from oedtoolkit.fem.sensors.instruments import Placement, PointSensors, Read
 from oedtoolkit.fem.sensors.sampling import sampling_matrix
 from oedtoolkit.parallel.collectives import everywhere, summed
@@ -63,6 +64,14 @@ class SteadyModel:
             return Solution(self, start)
         return Solution(self, self.solver.solve(parameter, start))
 
+    def restored(self, snapshot: Floats) -> "Solution":
+        if snapshot[-1] != self.orientation:
+            raise InputError(
+                "solutions in these elements cannot move to another partition of the mesh: use "
+                "the same number of ranks for each solve as before"
+            )
+        return Solution(self, snapshot[self.places[0]])
+
     def reading(self, sites: Sites, read: Read | str | None = None) -> "SteadyModel":
         symbols = self.prior.symbols
         group = PointSensors(sites, (lambda u, m: symbols[read]) if isinstance(read, str) else read)
@@ -86,6 +95,16 @@ class SteadyModel:
         with suppress(ConvergenceError):
             state = self.at(self.prior.mean).state
         return Identity(self.discrete).parts(guess, state)
+
+    @cached_property
+    def places(self) -> tuple[Indices, int]:
+        """Where this rank's entries of w lie in a snapshot, and how many all ranks have."""
+        return global_places(self.equation.functions)
+
+    @cached_property
+    def orientation(self) -> float:
+        """The last entry of a snapshot."""
+        return orientation_mark(self.equation.functions)
 
     @cached_property
     def _start(self) -> Floats:
@@ -122,10 +141,17 @@ class Solution:
         return np.array([each.value(self.w) for each in self.model.discrete.functionals])
 
     def forecast_gradients(self) -> Floats:
-        return np.array([each.gradient(self.w) for each in self.model.discrete.functionals])
+        gradients = [each.gradient(self.w) for each in self.model.discrete.functionals]
+        return np.reshape(gradients, (len(gradients), len(self.parameter)))
 
     def seen_by(self, model: Any) -> "Solution":
         return Solution(model, self.w)
+
+    def snapshot(self) -> Floats:
+        places, size = self.model.places
+        whole = np.zeros(size)
+        whole[places] = self.w
+        return np.append(summed(self.model.prior.comm, whole), self.model.orientation)
 
     def read(self, directions: Floats) -> Floats:
         """The change in the readings for directions in w."""

@@ -12,7 +12,7 @@ from dolfinx import fem
 from dolfinx.mesh import Mesh
 from mpi4py.MPI import Intracomm
 
-from oedtoolkit.core.arrays import Floats, Moments, finite
+from oedtoolkit.core.arrays import Floats, finite
 from oedtoolkit.core.errors import InputError, check_choice, listing
 from oedtoolkit.core.model import UnknownKind
 from oedtoolkit.core.randomness import Key
@@ -65,7 +65,9 @@ class Vector:
         self._comm, self._part, self._entries = comm, part, entries
 
     def normals(self, z: Floats) -> Floats:
-        whole = np.concatenate(self._comm.allgather(z[..., self._part]), axis=-1)
+        whole = z[..., self._part]
+        if self._comm.size > 1:
+            whole = np.concatenate(self._comm.allgather(whole), axis=-1)
         return whole[..., self._entries]
 
     def assign(self, z: Floats, normals: Floats) -> Floats:
@@ -79,9 +81,6 @@ class Vector:
 
     def transform(self, normals: Floats) -> Floats:
         return self.prior.value(normals)
-
-    def moments(self, normals: Moments) -> Moments:
-        return self.prior.moments(normals)
 
 
 class Unknowns:

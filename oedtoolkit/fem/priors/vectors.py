@@ -9,7 +9,7 @@ from dolfinx.mesh import Mesh
 from numpy.typing import ArrayLike
 from scipy.special import ndtr, ndtri
 
-from oedtoolkit.core.arrays import Floats, Moments, finite, positive
+from oedtoolkit.core.arrays import Floats, finite, positive
 from oedtoolkit.core.errors import InputError
 
 type Expr = ufl.core.expr.Expr
@@ -48,13 +48,6 @@ class VectorPrior(ABC):
         offsets, scales = (fem.Constant(mesh, x.flatten()) for x in (self._offset, self._scale))
         entries = [self._entry(offsets[i], scales[i], z[i]) for i in range(self.size)]
         return ufl.as_vector(entries) if self.shape else entries[0]
-
-    def moments(self, z: Moments) -> Moments:
-        """The unknown's mean and standard deviation, (size,), where z is normal."""
-        nodes, weights = np.polynomial.hermite_e.hermegauss(64)
-        values, weights = self.value(z.mean + nodes[:, None] * z.std), weights / weights.sum()
-        mean = weights @ values
-        return Moments(mean, np.sqrt(weights @ (values - mean) ** 2))
 
 
 class Normal(VectorPrior):

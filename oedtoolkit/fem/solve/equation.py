@@ -21,6 +21,7 @@ from oedtoolkit.fem.mesh.locating import Locator
 from oedtoolkit.fem.priors.unknowns import Unknowns
 from oedtoolkit.fem.solve.boundary import Boundary
 from oedtoolkit.fem.solve.pde import PDE
+from oedtoolkit.parallel.collectives import everywhere
 
 
 class Multipliers(NamedTuple):
@@ -65,6 +66,9 @@ class Equation:
         self.operator = Matrix(self._by_state, self.boundary.conditions)
         options = {k: v for k, v in pde.petsc_options.items() if not k.startswith("snes_")}
         self.solver = LinearSolver(self.operator, pde.space, options)
+        # Where only sources and boundary values are unknown, one factorisation serves every point.
+        self._fixed = self.linear and not set(self.functions) & set(self._by_state.coefficients())
+        self._data: Floats = np.zeros(0)
         self._factorised: Floats | None = None
         self._differentiated: Floats | None = None
         self._weighted: tuple[Floats, Multipliers] | None = None
@@ -84,6 +88,9 @@ class Equation:
         Pass that point as `w` to test for a singular matrix, and to let derivatives at `w` reuse
         the factorisation.
         """
+        if self._fixed and self._unchanged() and self._factorised is not None and w is not None:
+            self._factorised = w
+            return
         self._factorised = None
         self.operator.assemble()
         self.solver.refresh()
@@ -144,6 +151,14 @@ class Equation:
             return result
 
         return act
+
+    def _unchanged(self) -> bool:
+        """Whether the user's Constants, Functions and mesh are as when this was last asked."""
+        parts = [self.state.function_space.mesh.geometry.x]
+        parts += [each.value for each in self._by_state.constants()]
+        parts += [each.x.array for each in self._by_state.coefficients()]
+        before, self._data = self._data, np.concatenate(parts, axis=None)
+        return everywhere(self.unknowns.comm, np.array_equal(before, self._data))
 
     def _free(self, loads: Floats) -> Floats:
         loads[..., self.boundary.dofs] = 0.0

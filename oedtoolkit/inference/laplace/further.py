@@ -1,8 +1,11 @@
-"""What further sensors would add to a Laplace posterior, linearised about its MAP point."""
+"""What further sensors would add to a posterior, by the model's tangents at some of its points."""
+
+from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from oedtoolkit.core.arrays import Floats
 from oedtoolkit.core.criterion import Criterion
 from oedtoolkit.core.model import Gaussian, Linearization, Model
 from oedtoolkit.core.noise import StatedNoise
@@ -14,17 +17,18 @@ from oedtoolkit.design.criteria.laplace import LaplaceEIG
 from oedtoolkit.design.study.contents import Contents
 from oedtoolkit.design.study.study import Study
 from oedtoolkit.inference.jacobians import jacobian_rows
+from oedtoolkit.inference.laplace.gaussian import laplace_at
 
 
 def further_criterion(
     model: Model,
-    point: Linearization,
-    law: Gaussian,
+    points: Sequence[Linearization],
+    law: Gaussian | None,
     read: Observations,
     sites: Sites | ArrayLike,
     noise: StatedNoise | None,
 ) -> Criterion:
-    """The criterion of `LaplacePosterior`, whose law and MAP point these are. Collective."""
+    """Averaged over `points`. `law` is the Laplace approximation at a lone one. Collective."""
     places = model.sites.own(sites) if isinstance(sites, Sites) else None
     sites = sites if isinstance(sites, Sites) else Sites(sites)
     if places is not None:
@@ -33,24 +37,29 @@ def further_criterion(
             terms=sites.terms,
             noise=sites.noise if sites.kinds == own.kinds and sites.noise else own.noise,
         )
-        seen, rows, kinds = point, model.sites.readings_of(places), list(model.sites.kinds)
+        reader, rows, kinds = model, model.sites.readings_of(places), list(model.sites.kinds)
     else:
         other = model.reading(sites)
         sites = sites.replace(points=other.sites.points, widths=other.sites.widths)
-        seen, rows = point.seen_by(other), np.arange(sites.reading_count)
+        reader, rows = other, np.arange(sites.reading_count)
         kinds = list(model.state_kinds)
     joint = read.beside(NoiseModel(sites, noise).sites, kinds)
     everything, old = joint.candidates, joint.whitening.rows
 
-    jacobian = np.zeros((everything.reading_count, len(law.mean)))
-    jacobian[: len(rows)] = jacobian_rows(seen, law, rows)
+    def gram(point: Linearization, law: Gaussian, with_old: bool) -> Floats:
+        jacobian = np.zeros((everything.reading_count, len(law.mean)))
+        jacobian[: len(rows)] = jacobian_rows(point.seen_by(reader), law, rows)
+        if with_old:
+            jacobian[old] = jacobian_rows(point, law, read.whitening.rows)
+        return law.gram(jacobian)
+
     if not joint.shares_noise:
-        grams = DenseGrams(everything, law.gram(jacobian)[None])
-        criterion = LaplaceEIG(grams, NoiseModel(everything))
+        laws = [law] if law else (laplace_at(x, model.prior, read.whitening) for x in points)
+        grams = [gram(*pair, with_old=False) for pair in zip(points, laws, strict=True)]
+        criterion = LaplaceEIG(DenseGrams(everything, np.array(grams)), NoiseModel(everything))
         criterion.given = joint
         return criterion
     # The old readings say something of the new ones' noise, so both are conditioned on together.
-    jacobian[old] = jacobian_rows(point, law, read.whitening.rows)
-    blocks = {"gram": model.prior.gram(jacobian)[None]}
+    blocks = {"gram": np.array([gram(point, model.prior, with_old=True) for point in points])}
     contents = Contents(given=joint.indices.tolist(), readings=joint.values.tolist())
     return Study(everything, everything.noise or {}, blocks, contents=contents).criterion()

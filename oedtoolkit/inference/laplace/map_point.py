@@ -6,7 +6,6 @@ times it (its "dual") needs no solve. Step lengths are in posterior standard dev
 
 from contextlib import suppress
 from dataclasses import dataclass
-from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -14,7 +13,6 @@ from oedtoolkit.core.arrays import Floats
 from oedtoolkit.core.errors import ConvergenceError
 from oedtoolkit.core.model import Expansion, Gaussian, Linearization
 from oedtoolkit.core.whitening import Whitening
-from oedtoolkit.inference.jacobians import whitened_jacobian
 from oedtoolkit.inference.laplace.preconditioner import DataSpaceInverse
 from oedtoolkit.parallel.collectives import dot
 
@@ -34,8 +32,9 @@ STAGE_FACTOR = 5.0
 # A stage ends once a step is shorter than this.
 STAGE_STEP = 2.0
 
-# For each prior mean in use, a whitening and the whitened J C Jᵀ there.
-_grams_at_mean: WeakKeyDictionary[Linearization, tuple[Whitening, Floats]] = WeakKeyDictionary()
+
+class TooCostly(ConvergenceError):
+    """A descent that was given up, since it cannot end below the cost that was asked for."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,12 +69,23 @@ class NewtonCG:
         prior: The distribution of z.
         whitening: The sites that were read, and their noise.
         data: The whitened readings y.
+        weight: The noise's variance is divided by this.
+        gram_at_mean: The whitened J C Jᵀ at the prior mean. Where many solves start elsewhere, it
+            saves factorising there for each.
     """
 
-    def __init__(self, prior: Gaussian, whitening: Whitening, data: Floats) -> None:
+    def __init__(
+        self,
+        prior: Gaussian,
+        whitening: Whitening,
+        data: Floats,
+        weight: float = 1.0,
+        gram_at_mean: Floats | None = None,
+    ) -> None:
         self._prior, self._whitening, self._data = prior, whitening, data
         self._preconditioner = DataSpaceInverse(prior, whitening)
-        self._weight = 1.0
+        self._weight = self._last_weight = weight
+        self._gram_at_mean = gram_at_mean
 
     def solve(
         self,
@@ -83,26 +93,33 @@ class NewtonCG:
         start: Linearization | None = None,
         tolerance: float = 1e-6,
         max_iterations: int = MOST_ITERATIONS,
-        largest_misfit: float = LARGEST_MISFIT,
+        gently: bool = False,
+        ceiling: float = np.inf,
     ) -> Iterate:
         """Reduce the gradient's norm in C to `tolerance` of its value at the prior mean.
 
         Args:
             at_mean: The forward map at the prior mean.
             start: The first iterate; by default, the prior mean.
-            largest_misfit: The noise is first inflated until the misfit is at most so many stds.
+            gently: Whether the noise is first inflated until the start fits the readings.
+            ceiling: Raise TooCostly once it is plain that the minimum's cost is above this.
         """
         iterate = self._iterate(at_mean, np.zeros_like(self._prior.mean))
-        first = self._first_norm(iterate, shared=start is not None)
-        if start is not None and first > 0:
+        first = self._first_norm(iterate)
+        if start is not None:
+            first = max(first, 1.0)  # In a symmetric problem, the gradient at the mean is zero.
             iterate = self._iterate(
                 start, self._prior.precision(start.parameter - self._prior.mean)
             )
         misfit, last_step, contraction = np.sqrt(np.mean(iterate.residual**2)), np.inf, 0.0
-        self._weight = (largest_misfit / max(misfit, largest_misfit)) ** 2
+        largest, last_weight = 1.0 if gently else LARGEST_MISFIT, self._last_weight
+        self._weight = min((largest / max(misfit, largest)) ** 2, last_weight)
         for iteration in range(max_iterations + 1):
-            if self._weight < 1 and last_step <= STAGE_STEP:
-                self._weight, last_step = min(1.0, self._weight * STAGE_FACTOR**2), np.inf
+            # Less noise can only raise a minimum's cost.
+            if last_step <= STAGE_STEP and iterate.tempered_cost(self._weight) > 2 * ceiling:
+                raise TooCostly("the readings cannot be fitted from this start")
+            if self._weight < last_weight and last_step <= STAGE_STEP:
+                self._weight, last_step = min(last_weight, self._weight * STAGE_FACTOR**2), np.inf
             weights = self._weight * self._whitening.transpose(iterate.residual)
             expansion = iterate.point.expand(weights)
             gradient = expansion.gradient + iterate.dual
@@ -111,7 +128,7 @@ class NewtonCG:
             distance = min(norm, last_step) if contraction < 0.5 else norm
             small = norm <= tolerance * first and distance <= LONGEST_LAST_STEP
             # Also stop if the step is at round-off level, even if the gradient is not yet small.
-            if self._weight == 1 and (small or min(norm, last_step) <= 1e-10):
+            if self._weight == last_weight and (small or min(norm, last_step) <= 1e-10):
                 return iterate
             if iteration == max_iterations:
                 break
@@ -141,18 +158,12 @@ class NewtonCG:
     def _norm(self, gradient: Floats) -> float:
         return float(np.sqrt(dot(self._prior.comm, gradient, self._prior.covariance(gradient))))
 
-    def _first_norm(self, at_mean: Iterate, shared: bool) -> float:
-        """The gradient's norm at the prior mean.
-
-        Solves that start elsewhere share one Gram matrix, to save factorising there each time.
-        """
-        point, residual = at_mean.point, at_mean.residual
-        if not shared:
-            return self._norm(point.transpose(self._whitening.transpose(residual)))
-        if point not in _grams_at_mean or _grams_at_mean[point][0] is not self._whitening:
-            gram = self._prior.gram(whitened_jacobian(point, self._prior, self._whitening))
-            _grams_at_mean[point] = self._whitening, gram
-        return float(np.sqrt(abs(residual @ _grams_at_mean[point][1] @ residual)))
+    def _first_norm(self, at_mean: Iterate) -> float:
+        """The gradient's norm at the prior mean."""
+        residual = self._last_weight * at_mean.residual
+        if self._gram_at_mean is not None:
+            return float(np.sqrt(abs(residual @ self._gram_at_mean @ residual)))
+        return self._norm(at_mean.point.transpose(self._whitening.transpose(residual)))
 
     def _step(
         self, expansion: Expansion, gradient: Floats, target: float, radius: float

@@ -17,8 +17,8 @@ from oedtoolkit.core.errors import ConvergenceError
 from oedtoolkit.core.model import Linearization, Model
 from oedtoolkit.core.randomness import Key
 from oedtoolkit.core.whitening import Whitening
+from oedtoolkit.inference.laplace.gaussian import laplace_at
 from oedtoolkit.inference.laplace.map_point import NewtonCG
-from oedtoolkit.inference.laplace.spectrum import gram_spectrum
 from oedtoolkit.parallel.collectives import summed
 
 # A direction whose eigenvalue is below this is drawn from the prior.
@@ -70,7 +70,9 @@ class Proposal:
         self._start = np.empty(0)
         with suppress(ConvergenceError):
             found = NewtonCG(self._prior, whitening, data).solve(model.at(self._prior.mean))
-            eigenvalues, duals, modes = gram_spectrum(found.point, self._prior, whitening)
+            eigenvalues, duals, modes = laplace_at(
+                found.point, self._prior, whitening, "gram"
+            ).spectrum
             kept = eigenvalues > INFORMED
             roots = np.sqrt(eigenvalues[kept, None])
             self._modes, self._duals = modes[kept] / roots, duals[kept] / roots

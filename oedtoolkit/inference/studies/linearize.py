@@ -3,27 +3,27 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from oedtoolkit.core.arrays import Floats, positive, whole_number
-from oedtoolkit.core.errors import ConvergenceError, InputError, check_choice
+from oedtoolkit.core.errors import ConvergenceError, check_choice
 from oedtoolkit.core.geometry.space_filling import space_filling
 from oedtoolkit.core.model import Gaussian, Linearization, Model, Specification
 from oedtoolkit.core.noise_model import NoiseModel
 from oedtoolkit.core.observations import Given, observed
 from oedtoolkit.core.progress import Progress, silent
 from oedtoolkit.core.randomness import Key, Stream
-from oedtoolkit.core.sites import Sites
 from oedtoolkit.core.whitening import Whitening
 from oedtoolkit.design.study.contents import Provenance
 from oedtoolkit.design.study.study import Study
-from oedtoolkit.inference.jacobians import weighted_jacobian
+from oedtoolkit.inference.jacobians import weighted_jacobian, whitened_jacobian
 from oedtoolkit.inference.laplace.map_point import MOST_ITERATIONS, NewtonCG
-from oedtoolkit.inference.laplace.posterior import LaplacePosterior
+from oedtoolkit.inference.posterior import ModelPosterior
 from oedtoolkit.inference.studies.goal_blocks import GoalBlocks, contents_of
+from oedtoolkit.inference.studies.in_hand import inference_for, posterior_in_hand, readings_in_hand
 from oedtoolkit.inference.studies.low_rank import low_rank_factor
 from oedtoolkit.io.checkpoints import Checkpoint
 from oedtoolkit.io.files import FilePath
@@ -45,7 +45,10 @@ def linearize(
     seed: int = 0,
     *,
     at: str = "prior",
-    given: Given | None = None,
+    given: Given | ModelPosterior | None = None,
+    inference: str = "auto",
+    max_solves: int | None = None,
+    allow_misfit: bool = False,
     variance_samples: int | None = None,
     checkpoint: FilePath | None = None,
     comm: Intracomm | None = None,
@@ -64,9 +67,10 @@ def linearize(
         seed: Keys the draws.
         at: "prior" for the draws themselves, or "map" for the MAP point of synthetic readings
             from each, taken at all the sites under nominal noise.
-        given: Readings in hand: what `read_readings` returns, or a dict from id to a
-            sensor's value or values. The draws then come from the Laplace posterior, and designs
-            are worth what they add to these readings.
+        given: Readings in hand, as `infer` takes them, or this problem's posterior from `infer`.
+            The draws then come from the posterior, and designs are worth what they add to it.
+        inference: The `method` of `infer` for those readings.
+        max_solves, allow_misfit: As in `infer`.
         variance_samples: How many of the samples also get the variance of fields, which is dearer.
             By default an eighth, and at least 4.
         checkpoint: A folder in which finished samples are kept, and from which the call resumes.
@@ -83,22 +87,15 @@ def linearize(
         variance_samples = max(4, samples // 8)
     variance_samples = whole_number(variance_samples, "variance_samples", least=0)
     model = problem.model()
-    contents, sites, law = contents_of(model), model.sites, None
+    contents, sites, posterior = contents_of(model), model.sites, None
+    options = inference_for(samples, inference, max_solves, allow_misfit, seed)
     if given is not None:
-        if at == "map":
-            raise InputError(
-                "with given readings the draws are the posterior's: leave out at='map'"
-            )
-        read = observed(model.sites, given)
-        sites = read.candidates
-        if _correlations(sites) != _correlations(model.sites):
-            raise InputError(
-                "the readings' noise has another correlation than the problem's, which the new "
-                "sensors would share: state one for both"
-            )
-        law, at = LaplacePosterior(model, read, max_iterations=max_iterations).law, "posterior"
+        read = readings_in_hand(model, given, at)
+        posterior = posterior_in_hand(model, given, read, options, comm, checkpoint, progress)
+        read = observed(model.sites, posterior.observations)  # Their σ may have been raised.
+        model, sites, at = posterior.model, read.candidates, "posterior"
         contents = replace(contents, given=read.indices.tolist(), readings=read.values.tolist())
-    sampler = Sampler(model, tolerance, max_iterations, variance_samples, law)
+    sampler = Sampler(model, tolerance, max_iterations, variance_samples, posterior)
     settings = {
         "seed": seed,
         "at": at,
@@ -106,6 +103,8 @@ def linearize(
         "goal or reading": [contents, sites.noise],
     }
     settings["variance_samples"] = variance_samples
+    if posterior:
+        settings["posterior"] = [posterior.method, f"{posterior.diagnostics.effective_size:.3g}"]
     kept = None if checkpoint is None else Checkpoint(checkpoint, model, settings)
     readings = model.sites.reading_count
     results = share_samples(
@@ -130,8 +129,8 @@ def linearize(
 class Sampler:
     """Makes one sample's blocks of a study. Collective on the mesh.
 
-    `law` is what the points are drawn from, if not the prior. G is the prior's all the same: the
-    criteria condition it on the readings that gave `law`.
+    The points are drawn from `posterior`, if there is one. G is the prior's all the same: the
+    criteria condition it on the readings.
     """
 
     def __init__(
@@ -140,17 +139,17 @@ class Sampler:
         tolerance: float,
         max_iterations: int,
         variance_samples: int = 0,
-        law: Gaussian | None = None,
+        posterior: ModelPosterior | None = None,
     ) -> None:
         self.model, self._noise = model, NoiseModel(model.sites)
         self._tolerance, self._max_iterations = tolerance, max_iterations
         self._goals = GoalBlocks(model, variance_samples)
-        self._law = law
+        self._draw = posterior.solved_draw if posterior else partial(solved_draw, model)
 
     def blocks(self, key: Key, at: str) -> dict[str, Floats]:
         """The named blocks, and under "solves" what they cost."""
         prior, blocks, solves = self.model.prior, {}, self.model.solves
-        point = solved_draw(self.model, key, self._law)
+        point = self._draw(key)
         if at == "map":
             point, blocks["map_norm"] = self.map_point(point, key)
         readings = len(point.readings)
@@ -177,7 +176,8 @@ class Sampler:
 
     def map_point(self, truth: Linearization, key: Key) -> tuple[Linearization, Floats]:
         """The MAP point of readings made at `truth`, and its ‖z − mean‖² in C⁻¹."""
-        newton = NewtonCG(self.model.prior, self.whitening, self.synthetic_data(truth, key))
+        data = self.synthetic_data(truth, key)
+        newton = NewtonCG(self.model.prior, self.whitening, data, gram_at_mean=self.gram_at_mean)
         try:
             found = newton.solve(self._at_mean, truth, max_iterations=self._max_iterations)
         except ConvergenceError as error:
@@ -195,12 +195,14 @@ class Sampler:
         return Whitening(self._noise, fitted)
 
     @cached_property
+    def gram_at_mean(self) -> Floats:
+        """The whitened J C Jᵀ of those sites, at the prior mean."""
+        prior = self.model.prior
+        return prior.gram(whitened_jacobian(self._at_mean, prior, self.whitening))
+
+    @cached_property
     def _at_mean(self) -> Linearization:
         return self.model.at(self.model.prior.mean)
-
-
-def _correlations(sites: Sites) -> list[object]:
-    return [(each.length_bounds().tolist(), each.nugget) for each in (sites.noise or {}).values()]
 
 
 def _stacked(results: list[dict[str, Floats]]) -> dict[str, Floats]:

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from oedtoolkit.core.arrays import Floats
 from oedtoolkit.core.errors import InputError, listing
-from oedtoolkit.core.results.posterior import chosen_unknown
+from oedtoolkit.core.results.posterior import chosen_name
 from oedtoolkit.core.sites import Sites
 from oedtoolkit.surrogate.density.energy import Energy
 from oedtoolkit.surrogate.density.transport import Transport
@@ -66,7 +66,7 @@ class Coupling(nn.Module):
 
     def parameter_at(self, codes: Tensor, name: str | None, points: ArrayLike | None) -> Floats:
         """An unknown of code pairs (n, size): (n, size), or a field's (n, P, components)."""
-        name = chosen_unknown(name, self.unknowns)
+        name = chosen_name(name, self.unknowns)
         codec, own = self.unknowns[name], codes[:, self._entries[name]]
         if not isinstance(codec, FieldCodec):
             return codec.decode(own)

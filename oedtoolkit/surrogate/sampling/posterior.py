@@ -1,33 +1,31 @@
 """The learned joint law, conditioned on readings."""
 
 from collections.abc import Callable
-from typing import Any
 
-import numpy as np
 import torch
 from numpy.typing import ArrayLike
-from scipy.stats import chi2, norm
 from torch import Tensor
 
 from oedtoolkit.core.arrays import Floats, Moments, whole_number
 from oedtoolkit.core.errors import InputError
 from oedtoolkit.core.geometry.simplices import Simplices
+from oedtoolkit.core.misfit import SUSPECT, chi2_limit, discrepancy
 from oedtoolkit.core.noise import StatedNoise
 from oedtoolkit.core.noise_model import NoiseModel
 from oedtoolkit.core.observations import Observations
+from oedtoolkit.core.results.marginal import Marginal
 from oedtoolkit.core.results.posterior import Posterior
 from oedtoolkit.core.sites import Sites
 from oedtoolkit.design.monte_carlo import MonteCarloEig
 from oedtoolkit.surrogate.density.coupling import Coupling
 from oedtoolkit.surrogate.density.langevin import Chains
-from oedtoolkit.surrogate.devices import Repeated, seeded, tensor
+from oedtoolkit.surrogate.devices import Repeated, seeded
 from oedtoolkit.surrogate.encoding.codecs import FieldCodec
+from oedtoolkit.surrogate.sampling.fitting import Residuals, refuse_misfit
 from oedtoolkit.surrogate.sampling.samples import Reservoir, Samples
 from oedtoolkit.surrogate.sampling.tempering import equilibrate
 
 STEPS_PER_DRAW = 6
-# Readings are refused if the model gives ones as strange less often than this.
-LEAST_PLAUSIBLE = 1e-7
 
 
 class SurrogatePosterior(Posterior):
@@ -37,8 +35,17 @@ class SurrogatePosterior(Posterior):
         diagnostics: How well they mixed.
     """
 
-    def __init__(self, coupling: Coupling, read: Observations, chains: int, seed: int) -> None:
-        self._coupling, self._misfit, self.observations = coupling, _Misfit(coupling, read), read
+    def __init__(
+        self,
+        coupling: Coupling,
+        read: Observations,
+        chains: int,
+        seed: int,
+        allow_misfit: bool = False,
+    ) -> None:
+        self._coupling, self._residuals = coupling, Residuals(coupling, read)
+        self.observations, self.method, self.forecasts = read, "surrogate", {}
+        self._accepted = allow_misfit
         self.shapes = {
             name: None
             if isinstance(codec, FieldCodec)
@@ -48,7 +55,7 @@ class SurrogatePosterior(Posterior):
         size, device = coupling.transport.size, coupling.device
         with seeded(device, "condition", seed):
             self._chains, self.diagnostics = equilibrate(
-                self._potential, size, chains, device, self._refuse_the_inexplicable
+                self._potential, size, chains, device, self._screen
             )
         self._draws = Samples(coupling, coupling.codes(self._chains.position), self.diagnostics)
         self._reservoir = Reservoir(coupling, _walk(self._chains.fork()))
@@ -62,13 +69,16 @@ class SurrogatePosterior(Posterior):
             latent = torch.cat([advance() for _ in range(0, n, len(rows))])
         return Samples(self._coupling, self._coupling.codes(latent[:n]), self.diagnostics)
 
-    def parameter(self, name: str | None = None, points: ArrayLike | None = None) -> Moments:
+    def parameter(self, name: str | None = None, points: ArrayLike | None = None) -> Marginal:
         """A vector unknown, (size,), or a field at `points`, (n, components)."""
-        return _moments(self._draws.parameter(name, points))
+        return Marginal.of_draws(self._draws.parameter(name, points))
 
-    def state(self, points: ArrayLike) -> Moments:
+    def state(self, points: ArrayLike) -> Marginal:
         """The state at `points`, (n, components)."""
-        return _moments(self._draws.state(points))
+        return Marginal.of_draws(self._draws.state(points))
+
+    def forecast(self, name: str | None = None) -> Marginal:
+        return Marginal.of_draws(self._draws.forecast(name))
 
     def criterion(
         self,
@@ -90,55 +100,35 @@ class SurrogatePosterior(Posterior):
         criterion.given = joint
         return criterion
 
-    def facts(self) -> dict[str, Any]:
-        return {"diagnostics": self.diagnostics}
-
-    def _remarks(self) -> list[str]:
+    def remarks(self) -> list[str]:
         return [f"{self.diagnostics.chains} chains mixed, with R-hat {self.diagnostics.r_hat:.3f}"]
 
     def _maps(self) -> tuple[Simplices, dict[str, Moments]]:
         mesh = self._coupling.domain.mesh()
         fields = [name for name, shape in self.shapes.items() if shape is None]
-        maps = {name: self.parameter(name, mesh.vertices) for name in fields}
-        return mesh, {"state": self.state(mesh.vertices), **maps}
+        maps = {name: Moments(*self.parameter(name, mesh.vertices)) for name in fields}
+        return mesh, {"state": Moments(*self.state(mesh.vertices)), **maps}
 
-    def _vector_draws(self, n: int, seed: int) -> dict[str, Floats]:
-        draws = self.sample(n, seed)
-        return {name: draws.parameter(name) for name, s in self.shapes.items() if s is not None}
+    def _predicted(self) -> Floats:
+        return self.state(self.observations.sites.points).mean.ravel()
 
     def _potential(self, latent: Tensor) -> Tensor:
-        return self._coupling.energy(latent) + self._misfit(latent) / 2
+        return self._coupling.energy(latent) + self._residuals(latent).square().sum(dim=1) / 2
 
-    def _refuse_the_inexplicable(self, chains: Chains) -> None:
-        """Under the model, a posterior draw is a prior draw, and its residual is pure noise."""
-        count, size = self._misfit.count, chains.position.shape[1]
-        length = float(chains.position.square().sum(dim=1).median())
-        farthest = float(chains.position.abs().amax(dim=1).median())
-        if length > chi2.isf(LEAST_PLAUSIBLE, size) or farthest > norm.isf(LEAST_PLAUSIBLE / size):
-            raise _inexplicable("only a state far outside the simulated ones comes near them")
-        if chains.beta == 1:
-            misfit = float(self._misfit(chains.position[::8]).median())
-            if not misfit <= chi2.isf(LEAST_PLAUSIBLE, count):
-                raise _inexplicable(f"its best fits leave χ² = {misfit:.3g} on {count} readings")
-
-
-class _Misfit:
-    """χ² of the readings, as a function of latent vectors (n, size)."""
-
-    def __init__(self, coupling: Coupling, read: Observations) -> None:
-        self._coupling, self.count, sensors = coupling, len(read.values), read.sites
-        scaling, device = coupling.state.scaling, coupling.device
-        units = np.diag(np.tile(scaling.amplitude, len(sensors)))
-        scaled = (read.values.reshape(len(sensors), -1) - scaling.offset) / scaling.amplitude
-        self._points = scaling.points(sensors.points[None], device)
-        self._readings = tensor(scaled.ravel(), device)
-        self._whitening = tensor(read.whitening.whitened(units), device)
-
-    def __call__(self, latent: Tensor) -> Tensor:
-        coupling = self._coupling
-        codes = coupling.transport(latent)[:, coupling.parameter_size :]
-        residuals = coupling.state(self._points, codes).flatten(1) - self._readings
-        return (residuals @ self._whitening).square().sum(dim=1)
+    def _screen(self, chains: Chains) -> None:
+        """Have the readings judged, once, if the chains' whole cost is suspect."""
+        if self._accepted:
+            return
+        latent = chains.position[::8]
+        residuals = self._residuals(latent) * chains.beta**0.5
+        # A draw's cost is above the least by about the number of its entries.
+        least = (
+            float(residuals.square().sum() + latent.square().sum()) / len(latent) - latent.shape[1]
+        )
+        typical = residuals.detach().mean(dim=0).double().cpu().numpy()
+        if not discrepancy(least, typical) <= chi2_limit(len(self.observations.values), SUSPECT):
+            refuse_misfit(self._coupling, self.observations)
+            self._accepted = True
 
 
 def _walk(chains: Chains) -> Callable[[], Tensor]:
@@ -151,14 +141,3 @@ def _walk(chains: Chains) -> Callable[[], Tensor]:
         return chains.position.clone()
 
     return advance
-
-
-def _moments(draws: Floats) -> Moments:
-    return Moments(draws.mean(axis=0), draws.std(axis=0, ddof=1))
-
-
-def _inexplicable(reason: str) -> InputError:
-    return InputError(
-        f"the surrogate cannot explain these readings: {reason}. Check their units and order, "
-        "the noise level, and that the simulations cover this case"
-    )

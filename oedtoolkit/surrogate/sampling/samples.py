@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from oedtoolkit.core.arrays import Floats, Indices
+from oedtoolkit.core.errors import InputError
 from oedtoolkit.core.noise_model import NoiseModel
 from oedtoolkit.core.sites import Sites
 from oedtoolkit.design.monte_carlo import MonteCarloEig
@@ -18,7 +19,7 @@ from oedtoolkit.surrogate.sampling.tempering import Diagnostics
 
 @dataclass(frozen=True, eq=False)
 class Samples:
-    """Pairs of parameter and state, each a function that can be read anywhere.
+    """`Draws`: pairs of parameter and state, each a function that can be read anywhere.
 
     Attributes:
         codes: The standardised code pairs, (n, size).
@@ -39,6 +40,10 @@ class Samples:
     def state(self, points: ArrayLike) -> Floats:
         """The state at points (P, dim), (n, P, components)."""
         return self.coupling.state_at(self.codes, self.coupling.domain.admit(points).points)
+
+    def forecast(self, name: str | None = None) -> Floats:
+        """Refused, since a dataset records none."""
+        raise InputError("a surrogate has no forecasts: record them as the problem's quantities")
 
 
 class Reservoir:

@@ -1,0 +1,48 @@
+"""One order for a solution's entries, whatever the partition, so that any rank can take it up."""
+
+import zlib
+from collections.abc import Sequence
+
+import numpy as np
+from dolfinx import fem
+
+from oedtoolkit.core.arrays import Indices
+from oedtoolkit.fem.mesh.entities import original_cells
+
+
+def global_places(functions: Sequence[fem.Function]) -> tuple[Indices, int]:
+    """Where this rank's entries of the functions lie among all ranks', and their total. Collective.
+
+    Entries are ordered as the cells of the mesh's file first touch them.
+    """
+    places, total = [], 0
+    for function in functions:
+        mesh, dofmap = function.function_space.mesh, function.function_space.dofmap
+        owned = mesh.topology.index_map(mesh.topology.dim).size_local
+        local, width = dofmap.list[:owned], dofmap.index_map_bs
+        by_cell = dofmap.index_map.local_to_global(local.ravel()).reshape(local.shape)
+        cells, nodes = (
+            np.concatenate(mesh.comm.allgather(part))
+            for part in (original_cells(mesh)[:owned], by_cell)
+        )
+        first_touch = np.unique(nodes[np.argsort(cells)].ravel(), return_index=True)[1]
+        order = np.argsort(np.argsort(first_touch))[slice(*dofmap.index_map.local_range)]
+        places.append(total + (width * order[:, None] + np.arange(width)).ravel())
+        total += width * len(first_touch)
+    return np.concatenate(places), total
+
+
+def orientation_mark(functions: Sequence[fem.Function]) -> float:
+    """A checksum of the cells' orientations, if the signs of some entries depend on them.
+
+    The partition sets those orientations, as for Raviart-Thomas elements. Collective.
+    """
+    if not any(each.function_space.element.needs_dof_transformations for each in functions):
+        return 0.0
+    mesh = functions[0].function_space.mesh
+    owned = mesh.topology.index_map(mesh.topology.dim).size_local
+    mesh.topology.create_entity_permutations()
+    pairs = np.column_stack(
+        [original_cells(mesh)[:owned], mesh.topology.get_cell_permutation_info()[:owned]]
+    )
+    return float(mesh.comm.allreduce(sum(zlib.crc32(pair.tobytes()) for pair in pairs)))

@@ -1,0 +1,97 @@
+"""Draws of a model's unknowns, and of all that follows from them."""
+
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from oedtoolkit.core.arrays import Floats
+from oedtoolkit.core.errors import InputError
+from oedtoolkit.core.model import Linearization, Model
+from oedtoolkit.core.results.posterior import chosen_name
+from oedtoolkit.core.sites import Sites
+from oedtoolkit.parallel.collectives import summed
+
+type Read = Callable[..., Any] | str | None
+"""`read(u, m)`, the name of a field, or None for the state."""
+
+
+class ModelDraws:
+    """`Draws` by real solves. Collective on the mesh.
+
+    Args:
+        parameters: This rank's entries of each z.
+        solved: The model at each, if that is known. Otherwise it is solved when first needed.
+    """
+
+    def __init__(
+        self,
+        model: Model,
+        parameters: Sequence[Floats] | Floats,
+        solved: Sequence[Linearization] | None = None,
+    ) -> None:
+        self._model, self._prior, self.parameters = model, model.prior, parameters
+        if solved is not None:
+            self.solved = solved
+
+    def __len__(self) -> int:
+        return len(self.parameters)
+
+    def __repr__(self) -> str:
+        return f"{len(self)} draws of {', '.join(self._prior.kinds)}"
+
+    @cached_property
+    def solved(self) -> Sequence[Linearization]:
+        """The model at each draw."""
+        return [self._model.at(z) for z in self.parameters]
+
+    def parameter(self, name: str | None = None, points: ArrayLike | None = None) -> Floats:
+        """A vector unknown, (n, size), or a field at `points`, (n, P, components)."""
+        name = chosen_name(name, self._prior.kinds)
+        if vector := self._prior.vectors.get(name):
+            return vector.transform(np.array([vector.normals(z) for z in self.parameters]))
+        sites = self._model.reading(field_sites(name, points), name).sites
+        matrix, field = self._model.interpolation(name, sites.points), self._prior.fields[name]
+        partial = np.array([matrix @ z[field.entries] for z in self.parameters])
+        return summed(self._prior.comm, partial).reshape(len(partial), len(sites), -1)
+
+    def state(self, points: ArrayLike) -> Floats:
+        """The PDE's solution at `points`, (n, P, components)."""
+        return self.predict(points, None)
+
+    def predict(self, points: Sites | ArrayLike, read: Read) -> Floats:
+        """`read(u, m)` at `points`, (n, P, entries)."""
+        reader = self._model.reading(points if isinstance(points, Sites) else Sites(points), read)
+        values = np.array([point.seen_by(reader).readings for point in self.solved])
+        return values.reshape(len(values), len(reader.sites), -1)
+
+    def forecast(self, name: str | None = None) -> Floats:
+        """A forecast, (n,)."""
+        scales = self._model.forecasts
+        name = chosen_name(name, scales, "forecast")
+        values = self.forecasts[:, list(scales).index(name)]
+        return np.exp(values) if scales[name].log else values
+
+    @cached_property
+    def forecasts(self) -> Floats:
+        """All of them, (n, forecasts), as the model gives them."""
+        return np.array([point.forecasts() for point in self.solved])
+
+
+class ListedDraws(ModelDraws, list[Any]):
+    """They are also a list of the unknowns, in the form that the prior was given in."""
+
+    def __init__(self, model: Model, *arguments: Any) -> None:
+        super().__init__(model, *arguments)
+        self.extend(map(model.prior.values, self.parameters))
+
+    __len__ = list.__len__
+
+
+def field_sites(name: str, points: Sites | ArrayLike | None) -> Sites:
+    """The places at which a field is wanted."""
+    if points is None:
+        raise InputError(f"{name} is a field: say at which points it is wanted")
+    return points if isinstance(points, Sites) else Sites(points)

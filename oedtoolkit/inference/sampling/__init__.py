@@ -1,0 +1,1 @@
+"""Draws from the true posterior, by real solves."""

@@ -1,0 +1,150 @@
+"""Chains of the Hamiltonian `Kernel`: their warm-up, and when they have run long enough."""
+
+import math
+
+import numpy as np
+from arviz_stats.base import array_stats
+
+from oedtoolkit.core.arrays import Floats
+from oedtoolkit.core.errors import ConvergenceError
+from oedtoolkit.core.model import Linearization
+from oedtoolkit.core.randomness import Key, Stream
+from oedtoolkit.inference.likelihood import LogPosterior
+from oedtoolkit.inference.sampling.bending import BENDING_SOLVES, Bending
+from oedtoolkit.inference.sampling.jobs import Jobs
+from oedtoolkit.inference.sampling.kernel import DURATION, Kernel
+from oedtoolkit.inference.sampling.modes import Mode, shares
+from oedtoolkit.inference.sampling.records import Convergence, Recorder, Sampled, varying
+from oedtoolkit.io.checkpoints import Outcome
+
+CHAINS, ACCEPTANCE = 8, 0.88
+WARM_UP, ROUND, SHORTEST = (12, 24, 16), 25, 4
+# A mode's Gaussian is fitted again to its draws from the warm-up, if it has this many.
+FEWEST_FITTED = 40
+# Chains are given up if, after TRIAL transitions, an effective draw takes more than SLOWEST.
+TRIAL, SLOWEST = 4_000, 100
+
+
+class HamiltonianSampler:
+    """Collective on the ranks of `jobs`. `solves_each` is what a forward solve costs."""
+
+    def __init__(
+        self, target: LogPosterior, modes: list[Mode], jobs: Jobs, seed: int, solves_each: float
+    ) -> None:
+        self._target, self._modes, self._jobs, self._seed = target, modes, jobs, seed
+        self._kernel: Kernel
+        self._recorder = Recorder(target, modes[0])
+        # Every mode has a chain while there are enough, so that R̂ shows a failure to jump.
+        self._points = [modes[chain % len(modes)].point for chain in range(CHAINS)]
+        self._step_size, self._solves_each = 0.3, 8 * (solves_each + 1)
+
+    def run(self, wanted: int) -> Sampled | None:
+        """Draws until `wanted` are effective. None if the cap leaves no room for any."""
+        chains = len(self._points)
+        if not self._warm_up():
+            return None
+        draws: list[list[Outcome]] = [[] for _ in range(chains)]
+        stride, transitions, found, wish = 1, 0, None, float(wanted)
+        while True:
+            later = max(0, round((wish - transitions) / ROUND) - chains)
+            if (new := self._advance("rounds of the chains", ROUND, later, stride=stride)) is None:
+                break
+            draws = [old + more for old, more in zip(draws, new, strict=True)]
+            transitions += chains * len(new[0]) * stride
+            watched = np.array([[each["watched"] for each in chain] for chain in draws])
+            found = _convergence(watched, self._recorder.inner)
+            if (progress := found.progress(wanted)) >= 1:
+                break
+            wish = transitions / max(progress, 1e-3) / stride
+            if transitions > max(TRIAL, SLOWEST * wanted * progress):
+                raise ConvergenceError(
+                    f"the chains did not mix: after {transitions:,} transitions, R-hat is "
+                    f"{found.r_hat:.2f} and {found.ess:.0f} draws are effective. The posterior is "
+                    "very narrow and curved, or has modes that they cannot pass between. Check "
+                    "that the noise is not understated, or ask for the Laplace approximation"
+                )
+            if len(draws[0]) * chains > 4 * wanted:  # Slow chains are thinned, to save memory.
+                draws, stride = [chain[::2] for chain in draws], 2 * stride
+        if found is None:
+            return None
+        records = [record for chain in draws for record in chain]
+        weights, finished = np.full(len(records), 1 / len(records)), found.progress(wanted) >= 1
+        return Sampled("Hamiltonian Monte Carlo", records, weights, chains, found, finished)
+
+    def _warm_up(self) -> bool:
+        """Fit the Gaussians and the step size. False if the cap does not allow that."""
+        target, jobs, modes = self._target, self._jobs, self._modes
+        if jobs.affordable(len(modes), BENDING_SOLVES) < len(modes):
+            return False
+        bendings = [Bending(target, mode, self._seed) for mode in modes]
+        jobs.count(sum(each.solves for each in bendings))
+        laws = [each.first_fit(jobs) for each in bendings]
+        points: list[list[Linearization]] = [[] for _ in modes]
+        for stage, length in enumerate(WARM_UP):
+            for label, drawn in enumerate(points):
+                if len(drawn) >= FEWEST_FITTED:
+                    laws[label] = bendings[label].fit_to(drawn)
+            self._kernel = Kernel(target, list(laws), shares(modes))
+            if (draws := self._advance("rounds of warm-up", length, 0, adapting=True)) is None:
+                return stage > 0
+            for draw in (draw for chain in draws for draw in chain[0 if stage else SHORTEST :]):
+                point = target.model.restored(draw["snapshot"])
+                points[self._kernel.log_ratios(point).argmax()].append(point)
+        return True
+
+    def _advance(
+        self, task: str, length: int, later: int, adapting: bool = False, stride: int = 1
+    ) -> list[list[Outcome]] | None:
+        """Each chain's next `length` draws, or None if the cap does not allow them."""
+        chains = len(self._points)
+        # Under a cap, a stage of the warm-up takes at most a quarter of what is left.
+        cost = chains * stride * self._solves_each * (4 if adapting else 1)
+        if (length := self._jobs.affordable(length, cost)) < SHORTEST:
+            return None
+        transitions = length * stride
+
+        def advance(chain: int, number: int) -> Outcome:
+            # A copy, so that the solves do not depend on what this rank had factorised.
+            point, records = self._target.model.restored(self._points[chain].snapshot()), []
+            step_sizes = [self._step_size]
+            for done in range(transitions):
+                key = Key(self._seed, Stream.SAMPLER, (number << 24) + done)
+                point, acceptance = self._kernel(point, key, step_sizes[-1])
+                if adapting:
+                    change = math.exp((acceptance - ACCEPTANCE) * 3 / (1 + done) ** 0.6)
+                    step_sizes.append(min(step_sizes[-1] * change, DURATION))
+                if (done + 1) % stride == 0:
+                    records.append(self._recorder(point))
+            stacked = {name: np.array([each[name] for each in records]) for name in records[0]}
+            return stacked | {
+                "step_size": np.exp(np.log(step_sizes[len(step_sizes) // 2 :]).mean())
+            }
+
+        outcomes = self._jobs.run(
+            task, chains, advance, later, length * self._recorder.size, stride
+        )
+        self._points = [self._target.model.restored(each["snapshot"][-1]) for each in outcomes]
+        self._solves_each = float(np.mean([each["solves"] for each in outcomes])) / transitions
+        if adapting:
+            self._step_size = float(f"{np.median([each['step_size'] for each in outcomes]):.2g}")
+        names = ("snapshot", "forecasts", "watched")
+        # Copies, so that thinning the chains frees memory.
+        return [
+            [
+                dict(zip(names, map(np.copy, row), strict=True))
+                for row in zip(*map(each.get, names), strict=True)
+            ]
+            for each in outcomes
+        ]
+
+
+def _convergence(watched: Floats, inner: int) -> Convergence:
+    """Of quantities (chains, draws, count), by ArviZ's rank-normalised figures."""
+    watched, inner = varying(watched, inner)
+    if not len(values := np.moveaxis(watched, -1, 0)):
+        return Convergence(1.0, 1.0, np.inf)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        errors = [array_stats.mcse(x, method="sd") / x.std() for x in values[inner:]]
+        r_hat = np.nan_to_num(array_stats.rhat(values), nan=np.inf).max()
+    spread_ess = 0.5 / max([1e-6, *errors]) ** 2
+    return Convergence(float(array_stats.ess(values).min()), float(spread_ess), float(r_hat))

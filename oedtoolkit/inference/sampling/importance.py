@@ -1,0 +1,269 @@
+"""Adaptive importance sampling, for readings that inform only a few directions.
+
+A proposal draws those directions from a mixture, and the rest from the prior, so its efficiency
+does not depend on the mesh. The mixture is learned while the data are tempered in from the prior,
+which finds curved ridges and modes that Newton's method missed. It needs no gradient.
+"""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+from scipy.optimize import brentq
+from scipy.special import logsumexp, softmax
+
+from oedtoolkit.core.arrays import Floats
+from oedtoolkit.core.model import Prior
+from oedtoolkit.core.randomness import Key, Stream, evenly_spread
+from oedtoolkit.inference.likelihood import LogPosterior
+from oedtoolkit.inference.sampling.jobs import Jobs
+from oedtoolkit.inference.sampling.mixture import Mixture, fitted_mixture
+from oedtoolkit.inference.sampling.modes import Mode, shares
+from oedtoolkit.inference.sampling.records import Convergence, Recorder, Sampled, varying
+from oedtoolkit.io.checkpoints import Outcome
+from oedtoolkit.parallel.collectives import owned_range, summed
+
+MOST_DIRECTIONS = 12
+# A direction with a smaller eigenvalue is left to the prior.
+INFORMED = 0.05
+# A proposal mixes the prior, a widened fit, the fit and the Laplace approximations. The first two
+# guard against what the fit has missed.
+WIDENING, LEAST_SHARES = 5.0, (0.04, 0.15, 0.1, 0.03)
+MOST_ROUNDS, MOST_REFITS, ISLANDS = 24, 4, 8
+GOOD_EFFICIENCY = 0.4
+# Below these shares of effective draws, chains do better: where the subspace is the whole space,
+# and where it is not.
+LEAST_EFFICIENCY = 0.02, 0.1
+# Likewise. The other directions make the weights noisy, and many components would fit that noise.
+MOST_COMPONENTS = 24, 4
+
+
+class Subspace:
+    """The coordinates that the readings inform at any mode, which are standard normal a priori.
+
+    A few vector unknowns belong to it whole, since what informs them may vary from place to place.
+
+    Attributes:
+        whole: Whether these are all the coordinates of z.
+    """
+
+    def __init__(self, prior: Prior, modes: list[Mode]) -> None:
+        self._prior, vectors = prior, prior.vectors.values()
+        few = sum(vector.size for vector in vectors) <= MOST_DIRECTIONS
+        duals = np.vstack(
+            [
+                *(vector.selector() for vector in vectors if few),
+                *(
+                    m.law.spectrum.duals / np.sqrt(1 + m.law.spectrum.eigenvalues[:, None])
+                    for m in modes
+                ),
+            ]
+        )
+        sizes, axes = np.linalg.eigh(prior.gram(duals))
+        kept = sizes > min(INFORMED, sizes[-1] / 2)
+        self._duals = (axes[:, kept] / np.sqrt(sizes[kept])).T @ duals
+        self.size = len(self._duals)
+        if self.size:
+            # Eigenvectors are not unique, so draws that no partition changes fix the basis.
+            fixed = prior.deviations([Key(0, Stream.PROBES, n) for n in range(self.size)])
+            turn, triangle = np.linalg.qr(self.coordinates(fixed).T)
+            self._duals = (turn * np.sign(triangle.diagonal())).T @ self._duals
+        self.directions = prior.covariance(self._duals) if self.size else self._duals
+        self.whole = self.size == owned_range(prior.comm, len(prior.mean))[1]
+
+    def coordinates(self, offsets: Floats) -> Floats:
+        """Those of offsets (..., n) from the prior mean."""
+        return summed(self._prior.comm, offsets @ self._duals.T)
+
+    def laplace_mixture(self, modes: list[Mode]) -> Mixture:
+        """The modes' Laplace approximations in these coordinates, with light ones favoured."""
+        means = self.coordinates(np.array([mode.law.mean - self._prior.mean for mode in modes]))
+        covariances = []
+        for mode in modes:
+            slopes = summed(self._prior.comm, mode.law.spectrum.duals @ self.directions.T)
+            covariances.append(np.linalg.inv(np.eye(self.size) + slopes.T @ slopes))
+        return Mixture(np.sqrt(shares(modes)), means, np.array(covariances))
+
+
+class ImportanceSampler:
+    """Collective on the ranks of `jobs`. `solves_each` is what a forward solve costs."""
+
+    def __init__(
+        self,
+        target: LogPosterior,
+        modes: list[Mode],
+        space: Subspace,
+        jobs: Jobs,
+        seed: int,
+        solves_each: float,
+    ) -> None:
+        self._target, self._space, self._jobs, self._seed = target, space, jobs, seed
+        self._recorder, self._solves_each = Recorder(target, modes[0]), solves_each
+        self._prior = Mixture(np.ones(1), np.zeros((1, space.size)), np.eye(space.size)[None])
+        self._laplace, self._rng = space.laplace_mixture(modes), np.random.default_rng(seed)
+        self._batch, self._least = 48 * (space.size + 2), LEAST_EFFICIENCY[not space.whole]
+        # Each batch's proposal, points and likelihoods, all of which teach the next proposal.
+        self._history: list[tuple[Mixture, Floats, Floats]] = []
+
+    def run(self, wanted: int) -> Sampled | None:
+        """Draws until `wanted` are effective. None if no efficient proposal is found."""
+        if (learned := self._learn(wanted)) is None:
+            return None
+        proposal, efficiency, mean_weight = learned
+        # The estimate uses only draws from one fixed proposal, so that adapting cannot bias it.
+        for _ in range(MOST_REFITS):
+            outcomes: list[Outcome] = []
+            wish = wanted / efficiency
+            while True:
+                missing = math.ceil(max(wish - len(outcomes), 0.1 * wish, 64))
+                if count := self._jobs.affordable(min(missing, 2048), self._solves_each):
+                    outcomes += self._draw(
+                        "posterior draws", proposal, count, mean_weight, missing - count
+                    )
+                if not any("snapshot" in outcome for outcome in outcomes):
+                    return None
+                found = _convergence(
+                    [each for each in outcomes if "snapshot" in each], self._recorder.inner
+                )
+                progress = found.progress(wanted)
+                # Under a cap, these draws are worth more than a fresh start could give.
+                restart = self._jobs.affordable(4 * len(outcomes), self._solves_each) == 4 * len(
+                    outcomes
+                )
+                if progress >= 1 or not count:
+                    kept = [outcome for outcome in outcomes if "snapshot" in outcome]
+                    weights = softmax([outcome["log_weight"] for outcome in kept])
+                    return Sampled("importance sampling", kept, weights, 1, found, progress >= 1)
+                # A few great weights show a region that the proposal had missed.
+                if restart and found.ess < min(efficiency / 3, 2 * self._least) * len(outcomes):
+                    break
+                wish = len(outcomes) * min(1.05 / progress, 3)
+            if (learned := self._learn(wanted)) is None:
+                return None
+            proposal, efficiency, mean_weight = learned
+        return None
+
+    def _learn(self, wanted: int) -> tuple[Mixture, float, float] | None:
+        """A proposal, its share of effective draws, and the logarithm of its mean weight."""
+        power, efficiencies = 0.0, [0.0]
+        for _ in range(MOST_ROUNDS):
+            if self._jobs.affordable(2 * self._batch, self._solves_each) < 2 * self._batch:
+                return None
+            proposal, last_power = self._prior, power
+            if self._history:
+                proposal, power = self._refitted()
+            outcomes = self._draw("draws to learn a proposal", proposal, self._batch)
+            logs = np.array([outcome["log_weight"] for outcome in outcomes])
+            if power == 1:
+                efficiencies.append(efficiency := _effective(logs) / len(logs))
+                settled = len(efficiencies) > 3 and efficiency < 1.15 * max(efficiencies[:-1])
+                # For few draws, another round would cost more than it could save.
+                good = min(GOOD_EFFICIENCY, max(wanted / (2 * self._batch), 2 * self._least))
+                if efficiency > good or (settled and efficiency > self._least):
+                    return proposal, efficiency, float(logsumexp(logs) - np.log(len(logs)))
+                if settled and not self._space.whole:
+                    return None
+            elif 0 < power < 1.2 * last_power and not self._space.whole:
+                return None  # The other directions matter too much.
+        return None
+
+    def _refitted(self) -> tuple[Mixture, float]:
+        """A proposal for the highest power of the likelihood that the draws so far can show."""
+        proposals, *columns = zip(*self._history, strict=True)
+        points, likelihoods = map(np.concatenate, columns)
+        # Each draw counts as one from all the proposals together (the balance heuristic).
+        sizes = [len(batch) / len(points) for batch in columns[0]]
+        densities = logsumexp(
+            [each.log_density(points) for each in proposals], axis=0, b=np.c_[sizes]
+        )
+        base = _log_normal(points) - densities
+
+        def surplus(log_power: float) -> float:
+            return _effective(base + math.exp(log_power) * likelihoods) - self._batch / 6
+
+        power = 1.0
+        if surplus(0) < 0:
+            power = math.exp(brentq(surplus, -300, 0)) if surplus(-300) > 0 else 0.0
+        weights = softmax(base + power * likelihoods)
+        fitted = fitted_mixture(points, weights, MOST_COMPONENTS[not self._space.whole], self._rng)
+        fitted = replace(fitted, shares=fitted.shares**0.7)  # This favours the light modes.
+        wide = replace(fitted, covariances=WIDENING * fitted.covariances)
+        parts = [self._prior, wide, fitted, self._laplace]
+        # The weights' mean square is convex in the parts' shares, and these steps minimise it.
+        logs = np.array([Mixture.blended((1, part)).log_density(points) for part in parts])
+        heights, mix = softmax(logs, axis=0), np.full(len(parts), 1 / len(parts))
+        squares = softmax(2 * (base + power * likelihoods) + densities - logsumexp(logs, axis=0))
+        # A fit flatters itself on its own points, so a prior that does well alone keeps more.
+        alone = _effective(columns[1][0]) / len(columns[1][0])
+        least = np.maximum(LEAST_SHARES, [min(4 * alone, 1.0), 0, 0, 0])
+        for _ in range(30):
+            mix *= np.sqrt(heights @ (squares / (mix @ heights) ** 2))
+            mix = np.maximum(mix / mix.sum(), least)
+        return Mixture.blended(*zip(mix, parts, strict=True)), power
+
+    def _draw(
+        self,
+        task: str,
+        proposal: Mixture,
+        count: int,
+        mean_weight: float | None = None,
+        later: int = 0,
+    ) -> list[Outcome]:
+        """With `mean_weight`, draws are recorded too."""
+        target, space = self._target, self._space
+
+        def draw(position: int, number: int) -> Outcome:
+            key = Key(self._seed, Stream.SAMPLER, number)
+            (offset,), rng = target.prior.deviations([key]), key.generator("proposal")
+            normals = space.coordinates(offset)
+            coordinates = proposal.draw(normals, evenly_spread(key), rng)
+            point = target.solved(
+                target.prior.mean + offset + (coordinates - normals) @ space.directions
+            )
+            likelihood = max(target.log_likelihood(point), -1e100) if point else -1e100
+            at = coordinates[None]
+            log_weight = likelihood + (_log_normal(at) - proposal.log_density(at))[0]
+            outcome = {"coordinates": coordinates, "likelihood": np.array(likelihood)}
+            outcome["log_weight"] = np.array(log_weight)
+            if point is None or mean_weight is None:
+                return outcome
+            # To save memory, a light draw is kept only by chance, and then weighs more.
+            least = mean_weight - 1
+            if math.log(rng.random()) > log_weight - least:
+                return outcome
+            return (
+                outcome | self._recorder(point) | {"log_weight": np.array(max(log_weight, least))}
+            )
+
+        size = 0 if mean_weight is None else self._recorder.size
+        outcomes = self._jobs.run(task, count, draw, later, size)
+        points, likelihoods = (
+            np.array([x[n] for x in outcomes]) for n in ("coordinates", "likelihood")
+        )
+        self._history.append((proposal, points, likelihoods))
+        return outcomes
+
+
+def _log_normal(points: Floats) -> Floats:
+    return -((points**2).sum(axis=1) + points.shape[1] * np.log(2 * np.pi)) / 2
+
+
+def _effective(log_weights: Floats) -> float:
+    """Kish's effective sample size."""
+    return float(1 / np.square(softmax(log_weights)).sum())
+
+
+def _convergence(records: list[Outcome], inner: int) -> Convergence:
+    logs = np.array([record["log_weight"] for record in records])
+    weights = softmax(logs)
+    values, inner = varying(np.array([record["watched"] for record in records]), inner)
+    if len(records) < 2 * ISLANDS:
+        return Convergence(1.0, 1.0, np.inf)
+    values = values - weights @ values
+    values = values / np.sqrt(weights @ values**2).clip(1e-300)
+    # The variance of a weighted mean of f is about Σ w² (f − mean)².
+    ess = 1 / (weights**2 @ values**2).max(initial=weights @ weights)
+    spread_ess = 2 / (weights**2 @ (values[:, inner:] ** 2 - 1) ** 2).max(initial=1e-12)
+    islands = [softmax(logs[n::ISLANDS]) @ values[n::ISLANDS] for n in range(ISLANDS)]
+    r_hat = np.sqrt(1 + np.var(islands, axis=0, ddof=1).max(initial=0))
+    return Convergence(float(ess), float(spread_ess), float(r_hat))

@@ -1,0 +1,115 @@
+"""The solves of one inference: shared among ranks, counted against a cap, and checkpointed."""
+
+from __future__ import annotations
+
+import hashlib
+import math
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from oedtoolkit.core.model import Model
+from oedtoolkit.core.progress import Progress
+from oedtoolkit.io.checkpoints import Checkpoint, Outcome
+from oedtoolkit.parallel.sharing import group_count, require_memory_on_each, share_samples
+
+if TYPE_CHECKING:
+    from mpi4py.MPI import Intracomm
+
+
+class Jobs:
+    """Runs batches of tasks. Collective on `comm`.
+
+    Tasks are numbered through all the batches, and a task's result depends only on its number and
+    on earlier batches. A checkpoint keeps it under a digest of all that, so a run that is started
+    again replays as much as is still the same, even under another cap.
+
+    Attributes:
+        spent: The PDE solves so far, counting each right-hand side.
+        groups: How many tasks run at a time.
+    """
+
+    def __init__(
+        self,
+        model: Model,
+        comm: Intracomm,
+        max_solves: int | None,
+        checkpoint: Checkpoint | None,
+        progress: Progress,
+    ) -> None:
+        self._model, self._comm, self._progress = model, comm, progress
+        self._cap, self._checkpoint = max_solves or math.inf, checkpoint
+        self._stored: dict[int, Outcome] | None = None
+        self._first, self._done = 0, dict[str, int]()
+        self._history, self._count = "", 0
+        self.spent, self.groups = 0, group_count(model.prior.comm, comm)
+
+    def affordable(self, count: int, solves_each: float) -> int:
+        """As many of `count` tasks as the cap allows."""
+        return int(max(0, min(count, (self._cap - self.spent) / max(solves_each, 1))))
+
+    def count(self, solves: int) -> None:
+        """Add solves that every group made outside a task. Ranks must agree on what is spent."""
+        self.spent += self._comm.bcast(solves)
+
+    def require_memory(self, draws: int, size: int) -> None:
+        """Refuse at once to keep more draws, of `size` floats each, than there is memory for."""
+        require_memory_on_each(
+            self._comm, 8 * size * draws, f"the {draws:,} draws that this ess takes"
+        )
+
+    def run(
+        self,
+        task: str,
+        count: int,
+        work: Callable[[int, int], Outcome],
+        later: int = 0,
+        size: int = 0,
+        detail: object = None,
+    ) -> list[Outcome]:
+        """`work(position in the batch, task number)` for each of `count` tasks, on every rank.
+
+        Args:
+            later: How many more of this `task` are expected after the batch.
+            size: The floats that each returns.
+            detail: Anything else on which the work depends.
+        """
+        before, self._count = self._done.get(task, 0), count
+        self._history += repr((self._first, task, size, detail))
+
+        def counted(position: int) -> Outcome:
+            solves = self._model.solves
+            outcome = work(position, self._first + position)
+            return outcome | {"solves": np.array(self._model.solves - solves)}
+
+        def progress(task: str, done: int, total: int) -> None:
+            self._progress(task, before + done, before + total + later)
+
+        store, solver = self if self._checkpoint else None, self._model.prior.comm
+        outcomes = share_samples(
+            counted, count, solver, self._comm, progress, task, store, 8 * size
+        )
+        self._first, self._done[task] = self._first + count, before + count
+        self.spent += int(sum(outcome["solves"] for outcome in outcomes))
+        return outcomes
+
+    # As a `Store`, it shows the present batch its own part of the checkpoint.
+
+    def resume(self) -> dict[int, Outcome]:
+        assert self._checkpoint
+        if self._stored is None:
+            self._stored = self._checkpoint.resume()
+        found = {n: self._stored.pop(self._key(n), None) for n in range(self._count)}
+        return {position: outcome for position, outcome in found.items() if outcome}
+
+    def add(self, sample: int, outcome: Outcome) -> None:
+        assert self._checkpoint
+        self._checkpoint.add(self._key(sample), outcome)
+
+    def flush(self) -> None:
+        assert self._checkpoint
+        self._checkpoint.flush()
+
+    def _key(self, position: int) -> int:
+        return int(hashlib.sha256(f"{self._history} {position}".encode()).hexdigest()[:15], 16)

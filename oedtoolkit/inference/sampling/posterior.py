@@ -1,0 +1,88 @@
+"""A posterior that is known by its draws."""
+
+import math
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from oedtoolkit.core.arrays import Floats, Moments
+from oedtoolkit.core.criterion import Criterion
+from oedtoolkit.core.model import Linearization, Model
+from oedtoolkit.core.noise import StatedNoise
+from oedtoolkit.core.observations import Observations
+from oedtoolkit.core.randomness import Key, Stream, evenly_spread
+from oedtoolkit.core.results.marginal import Marginal
+from oedtoolkit.core.sites import Sites
+from oedtoolkit.inference.draws import ListedDraws, ModelDraws, Read
+from oedtoolkit.inference.laplace.further import further_criterion
+from oedtoolkit.inference.posterior import Diagnostics, ModelPosterior
+from oedtoolkit.inference.sampling.records import Sampled
+
+# The worth of further sensors is averaged over the model's tangents at this many draws.
+LINEARISED = 32
+
+
+class SampledPosterior(ModelPosterior):
+    """Each draw keeps its solution of the PDE, so the state and the forecasts need no more solves.
+
+    Attributes:
+        draws: All that the sampler made.
+        weights: Theirs, which sum to 1. `sample` gives draws of equal weight.
+    """
+
+    def __init__(
+        self, model: Model, observations: Observations, sampled: Sampled, diagnostics: Diagnostics
+    ) -> None:
+        # Each snapshot is let go as it is restored, or the draws would be in memory twice.
+        points = [model.restored(record.pop("snapshot")) for record in sampled.records]
+        super().__init__(model, observations, points[0], diagnostics)
+        forecasts = np.array([record["forecasts"] for record in sampled.records])
+        self.draws = ModelDraws(model, [point.parameter for point in points], points)
+        self.draws.forecasts = forecasts
+        self.weights, self._chains = sampled.weights, sampled.chains
+        self._cumulative = np.cumsum(self.weights)[:-1]
+
+    def parameter(self, name: str | None = None, points: ArrayLike | None = None) -> Marginal:
+        return Marginal.of_draws(self.draws.parameter(name, points), self.weights)
+
+    def predict(self, points: Sites | ArrayLike, read: Read) -> Marginal:
+        return Marginal.of_draws(self.draws.predict(points, read), self.weights)
+
+    def forecast(self, name: str | None = None) -> Marginal:
+        return Marginal.of_draws(self.draws.forecast(name), self.weights)
+
+    def solved_draw(self, key: Key) -> Linearization:
+        return self.draws.solved[self._row(key)]
+
+    def chains(self, n: int, seed: int = 0) -> tuple[ModelDraws, int]:
+        if self._chains > 1:
+            return self.draws, self._chains
+        # More would look independent, and claim a precision that they lack.
+        return self.sample(min(n, math.ceil(self.diagnostics.effective_size)), seed), 1
+
+    def criterion(self, sites: Sites | ArrayLike, noise: StatedNoise | None = None) -> Criterion:
+        """What further sensors would add, averaged over the model's tangents at some draws."""
+        points = [self.solved_draw(Key(0, Stream.LINEARIZE, n)) for n in range(LINEARISED)]
+        return further_criterion(self.model, points, None, self.observations, sites, noise)
+
+    def _row(self, key: Key) -> int:
+        return int(np.searchsorted(self._cumulative, evenly_spread(key)))
+
+    def _draws(self, keys: Sequence[Key]) -> ListedDraws:
+        rows = [self._row(key) for key in keys]
+        points = [self.draws.solved[row] for row in rows]
+        chosen = ListedDraws(self.model, [point.parameter for point in points], points)
+        chosen.forecasts = self.draws.forecasts[rows]
+        return chosen
+
+    @cached_property
+    def _nodal(self) -> Moments:
+        pairs = list(zip(self.weights, self.draws.parameters, strict=True))
+        mean = sum(weight * z for weight, z in pairs)
+        return Moments(mean, np.sqrt(sum(weight * (z - mean) ** 2 for weight, z in pairs)))
+
+    def _predicted(self) -> Floats:
+        rows = self.observations.whitening.rows
+        return self.weights @ np.array([point.readings[rows] for point in self.draws.solved])
