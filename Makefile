@@ -11,7 +11,7 @@ CONDA := $(or $(FOUND),$(BOOTSTRAP)/bin/micromamba)
 NEEDS_CONDA := $(if $(FOUND),,.conda/bootstrap/bin/micromamba)
 RUN := env PATH="$(ENV)/bin:$$PATH"
 
-.PHONY: demo env env-gpu env-hippylib test test-hippylib lint bench bench-pde bench-surrogate
+.PHONY: demo env env-gpu env-hippylib test test-hippylib lint bench bench-pde bench-posteriors bench-surrogate
 
 demo: env
 	$(RUN) oed design subsurface --budget 8 --out results/demo --force
@@ -40,13 +40,19 @@ lint: env
 	$(RUN) mypy
 	$(RUN) lint-imports
 
-bench: bench-pde bench-surrogate
+bench: bench-pde bench-posteriors bench-surrogate
 
 # About ten minutes.
 bench-pde: env env-hippylib
 	for name in robust_design laplace scaling many_candidates redesign verbs large; do \
 	    $(RUN) python benchmarks/$$name.py || exit 1; \
 	done
+
+# About an hour.
+bench-posteriors: export OMP_NUM_THREADS = 1
+bench-posteriors: env env-hippylib
+	$(RUN) mpirun -n 2 python benchmarks/intervals.py
+	$(RUN) python benchmarks/sampling.py
 
 # About an hour.
 bench-surrogate: COMPARE = $(RUN) oed compare --force

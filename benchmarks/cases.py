@@ -22,10 +22,16 @@ class Case(NamedTuple):
     delta: float
     linear: bool = True
     symmetric: bool = True
+    anisotropy: tuple[tuple[float, ...], ...] | None = None
 
 
 def flow(u: Any, m: Any, p: Any) -> ufl.Form:
     return exp(m) * inner(grad(u), grad(p)) * ufl.dx(degree=3)
+
+
+def poisson(u: Any, m: Any, p: Any) -> ufl.Form:
+    """`flow`, with a rule that suits a quadratic state."""
+    return exp(m) * inner(grad(u), grad(p)) * ufl.dx(degree=4)
 
 
 def transport(u: Any, m: Any, p: Any) -> ufl.Form:
@@ -60,4 +66,11 @@ CASES = {
     "reaction": Case(
         reaction, dim=2, cells=13, degree=2, gamma=0.15, delta=0.9, linear=False, symmetric=False
     ),
+}
+# The settings of hIPPYlib's Poisson tutorial, which has 32 cells a side.
+CASES |= {
+    f"poisson {cells}": Case(
+        poisson, 2, cells, 2, 0.1, 0.5, anisotropy=((1.25, 0.75), (0.75, 1.25))
+    )
+    for cells in (32, 64, 128)
 }

@@ -68,6 +68,10 @@ class Report:
     def at_most(self, name: str, target: float, measured: float, unit: str = "") -> None:
         self._verdict(name, f"≤ {_figure(target)}{unit}", measured, unit, measured <= target)
 
+    def within(self, name: str, low: float, high: float, measured: float, unit: str = "") -> None:
+        target = f"{_figure(low)} to {_figure(high)}{unit}"
+        self._verdict(name, target, measured, unit, low <= measured <= high)
+
     def note(self, name: str, measured: float, unit: str = "") -> None:
         """A figure that has no target."""
         self.row(name, "", _figure(measured) + unit, "")

@@ -10,6 +10,7 @@ import dolfin as dl
 import hippylib as hp
 import numpy as np
 from cases import CASES
+from hippylib.mcmc.chain import SampleStruct
 from hippylib.utils.warnings import ModelConvergenceError
 from numpy.typing import NDArray
 from petsc4py import PETSc
@@ -49,8 +50,9 @@ class Inversion:
         self.pde = ForgivingProblem(
             [self.space, field, self.space], residual, fixed, homogeneous, case.linear
         )
+        theta = case.anisotropy and dl.Constant(case.anisotropy)
         self.prior = hp.BiLaplacianPrior(
-            field, case.gamma, case.delta, robin_bc=True, solver_type="lu"
+            field, case.gamma, case.delta, theta, robin_bc=True, solver_type="lu"
         )
         if packages := self.settings["packages"]:
             for name in ("solver", "solver_fwd_inc", "solver_adj_inc"):
@@ -133,7 +135,25 @@ class Inversion:
         }
         if self.job["variance"]:
             answer["variance"] = posterior.pointwise_variance(method="Exact")[0].get_local()[back]
+        if chains := self.job["chains"]:
+            runs = [self.gpcn(posterior, step, **chains["each"]) for step in chains["steps"]]
+            answer["chain_seconds"], answer["traces"] = map(np.array, zip(*runs, strict=True))
         return answer
+
+    def gpcn(
+        self, posterior: hp.GaussianLRPosterior, step: float, length: int, directions: Floats
+    ) -> tuple[float, Floats]:
+        """One chain's CPU seconds, and its misfit and its components along some directions."""
+        kernel, directions = hp.gpCNKernel(self.model, posterior), directions[:, self.order]
+        kernel.parameters["s"], trace = step, []
+        current, proposed = SampleStruct(kernel), SampleStruct(kernel)
+        current.m.axpy(1.0, posterior.mean)
+        kernel.init_sample(current)
+        started = time.process_time()
+        for _ in range(length):
+            kernel.sample(current, proposed)
+            trace.append([current.cost, *directions @ current.m.get_local()])
+        return time.process_time() - started, np.array(trace)
 
 
 def direct_solver(package: str) -> dl.PETScLUSolver:

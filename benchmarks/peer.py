@@ -59,7 +59,7 @@ def build(name: str, points: Floats, noise: oed.Noise) -> oed.Problem:
     ends = fem.locate_dofs_geometrical(space, lambda x: np.isclose(abs(x[case.dim - 1] - 0.5), 0.5))
     return oed.Problem(
         pde=oed.PDE(space, case.residual, bcs=[fem.dirichletbc(height, ends)]),
-        prior=oed.MaternPrior.from_coefficients(field, gamma=case.gamma, delta=case.delta),
+        prior=oed.MaternPrior.from_coefficients(field, case.gamma, case.delta, case.anisotropy),
         sensors=oed.PointSensors(points),
         noise=noise,
     )
@@ -91,6 +91,7 @@ def run_hippylib(
     tolerance: float = 1e-6,
     variance: bool = False,
     warm_up: bool = True,
+    chains: dict[str, Any] | None = None,
 ) -> dict[str, Floats]:
     """What `Inversion.solve` in hippylib_side.py gives, stacked over the samples."""
     if not (python := PREFIX / "bin" / "python").exists():
@@ -107,6 +108,7 @@ def run_hippylib(
         "tolerance": tolerance,
         "variance": variance,
         "warm_up": warm_up,
+        "chains": chains,
     }
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "job").write_bytes(pickle.dumps(job))
