@@ -35,8 +35,8 @@ if TYPE_CHECKING:
 METHODS = ("auto", "laplace", "sampling")
 # Standard deviations then have a standard error of 1.6%.
 EFFECTIVE_DRAWS, FEWEST_EFFECTIVE_DRAWS = 2_000, 100
-# Typical costs in forward solves: of the checks, and of one effective draw.
-CHECKS_COST, DRAW_COST = 1_000, 25
+# Typical costs in forward solves: of the checks, of a warm-up, and of one effective draw.
+CHECKS_COST, WARM_UP_COST, DRAW_COST = 1_000, 6_000, 20
 # A job that may take longer than this many seconds says so before it starts.
 LONG = 300.0
 # A first fit that is rarer than this may have missed a narrow mode, which many draws can show.
@@ -159,7 +159,7 @@ class _Choice:
         each, cap = time.perf_counter() - started, options.max_solves or float("inf")
         checks, sampling = (
             min(solves, cap) * each / self._jobs.groups
-            for solves in (CHECKS_COST, DRAW_COST * options.ess)
+            for solves in (CHECKS_COST, WARM_UP_COST + DRAW_COST * options.ess)
         )
         if sampling > LONG and self._comm.rank == 0:
             logger.warning(

@@ -8,8 +8,8 @@ from scipy import sparse, stats
 from scipy.special import gamma, kv
 
 import oedtoolkit as oed
-from oedtoolkit.core.arrays import Moments
 from oedtoolkit.core.randomness import Key, Stream
+from oedtoolkit.core.results.marginal import Marginal
 from oedtoolkit.fem.priors.diagonal import sandwich_diagonal
 from oedtoolkit.fem.priors.unknowns import Unknowns
 
@@ -126,7 +126,7 @@ def test_vector_priors_have_their_laws_in_numpy_and_in_ufl(prior, law, stream):
     assert stats.kstest([unknowns.values(z) for z in draws], law.cdf).pvalue > 0.01
     unknowns.load(unknowns.parameter({"m": 2.5}))
     assert fem.assemble_scalar(fem.form(unknowns.symbols["m"] * ufl.dx)) == pytest.approx(2.5)
-    moments = prior.moments(Moments(np.zeros(1), np.ones(1)))
+    moments = Marginal.normal(np.zeros(1), np.ones(1)).transformed(prior.value)
     assert np.ravel(moments) == pytest.approx([law.mean(), law.std()])
 
 

@@ -30,6 +30,15 @@ def test_eig_is_the_gaussian_one(linear, noise, count):
     assert linear.eig(points, noise) == pytest.approx(exact_eig(points, noise), abs=0.15)
 
 
+def test_a_wrong_reading_is_named_unless_it_is_allowed(linear):
+    readings = READINGS + 6.0 * (np.arange(4) == 2)[:, None] * [1, -1]
+    with pytest.raises(oed.MisfitError, match=r"surrogate cannot explain .* without '2'"):
+        linear.condition(POINTS, readings, NOISES[0])
+    fit = linear.condition(POINTS, readings, NOISES[0], allow_misfit=True).fit
+    assert np.abs(fit.residuals).max() > 5
+    assert linear.condition(POINTS, readings, oed.Noise(oed.Between(0.1, 10.0))).fit.labels
+
+
 def test_eig_under_uncertain_noise_is_the_worst_case(linear):
     assert linear.eig(POINTS, oed.Noise(oed.Between(0.1, 0.3))) == pytest.approx(
         linear.eig(POINTS, oed.Noise(0.3))
