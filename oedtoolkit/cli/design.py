@@ -34,7 +34,7 @@ def design(
     correlation_length: options.CorrelationLength = None,
     nugget: options.Nugget = None,
     verify: options.Verify = True,
-    verify_samples: options.VerifySamples = 2048,
+    verify_samples: options.VerifySamples = None,
     importance: options.Importance = False,
     engine: Annotated[str, option(ENGINE, "adjoint, or simulation for raw solves.")] = "adjoint",
     samples: options.Samples = None,
@@ -51,7 +51,7 @@ def design(
     data: Annotated[
         Path | None, option(FILES, "Readings in hand, by id, which new sensors add to.", "CSV")
     ] = None,
-    inference: Annotated[str, option(ENGINE, "For --data: auto, laplace or sampling.")] = "auto",
+    inference: options.InferenceMethod = "auto",
     max_solves: options.MaxSolves = None,
     allow_misfit: options.AllowMisfit = False,
     sites: Annotated[Path | None, option(FILES, "For a surrogate: the candidates.", "CSV")] = None,

@@ -48,9 +48,11 @@ CorrelationLength = Annotated[
 Nugget = Annotated[float | None, option(NOISE, "Change the share of it that is independent.")]
 
 Verify = Annotated[bool, option(VERIFICATION, "Check the design with real solves.")]
-VerifySamples = Annotated[int, option(VERIFICATION, "Solves to re-rank, and to bound.", min=128)]
+VerifySamples = Annotated[
+    int | None, option(VERIFICATION, "A fixed number of draws for it.", min=128)
+]
 Importance = Annotated[
-    bool, option(VERIFICATION, "Add importance sampling, for high gains.", flag="--importance")
+    bool, option(VERIFICATION, "Use importance sampling in any case.", flag="--importance")
 ]
 
 Samples = Annotated[
@@ -59,7 +61,8 @@ Samples = Annotated[
 At = Annotated[
     str | None, option(ENGINE, "Linearise at prior or map points.", show_default="prior")
 ]
-MaxSolves = Annotated[int | None, option(ENGINE, "A cap on the posterior's PDE solves.", min=1)]
+MaxSolves = Annotated[int | None, option(ENGINE, "A cap on each stage's PDE solves.", min=1)]
+InferenceMethod = Annotated[str, option(ENGINE, "For readings: auto, laplace or sampling.")]
 Seed = Annotated[int, option(ENGINE, "Keys every random draw.", min=0)]
 Settings = Annotated[
     list[str] | None, option(ENGINE, "A setting for build.", "NAME=VALUE", "--set")

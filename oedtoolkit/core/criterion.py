@@ -12,10 +12,15 @@ from oedtoolkit.core.results.design import LABELS, Goal
 
 
 class Estimate(NamedTuple):
-    """A Monte Carlo mean and its standard error."""
+    """A Monte Carlo mean and its standard error.
+
+    Attributes:
+        bounds: If the value is only known to lie in a wide range, its ends, which the error spans.
+    """
 
     value: float
     std_error: float
+    bounds: tuple[float, float] | None = None
 
 
 class Criterion(ABC):

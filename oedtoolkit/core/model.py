@@ -185,6 +185,14 @@ class Model(Protocol):
     def solves(self) -> int:
         """Linear PDE solves so far, counting each right-hand side."""
 
+    @property
+    def forward_solves(self) -> int:
+        """How often the PDE itself has been solved so far."""
+
+    @property
+    def switches(self) -> bool:
+        """Whether a condition tests the state or an unknown, so that the outputs may jump."""
+
     def at(self, parameter: Floats) -> Linearization:
         """Solve the PDE, whatever was solved before. Raises ConvergenceError if that fails."""
 

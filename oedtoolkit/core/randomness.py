@@ -27,6 +27,8 @@ class Stream(IntEnum):
     TRUTH = 14
     BENDING = 15
     TANGENTS = 16
+    REVERIFY = 17
+    NUISANCE = 18
 
 
 class Key(NamedTuple):
@@ -40,6 +42,10 @@ class Key(NamedTuple):
         """This draw's generator for one purpose, such as the noise or one unknown."""
         path = (self.stream, self.sample, *purpose.encode())
         return np.random.default_rng(np.random.SeedSequence(self.seed, spawn_key=path))
+
+    def part(self, number: int) -> "Key":
+        """The key of one of up to 16 million draws that go into this one."""
+        return self._replace(sample=((self.sample + 1) << 24) + number)
 
 
 def evenly_spread(key: Key) -> float:

@@ -1,11 +1,16 @@
 """Readings in units of their noise."""
 
+from typing import TYPE_CHECKING
+
 import numpy as np
 from scipy.linalg import solve_triangular
 
 from oedtoolkit.core.arrays import Floats, Indices
 from oedtoolkit.core.errors import InputError
 from oedtoolkit.core.noise_model import NoiseModel
+
+if TYPE_CHECKING:
+    from oedtoolkit.core.observations import Observations
 
 MOST_CORRELATED_READINGS = 15_000
 
@@ -66,6 +71,41 @@ class Whitening:
         """The inverse of `whitened`, for one vector. It turns standard normals into noise."""
         matrix = self._matrix
         return whitened * self._std if matrix is None else np.linalg.solve(matrix, whitened)
+
+
+class Sensing:
+    """A design's readings in units of their noise, given the readings in hand. Not collective.
+
+    Where noise is correlated, the old readings tell of the new ones' noise. The last rows of the
+    Cholesky whitening of both allow for just that.
+
+    Args:
+        design: The sites that are to be read, (k,).
+        given: Readings in hand, on the same candidates as `noise`.
+
+    Attributes:
+        joint: The whitening of the old readings and then the new.
+        rows: Its rows.
+        old: How many of them are old.
+        past: The old readings, whitened.
+    """
+
+    def __init__(
+        self,
+        noise: NoiseModel,
+        design: Indices,
+        given: "Observations | None" = None,
+        theta: Floats | None = None,
+    ) -> None:
+        read, values = given or (np.empty(0, dtype=np.intp), np.empty(0))
+        sites = np.concatenate([read, np.sort(design)]).astype(np.intp)
+        self.joint = Whitening(noise, sites, theta)
+        self.rows, self.old = self.joint.rows, len(values)
+        self.past = self.joint.whitened(np.pad(values, (0, len(self.rows) - self.old)))[: self.old]
+
+    def centres(self, values: Floats) -> Floats:
+        """The means (..., new) of the new whitened readings, from noise-free ones (..., rows)."""
+        return self.joint.whitened(values)[..., self.old :]
 
 
 class SymmetricWhitening(Whitening):

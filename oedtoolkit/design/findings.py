@@ -32,6 +32,7 @@ class Findings(Printable):
         notes: What else happened on the way, such as draws that failed.
         inputs: A fingerprint of each file that was used, and the settings.
         fit: The readings in hand beside their predictions, if their posterior was found.
+        overruled: Whether real solves contradicted the adjoint engine, and took its place.
     """
 
     request: Request
@@ -44,6 +45,7 @@ class Findings(Printable):
     notes: list[str] = field(default_factory=list)
     inputs: dict[str, str] = field(default_factory=dict)
     fit: Fit | None = None
+    overruled: bool = False
 
     @property
     def study(self) -> Study | None:
@@ -57,33 +59,122 @@ class Findings(Printable):
 
     @cached_property
     def uncertainty(self) -> Uncertainty | None:
-        """Every forecast and unknown before and after, where there is a study."""
-        return None if self.study is None else uncertainty(self.study, self.design)
+        """Every forecast and unknown before and after, where there is a study to be believed."""
+        return None if self.study is None or self.misled else uncertainty(self.study, self.design)
+
+    @property
+    def claim(self) -> tuple[float, float] | None:
+        """The engine's value of the verified headline, if it has one, and its standard error."""
+        return self._claims.get("setback" if self._allows_for_loss else self._aim)
+
+    @property
+    def contradicted(self) -> set[str]:
+        """Which of the engine's "gain", "goal" and "setback" real solves rule out."""
+        ranges = {name: getattr(self.verified, name, None) for name in self._claims}
+        return {name for name, x in ranges.items() if x and x.contradicts(*self._claims[name])}
+
+    @property
+    def misled(self) -> bool:
+        """Whether they rule out its value of what the design was chosen for."""
+        return bool(self.contradicted & {self._aim, "setback"})
+
+    @property
+    def assessed(self) -> bool:
+        """Whether the `assessment` can be shown. Its values may be rougher than estimates."""
+        if (
+            self.misled
+            or not (self.verified and self.claim)
+            or self.design.criterion == "frozen-kl"
+        ):
+            return not self.misled
+        of_rival = self.design.setback and self.design.setback.rival is not None
+        error = self.claim[1] if self.study else 0.0
+        return bool(
+            of_rival or not self.verified.headline.contradicts(self.assessment.figure, error)
+        )
+
+    @property
+    def title(self) -> str:
+        """The one headline, as the terminal, the picture and the report have it."""
+        if self.verified:
+            return self.verified.title
+        subject = f"{self.design.goal.label if self.design.goal else 'EIG'} at the worst noise"
+        return f"{subject[0].upper()}{subject[1:]}: not verified"
 
     def columns(self) -> dict[str, list[Any]]:
         """The design's columns, then each new sensor's worth and best substitute."""
         new = [sensor for sensor in self.assessment.sensors if not sensor.installed]
+        if not self.assessed:
+            return self.design.columns()
         return self.design.columns() | {
             "worth": [sensor.worth for sensor in new],
             "substitute": [each.substitutes[0].id if each.substitutes else "" for each in new],
+            "worth_unit": [self.worth_unit] * len(new),
         }
 
-    def sections(self) -> Sections:
-        design, assessment = self.design, self.assessment
-        said: Sections = (
-            self.verified.sections() if self.verified else ["EIG at the worst noise: not verified"]
-        )
-        others = {"best for nominal noise": self.nominal} if self.nominal else {}
-        said += [design.table(self.columns()), design.estimates(**others), *design.remarks()]
-        if self.nominal and (goal := self.nominal.goal):
+    @property
+    def worth_unit(self) -> str:
+        """That of the assessment's figures."""
+        if (goal := self.design.goal) is None:
+            return "nats"
+        if goal.name == "variance":
+            return "share of the prior's std"
+        return f"std of ln({goal.name})" if goal.logarithmic else goal.unit or f"std of {goal.name}"
+
+    def alternative(self) -> Design | None:
+        """The best design for nominal noise, if it is another and its figures can be shown."""
+        differs = self.nominal and self.nominal.indices != self.design.indices
+        return self.nominal if differs and not self.contradicted else None
+
+    def remarks(self) -> list[str]:
+        """All that there is to say below the headline and the tables."""
+        said, wrong = [], self.contradicted
+        if wrong:
+            what = "estimates" if self.misled else "estimate of the information gain"
+            said.append(f"Real solves contradict the engine's {what}, so none is shown.")
+        if self.misled and not self.overruled and self.request.layout is None and self.study:
+            said.append(
+                "A much better design may exist: `plan` looks for one, if max_solves allows."
+            )
+        said += self.design.remarks({"gain", "goal", "setback"} if self.misled else wrong)
+        if (other := self.alternative()) and (goal := other.goal):
             said.append(
                 f"The best design for nominal noise would reach {number(goal.nominal_after)} "
                 f"there, and {number(goal.after)} at its worst."
             )
-        for spare in assessment.retirement[:1]:
+        return said + self.notes
+
+    def sections(self) -> Sections:
+        design, assessment = self.design, self.assessment
+        said: Sections = self.verified.sections() if self.verified else [self.title]
+        said.append(design.table(self.columns()))
+        if not self.contradicted:
+            other = None if design.goal or design.setback else self.alternative()
+            said.append(design.estimates(**({"best for nominal noise": other} if other else {})))
+        said += self.remarks()
+        for spare in assessment.retirement[: self.assessed]:
             said.append(
                 f"Of the installed sensors, {spare.id} would be missed least: the "
                 f"{assessment.label} would go from {number(assessment.figure)} to "
                 f"{number(spare.figure)}."
             )
-        return [*said, *self.notes]
+        return said
+
+    @property
+    def _aim(self) -> str:
+        return "goal" if self.design.goal else "gain"
+
+    @property
+    def _allows_for_loss(self) -> bool:
+        sensors = len(self.design.indices) + len(self.design.installed)
+        return bool(self.design.setback and self.design.setback.lost is not None and sensors > 1)
+
+    @property
+    def _claims(self) -> dict[str, tuple[float, float]]:
+        design, goal, setback = self.design, self.design.goal, self.design.setback
+        claims = {"gain": (design.eig, design.std_error)}
+        if goal:
+            claims["goal"] = (goal.after, goal.std_error)
+        if setback and setback.rival is None and design.criterion != "frozen-kl":
+            claims["setback"] = (setback.figure, claims[self._aim][1])
+        return claims

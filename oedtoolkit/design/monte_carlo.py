@@ -123,7 +123,7 @@ class MonteCarloEig(Criterion):
         while True:
             count = min(count, self.limit)
             centres = whitening.whitened(self._draw(design, count))
-            bounds = nested_bracket(centres, noise).bounds(count)
+            bounds = Bounds.of(nested_bracket(centres, noise), count)
             if bounds.agree or count == self.limit:
                 return bounds
             count *= 4

@@ -14,6 +14,7 @@ from oedtoolkit.core.observations import Observations
 from oedtoolkit.core.progress import Progress, duration, silent
 from oedtoolkit.core.randomness import Key, Stream
 from oedtoolkit.core.results.fit import Fit
+from oedtoolkit.inference.jobs import Jobs
 from oedtoolkit.inference.laplace.fitting import SCREENED_IN_DOUBT, best_fit
 from oedtoolkit.inference.laplace.noisier import under_likeliest_noise
 from oedtoolkit.inference.laplace.posterior import UNCHECKED, LaplacePosterior
@@ -21,7 +22,6 @@ from oedtoolkit.inference.likelihood import LogPosterior
 from oedtoolkit.inference.posterior import Diagnostics, ModelPosterior
 from oedtoolkit.inference.sampling.adequacy import PRIOR_DRAWS, Survey, survey, verdict_on
 from oedtoolkit.inference.sampling.importance import MOST_DIRECTIONS, ImportanceSampler, Subspace
-from oedtoolkit.inference.sampling.jobs import Jobs
 from oedtoolkit.inference.sampling.modes import Mode, find_modes, mode_at
 from oedtoolkit.inference.sampling.posterior import SampledPosterior
 from oedtoolkit.inference.sampling.records import Sampled

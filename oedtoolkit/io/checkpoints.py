@@ -4,8 +4,9 @@ import hashlib
 import json
 import time
 import uuid
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,8 @@ from oedtoolkit.io.records import to_json
 FORMAT_VERSION = 2
 # A study with readings in hand keeps the checkpoint of its posterior in this folder of its own.
 INFERENCE = "inference"
+# While this file is in a checkpoint, the results beside that are its own job's, and not final.
+PROVISIONAL = "provisional.txt"
 # Writes come after this share of the time so far, within these limits in seconds.
 SHARE_AT_RISK, SHORTEST_WAIT, LONGEST_WAIT = 0.1, 1.0, 60.0
 
@@ -36,11 +39,12 @@ class Checkpoint:
         settings: Whatever else must be the same for the work to be the same, by name.
     """
 
-    def __init__(self, folder: FilePath, model: Model, settings: Mapping[str, Any]) -> None:
-        sites = model.sites
-        known = {"set of sites": [sites.ids, sites.kinds], "noise": sites.noise, **settings}
-        digests = {name: hashlib.sha256(to_json(x).encode()) for name, x in known.items()}
-        self._facts = {name: x.hexdigest() for name, x in digests.items()} | model.fingerprints()
+    def __init__(self, folder: FilePath, model: Model | None, settings: Mapping[str, Any]) -> None:
+        if model:
+            sites = model.sites
+            settings = {"set of sites": [sites.ids, sites.kinds], "noise": sites.noise, **settings}
+        self._facts = {name: digest(x) for name, x in settings.items()}
+        self._facts |= model.fingerprints() if model else {}
         self._folder = Path(folder)
         self._pending: dict[int, Outcome] = {}
         self._started = self._written = time.monotonic()
@@ -86,11 +90,49 @@ class Checkpoint:
             )
 
 
+@dataclass(frozen=True)
+class Journal:
+    """The results of a long computation's steps, by what each depends on. Not collective.
+
+    One with no arguments keeps nothing, and is false.
+
+    Attributes:
+        stored: Those of an earlier run, as `Checkpoint.resume` gives them.
+        keeper: Where this rank adds new ones, if it is the one that writes.
+    """
+
+    stored: Mapping[int, Outcome] | None = None
+    keeper: Checkpoint | None = None
+    context: str = ""
+
+    def __bool__(self) -> bool:
+        return self.stored is not None
+
+    def about(self, *facts: Any) -> "Journal":
+        """For steps that all depend on these too."""
+        return replace(self, context=digest([self.context, *facts]))
+
+    def __call__(self, facts: Any, compute: Callable[[], Outcome]) -> Outcome:
+        if self.stored is None:
+            return compute()
+        if (key := int(digest([self.context, facts])[:15], 16)) in self.stored:
+            return self.stored[key]
+        outcome = compute()
+        if self.keeper:
+            self.keeper.add(key, outcome)
+        return outcome
+
+
+def digest(record: Any) -> str:
+    """A hash of a record's contents."""
+    return hashlib.sha256(to_json(record).encode()).hexdigest()
+
+
 def remove_checkpoint(folder: Path) -> None:
-    """Delete a checkpoint's own files, and its folder unless that holds others."""
-    if (folder / INFERENCE).is_dir():
-        remove_checkpoint(folder / INFERENCE)
-    for path in (*folder.glob("part-*.h5"), folder / "identity.h5"):
+    """Delete a checkpoint and those within it, and its folder unless that holds other files."""
+    for inner in list(folder.glob("*/identity.h5")):
+        remove_checkpoint(inner.parent)
+    for path in (*folder.glob("part-*.h5"), folder / "identity.h5", folder / PROVISIONAL):
         path.unlink(missing_ok=True)
     with suppress(OSError):
         folder.rmdir()

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Protocol, Self
 
+import numpy as np
+from scipy.special import bdtrc
 from threadpoolctl import threadpool_limits
 
 from oedtoolkit.core.errors import ConvergenceError, InputError
@@ -19,6 +21,8 @@ if TYPE_CHECKING:
 
 # Leaving draws out changes the prior, so only this share of them may fail.
 MOST_FAILED = 0.02
+# A count of failures is refused if that share would reach it by less than this chance.
+SIGNIFICANCE = 1e-3
 
 
 class FailedDraw(ConvergenceError):
@@ -76,7 +80,7 @@ def share_samples[T](
         mine = left[groups.number :: len(groups.leaders)]
         keeper = checkpoint if solver.rank == 0 else None
         outcomes: dict[int, Any] = {}
-        failed, error = 0, None
+        failed, error, allowed = 0, None, _failures_allowed(samples)
         progress(task, len(earlier), samples)
         # Ranks that share a machine would each start a thread for every core.
         with threadpool_limits(1 if groups.comm.size > 1 else None):
@@ -91,7 +95,7 @@ def share_samples[T](
                     progress(task, len(earlier) + done * len(left) // len(mine), samples)
                 except Exception as raised:
                     error = raised
-                if groups.stop(wanted=error is not None or failed > MOST_FAILED * samples):
+                if groups.stop(wanted=error is not None or failed > allowed):
                     break
         outcomes = groups.collect(outcomes, error) | earlier
     return _successes([outcomes[sample] for sample in sorted(outcomes)], samples)
@@ -122,12 +126,18 @@ def _attempt[T](work: Callable[[int], T], sample: int) -> T | str:
         return str(failure)
 
 
+def _failures_allowed(samples: int) -> int:
+    """As many as could be chance, short of all."""
+    rare = bdtrc(np.arange(samples), samples, MOST_FAILED) < SIGNIFICANCE
+    return int((~rare[:-1]).sum())
+
+
 def _successes[T](outcomes: list[T | str], samples: int) -> list[T]:
     failures = [outcome for outcome in outcomes if isinstance(outcome, str)]
-    if len(failures) > MOST_FAILED * samples:
+    if len(failures) > _failures_allowed(samples):
         raise ConvergenceError(
             f"the PDE failed at {len(failures)} of the {len(outcomes)} draws tried, and more than "
-            f"{MOST_FAILED:.0%} of {samples} cannot be left out without changing the prior. "
+            f"{MOST_FAILED:.0%} of them cannot be left out without changing the prior. "
             f"The first failure: {failures[0]}\nIf only some draws fail, narrow the prior, or give "
             "a better initial_guess"
         )

@@ -1,16 +1,18 @@
 """The picture of a design."""
 
+import textwrap
+
 from matplotlib.figure import Figure
 
 from oedtoolkit.core.geometry.simplices import Simplices
 from oedtoolkit.core.results.design import Design
 from oedtoolkit.report.canvas import Canvas, figure_height
-from oedtoolkit.report.style import ACCENT, CANDIDATE, CHOSEN, EDGE, READ, new_figure
+from oedtoolkit.report.style import ACCENT, CANDIDATE, CHOSEN, EDGE, PLAIN, READ, new_figure
 
 MOST_LABELS = 30
 
 
-def layout_figure(design: Design, domain: Simplices | None) -> Figure:
+def layout_figure(design: Design, domain: Simplices | None, title: str = "") -> Figure:
     """The chosen sensors among the candidates, on the domain, with ids while those stay legible."""
     sites, forbidden = design.sites, design.sites.terms.forbidden
     figure = new_figure(8, figure_height(7, domain, sites.points) + 0.3)
@@ -25,7 +27,8 @@ def layout_figure(design: Design, domain: Simplices | None) -> Figure:
     named = [*design.indices, *design.installed]
     if len(named := named if len(named) <= MOST_LABELS else design.indices) <= MOST_LABELS:
         canvas.labels(sites.points[named], [sites.ids[site] for site in named])
-    canvas.axes.set_title(f"Estimated EIG at the worst noise: {design.eig:.2f} nats")
+    title = title or f"Estimated EIG at the worst noise: {design.eig:.2f} nats"
+    canvas.axes.set_title(textwrap.fill(title, 70), **PLAIN)
     figure.legend(loc="outside lower center", ncols=5, frameon=False)
     return figure
 

@@ -2,6 +2,7 @@
 
 import base64
 from collections.abc import Mapping
+from dataclasses import replace
 from importlib.resources import files
 from typing import Any
 
@@ -37,8 +38,9 @@ def write_report(
         verification: A verified range to show in place of the plan's own.
         picture: Where to write the layout as a PNG file too.
     """
+    plan = replace(plan, verified=verification) if verification else plan
     design, study = plan.design, plan.study
-    layout = png(layout_figure(design, plan.domain))
+    layout = png(layout_figure(design, plan.domain, plan.title))
     spreads: dict[str, Figure] = {}
     if study is not None and plan.uncertainty is not None:
         spreads = spread_figures(study, design, plan.uncertainty)
@@ -48,11 +50,9 @@ def write_report(
     template = (files(__package__) / "report.html").read_text(encoding="utf-8")
     page = environment.from_string(template).render(
         plan=plan,
-        verification=verification or plan.verified,
-        remarks=[*design.remarks(), *plan.notes],
         layout=layout,
         spreads={caption: png(figure) for caption, figure in spreads.items()},
-        curve=png(gain_figure(plan.assessment, len(design.indices))),
+        curve=plan.assessed and png(gain_figure(plan.assessment, len(design.indices))),
         fit=plan.fit and png(fit_figure(plan.fit)),
         table=design.table(shown),
         request=_request(plan),

@@ -11,6 +11,7 @@ from oedtoolkit.core.results.checks import Check, Checks
 from oedtoolkit.fem.models.problem import Problem
 from oedtoolkit.fem.priors.matern import MaternPrior
 from oedtoolkit.inference.derivative_checks import check_derivatives
+from oedtoolkit.inference.steps import describe_steps, stepped_unknowns
 from oedtoolkit.parallel.collectives import owned_range
 from oedtoolkit.parallel.sharing import solved_draw
 
@@ -53,6 +54,9 @@ def check(problem: Problem, seed: int = 0) -> Checks:
         checks.append(Check("signal", varies, bool(signal > 1e-8)))
 
         stage = "derivatives"
+        if steps := stepped_unknowns(model):
+            remedy = "Smooth it, as with ufl.tanh, or let `plan` search on real solves"
+            checks.append(Check("steps", f"{describe_steps(steps)}. {remedy}", False))
         return Checks(checks + check_derivatives(model, std, seed))
     except ConvergenceError as error:
         return Checks([*checks, Check(stage, str(error), False)])

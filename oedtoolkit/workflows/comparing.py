@@ -22,6 +22,7 @@ from oedtoolkit.core.randomness import Key, Stream
 from oedtoolkit.core.request import Request
 from oedtoolkit.core.results.comparison import Agreement, Comparison, Contender
 from oedtoolkit.core.results.verification import Range
+from oedtoolkit.core.whitening import Sensing
 from oedtoolkit.design.criteria.worst_case import worst_case
 from oedtoolkit.design.search.constraints import Constraints
 from oedtoolkit.design.search.robust import criterion_of, optimize
@@ -42,6 +43,8 @@ if TYPE_CHECKING:
 
 # With fewer draws, the referee's own noise decides the ranks.
 FEWEST_REFEREE_SAMPLES = 1_500
+# The noisy readings that each of the many designs is judged on.
+MOST_READ = 16_384
 FILES, SURROGATE = ("comparison.json", "comparison.png", "layouts.png"), "surrogate.safetensors"
 
 
@@ -110,7 +113,7 @@ def compare(
         lambda: simulate(problem, simulations, seed, comm=comm, progress=progress)
     )
     everywhere, key = np.arange(len(sites)), Key(seed, Stream.VERIFY, 0)
-    referee = Referee(problem.model(), everywhere, referee_samples, key, comm, progress)
+    referee = Referee.of_prior(problem.model(), everywhere, referee_samples, key, comm, progress)
 
     def trained() -> Surrogate:
         if surrogate is not None:
@@ -176,7 +179,7 @@ class _Contest:
         agreement = {
             name: _agreement([row[name] for row in estimates], truth) for name in self._engines
         }
-        return Comparison(contenders, agreement, verified, self._referee.solves)
+        return Comparison(contenders, agreement, verified, self._referee.tried)
 
     def _searched(self, engine: Engine, robust: bool = True) -> Contender:
         design, seconds = _timed(
@@ -209,7 +212,11 @@ class _Contest:
         )
 
     def _verified(self, design: Indices, theta: Floats) -> Range:
-        return self._referee.nested(design, self._noise.at(theta)).range()
+        return (
+            self._referee.nested(Sensing(self._noise, design, theta=theta), MOST_READ)
+            .interval()
+            .gain()
+        )
 
     def _estimates(self, design: Indices, theta: Floats) -> dict[str, float | None]:
         estimates: dict[str, float | None] = dict.fromkeys(self._engines)

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from oedtoolkit.io.checkpoints import remove_checkpoint
+from oedtoolkit.io.checkpoints import PROVISIONAL, Checkpoint, Journal, remove_checkpoint
 from oedtoolkit.io.files import FilePath, claim
 from oedtoolkit.parallel.collectives import on_root
 from oedtoolkit.parallel.launcher import launched_world
@@ -27,6 +27,32 @@ class Output:
     def claim(self, names: Iterable[str] = ("",)) -> None:
         """Refuse at once if these files of the folder, or else the file, cannot be written."""
         self.write(lambda path: claim([path / name for name in names], self._force))
+
+    def claim_for(self, job: str, checkpoint: str, names: Iterable[str]) -> None:
+        """As `claim`, but what this same `job` wrote provisionally before it stopped may go."""
+
+        def claimed(path: Path) -> None:
+            mark = path / checkpoint / PROVISIONAL
+            resumed = mark.is_file() and mark.read_text() == job
+            claim([path / name for name in names], self._force or resumed)
+
+        self.write(claimed)
+
+    def write_provisional(
+        self, job: str, checkpoint: str, action: Callable[[Path], object]
+    ) -> None:
+        """As `write`, with a mark in the folder `checkpoint` that `claim_for` looks for."""
+        self.write(lambda path: (path / checkpoint / PROVISIONAL).write_text(job))
+        self.write(action)
+
+    def journal(self, folder: Path | None) -> Journal:
+        """One that is kept within a checkpoint's folder, if there is one."""
+        if folder is None:
+            return Journal()
+        kept = Checkpoint(folder / "search", None, {})
+        stored = on_root(self._comm, kept.resume)
+        stored = self._comm.bcast(stored) if self._comm else stored
+        return Journal(stored, kept if self._is_root else None)
 
     def write(self, action: Callable[[Path], object]) -> None:
         """Call `action` with the path on one rank, and raise its error on all."""

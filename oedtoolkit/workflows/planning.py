@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -18,29 +19,36 @@ from oedtoolkit.core.progress import Progress, silent
 from oedtoolkit.core.request import Request
 from oedtoolkit.core.results.posterior import Posterior
 from oedtoolkit.core.sites import Sites
-from oedtoolkit.design.search.assessment import assess
+from oedtoolkit.design.criteria.variances import DominatedError
 from oedtoolkit.design.search.constraints import Constraints
-from oedtoolkit.design.search.robust import constraints_of, criterion_of, objective_of, search
+from oedtoolkit.design.search.robust import criterion_of
 from oedtoolkit.design.study.study import Study
 from oedtoolkit.inference.choosing import Inference
+from oedtoolkit.inference.jobs import Jobs
+from oedtoolkit.inference.referee.judge import Effort
+from oedtoolkit.inference.referee.law import Law
 from oedtoolkit.inference.referee.referee import FEWEST_SAMPLES
+from oedtoolkit.inference.referee.simulations import draw_ensemble
+from oedtoolkit.inference.steps import READINGS, describe_steps, stepped_unknowns
 from oedtoolkit.inference.studies.goal_blocks import contents_of
 from oedtoolkit.inference.studies.in_hand import inference_for, posterior_in_hand, readings_in_hand
 from oedtoolkit.inference.studies.linearize import linearize
+from oedtoolkit.io.checkpoints import Checkpoint, digest
 from oedtoolkit.io.dataset import Dataset
 from oedtoolkit.io.files import FilePath, claim
 from oedtoolkit.io.records import to_json
 from oedtoolkit.workflows.outputs import Output
+from oedtoolkit.workflows.overruling import OVERRULING_DRAWS, verified
 from oedtoolkit.workflows.plans import FILES, STUDY, Plan
-from oedtoolkit.workflows.reranking import rerank
-from oedtoolkit.workflows.verifying import obstacle
-from oedtoolkit.workflows.verifying import verify as verify_design
+from oedtoolkit.workflows.searching import Searcher
+from oedtoolkit.workflows.verifier import Verifier
 
 if TYPE_CHECKING:
     from mpi4py.MPI import Intracomm
 
 # Each engine's number of prior draws.
 SAMPLES = {"adjoint": 128, "simulation": 8_192}
+CHECKPOINT = "checkpoint"
 
 
 def plan(
@@ -56,7 +64,7 @@ def plan(
     samples: int | None = None,
     at: str | None = None,
     verify: bool = True,
-    verify_samples: int = 2048,
+    verify_samples: int | None = None,
     importance: bool = False,
     out: FilePath | None = None,
     force: bool = False,
@@ -76,15 +84,19 @@ def plan(
         budget: How many new sensors to place, or a whole `Request`.
         given: Readings in hand, which the new sensors add to. Needs a problem or a surrogate.
             The posterior that `infer` made of them saves finding it again.
-        inference, max_solves, allow_misfit: The `method` and options of `infer`, for `given`.
+        inference, allow_misfit: The `method` and option of `infer`, for `given`.
+        max_solves: A cap on the solves of each stage but `linearize`: the posterior, a search on
+            raw simulations, and the verification with any overruling. That last has 100,000.
         sites: A surrogate's candidates; or the source's own, from `read_constraints`.
         engine: For a problem, "adjoint" to linearise it, or "simulation" for raw forward solves.
         samples: The engine's draws from the prior: by default 128, or 8,192 raw simulations.
         at: As in `linearize`.
-        verify: Whether real solves re-rank a shortlist of designs, and bound the winner's gain.
-        verify_samples: The forward solves for each of those two steps.
-        importance: Whether to bound it by importance sampling too, for gains above about 6 nats.
-        out: A folder to save the plan in. Until then it holds a checkpoint, to resume from.
+        verify: Whether real solves bound the design's worth. If they contradict the adjoint
+            engine, the search runs again on them.
+        verify_samples: The `samples` of `verify`, in place of as many as a narrow range takes.
+        importance: Whether to use importance sampling even where it is not the cheapest way.
+        out: A folder to save the plan in. The design is written before it is verified, and a
+            checkpoint is kept there to resume from.
         force: Whether results that are in `out` may be replaced.
         inputs: Settings and fingerprints of files, by name, for the report to list.
         domain: For the pictures of a bare criterion.
@@ -94,92 +106,100 @@ def plan(
     """
     request, output = Request.of(budget, **options), Output(out, force, comm)
     check_choice(engine, SAMPLES, "engine")
-    whole_number(verify_samples, "verify_samples", least=FEWEST_SAMPLES)
     problem = source if hasattr(source, "model") else None
     if importance and not (verify and problem):
         raise InputError("--importance needs real solves: a problem, and no --no-verify")
     count = whole_number(SAMPLES[engine] if samples is None else samples, "samples")
-    how = inference_for(count, inference, max_solves, allow_misfit, request.seed)
-    if (inference != "auto" or max_solves) and (given is None or problem is None):
-        raise InputError("--inference and --max-solves go with a problem and its readings (--data)")
+    how = inference_for(
+        count if engine == "adjoint" else 1, inference, max_solves, allow_misfit, request.seed
+    )
+    too_few = max_solves is not None and max_solves < FEWEST_SAMPLES
+    effort = Effort(
+        "importance" if importance else "auto", verify_samples, None if too_few else max_solves
+    )
+    if inference != "auto" and (given is None or problem is None):
+        raise InputError("--inference goes with a problem and its readings (--data)")
     if problem is None:
-        if samples is not None or at is not None or engine != "adjoint":
+        if samples is not None or at is not None or engine != "adjoint" or max_solves:
             raise InputError(
-                "the source is already made, so --engine, --samples and --at cannot change it"
+                "the source is already made, so --engine, --samples, --at and --max-solves cannot "
+                "change it"
             )
         output.write(lambda folder: claim(_files(source, folder), force))
         if isinstance(given, Posterior):
             given = given.observations
         searched, request, own_domain, inferred = _ready_made(source, request, sites, given, how)
-        found = _searched(searched, request, domain or own_domain, inputs or {}, progress)
-        found = _with_posterior(found, inferred)
-        if isinstance(source, Study):  # The terms of `sites` belong to this plan, not to the study.
-            found = replace(found, source=source)
-        output.write(found.save)
+        with output.checkpoint(lambda folder: folder / "search.checkpoint") as checkpoint:
+            journal = output.journal(checkpoint)
+            searcher = Searcher(
+                request, domain or own_domain, inputs or {}, inferred, progress, journal
+            )
+            found = searcher.plan(searched)
+            if isinstance(
+                source, Study
+            ):  # The terms of `sites` belong to this plan, not to the study.
+                found = replace(found, source=source)
+            output.write(found.save)
         return found
 
     model = problem.model()
     sites = _with_terms_of(sites, model.sites)
     read = None if given is None else readings_in_hand(model, given, at)
-    _check(request, model, sites, read, engine, at)
-    output.claim([*FILES, *[STUDY] * (engine == "adjoint")])
-    shared: dict[str, Any] = {"seed": request.seed, "comm": comm, "progress": progress}
-    with output.checkpoint(lambda folder: folder / "checkpoint") as checkpoint:
+    asked = _check(request, model, sites, read, engine, at).facts(request)
+    job = digest([asked, read and [read.indices, read.values], engine, count, at, inputs])
+    output.claim_for(job, CHECKPOINT, [*FILES, *[STUDY] * (engine == "adjoint")])
+    with output.checkpoint(lambda folder: folder / CHECKPOINT) as checkpoint:
         posterior = None
         if given is not None and read is not None:
             posterior = posterior_in_hand(model, given, read, how, comm, checkpoint, progress)
-        if engine == "adjoint":
+        law, journal = Law(model, posterior), output.journal(checkpoint)
+        searcher = Searcher(request, model.domain, inputs or {}, posterior, progress, journal)
+
+        def simulated(draws: int, reason: str = "") -> Plan:
+            kept = Checkpoint(checkpoint / "simulations", model, {}) if checkpoint else None
+            jobs = Jobs(model, comm, max_solves, kept, progress, forward=True)
+            found = searcher.plan(draw_ensemble(law, sites, request, draws, jobs))
+            note = f"The design comes from {jobs.spent:,} real solves, since {reason}."
+            return replace(found, notes=[note] * bool(reason) + found.notes)
+
+        def keep(found: Plan) -> None:
+            output.write_provisional(job, CHECKPOINT, partial(found.save, report=False))
+
+        if engine == "simulation":
+            found = simulated(count)
+        elif steps := _steps(model, request):
+            found = simulated(OVERRULING_DRAWS, describe_steps(steps))
+        else:
+            shared: dict[str, Any] = {"comm": comm, "progress": progress, "checkpoint": checkpoint}
             study = linearize(
-                problem, count, at=at or "prior", given=posterior, checkpoint=checkpoint, **shared
+                problem, count, request.seed, at=at or "prior", given=posterior, **shared
             )
             provenance = replace(study.provenance, inputs=inputs or {})
-            source = replace(
+            study = replace(
                 study, sites=study.sites.replace(terms=sites.terms), provenance=provenance
             )
-        else:
-            from oedtoolkit.workflows.simulating import simulate
-
-            runs = simulate(problem, count, points=1, checkpoint=checkpoint, **shared)
-            source = replace(runs, sites=sites)
-        found = _searched(source, request, model.domain, inputs or {}, progress)
-        found = _with_posterior(found, posterior)
-        if verify and (reason := obstacle(found.design)):
-            found = replace(found, notes=[*found.notes, f"No verification: {reason}."])
+            criterion_of(study, request)  # Real solves cannot mend a goal that is wild a priori.
+            try:
+                found = searcher.plan(study)
+            except DominatedError:
+                if not verify:
+                    raise
+                found = simulated(OVERRULING_DRAWS, "a few linearisations outweigh all the others")
+        if verify and too_few:
+            note = f"Verifying takes a max_solves of at least {FEWEST_SAMPLES}."
+            found = replace(found, notes=[*found.notes, note])
         elif verify:
-            found = rerank(problem, found, samples=verify_samples, **shared)
-            method = "importance" if importance else "nested"
-            bounds = verify_design(problem, found, samples=verify_samples, method=method, **shared)
-            found = replace(found, verified=bounds)
+            keep(found)
+            verifier = Verifier(model, effort, how, comm, checkpoint, progress, posterior)
+            found = verified(found, law, verifier, searcher, keep)
         output.write(found.save)
     return found
 
 
-def _searched(
-    source: Study | Dataset | Criterion,
-    request: Request,
-    domain: Simplices | None,
-    inputs: dict[str, str],
-    progress: Progress,
-) -> Plan:
-    objective, nominal, notes = objective_of(source, request), None, []
-    constraints = constraints_of(objective, request)
-    design = search(objective, constraints, request, progress)
-    if request.robust and request.layout is None and objective.criterion.noise.uncertain.any():
-        nominal = search(objective, constraints, replace(request, robust=False))
-    assessment = assess(objective, constraints, np.array(design.indices, dtype=np.intp))
-    failed = source.provenance.failed if isinstance(source, Study) else getattr(source, "failed", 0)
-    if failed:
-        notes.append(f"The PDE failed at {failed} of the draws, which were left out.")
-    if isinstance(source, Dataset):  # Its criterion is kept, and holds the noise.
-        source, request = objective.criterion, replace(request, noise=None)
-    return Plan(request, design, assessment, nominal, None, source, domain, notes, inputs)
-
-
-def _with_posterior(found: Plan, posterior: Posterior | None) -> Plan:
-    if posterior is None:
-        return found
-    notes = [*posterior.remarks(), posterior.fit.sentence(), *found.notes]
-    return replace(found, fit=posterior.fit, notes=notes)
+def _steps(model: Model, request: Request) -> dict[str, list[str]]:
+    """Those steps that would mislead the adjoint engine, where real solves can take its place."""
+    steps = stepped_unknowns(model) if request.criterion in (None, "eig") else {}
+    return {output: names for output, names in steps.items() if output in (READINGS, request.goal)}
 
 
 def _check(
@@ -189,16 +209,18 @@ def _check(
     read: Observations | None,
     engine: str,
     at: str | None,
-) -> None:
+) -> Constraints:
     """Refuse now what the search would, once the PDE solves had been spent."""
-    if engine == "simulation" and (request.needs_study or read or at):
-        raise InputError("a criterion, goal, nuisance, readings and `at` need the adjoint engine")
+    if engine == "simulation" and (request.criterion not in (None, "eig") or at):
+        raise InputError("the criterion 'frozen-kl' and `at` need the adjoint engine")
     given = read.indices.tolist() if read else []
     replace(contents_of(model), given=given).check(request)
     noisy = read.noise_beside(request.noise) if read else sites.with_noise(request.noise)
-    Constraints(noisy, request, given=given).check_room()
+    constraints = Constraints(noisy, request, given=given)
+    constraints.check_room()
     for number, rival in enumerate(request.rivals, 1):
         sites.require_same(criterion_of(rival, request).noise.sites, f"rival {number}")
+    return constraints
 
 
 def _ready_made(

@@ -43,9 +43,9 @@ class Plan(Findings):
         """The chosen sensors among the candidates."""
         from oedtoolkit.report.layout import layout_figure
 
-        return layout_figure(self.design, self.domain)
+        return layout_figure(self.design, self.domain, self.title)
 
-    def save(self, folder: FilePath) -> None:
+    def save(self, folder: FilePath, *, report: bool = True) -> None:
         """Write the design, its report and its study, in place of any earlier plan there."""
         from oedtoolkit.report.page import write_report
 
@@ -53,7 +53,8 @@ class Plan(Findings):
         with replacing_files(folder, (*FILES, STUDY) if self.study else FILES) as scratch:
             write_json(scratch / "design.json", self._tree())
             write_csv(scratch / "design.csv", self.columns())
-            write_report(self, scratch / "report.html", picture=scratch / "design.png")
+            if report:
+                write_report(self, scratch / "report.html", picture=scratch / "design.png")
             with writing_hdf5(scratch / CANDIDATES, "plan's candidates", FORMAT_VERSION) as file:
                 write_tree(file, to_tree({"sites": sites, "domain": self.domain}))
                 file["noise"] = to_json(sites.noise)
@@ -95,6 +96,7 @@ class Plan(Findings):
                 goal.name: {"before": goal.before, "after": goal.after}
                 for goal in self.uncertainty.figures
             }
+        tree |= {"contradicted": sorted(self.contradicted), "overruled": self.overruled}
         return tree | {"notes": self.notes, "inputs": self.inputs, "study": bool(self.study)}
 
     @classmethod
@@ -132,6 +134,7 @@ class Plan(Findings):
             tree.get("notes", []),
             tree.get("inputs", {}),
             from_tree(tree.get("fit"), Fit | None),
+            tree.get("overruled", False),
         )
 
 

@@ -14,6 +14,7 @@ from oedtoolkit.core.errors import InputError
 from oedtoolkit.core.model import Specification
 from oedtoolkit.core.progress import Progress, silent
 from oedtoolkit.core.randomness import Key, Stream
+from oedtoolkit.core.whitening import Sensing
 from oedtoolkit.design.criteria.worst_case import worst_case
 from oedtoolkit.design.search.assessment import assess
 from oedtoolkit.design.search.pool import first_best
@@ -72,12 +73,12 @@ def rerank(
         return plan
     layouts = [np.concatenate([installed, each]) for each in designs]
     key = Key(seed, Stream.RERANK, 0)
-    referee = Referee(model, np.concatenate(layouts), samples, key, comm, progress)
+    referee = Referee.of_prior(model, np.concatenate(layouts), samples, key, comm, progress)
 
     def corrected(
         rows: Iterable[int], values: Floats, thetas: Sequence[Floats]
     ) -> tuple[Floats, float]:
-        found = [referee.nested(layouts[row], noise.at(thetas[row])) for row in rows]
+        found = [referee.nested(Sensing(noise, layouts[row], theta=thetas[row])) for row in rows]
         if len(found) == 1 or found[0].gap >= WIDEST_GAP:
             return values, 0.0
         return corrected_values(values, np.array([each.middle for each in found]))

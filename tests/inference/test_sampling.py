@@ -14,9 +14,9 @@ import oedtoolkit as oed
 from oedtoolkit.core.progress import silent
 from oedtoolkit.core.randomness import Key, Stream
 from oedtoolkit.inference import choosing
+from oedtoolkit.inference.jobs import Jobs
 from oedtoolkit.inference.sampling import hamiltonian
 from oedtoolkit.inference.sampling.bending import Bending
-from oedtoolkit.inference.sampling.jobs import Jobs
 from oedtoolkit.inference.sampling.modes import mode_at
 
 NORMALS = {"x": oed.Normal(0, 1), "y": oed.Normal(0, 1)}

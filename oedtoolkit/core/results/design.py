@@ -1,8 +1,9 @@
 """The answer: which sensors, and what they are worth."""
 
 import math
+from collections.abc import Collection
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,9 +19,18 @@ LABELS = {
 }
 
 
+class Subject(NamedTuple):
+    """What a goal is about, as in the first attributes of `Goal`."""
+
+    name: str
+    kind: str = "unknowns"
+    unit: str = ""
+    logarithmic: bool = False
+
+
 @dataclass(frozen=True, eq=False)
 class Goal:
-    """A standard deviation before and after the readings: the root of a mean linearised variance.
+    """A standard deviation before and after the readings: the root of a mean variance.
 
     Attributes:
         name: A forecast, an unknown, or "variance" for all the unknowns together.
@@ -55,7 +65,8 @@ class Goal:
         """What the design does for this goal."""
         error = "" if math.isnan(self.std_error) else f" ± {number(self.std_error, 2)}"
         return (
-            f"The {self.label} falls from {number(self.before)} to {number(self.after)}{error} at "
+            f"By the engine's estimate, the {self.label} falls from "
+            f"{number(self.before)} to {number(self.after)}{error} at "
             f"the worst noise, and to {number(self.nominal_after)} at nominal noise."
         )
 
@@ -77,11 +88,13 @@ class Setback:
         figure: What is left: nats, or the goal's standard deviation.
         lost: The index of the sensor whose loss hurts most, if loss was considered.
         rival: The position of the worst among the rivals; None if it is the study itself.
+        noise: The known noise at which that is left, if it is the study itself.
     """
 
     figure: float
     lost: Index | None
     rival: int | None
+    noise: NoiseByKind | None = field(default=None, repr=False, compare=False)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -108,6 +121,7 @@ class Design(Printable):
         nuisance: The unknowns that the gain is not about.
         given: The sites that were read beforehand. The gain is what the others add to them.
         readings: Their values, flat: by sensor, and then by component.
+        eig_bounds: If simulations could only put `eig` in a wide range, the ends of that.
     """
 
     sites: Sites
@@ -127,6 +141,7 @@ class Design(Printable):
     nuisance: list[str] = field(default_factory=list)
     given: list[Index] = field(default_factory=list)
     readings: list[float] = field(default_factory=list)
+    eig_bounds: tuple[float, float] | None = None
 
     def __post_init__(self) -> None:
         for name in ("indices", "installed", "given"):
@@ -145,15 +160,20 @@ class Design(Printable):
         return columns
 
     def table(self, columns: dict[str, list[Any]]) -> TextTable:
-        """Some `columns` about the new sensors, rounded for reading."""
+        """Some `columns` about the new sensors, rounded for reading, less any that say nothing."""
         points = self.sites.points
         # Four digits of the domain's size tell sites apart, wherever its origin is.
-        extent = np.ptp(points, axis=0).max() or 1e-12 * abs(points).max() or 1.0
+        extent = np.ptp(points, axis=0).max() or min(abs(points).max(), 1e3) or 1.0
         decimals = max(0, 3 - math.floor(math.log10(extent)))
         styles: dict[str, Any] = {"cost": money, "worth": number}
         styles |= dict.fromkeys("xyz", lambda x: f"{round(x, decimals) or 0.0:.{decimals}f}")
-        cells = [list(map(styles.get(name, str), column)) for name, column in columns.items()]
-        return TextTable(list(columns), list(zip(*cells, strict=True)))
+        cells = {name: list(map(styles.get(name, str), x)) for name, x in columns.items()}
+        if self.sites.numbered:
+            cells.pop("index", None)
+        unit = cells.pop("worth_unit", [""])[:1]
+        cells = {name: column for name, column in cells.items() if any(column) or name == "id"}
+        header = [f"worth ({unit[0]})" if name == "worth" else name for name in cells]
+        return TextTable(header, list(zip(*cells.values(), strict=True)))
 
     def estimates(self, **others: "Design") -> TextTable:
         """The engine's figures for this design, and for others by name."""
@@ -164,10 +184,15 @@ class Design(Printable):
         header = ["the engine's estimate of EIG (nats)", "worst noise", "nominal noise"]
         return TextTable(header, rows)
 
-    def remarks(self) -> list[str]:
-        """What else there is to say of it."""
-        said = [self.goal.sentence()] if self.goal else []
-        if setback := self.setback:
+    def remarks(self, contradicted: Collection[str] = ()) -> list[str]:
+        """What else there is to say of it, less any of "gain", "goal" and "setback"."""
+        said = [self.goal.sentence()] if self.goal and "goal" not in contradicted else []
+        if self.eig_bounds and "gain" not in contradicted:
+            low, high = self.eig_bounds
+            said.append(
+                f"The engine's simulations bound its EIG only to {low:.2f} to {high:.2f} nats."
+            )
+        if (setback := self.setback) and "setback" not in contradicted:
             causes = []
             if setback.lost is not None:
                 causes.append(f"sensor {self.sites.ids[setback.lost]} is lost")
@@ -175,7 +200,8 @@ class Design(Printable):
                 causes.append(f"rival {setback.rival + 1} is the right study")
             cause = " and ".join(causes) or "the study itself is right, and no rival"
             label = self.goal.label if self.goal else LABELS.get(self.criterion, self.criterion)
-            said.append(f"At worst, if {cause}, the {label} is {number(setback.figure)}.")
+            figure = number(setback.figure)
+            said.append(f"At worst, if {cause}, the engine puts the {label} at {figure}.")
         elif self.criterion == "frozen-kl":
             said.append(f"Its worst-case frozen-kl is {self.value:.3f}, which is not an EIG.")
         if self.nuisance:

@@ -1,24 +1,21 @@
 """Monte Carlo lower and upper bounds on information gain and on posterior variance."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike
-from scipy.special import gammaln
+from scipy.special import gammaln, softmax
 
 from oedtoolkit.core.arrays import Floats
-from oedtoolkit.core.results.verification import Range
+from oedtoolkit.design.estimators.brackets import Bracket, std_error
 from oedtoolkit.design.estimators.mixtures import kernel_blocks, kernel_sums
 
-MARGIN = 3.0  # Standard errors added to each end of a range.
-# Ranges are also widened by this relative amount, to cover the PDE solvers' tolerances.
-LEAST_MARGIN = 1e-6
-# Bounds count as resolved if their gap is below this fraction of the gain.
-RESOLVED = 0.025
-# An engine reports their midpoint if the gap is below GAP nats plus RELATIVE_GAP times the gain.
+# An engine reports its bounds' midpoint if their gap is below GAP nats plus this share of the gain.
 GAP, RELATIVE_GAP = 0.1, 0.02
 # The weight of the heavy-tailed component in `defensive_mixture`.
 DEFENSIVE_WEIGHT = 0.002
+EVEN, ODD = slice(0, None, 2), slice(1, None, 2)
 
 
 class Bounds(NamedTuple):
@@ -36,52 +33,16 @@ class Bounds(NamedTuple):
     std_error: float
     samples: int
 
+    @classmethod
+    def of(cls, bracket: Bracket, samples: int) -> "Bounds":
+        """The means of both sides of a bracket, which has so many inner samples."""
+        lower, upper = (float(side.mean()) for side in bracket[:2])
+        return cls(lower, upper, std_error(bracket.middle), samples)
+
     @property
     def agree(self) -> bool:
         """Whether they are close enough for their midpoint to be reported."""
         return self.upper - self.lower <= GAP + RELATIVE_GAP * self.lower
-
-
-class Bracket(NamedTuple):
-    """Independent per-draw estimates (draws,) whose expectations bound a quantity on each side."""
-
-    lower: Floats
-    upper: Floats
-
-    @property
-    def middle(self) -> Floats:
-        return (self.lower + self.upper) / 2
-
-    @property
-    def gap(self) -> float:
-        return float(np.mean(self.upper - self.lower))
-
-    @property
-    def resolved(self) -> bool:
-        """Whether the gap is small enough, for a gain in nats."""
-        return self.gap <= RESOLVED * max(float(self.lower.mean()), 0.5)
-
-    def controlled(self, controls: Floats) -> "Bracket":
-        """Reduce the variance by regression on zero-mean control variates (draws, c)."""
-        centred = controls - controls.mean(axis=0)
-        return Bracket(*(t - controls @ np.linalg.lstsq(centred, t - t.mean())[0] for t in self))
-
-    def bounds(self, samples: int) -> Bounds:
-        """The means of both sides; `samples` is the inner sample size that was used."""
-        lower, upper = (float(side.mean()) for side in self)
-        return Bounds(lower, upper, _std_error(self.middle), samples)
-
-    def range(self) -> Range:
-        """A confidence range, clipped at zero because the quantity cannot be negative."""
-        low, high = map(_std_error, self)
-        lower = float(self.lower.mean()) - MARGIN * low
-        upper = float(self.upper.mean()) + MARGIN * high
-        slack = LEAST_MARGIN * abs(upper)
-        return Range(max(lower - slack, 0.0), max(upper + slack, 0.0), max(low, high))
-
-
-def _std_error(estimates: Floats) -> float:
-    return float(estimates.std(ddof=1) / np.sqrt(len(estimates)))
 
 
 def contrastive_bound(centres: Floats, noise: Floats, precision: DTypeLike = np.float64) -> float:
@@ -89,17 +50,34 @@ def contrastive_bound(centres: Floats, noise: Floats, precision: DTypeLike = np.
     return float(np.log(len(centres) / (1 + kernel_sums(centres, noise, precision))).mean())
 
 
-def nested_bracket(centres: Floats, noise: Floats) -> Bracket:
+def nested_bracket(centres: Floats, noise: Floats, weights: Floats | None = None) -> Bracket:
     """Per-draw contrastive (lower) and nested Monte Carlo (upper) estimates of the gain.
 
     Args:
         centres: Each draw's whitened noise-free readings, (samples, k).
         noise: Standard normal noise for the first `draws` of them, (draws, k).
+        weights: The draws' importance weights, (samples,), which the result still needs.
     """
-    count, sums = len(centres), kernel_sums(centres, noise)
-    evidence = np.log(sums / (count - 1) + 1e-300)
-    upper = -defensive_mixture(evidence, centres, centres[: len(noise)] + noise, noise)
-    return Bracket(np.log(count / (1 + sums)), upper)
+    outer = len(noise)
+    if weights is None or not np.ptp(weights):
+        weights, sums = np.ones(len(centres)), kernel_sums(centres, noise)
+    else:
+        sums = _weighted_sums(centres, noise, weights[:, None])[:, 0]
+    own, data, upper = weights[:outer], centres[:outer] + noise, np.empty(outer)
+    evidence = np.log(sums / (weights.sum() - own).clip(1e-300) + 1e-300)
+    # A density must not be fitted to the draw that it is tried on.
+    for half, rest in (EVEN, ODD), (ODD, EVEN):
+        upper[half] = -defensive_mixture(evidence[half], centres[rest], data[half], noise[half])
+    return Bracket(np.log(weights.sum() / (own + sums).clip(1e-300)), upper)
+
+
+def nested_means(centres: Floats, weights: Floats, rng: np.random.Generator) -> Floats:
+    """The lower and the upper bound of `nested_bracket` for a few draws, each read twice."""
+    if len(centres) < 2:
+        return np.array([0.0, np.inf])
+    noise = rng.standard_normal(centres.shape)
+    both = [nested_bracket(centres, sign * noise, weights)[:2] for sign in (1, -1)]
+    return np.mean(both, axis=0) @ weights / weights.sum()
 
 
 def defensive_mixture(evidence: Floats, centres: Floats, data: Floats, noise: Floats) -> Floats:
@@ -110,53 +88,53 @@ def defensive_mixture(evidence: Floats, centres: Floats, data: Floats, noise: Fl
 
     Args:
         evidence: The estimates before mixing, (draws,).
-        centres: Noise-free readings, which set that density's mean and scale, (samples, k).
+        centres: Other draws' noise-free readings, which set that density's scale, (samples, k).
         data: The whitened readings y, (draws, k).
         noise: Their standard noise.
     """
-    size = centres.shape[1]
-    factor = np.linalg.cholesky(np.atleast_2d(np.cov(centres.T)) + np.eye(size))
-    distance = (np.linalg.solve(factor, (data - centres.mean(axis=0)).T) ** 2).sum(axis=0)
+    size, offsets = centres.shape[1], centres - centres.mean(axis=0)
+    variances, axes = np.linalg.eigh(offsets.T @ offsets / len(centres))
+    variances = 1 + variances.clip(0)
+    distance = (((data - centres.mean(axis=0)) @ axes) ** 2 / variances).sum(axis=1)
     # The log of a Student's t density with two degrees of freedom, divided by the likelihood.
-    tail = gammaln(1 + size / 2) - np.log(factor.diagonal()).sum()
+    tail = gammaln(1 + size / 2) - np.log(variances).sum() / 2
     tail += (noise**2).sum(axis=1) / 2 - (1 + size / 2) * np.log1p(distance / 2)
     return np.logaddexp(np.log1p(-DEFENSIVE_WEIGHT) + evidence, np.log(DEFENSIVE_WEIGHT) + tail)
 
 
-def nested_variance_bracket(centres: Floats, noise: Floats, values: Floats) -> Bracket:
+def nested_variance_bracket(
+    centres: Floats, noise: Floats, weights: Floats, values: Floats
+) -> Bracket:
     """Bounds on the expected posterior variance, summed over columns of `values` (samples, ·).
 
-    The other arguments are those of `nested_bracket`.
+    Both are squared errors of an estimate. The lower one's is told that the truth is among the
+    draws, which can only help, and the upper one's is made from the other draws alone. The other
+    arguments are those of `nested_bracket`.
     """
-    values, outer = values - values.mean(axis=0), len(noise)
-    columns = variance_columns(values)
-    sums = np.zeros((outer, columns.shape[1]))
-    for rows, others, ratios in kernel_blocks(centres, noise):
-        sums[rows] += ratios @ columns[others]
-    estimates = variance_bracket(columns[:outer], sums + 1e-3 * columns.mean(axis=0) / len(values))
+    outer, weights = len(noise), weights / weights.sum()
+    values = values - weights @ values
+    sums = _weighted_sums(centres, noise, weights[:, None] * np.insert(values, 0, 1.0, axis=1))
+    # Readings that no other draw explains fall back on the mean.
+    mass = sums[:, :1] + 1e-3 / len(values)
+    errors = ((values[:outer] - sums[:, 1:] / mass) ** 2).sum(axis=1)
+    lower = errors * (mass[:, 0] / (mass[:, 0] + weights[:outer])) ** 2
     # If few samples carry weight, a linear regression's leave-one-out error is a tighter bound.
     basis = np.linalg.qr(np.insert(centres[:outer] + noise, 0, 1.0, axis=1))[0]
     residuals = values[:outer] - basis @ (basis.T @ values[:outer])
     linear = (residuals**2).sum(axis=1) / (1 - (basis**2).sum(axis=1)).clip(1e-6) ** 2
-    return Bracket(estimates.lower, min(estimates.upper, linear, key=np.mean))
+    better = basis.shape[1] < outer / 2 and weights[:outer] @ (linear - errors) < 0
+    return Bracket(lower, linear if better else errors)
 
 
-def variance_columns(values: Floats) -> Floats:
-    """1, ‖q‖² and q for each row q of `values`, whose weighted sums give a variance."""
-    return np.column_stack([np.ones(len(values)), (values**2).sum(axis=1), values])
+def weighted_variance_bounds(log_weights: Floats, values: Floats) -> Floats:
+    """The same two bounds for one set of readings, from draws (n, ·) that include the truth.
 
-
-def variance_bracket(truth: Floats, others: Floats) -> Bracket:
-    """Bounds from the true draw's `variance_columns` and the others' likelihood-weighted sum.
-
-    Lower: knowing that the truth is one of these draws can only reduce the variance. Upper: an
-    estimate made without the true draw has a mean squared error of at least the variance.
+    Given the draws, the truth is each of them as often as its weight says. So each takes a turn.
     """
-    together = truth + others
-    together /= together[:, :1]
-    estimate = others[:, 2:] / others[:, :1].clip(1e-300)
-    lower = together[:, 1] - (together[:, 2:] ** 2).sum(axis=1)
-    return Bracket(lower, ((estimate - truth[:, 2:]) ** 2).sum(axis=1))
+    weights = softmax(log_weights)
+    others = softmax(np.where(np.eye(len(weights)), -1e300, log_weights), axis=1)
+    estimates = weights @ values, others @ values
+    return np.array([weights @ ((values - each) ** 2).sum(axis=1) for each in estimates])
 
 
 def linear_controls(signals: Floats, gram: Floats, noise: Floats) -> Floats:
@@ -171,3 +149,23 @@ def linear_controls(signals: Floats, gram: Floats, noise: Floats) -> Floats:
     eigenvalues, axes = np.linalg.eigh(gram)
     mahalanobis = (((signals + noise) @ axes) ** 2 / (1 + eigenvalues.clip(0))).sum(axis=1)
     return np.column_stack([mahalanobis - size, (noise**2).sum(axis=1) - size])
+
+
+def polynomial_controls(signals: Floats, gram: Floats, most: int) -> Floats:
+    """At most so many more, for what a nonlinear model adds: low-order Hermite polynomials."""
+    eigenvalues, axes = np.linalg.eigh(gram)
+    strong = eigenvalues[::-1] > max(1e-3, 1e-9 * eigenvalues[-1])
+    normals = signals @ (axes[:, ::-1][:, strong] / np.sqrt(eigenvalues[::-1][strong]))
+    columns = [np.empty((len(signals), 0))]
+    for count, normal in enumerate(normals.T[: math.isqrt(2 * most)]):
+        products = normal[:, None] * normals[:, :count]
+        columns.append(np.column_stack([normal, normal**2 - 1, products]))
+    return np.hstack(columns)[:, :most]
+
+
+def _weighted_sums(centres: Floats, noise: Floats, columns: Floats) -> Floats:
+    """For each query of `kernel_blocks`, the other draws' columns summed by their ratios."""
+    sums = np.zeros((len(noise), columns.shape[1]))
+    for rows, others, ratios in kernel_blocks(centres, noise):
+        sums[rows] += ratios @ columns[others]
+    return sums

@@ -82,6 +82,19 @@ class Constraints:
         """Whether money is limited, so that a design may have fewer sensors than `budget`."""
         return self.max_cost is not None
 
+    def facts(self, request: Request) -> list[object]:
+        """What a checkpoint compares, to know that the same is being asked again."""
+        plain = {name: x for name, x in vars(request).items() if isinstance(x, str | int | float)}
+        sites = [
+            self.sites.ids,
+            self.installed,
+            self.open,
+            self.layout,
+            self.costs,
+            self.sites.noise,
+        ]
+        return [plain, list(request.nuisance), len(request.rivals), sites]
+
     def allows(self, design: Selection) -> bool:
         """Whether these new sensors, by index or id, satisfy every constraint."""
         chosen = self.sites.find(design)

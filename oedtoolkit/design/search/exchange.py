@@ -26,22 +26,31 @@ def exchange(pool: Pool, constraints: Constraints, rng: np.random.Generator) -> 
     restarts, empty = random_starts(pool, constraints), np.empty(0, dtype=np.intp)
     exponents = COST_EXPONENTS if constraints.flexible else (0.0,)
     attempts = [constraints.random_design(rng) for _ in range(restarts)]
+
+    def filled(design: Indices, exponent: float) -> Indices | None:
+        return pool.step(exponent, design, lambda: _completed(pool, constraints, design, exponent))
+
+    def improve(design: Indices) -> Indices:
+        found = pool.step("exchanges", design, lambda: local_search(pool, constraints, design))
+        return design if found is None else found
+
     for done in count():
         if done >= (FULL_ROUNDS if restarts else 1) and restarts < SMALL_PROBLEM_STARTS:
             break
-        attempts += [_completed(pool, constraints, empty, exponent) for exponent in exponents]
+        attempts += [filled(empty, exponent) for exponent in exponents]
         starts = [design for design in attempts if design is not None]
         starts = starts or [constraints.packed_design()]
-        improved = [local_search(pool, constraints, start) for start in starts]
+        improved = list(map(improve, starts))
         optima = [np.array(design) for design in sorted(set(map(tuple, improved)))]
         best = pool.best(optima)
         for exponent in islice(cycle(exponents), 2 * restarts):
-            if (trial := _perturbed(pool, constraints, best, exponent, rng)) is not None:
-                best = pool.best([best, local_search(pool, constraints, trial)])
+            partial = _perturbed(constraints, best, rng)
+            if partial is not None and (trial := filled(partial, exponent)) is not None:
+                best = pool.best([best, improve(trial)])
         yield best
         attempts = [best, *optima]
     for _ in count() if restarts else range(ROUNDS_AMONG_MANY):
-        yield (best := local_search(pool, constraints, best))
+        yield (best := improve(best))
     yield from repeat(best)
 
 
@@ -71,15 +80,13 @@ def _completed(
 
 
 def _perturbed(
-    pool: Pool, constraints: Constraints, design: Indices, exponent: float, rng: np.random.Generator
+    constraints: Constraints, design: Indices, rng: np.random.Generator
 ) -> Indices | None:
-    """Put a sensor at a random site, remove those nearest to it, and complete greedily."""
+    """Put a sensor at a random site, and remove those nearest to it."""
     site, points = rng.choice(constraints.open), constraints.sites.points
     gaps = np.linalg.norm(points[design] - points[site], axis=1)
     kept = design[np.argsort(np.round(gaps / (gaps.max() or 1.0), 6), kind="stable")[PERTURBED:]]
-    if not constraints.additions(kept)[site]:
-        return None
-    return _completed(pool, constraints, np.append(kept, site), exponent)
+    return np.append(kept, site) if constraints.additions(kept)[site] else None
 
 
 def local_search(pool: Pool, constraints: Constraints, design: Indices) -> Indices:

@@ -1,7 +1,6 @@
 """The design with the best worst case, and the worst case of any design."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,22 +9,23 @@ from oedtoolkit.core.arrays import Floats, Indices
 from oedtoolkit.core.criterion import Criterion
 from oedtoolkit.core.errors import ConvergenceError, InputError
 from oedtoolkit.core.indices import Index, Selection, as_indices
-from oedtoolkit.core.noise_model import NoiseModel
 from oedtoolkit.core.progress import Progress, silent
 from oedtoolkit.core.request import Request
 from oedtoolkit.core.results.design import Design, Setback
 from oedtoolkit.design.criteria.objective import Objective
 from oedtoolkit.design.criteria.worst_case import noisiest, worst_case
-from oedtoolkit.design.monte_carlo import MonteCarloEig
+from oedtoolkit.design.ensemble.criteria import ensemble_criterion
+from oedtoolkit.design.ensemble.members import Ensemble
 from oedtoolkit.design.search.constraints import Constraints
 from oedtoolkit.design.search.exchange import exchange
 from oedtoolkit.design.search.exhaustive import exhaustive
 from oedtoolkit.design.search.policy import policy
 from oedtoolkit.design.search.pool import Pool, beats
 from oedtoolkit.design.study.study import Study
+from oedtoolkit.io.checkpoints import Journal, Outcome
 from oedtoolkit.io.dataset import Dataset
 
-type Source = Study | Dataset | Criterion
+type Source = Study | Dataset | Ensemble | Criterion
 
 SEARCHES = {"exchange": exchange, "policy": policy, "exhaustive": exhaustive}
 MOST_ROUNDS = 200
@@ -75,14 +75,12 @@ def criterion_of(source: Source, request: Request) -> Criterion:
     if isinstance(source, Study):
         name = request.criterion or "eig"
         return source.criterion(name, request.noise, request.goal, request.nuisance)
-    if isinstance(source, Dataset):
-        if source.sites is None or source.readings is None or not (request.noise or source.noise):
-            raise InputError(
-                "designing from a dataset needs its sites, their readings, and a noise"
-            )
-        noise = NoiseModel(source.sites.with_noise(source.noise), request.noise)
-        source = MonteCarloEig.from_readings(source.readings, noise)
-        request = replace(request, noise=None)
+    if isinstance(source, Dataset | Ensemble):
+        if request.criterion not in (None, "eig"):
+            raise InputError(f"the criterion {request.criterion!r} needs the adjoint engine")
+        ensemble = source if isinstance(source, Ensemble) else Ensemble.of(source, request)
+        limits = Constraints(ensemble.sites.replace(noise=None), request)
+        return ensemble_criterion(ensemble, request.noise, limits.budget + len(limits.installed))
     if not isinstance(source, Criterion):
         raise InputError(
             f"designs come from a Study, a Dataset or a Criterion, not a {type(source).__name__}: "
@@ -97,9 +95,13 @@ def criterion_of(source: Source, request: Request) -> Criterion:
 
 
 def search(
-    objective: Objective, constraints: Constraints, request: Request, progress: Progress = silent
+    objective: Objective,
+    constraints: Constraints,
+    request: Request,
+    progress: Progress = silent,
+    journal: Journal | None = None,
 ) -> Design:
-    """The allowed design whose worst case is best.
+    """The allowed design whose worst case is best. A `journal` keeps the steps, to resume from.
 
     This is a cutting-plane method for max-min problems. It finds the best design for a finite pool
     of noise settings, adds that design's worst setting to the pool, and repeats until no design's
@@ -107,30 +109,38 @@ def search(
     """
     if constraints.layout is not None:
         return record(objective, constraints, constraints.layout)
-    method, robust = request.method, request.robust
     noise, installed = objective.criterion.noise, constraints.installed
     if objective.sensor_loss and constraints.budget + len(installed) < 2:
         raise InputError("a single sensor cannot outlive the loss of one: allow at least two")
-    pool = Pool(objective, installed, noisiest(noise) if robust else noise.nominal)
-    proposals = SEARCHES[method](pool, constraints, np.random.default_rng(request.seed))
+    pool = Pool(objective, installed, noisiest(noise) if request.robust else noise.nominal)
+    if journal:
+        # The values of single sites tell one engine from another.
+        probe = np.float32(pool.extensions(installed[:0]))
+        pool.journal = journal.about(probe, constraints.facts(request))
+    found = pool.journal(["all"], lambda: _rounds(pool, constraints, request, progress))
+    return record(objective, constraints, found["best"].astype(np.intp), list(found["thetas"]))
 
+
+def _rounds(pool: Pool, constraints: Constraints, request: Request, progress: Progress) -> Outcome:
+    """The best design, and the noise settings that were worst on the way."""
+    proposals = SEARCHES[request.method](pool, constraints, np.random.default_rng(request.seed))
     best, best_value = next(proposals), -np.inf
-    if not robust:
-        return record(objective, constraints, best)
+    if not request.robust:
+        return {"best": best, "thetas": np.empty(0)}
     proposal, history = best, []
     for done in range(MOST_ROUNDS):
         progress("search rounds", done, done + 1)
-        worst = objective.worst(np.concatenate([installed, proposal]), pool.thetas)
-        if beats(worst.value, best_value):
-            best, best_value = proposal, worst.value
+        value, theta = pool.worst(proposal)
+        if beats(value, best_value):
+            best, best_value = proposal, value
         history.append(best_value)
-        stalled = method != "exhaustive" and _has_stalled(history)
+        stalled = request.method != "exhaustive" and _has_stalled(history)
         if not stalled and beats(pool.value(proposal), best_value):
-            pool.thetas.append(worst.theta)
+            pool.thetas.append(theta)
             proposal = next(proposals)
         if stalled or not beats(pool.value(proposal), best_value):
             progress("search rounds", done + 1, done + 1)
-            return record(objective, constraints, best, pool.thetas)
+            return {"best": best, "thetas": np.array(pool.thetas)}
     raise ConvergenceError(f"the robust search did not converge in {MOST_ROUNDS} rounds")
 
 
@@ -161,7 +171,8 @@ def record(
         value = (
             case.estimate(left, its_theta).value if left.size else case.values(left[None], theta)[0]
         )
-        setback = Setback(criterion.reported(value), None if lost is None else Index(lost), rival)
+        sensor, at = None if lost is None else Index(lost), noise.at(its_theta)
+        setback = Setback(criterion.reported(value), sensor, rival, at if rival is None else None)
     cost = float(constraints.costs[chosen].sum())
     return Design(
         sites=sites,
@@ -181,4 +192,5 @@ def record(
         nuisance=list(information.nuisance),
         given=criterion.read.tolist(),
         readings=criterion.given.values.tolist() if criterion.given else [],
+        eig_bounds=gain.bounds,
     )

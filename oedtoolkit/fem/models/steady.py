@@ -16,6 +16,7 @@ from oedtoolkit.core.errors import ConvergenceError, InputError
 from oedtoolkit.core.geometry.simplices import Simplices
 from oedtoolkit.core.model import ForecastScale
 from oedtoolkit.core.sites import Sites
+from oedtoolkit.fem.forms.checks import switches_on
 from oedtoolkit.fem.forms.fields import nodal_values
 from oedtoolkit.fem.models.discretization import Discretization
 from oedtoolkit.fem.models.identity import Identity
@@ -34,6 +35,7 @@ class SteadyModel:
         self.discrete, self.sites, self.prior = discrete, sites, discrete.unknowns
         self.equation, self.solver = discrete.equation, discrete.solver
         self.readers = [discrete.reader(*named) for named in placements.items()]
+        self._expressions = [placement.expression for placement in placements.values()]
         self.state_kinds = [
             kind
             for kind, (expression, located, sums, _) in placements.items()
@@ -55,6 +57,17 @@ class SteadyModel:
     @property
     def solves(self) -> int:
         return self.equation.solver.count
+
+    @property
+    def forward_solves(self) -> int:
+        return self.solver.count
+
+    @property
+    def switches(self) -> bool:
+        equation = self.equation
+        sources = [equation.form, *equation.boundary.expressions, *self._expressions]
+        sources += [each.form for each in self.discrete.functionals]
+        return any(switches_on(source, each) for source in sources for each in equation.functions)
 
     def at(self, parameter: Floats) -> "Solution":
         start = self._start

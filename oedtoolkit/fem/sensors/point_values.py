@@ -69,7 +69,7 @@ class PointValues:
         by_point: Mapping[fem.Constant, Floats] | None = None,
     ) -> None:
         self._comm, self._count = located.mesh.comm, len(located.hosts)
-        expression = expand_derivatives(expression)
+        self.expression = expression = expand_derivatives(expression)
         varying, known = {}, {}
         for terminal in dict.fromkeys(_terminals(expression)):
             if sources := set(extract_coefficients(terminal)).intersection(functions):

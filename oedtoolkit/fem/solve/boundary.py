@@ -32,6 +32,7 @@ class Boundary:
         conditions: dolfinx conditions on the same entries, for assembly.
         dofs: This rank's prescribed entries.
         varies: Whether any data depend on the unknowns.
+        expressions: Those data in UFL.
     """
 
     def __init__(self, pde: PDE, unknowns: Unknowns, locator: Locator) -> None:
@@ -55,6 +56,7 @@ class Boundary:
             for number, (values, dofs, rows) in data.items()
         ]
         self.varies = bool(data)
+        self.expressions = [each.values.expression for each in self._data]
 
     def values(self, z: Floats) -> Floats:
         """g(z), in the order of `dofs`."""

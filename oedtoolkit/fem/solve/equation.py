@@ -186,12 +186,6 @@ class Equation:
     def _sensitivities(self) -> list[tuple[slice, Matrix]]:
         """∂R/∂z for each part of z that the residual uses."""
         forms = {n: differentiate(self.form, f) for n, f in self.unknowns.functions.items()}
-        for name, function in self.unknowns.functions.items():
-            if forms[name].empty() and switches_on(self.form, function):
-                raise InputError(
-                    "an unknown enters the residual only through a step, whose derivative "
-                    "is zero: smooth the step, as with ufl.tanh, or use the surrogate"
-                )
         slices = self.unknowns.slices
         return [(slices[name], Matrix(form)) for name, form in forms.items() if not form.empty()]
 

@@ -24,7 +24,9 @@ from oedtoolkit.inference.laplace.fitting import best_fit
 from oedtoolkit.inference.laplace.further import further_criterion
 from oedtoolkit.inference.laplace.gaussian import Conditioned, laplace_at
 from oedtoolkit.inference.laplace.map_point import MOST_ITERATIONS
+from oedtoolkit.inference.likelihood import LogPosterior
 from oedtoolkit.inference.posterior import Diagnostics, ModelPosterior
+from oedtoolkit.inference.steps import READINGS, describe_steps, stepped_unknowns
 from oedtoolkit.parallel.collectives import dot
 from oedtoolkit.parallel.sharing import solved_draw
 
@@ -106,6 +108,9 @@ class LaplacePosterior(ModelPosterior):
         check_choice(spectrum, ["auto", "gram", "slepc"], "spectrum")
         tolerance, before = float(positive(tolerance, "the tolerance")), model.solves
         max_iterations = whole_number(max_iterations, "max_iterations")
+        if names := stepped_unknowns(model).get(READINGS):
+            remedy = "smooth it, as with ufl.tanh, or sample the posterior with `infer`"
+            raise InputError(f"{describe_steps({READINGS: names})}: {remedy}")
         point = best_fit(model, read, allow_misfit, tolerance, max_iterations).point
         law = laplace_at(point, model.prior, read.whitening, spectrum)
         solves = model.solves - before
@@ -139,6 +144,10 @@ class LaplacePosterior(ModelPosterior):
 
     def solved_draw(self, key: Key) -> Linearization:
         return solved_draw(self.model, key, self.law)
+
+    def fresh_draw(self, key: Key) -> tuple[Linearization, float]:
+        point, target = self.solved_draw(key), LogPosterior(self.model, self.observations)
+        return point, target.log_likelihood(point) - float(self.law.log_ratio(point.parameter))
 
     def criterion(self, sites: Sites | ArrayLike, noise: StatedNoise | None = None) -> Criterion:
         """What further sensors would add, linearised about the MAP point.

@@ -1,6 +1,6 @@
 """The quantities whose variance a design's goal measures, evaluated from one PDE solve."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from scipy.spatial import KDTree
@@ -8,9 +8,9 @@ from scipy.spatial import KDTree
 from oedtoolkit.core.arrays import Floats, Indices
 from oedtoolkit.core.errors import InputError
 from oedtoolkit.core.geometry.space_filling import space_filling
-from oedtoolkit.core.model import FieldUnknown, Linearization, Model, VectorUnknown
-from oedtoolkit.core.results.design import Goal
-from oedtoolkit.parallel.collectives import owned_range, summed
+from oedtoolkit.core.model import FieldUnknown, Linearization, Model, Prior, VectorUnknown
+from oedtoolkit.core.results.design import Subject
+from oedtoolkit.parallel.collectives import dot, owned_range, summed
 
 # A field's average variance is taken over at most this many evenly spread nodes.
 NODES = 400
@@ -19,33 +19,50 @@ type Part = Callable[[Linearization], Floats]
 
 
 class GoalValues:
-    """Quantities q whose posterior variances sum to the goal's variance. Collective."""
+    """Quantities q whose posterior variances sum to a goal's variance. Collective.
 
-    def __init__(self, model: Model, goal: Goal) -> None:
-        self._relative, prior = goal.name == "variance", model.prior
-        if goal.kind == "forecast" and goal.name in model.forecasts:
-            column = list(model.forecasts).index(goal.name)
+    Attributes:
+        names: The forecast, or the unknowns.
+        subject: What users are told of it.
+    """
+
+    def __init__(self, model: Model, goal: str, nuisance: Sequence[str] = ()) -> None:
+        prior, self.names = model.prior, [goal]
+        if scale := model.forecasts.get(goal):
+            column = list(model.forecasts).index(goal)
             self._parts: list[Part] = [lambda at: at.forecasts()[[column]]]
+            self._scales, self.subject = [1.0], Subject(goal, "forecast", scale.unit, scale.log)
             return
-        if not self._relative and goal.name not in prior.kinds:
-            raise InputError(f"this problem has no forecast or unknown {goal.name!r}")
-        smooth = [name for name, kind in prior.kinds.items() if kind != "white noise"]
+        if goal == "variance":
+            smooth = (name for name, kind in prior.kinds.items() if kind != "white noise")
+            self.names = [name for name in smooth if name not in nuisance]
+        elif goal not in prior.kinds:
+            raise InputError(f"this problem has no forecast or unknown {goal!r}")
         self._parts = [
             _vector(prior.vectors[name]) if name in prior.vectors else _field(prior.fields[name])
-            for name in (smooth if self._relative else [goal.name])
+            for name in self.names
         ]
+        # Unknowns have different units, so together each counts as a share of its prior.
+        self._scales = [1.0]
+        if (count := len(self.names)) > 1:
+            self._scales = [(count * _prior_variance(prior, name)) ** -0.5 for name in self.names]
+        self.subject = Subject(goal if count > 1 else self.names[0])
 
-    def __call__(self, solution: Linearization) -> list[Floats]:
-        """Each forecast, or each unknown's entries times the roots of their averaging weights."""
-        return [part(solution) for part in self._parts]
+    def __call__(self, solution: Linearization) -> Floats:
+        """The forecast, or each unknown's entries times the roots of their averaging weights."""
+        pairs = zip(self._scales, self._parts, strict=True)
+        return np.concatenate([scale * part(solution) for scale, part in pairs])
 
-    def scales(self, draws: list[list[Floats]]) -> Floats:
-        """Factors that normalise the concatenated entries, given their values at prior draws."""
-        scales = []
-        for part in map(np.array, zip(*draws, strict=True)):
-            total = len(self._parts) * part.var(axis=0).sum() if self._relative else 1.0
-            scales.append(np.full(part.shape[1], total**-0.5))
-        return np.concatenate(scales)
+
+def _prior_variance(prior: Prior, name: str) -> float:
+    if field := prior.fields.get(name):
+        return dot(prior.comm, field.weights, field.prior.variance())
+    vector, (normals, weights) = prior.vectors[name], np.polynomial.hermite_e.hermegauss(64)
+    values, weights = (
+        vector.transform(np.outer(normals, np.ones(vector.size))),
+        weights / weights.sum(),
+    )
+    return float(np.mean(weights @ (values - weights @ values) ** 2))
 
 
 def _vector(vector: VectorUnknown) -> Part:

@@ -1,175 +1,211 @@
-"""Full PDE solves at independent prior draws, and the bounds on information that they give."""
+"""Full PDE solves at independent draws, and the nested Monte Carlo bounds that they give."""
 
 from __future__ import annotations
 
+import math
 from contextlib import suppress
-from typing import TYPE_CHECKING
+from functools import cached_property
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
-from scipy.special import logsumexp
 
 from oedtoolkit.core.arrays import Floats, Indices
 from oedtoolkit.core.errors import ConvergenceError
 from oedtoolkit.core.model import Linearization, Model
-from oedtoolkit.core.noise import NoiseByKind
-from oedtoolkit.core.noise_model import NoiseModel
-from oedtoolkit.core.progress import Progress, silent
-from oedtoolkit.core.randomness import Key, Stream
-from oedtoolkit.core.whitening import Whitening
+from oedtoolkit.core.progress import Progress
+from oedtoolkit.core.randomness import Key
+from oedtoolkit.core.whitening import Sensing
 from oedtoolkit.design.estimators.bounds import (
-    Bracket,
-    defensive_mixture,
     linear_controls,
     nested_bracket,
     nested_variance_bracket,
-    variance_bracket,
-    variance_columns,
+    polynomial_controls,
 )
+from oedtoolkit.design.estimators.brackets import Bracket, relative_weights
 from oedtoolkit.inference.jacobians import jacobian_rows
+from oedtoolkit.inference.jobs import Jobs
 from oedtoolkit.inference.referee.goal_values import GoalValues
-from oedtoolkit.inference.referee.importance import Proposal
+from oedtoolkit.inference.referee.law import Law
+from oedtoolkit.io.checkpoints import Outcome
+from oedtoolkit.io.records import to_json
 from oedtoolkit.parallel.collectives import summed
-from oedtoolkit.parallel.sharing import share_samples, solved_draw
 
 if TYPE_CHECKING:
     from mpi4py.MPI import Intracomm
 
-# The most outer samples. Each is compared with every draw, so the time grows as the product.
-MOST_OUTER = 8_192
-PRIOR_WEIGHT = 0.02
 FEWEST_SAMPLES = 128
+# The most noisy readings to simulate. Each is compared with every draw, so time grows as the
+# product. While draws are few, each is read several times, since noise costs no solve.
+MOST_READ, MOST_REPEATS = 32_768, 16
+DRAWS_PER_CONTROL = 16
 
 
 class Referee:
-    """Solves the PDE once per draw, then bounds the value of any design in `judged`. Collective.
+    """Solves the PDE once per draw, then bounds the value of any design in `judged`.
 
-    The readings' linearisation at the prior mean has a known information gain. It serves as a
-    control variate, and removes all the sampling error of the outer mean in a linear problem.
+    Making and growing one is collective, and its bounds are not.
+
+    The readings' linearisation at the law's mean has a known gain. It serves as a control variate,
+    and removes all the sampling error of the outer mean in a linear problem.
 
     Args:
-        model: The forward model, with all candidate sites.
-        judged: The sites that designs may use.
-        samples: How many draws.
+        judged: The sites that designs may use, with those that were read.
         key: The seed, and a stream that no engine has used.
-        comm: The ranks that share the draws; by default, COMM_WORLD.
-        progress: Called at each draw.
         goal: What else to record at each draw, for bounds on its posterior variance.
+        controlled: Whether to record the linearisation too.
 
     Attributes:
-        solves: The forward solves so far, without those that fit proposals.
+        name: Tells referees apart in a checkpoint.
+        most: The most draws that it may come to.
+        jacobian: This rank's columns of J at the law's mean, for the judged readings.
+        tried: How many draws have been made. Those that failed are not in the arrays.
+        spent: Their forward solves.
+        readings: At the judged sites, with no noise, (draws, rows).
+        values: The goal's, (draws, ·).
+        weights: The draws' importance weights, the greatest of which is 1.
     """
 
     def __init__(
         self,
+        law: Law,
+        judged: Indices,
+        key: Key,
+        jobs: Jobs,
+        goal: GoalValues | None = None,
+        controlled: bool = True,
+    ) -> None:
+        self.law, self.key, self.jobs, self.goal = law, key, jobs, goal
+        self.rows = law.model.sites.readings_of(np.unique(judged))
+        self._controlled = controlled and law.gaussian is not None
+        self.name = to_json([key, self.rows, goal and goal.names, law.name, controlled])
+        self.jacobian = self._jacobian()
+        if law.gaussian and controlled:
+            self._gram = law.gaussian.gram(self.jacobian)
+        self._batches: list[Outcome] = []
+        self.tried, self.spent, self.most = 0, 0, math.inf
+
+    @classmethod
+    def of_prior(
+        cls,
         model: Model,
         judged: Indices,
         samples: int,
         key: Key,
-        comm: Intracomm | None = None,
-        progress: Progress = silent,
-        goal: GoalValues | None = None,
-    ) -> None:
-        sites = model.sites
-        self._model, self._key = model, key
-        self._comm, self._progress, self.solves = comm, progress, samples
-        self._goal = goal or (lambda solution: [np.empty(0)])
-        self._rows = sites.readings_of(np.unique(judged))
-        prior = model.prior
-        self._jacobian = np.zeros((len(self._rows), len(prior.mean)))
-        with suppress(ConvergenceError):
-            self._jacobian = jacobian_rows(model.at(prior.mean), prior, self._rows)
-        self._gram = prior.gram(self._jacobian)
+        comm: Intracomm | None,
+        progress: Progress,
+    ) -> Self:
+        """With so many draws from the prior. Collective on `comm`."""
+        referee = cls(Law(model), judged, key, Jobs(model, comm, None, None, progress, True))
+        referee.grow(samples)
+        return referee
 
-        def work(sample: int) -> tuple[Floats, Floats, list[Floats]]:
-            solution = solved_draw(model, key._replace(sample=sample))
-            return solution.readings[self._rows], self._linear(solution), self._goal(solution)
+    def grow(self, count: int) -> None:
+        """Add so many draws. Collective."""
+        first, spent = self.tried, self.jobs.spent
 
-        task = "forward solves to " + key.stream.name.lower()
-        results = share_samples(work, samples, prior.comm, comm, progress, task)
-        readings, signals, values = zip(*results, strict=True)
-        self._readings, self._signals = np.array(readings), np.array(signals)
-        self._scales = goal.scales(list(values)) if goal else np.empty(0)
-        self._values = np.array([np.concatenate(parts) for parts in values]) * self._scales
-        self._success_rate = len(results) / samples
+        def work(position: int, number: int) -> Outcome:
+            point, log_weight = self.law.draw(self.key._replace(sample=first + position))
+            return {
+                "sample": np.array(first + position),
+                "log_weight": np.array(log_weight),
+                "readings": point.readings[self.rows],
+                "values": self.goal(point) if self.goal else np.empty(0),
+                "signals": self.signals(self.jacobian, point),
+            }
 
-    def nested(self, design: Indices, noise: NoiseByKind) -> Bracket:
-        """Contrastive and nested Monte Carlo bounds, at nominal `noise`. Not collective.
+        task = "forward solves to " + self.key.stream.name.lower()
+        outcomes = self.jobs.run(task, count, work, size=4 * len(self.rows), detail=self.name)
+        self._batches.append({name: np.array([x[name] for x in outcomes]) for name in outcomes[0]})
+        self._samples, logs, self.readings, self.values, self._signals = (
+            np.concatenate([batch[name] for batch in self._batches])
+            for name in ("sample", "log_weight", "readings", "values", "signals")
+        )
+        self.weights = relative_weights(logs)
+        self.tried, self.spent = first + count, self.spent + self.jobs.spent - spent
+
+    def grow_within_cap(self, count: int, share: float = 1.0) -> None:
+        """Add up to so many draws, for at most this share of the solves that are left."""
+        end, spare = min(self.tried + count, self.most), (1 - share) * min(self.jobs.left, 1e18)
+        while self.tried < end:
+            # A sampler's draws vary in cost, which the first few show.
+            each = self.spent / self.tried if self.tried else 1.0
+            room = (self.jobs.left - spare) / each
+            if not self.law.gaussian:
+                room = room / 2 if self.tried else min(room, 4)
+            if (step := int(min(end - self.tried, room))) < 1:
+                return
+            self.grow(step)
+
+    @property
+    def success_rate(self) -> float:
+        """The share of the draws at which the PDE was solved."""
+        return len(self.readings) / self.tried
+
+    @property
+    def has_controls(self) -> bool:
+        """Whether linear signals have a known mean. Leaving failed draws out would shift it."""
+        return self._controlled and self.success_rate == 1
+
+    def signals(self, functionals: Floats, point: Linearization) -> Floats:
+        """Linear functionals (k, n) of a draw's offset from the law's mean. Collective."""
+        law = self.law.gaussian or self.law.model.prior
+        return summed(law.comm, functionals @ (point.parameter - law.mean))
+
+    def centres(self, sensing: Sensing, table: Floats | None = None) -> Floats:
+        """The design's whitened readings, from the draws' or from another table (·, rows)."""
+        table = self.readings if table is None else table
+        return sensing.centres(table[:, np.searchsorted(self.rows, sensing.rows)])
+
+    def nested(self, sensing: Sensing, most_read: int = MOST_READ) -> Bracket:
+        """Contrastive and nested Monte Carlo bounds on the gain.
 
         All designs use common random numbers, noise included, so their differences are precise.
         """
-        whitening, columns = self._whitening(design, noise)
-        standard = self._standard_noise(whitening)
-        centres = whitening.whitened(self._readings[:, columns])
-        signals = whitening.whitened(self._signals[: len(standard), columns])
-        gram = self._whitened_gram(whitening, columns)
-        # Antithetic variates: each draw is used twice, with opposite noise.
-        estimates = np.mean([nested_bracket(centres, sign * standard) for sign in (1, -1)], axis=0)
-        controls = sum(linear_controls(signals, gram, sign * standard) for sign in (1, -1))
-        return Bracket(*estimates).controlled(np.asarray(controls))
+        centres, noises = self.centres(sensing), self._noises(sensing, most_read)
+        outer, size = noises.shape[1:]
+        estimates = np.mean([nested_bracket(centres, x, self.weights)[:2] for x in noises], axis=0)
+        controls = (noises**2).sum(axis=2).mean(axis=0)[:, None] - size
+        if self.has_controls:
+            signals = self.centres(sensing, self._signals[:outer])
+            gram = self.centres(sensing, self.centres(sensing, self._gram).T)
+            linear = np.mean([linear_controls(signals, gram, x) for x in noises], axis=0)
+            curved = polynomial_controls(signals, gram, outer // DRAWS_PER_CONTROL)
+            controls = np.hstack([linear, curved])
+        return Bracket(*estimates).weighted(self.weights[:outer]).controlled(controls)
 
-    def nested_variance(self, design: Indices, noise: NoiseByKind) -> Bracket:
+    def nested_variance(self, sensing: Sensing) -> Bracket:
         """As `nested`, for the goal's expected posterior variance."""
-        whitening, columns = self._whitening(design, noise)
-        centres = whitening.whitened(self._readings[:, columns])
-        return nested_variance_bracket(centres, self._standard_noise(whitening), self._values)
+        centres = self.centres(sensing)
+        # Many columns make each pass dear, and average the noise out by themselves.
+        noises = self._noises(sensing, MOST_READ)[: 2 if self.values.shape[1] > 16 else None]
+        each = [nested_variance_bracket(centres, x, self.weights, self.values)[:2] for x in noises]
+        return Bracket(*np.mean(each, axis=0)).weighted(self.weights[: noises.shape[1]])
 
-    def importance(
-        self, design: Indices, noise: NoiseByKind, outer: int, inner: int
-    ) -> tuple[Bracket, Bracket]:
-        """Bounds on the gain and on the goal's variance, from `outer` new draws. Collective.
+    def closest(self, sensing: Sensing, data: Floats, count: int) -> list[Linearization]:
+        """The draws whose whitened readings are nearest to `data`. Collective on the mesh."""
+        known = self.law.known
+        centres = self.centres(sensing, self._known_readings if known else None)
+        nearest = np.argsort(((centres - data) ** 2).sum(axis=1))[:count]
+        if known:
+            return [known[row] for row in nearest]
+        return [self.law.draw(self.key._replace(sample=int(n)))[0] for n in self._samples[nearest]]
 
-        Each draw has its own MAP point, and `inner` proposals.
-        """
-        whitening, columns = self._whitening(design, noise)
-        model, seed = self._model, self._key.seed
+    def _jacobian(self) -> Floats:
+        model, gaussian = self.law.model, self.law.gaussian
+        if gaussian and self._controlled:
+            with suppress(ConvergenceError):
+                rows = jacobian_rows(model.at(gaussian.mean), gaussian, self.rows)
+                return np.where(np.isfinite(rows), rows, 0.0)
+        return np.zeros((len(self.rows) * self._controlled, len(model.prior.mean)))
 
-        def work(sample: int) -> tuple[Floats, ...]:
-            key = Key(seed, Stream.IMPORTANCE, sample)
-            truth = solved_draw(model, key)
-            standard = key.generator("noise").standard_normal(len(columns))
-            data = whitening.apply(truth.readings) + standard
-            keys = [Key(seed, Stream.PROPOSAL, sample * inner + n) for n in range(inner)]
-            weighted = Proposal(model, whitening, data).weigh(truth, keys)
-            # Divide by the true draw's likelihood, and renormalise the prior for failed solves.
-            relative = weighted.log_weights + standard @ standard / 2 - np.log(self._success_rate)
-            evidences = [
-                logsumexp(relative) - np.log(inner + 1),
-                logsumexp(relative[1:]) - np.log(inner),
-            ]
-            values = np.array([np.concatenate(self._goal(at)) for at in weighted.points])
-            sums = variance_columns((values - values[0]) * self._scales)
-            others = np.exp((relative[1:] - relative[0]).clip(-300, 300)) @ sums[1:]
-            linear = self._linear(truth)[columns]
-            return np.array(evidences), data, standard, linear, sums[0], others
+    def _noises(self, sensing: Sensing, most_read: int) -> Floats:
+        """Standard normals (repeats, outer, k), in opposite pairs where there is room."""
+        outer = min(len(self.readings), most_read)
+        pairs = math.ceil(min(most_read // outer, MOST_REPEATS) / 2)
+        streams = (self.key.generator(f"noise {row}") for row in sensing.rows[sensing.old :])
+        noises = np.stack([rng.standard_normal((outer, pairs)).T for rng in streams], axis=2)
+        return np.concatenate([noises, -noises]) if outer < most_read else noises
 
-        comm, task = model.prior.comm, "importance sampling"
-        results = share_samples(work, outer, comm, self._comm, self._progress, task)
-        self.solves += outer * (inner + 1)
-        evidences, data, standard, signals, own, others = map(np.array, zip(*results, strict=True))
-        centres = whitening.whitened(self._readings[:, columns])
-        # Mix in an estimate from prior draws, in case the proposals missed a posterior mode.
-        by_prior = [
-            logsumexp(-((centres - y) ** 2).sum(axis=1) / 2, b=1 / len(centres)) for y in data
-        ]
-        both = [evidences[:, 1], by_prior + (standard**2).sum(axis=1) / 2]
-        evidence = logsumexp(np.transpose(both), axis=1, b=[1 - PRIOR_WEIGHT, PRIOR_WEIGHT])
-        estimates = Bracket(-evidences[:, 0], -defensive_mixture(evidence, centres, data, standard))
-        gram = self._whitened_gram(whitening, columns)
-        controls = linear_controls(whitening.whitened(signals), gram, standard)
-        return estimates.controlled(controls), variance_bracket(own, others)
-
-    def _standard_noise(self, whitening: Whitening) -> Floats:
-        streams = (self._key.generator(f"noise {row}") for row in whitening.rows)
-        outer = min(len(self._readings), MOST_OUTER)
-        return np.column_stack([rng.standard_normal(outer) for rng in streams])
-
-    def _linear(self, solution: Linearization) -> Floats:
-        prior = self._model.prior
-        return summed(prior.comm, self._jacobian @ (solution.parameter - prior.mean))
-
-    def _whitening(self, design: Indices, noise: NoiseByKind) -> tuple[Whitening, Indices]:
-        whitening = Whitening(NoiseModel(self._model.sites, noise), np.sort(design))
-        return whitening, np.searchsorted(self._rows, whitening.rows)
-
-    def _whitened_gram(self, whitening: Whitening, columns: Indices) -> Floats:
-        return whitening.whitened(whitening.whitened(self._gram[np.ix_(columns, columns)]).T)
+    @cached_property
+    def _known_readings(self) -> Floats:
+        return np.array([point.readings[self.rows] for point in self.law.known])

@@ -11,8 +11,8 @@ from oedtoolkit.core.errors import OEDError
 from oedtoolkit.core.geometry.space_filling import space_filling
 from oedtoolkit.core.randomness import Key, Stream
 from oedtoolkit.core.sites import Sites
+from oedtoolkit.inference.jobs import Jobs
 from oedtoolkit.inference.likelihood import LogPosterior
-from oedtoolkit.inference.sampling.jobs import Jobs
 from oedtoolkit.inference.sampling.modes import Mode
 from oedtoolkit.io.checkpoints import Outcome
 from oedtoolkit.parallel.collectives import summed

@@ -14,10 +14,10 @@ from oedtoolkit.core.arrays import Floats
 from oedtoolkit.core.model import Gaussian, Linearization
 from oedtoolkit.core.randomness import Key, Stream
 from oedtoolkit.inference.jacobians import in_blocks
+from oedtoolkit.inference.jobs import Jobs
 from oedtoolkit.inference.laplace.gaussian import Conditioned
 from oedtoolkit.inference.laplace.spectrum import Spectrum, spectrum_of
 from oedtoolkit.inference.likelihood import LogPosterior
-from oedtoolkit.inference.sampling.jobs import Jobs
 from oedtoolkit.inference.sampling.modes import Mode
 from oedtoolkit.io.checkpoints import Outcome
 from oedtoolkit.parallel.collectives import summed

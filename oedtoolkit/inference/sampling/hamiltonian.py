@@ -1,6 +1,7 @@
 """Chains of the Hamiltonian `Kernel`: their warm-up, and when they have run long enough."""
 
 import math
+from functools import partial
 
 import numpy as np
 from arviz_stats.base import array_stats
@@ -9,9 +10,9 @@ from oedtoolkit.core.arrays import Floats
 from oedtoolkit.core.errors import ConvergenceError
 from oedtoolkit.core.model import Linearization
 from oedtoolkit.core.randomness import Key, Stream
+from oedtoolkit.inference.jobs import Jobs
 from oedtoolkit.inference.likelihood import LogPosterior
 from oedtoolkit.inference.sampling.bending import BENDING_SOLVES, Bending
-from oedtoolkit.inference.sampling.jobs import Jobs
 from oedtoolkit.inference.sampling.kernel import DURATION, Kernel
 from oedtoolkit.inference.sampling.modes import Mode, shares
 from oedtoolkit.inference.sampling.records import Convergence, Recorder, Sampled, varying
@@ -69,7 +70,11 @@ class HamiltonianSampler:
             return None
         records = [record for chain in draws for record in chain]
         weights, finished = np.full(len(records), 1 / len(records)), found.progress(wanted) >= 1
-        return Sampled("Hamiltonian Monte Carlo", records, weights, chains, found, finished)
+        # After one autocorrelation time, a chain keeps a correlation of at most 14% with its start.
+        length = min(math.ceil(transitions / found.ess), 2 * SLOWEST)
+        renewed = partial(_renewed, self._kernel, self._step_size, max(length, 2))
+        name = "Hamiltonian Monte Carlo"
+        return Sampled(name, records, weights, chains, found, finished, renewed)
 
     def _warm_up(self) -> bool:
         """Fit the Gaussians and the step size. False if the cap does not allow that."""
@@ -136,6 +141,14 @@ class HamiltonianSampler:
             ]
             for each in outcomes
         ]
+
+
+def _renewed(
+    kernel: Kernel, step_size: float, length: int, point: Linearization, key: Key
+) -> tuple[Linearization, float]:
+    for done in range(length):
+        point = kernel(point, key.part(done), step_size)[0]
+    return point, 0.0
 
 
 def _convergence(watched: Floats, inner: int) -> Convergence:

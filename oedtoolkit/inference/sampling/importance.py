@@ -7,16 +7,17 @@ which finds curved ridges and modes that Newton's method missed. It needs no gra
 
 import math
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 from scipy.optimize import brentq
 from scipy.special import logsumexp, softmax
 
 from oedtoolkit.core.arrays import Floats
-from oedtoolkit.core.model import Prior
+from oedtoolkit.core.model import Linearization, Prior
 from oedtoolkit.core.randomness import Key, Stream, evenly_spread
+from oedtoolkit.inference.jobs import Jobs
 from oedtoolkit.inference.likelihood import LogPosterior
-from oedtoolkit.inference.sampling.jobs import Jobs
 from oedtoolkit.inference.sampling.mixture import Mixture, fitted_mixture
 from oedtoolkit.inference.sampling.modes import Mode, shares
 from oedtoolkit.inference.sampling.records import Convergence, Recorder, Sampled, varying
@@ -133,7 +134,9 @@ class ImportanceSampler:
                 if progress >= 1 or not count:
                     kept = [outcome for outcome in outcomes if "snapshot" in outcome]
                     weights = softmax([outcome["log_weight"] for outcome in kept])
-                    return Sampled("importance sampling", kept, weights, 1, found, progress >= 1)
+                    renewed = partial(self._renewed, proposal, mean_weight)
+                    name, finished = "importance sampling", progress >= 1
+                    return Sampled(name, kept, weights, 1, found, finished, renewed)
                 # A few great weights show a region that the proposal had missed.
                 if restart and found.ess < min(efficiency / 3, 2 * self._least) * len(outcomes):
                     break
@@ -210,21 +213,12 @@ class ImportanceSampler:
         later: int = 0,
     ) -> list[Outcome]:
         """With `mean_weight`, draws are recorded too."""
-        target, space = self._target, self._space
 
         def draw(position: int, number: int) -> Outcome:
             key = Key(self._seed, Stream.SAMPLER, number)
-            (offset,), rng = target.prior.deviations([key]), key.generator("proposal")
-            normals = space.coordinates(offset)
-            coordinates = proposal.draw(normals, evenly_spread(key), rng)
-            point = target.solved(
-                target.prior.mean + offset + (coordinates - normals) @ space.directions
-            )
-            likelihood = max(target.log_likelihood(point), -1e100) if point else -1e100
-            at = coordinates[None]
-            log_weight = likelihood + (_log_normal(at) - proposal.log_density(at))[0]
-            outcome = {"coordinates": coordinates, "likelihood": np.array(likelihood)}
-            outcome["log_weight"] = np.array(log_weight)
+            rng = key.generator("proposal")
+            point, outcome = self._proposed(proposal, key, evenly_spread(key), rng)
+            log_weight = float(outcome["log_weight"])
             if point is None or mean_weight is None:
                 return outcome
             # To save memory, a light draw is kept only by chance, and then weighs more.
@@ -242,6 +236,38 @@ class ImportanceSampler:
         )
         self._history.append((proposal, points, likelihoods))
         return outcomes
+
+    def _proposed(
+        self, proposal: Mixture, key: Key, share: float, rng: np.random.Generator
+    ) -> tuple[Linearization | None, Outcome]:
+        """One draw, from the component that the uniform number `share` picks."""
+        target, space = self._target, self._space
+        (offset,) = target.prior.deviations([key])
+        normals = space.coordinates(offset)
+        coordinates = proposal.draw(normals, share, rng)
+        point = target.solved(
+            target.prior.mean + offset + (coordinates - normals) @ space.directions
+        )
+        likelihood = max(target.log_likelihood(point), -1e100) if point else -1e100
+        at = coordinates[None]
+        log_weight = likelihood + (_log_normal(at) - proposal.log_density(at))[0]
+        outcome = {"coordinates": coordinates, "likelihood": np.array(likelihood)}
+        return point, outcome | {"log_weight": np.array(log_weight)}
+
+    def _renewed(
+        self, proposal: Mixture, mean_weight: float, old: Linearization, key: Key
+    ) -> tuple[Linearization, float]:
+        """The first draw that survives a lottery in which those of the mean weight always do."""
+        attempt = 0
+        while True:
+            rng = key.part(attempt).generator("proposal")
+            point, outcome = self._proposed(proposal, key.part(attempt), rng.random(), rng)
+            if (
+                point
+                and (excess := float(outcome["log_weight"]) - mean_weight) > -rng.exponential()
+            ):
+                return point, max(excess, 0.0)
+            attempt += 1
 
 
 def _log_normal(points: Floats) -> Floats:

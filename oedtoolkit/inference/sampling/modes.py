@@ -9,10 +9,10 @@ from oedtoolkit.core.arrays import Floats
 from oedtoolkit.core.errors import ConvergenceError
 from oedtoolkit.core.model import Linearization
 from oedtoolkit.core.randomness import Key, Stream
+from oedtoolkit.inference.jobs import Jobs
 from oedtoolkit.inference.laplace.gaussian import Conditioned, laplace_at
 from oedtoolkit.inference.laplace.map_point import NewtonCG
 from oedtoolkit.inference.likelihood import LogPosterior
-from oedtoolkit.inference.sampling.jobs import Jobs
 from oedtoolkit.io.checkpoints import Outcome
 
 # Starts come in batches until the modes that matter have been reached this often each on average,

@@ -42,6 +42,7 @@ class SampledPosterior(ModelPosterior):
         self.draws = ModelDraws(model, [point.parameter for point in points], points)
         self.draws.forecasts = forecasts
         self.weights, self._chains = sampled.weights, sampled.chains
+        self._renewed = sampled.renewed
         self._cumulative = np.cumsum(self.weights)[:-1]
 
     def parameter(self, name: str | None = None, points: ArrayLike | None = None) -> Marginal:
@@ -55,6 +56,10 @@ class SampledPosterior(ModelPosterior):
 
     def solved_draw(self, key: Key) -> Linearization:
         return self.draws.solved[self._row(key)]
+
+    def fresh_draw(self, key: Key) -> tuple[Linearization, float]:
+        row = int(np.searchsorted(self._cumulative, key.generator("start").random()))
+        return self._renewed(self.draws.solved[row], key)
 
     def chains(self, n: int, seed: int = 0) -> tuple[ModelDraws, int]:
         if self._chains > 1:

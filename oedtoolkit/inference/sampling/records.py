@@ -1,11 +1,13 @@
 """What is kept of each draw, and the quantities on which a sampler's convergence is judged."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
 from oedtoolkit.core.arrays import Floats
 from oedtoolkit.core.model import Linearization
+from oedtoolkit.core.randomness import Key
 from oedtoolkit.inference.likelihood import LogPosterior
 from oedtoolkit.inference.sampling.modes import Mode
 from oedtoolkit.io.checkpoints import Outcome
@@ -86,6 +88,7 @@ class Sampled:
         weights: Theirs, which sum to 1.
         chains: How many chains there are; 1 for independent draws.
         finished: False if the cap on solves ended it.
+        renewed: From one of the draws and a key, an independent one and its log weight.
     """
 
     sampler: str
@@ -94,6 +97,7 @@ class Sampled:
     chains: int
     convergence: Convergence
     finished: bool
+    renewed: Callable[[Linearization, Key], tuple[Linearization, float]]
 
 
 def varying(watched: Floats, inner: int) -> tuple[Floats, int]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING
@@ -22,6 +23,7 @@ from oedtoolkit.design.study.study import Study
 from oedtoolkit.inference.jacobians import weighted_jacobian, whitened_jacobian
 from oedtoolkit.inference.laplace.map_point import MOST_ITERATIONS, NewtonCG
 from oedtoolkit.inference.posterior import ModelPosterior
+from oedtoolkit.inference.steps import describe_steps, stepped_unknowns
 from oedtoolkit.inference.studies.goal_blocks import GoalBlocks, contents_of
 from oedtoolkit.inference.studies.in_hand import inference_for, posterior_in_hand, readings_in_hand
 from oedtoolkit.inference.studies.low_rank import low_rank_factor
@@ -95,6 +97,11 @@ def linearize(
         read = observed(model.sites, posterior.observations)  # Their σ may have been raised.
         model, sites, at = posterior.model, read.candidates, "posterior"
         contents = replace(contents, given=read.indices.tolist(), readings=read.values.tolist())
+    if steps := stepped_unknowns(model):
+        remedy = (
+            "Smooth it, as with ufl.tanh, or give the problem to `plan`, which uses real solves"
+        )
+        warnings.warn(f"{describe_steps(steps)}, so this study misleads. {remedy}.", stacklevel=2)
     sampler = Sampler(model, tolerance, max_iterations, variance_samples, posterior)
     settings = {
         "seed": seed,

@@ -1,4 +1,4 @@
-"""The solves of one inference: shared among ranks, counted against a cap, and checkpointed."""
+"""The solves of one job: shared among ranks, counted against a cap, and checkpointed."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from oedtoolkit.core.model import Model
-from oedtoolkit.core.progress import Progress
+from oedtoolkit.core.progress import Progress, silent
 from oedtoolkit.io.checkpoints import Checkpoint, Outcome
 from oedtoolkit.parallel.sharing import group_count, require_memory_on_each, share_samples
 
@@ -25,29 +25,46 @@ class Jobs:
     on earlier batches. A checkpoint keeps it under a digest of all that, so a run that is started
     again replays as much as is still the same, even under another cap.
 
+    Args:
+        forward: Whether only forward solves count, and not every right-hand side.
+
     Attributes:
-        spent: The PDE solves so far, counting each right-hand side.
+        spent: The solves so far.
         groups: How many tasks run at a time.
     """
 
     def __init__(
         self,
         model: Model,
-        comm: Intracomm,
-        max_solves: int | None,
-        checkpoint: Checkpoint | None,
-        progress: Progress,
+        comm: Intracomm | None,
+        max_solves: int | None = None,
+        checkpoint: Checkpoint | None = None,
+        progress: Progress = silent,
+        forward: bool = False,
     ) -> None:
-        self._model, self._comm, self._progress = model, comm, progress
+        from mpi4py import MPI
+
+        self._model, self._progress = model, progress
+        self._comm = comm = MPI.COMM_WORLD if comm is None else comm
+        self._solves = lambda: model.forward_solves if forward else model.solves
         self._cap, self._checkpoint = max_solves or math.inf, checkpoint
         self._stored: dict[int, Outcome] | None = None
         self._first, self._done = 0, dict[str, int]()
         self._history, self._count = "", 0
         self.spent, self.groups = 0, group_count(model.prior.comm, comm)
 
+    @property
+    def left(self) -> float:
+        """The solves that the cap still allows."""
+        return max(self._cap - self.spent, 0)
+
+    def agreed[T](self, result: T) -> T:
+        """The first rank's result, since decisions must not differ by round-off."""
+        return self._comm.bcast(result)
+
     def affordable(self, count: int, solves_each: float) -> int:
         """As many of `count` tasks as the cap allows."""
-        return int(max(0, min(count, (self._cap - self.spent) / max(solves_each, 1))))
+        return int(min(count, self.left / max(solves_each, 1)))
 
     def count(self, solves: int) -> None:
         """Add solves that every group made outside a task. Ranks must agree on what is spent."""
@@ -79,9 +96,9 @@ class Jobs:
         self._history += repr((self._first, task, size, detail))
 
         def counted(position: int) -> Outcome:
-            solves = self._model.solves
+            solves = self._solves()
             outcome = work(position, self._first + position)
-            return outcome | {"solves": np.array(self._model.solves - solves)}
+            return outcome | {"solves": np.array(self._solves() - solves)}
 
         def progress(task: str, done: int, total: int) -> None:
             self._progress(task, before + done, before + total + later)
@@ -92,6 +109,7 @@ class Jobs:
         )
         self._first, self._done[task] = self._first + count, before + count
         self.spent += int(sum(outcome["solves"] for outcome in outcomes))
+        self.spent += count - len(outcomes)  # The draws that failed.
         return outcomes
 
     # As a `Store`, it shows the present batch its own part of the checkpoint.

@@ -1,0 +1,1 @@
+"""Values of designs from raw simulations, with no derivative and no training."""

@@ -1,0 +1,147 @@
+"""Real solves at draws from the prior, or from the posterior of readings in hand."""
+
+from dataclasses import dataclass
+from itertools import combinations_with_replacement
+from typing import NamedTuple, Self
+
+import numpy as np
+from scipy.spatial import KDTree
+
+from oedtoolkit.core.arrays import Floats
+from oedtoolkit.core.errors import InputError, check_choice, listing
+from oedtoolkit.core.observations import Observations
+from oedtoolkit.core.request import Request
+from oedtoolkit.core.results.design import Subject
+from oedtoolkit.core.sites import Sites
+from oedtoolkit.io.dataset import Dataset
+
+# The number and the size of the groups in which only the nuisances vary.
+GROUPS, GROUP_SIZE = 32, 128
+# The most entries of a dataset's unknowns to regress on quadratically, and at all.
+MOST_QUADRATIC, MOST_REGRESSED = 6, 32
+USE_THE_PROBLEM = "give the problem itself, with engine='simulation' (--engine simulation)"
+
+
+class Members(NamedTuple):
+    """Groups of draws, padded with zero weights to one size.
+
+    Attributes:
+        readings: With no noise, at all the candidates, (groups, size, readings).
+        weights: Those of each group sum to its own weight, (groups, size).
+        values: Quantities whose variances sum to a goal's, (groups, size, ·).
+    """
+
+    readings: Floats
+    weights: Floats
+    values: Floats
+
+    @classmethod
+    def single(
+        cls, readings: Floats, weights: Floats | None = None, values: Floats | None = None
+    ) -> Self:
+        """One group, from arrays without that axis."""
+        weights = np.ones(len(readings)) if weights is None else weights
+        return cls(
+            readings[None], weights[None], (readings[:, :0] if values is None else values)[None]
+        )
+
+    def part(self, draws: slice) -> "Members":
+        """Some of the draws of every group."""
+        return Members(*(array[:, draws] for array in self))
+
+
+@dataclass(frozen=True, eq=False)
+class Ensemble:
+    """All that a search on raw simulations needs, for one goal and one set of nuisances.
+
+    Attributes:
+        sites: The candidates, with their noise.
+        members: One group of independent draws.
+        subject: What their values are of, if there is a goal.
+        nuisance: The unknowns that the gain is not about.
+        blocks: With nuisances, groups in each of which the other unknowns are fixed.
+        given: The readings whose posterior the draws are from.
+        failed: How many more draws could not be solved.
+    """
+
+    sites: Sites
+    members: Members
+    subject: Subject | None = None
+    nuisance: tuple[str, ...] = ()
+    blocks: Members | None = None
+    given: Observations | None = None
+    failed: int = 0
+
+    @classmethod
+    def of(cls, dataset: Dataset, request: Request) -> Self:
+        """From stored runs, whose vector unknowns can be a goal or be told from nuisances."""
+        if (
+            dataset.sites is None
+            or dataset.readings is None
+            or not (request.noise or dataset.noise)
+        ):
+            raise InputError(
+                "designing from a dataset needs its sites, their readings, and a noise"
+            )
+        for name in request.nuisance:
+            check_choice(name, dataset.parameters, "a nuisance")
+        wanted = [name for name in dataset.parameters if name not in request.nuisance]
+        if not wanted:
+            raise InputError(
+                f"every unknown is a nuisance ({listing(request.nuisance)}): leave one out"
+            )
+        subject = values = blocks = None
+        if (goal := request.goal) != "eig":
+            if goal not in ["variance", *wanted]:
+                raise InputError(
+                    f"the dataset has no unknown {goal!r} of interest, only {listing(wanted)}. For "
+                    f"a forecast, {USE_THE_PROBLEM}"
+                )
+            parts = _vectors(dataset, wanted if goal == "variance" else [goal])
+            # Unknowns have different units, so together each counts as a share of its prior.
+            sizes = [len(parts) * x.var(axis=0).sum() if parts[1:] else x.shape[1] for x in parts]
+            values = np.hstack(
+                [x / np.sqrt(size or 1) for x, size in zip(parts, sizes, strict=True)]
+            )
+            subject = Subject(wanted[0] if goal == "variance" and not parts[1:] else goal)
+        if request.nuisance:
+            blocks = _neighbourhoods(dataset.readings, np.hstack(_vectors(dataset, wanted)))
+        sites, members = (
+            dataset.sites.with_noise(dataset.noise),
+            Members.single(dataset.readings, None, values),
+        )
+        return cls(sites, members, subject, tuple(request.nuisance), blocks, None, dataset.failed)
+
+
+def _vectors(dataset: Dataset, names: list[str]) -> list[Floats]:
+    found = {name: x for name in names if isinstance(x := dataset.parameters[name], np.ndarray)}
+    if fields := [name for name in names if name not in found]:
+        raise InputError(
+            f"a dataset holds the field {listing(fields)} at other points in each run. To aim at "
+            f"it, or to tell it from a nuisance, {USE_THE_PROBLEM}"
+        )
+    return list(found.values())
+
+
+def _neighbourhoods(readings: Floats, unknowns: Floats) -> Members:
+    """Groups of runs whose `unknowns` are alike, with what differences remain regressed out."""
+    size, dim = min(GROUP_SIZE, len(readings)), unknowns.shape[1]
+    if dim > min(MOST_REGRESSED, size // 4):
+        raise InputError(
+            f"the runs are too few to tell {dim} unknowns from a nuisance: {USE_THE_PROBLEM}"
+        )
+    scaled = unknowns / unknowns.std(axis=0).clip(1e-300)
+    curved = dim <= MOST_QUADRATIC and size == GROUP_SIZE
+    pairs = np.array(list(combinations_with_replacement(range(dim * curved), 2)), np.intp).reshape(
+        -1, 2
+    )
+    anchors = np.random.default_rng(0).permutation(len(scaled))[:GROUPS]
+    groups = []
+    for anchor, near in zip(anchors, KDTree(scaled).query(scaled[anchors], size)[1], strict=True):
+        offsets = scaled[np.sort(near)] - scaled[anchor]
+        terms = np.column_stack([np.ones(size), offsets, offsets[:, pairs].prod(axis=2)])
+        own = readings[np.sort(near)]
+        residuals = own - terms @ np.linalg.lstsq(terms, own)[0]
+        groups.append(residuals * np.sqrt(size / (size - terms.shape[1])))
+    stacked = np.array(groups)
+    return Members(stacked, np.ones(stacked.shape[:2]), stacked[..., :0])

@@ -1,0 +1,193 @@
+"""Ways to bound one expectation, each of which knows what a narrower interval would cost.
+
+They bound a gain in nats, or else the precision −log V of a goal's expected variance V.
+"""
+
+import math
+from abc import ABC, abstractmethod
+
+import numpy as np
+
+from oedtoolkit.core.randomness import Key, Stream
+from oedtoolkit.core.whitening import Sensing
+from oedtoolkit.design.estimators.brackets import MARGIN, UNKNOWN, Interval
+from oedtoolkit.inference.referee.referee import Referee
+from oedtoolkit.io.checkpoints import Outcome
+from oedtoolkit.io.records import to_json
+
+# A batch multiplies the draws so far by at least the first of these, and at most the second.
+LEAST_GROWTH, MOST_GROWTH = 1.1, 4.0
+FIRST_OUTER = 64
+# Batches aim this far inside the width that is wanted, so that one more is seldom needed.
+AIM = 0.95
+# An untried estimator is taken to cost this many times its first batch.
+DOUBT = 3.0
+GROWTHS = 1.05 ** np.arange(300)
+
+
+class Estimator(ABC):
+    """Collective on the ranks of the referee's jobs.
+
+    Attributes:
+        interval: What its draws so far show.
+        method: "nested" or "importance".
+    """
+
+    interval = UNKNOWN
+    method = "nested"
+
+    def __init__(self, referee: Referee, sensing: Sensing) -> None:
+        self._referee, self._sensing = referee, sensing
+
+    def can_reach(self, width: float) -> bool:
+        """Whether the cap seems to allow that width, or at least a first batch."""
+        return self.cost(width) <= self._referee.jobs.left
+
+    @abstractmethod
+    def cost(self, width: float) -> float:
+        """The further forward solves that an interval of this width is expected to take."""
+
+    @abstractmethod
+    def narrow(self, width: float) -> None:
+        """Spend one batch on the way there."""
+
+
+class Nested(Estimator):
+    """Compares each of the referee's draws with all the others.
+
+    Args:
+        of_goal: Whether it bounds the goal, and not the gain.
+    """
+
+    def __init__(self, referee: Referee, sensing: Sensing, of_goal: bool) -> None:
+        super().__init__(referee, sensing)
+        self._of_goal, self._size = of_goal, 0
+
+    def can_reach(self, width: float) -> bool:
+        referee, stale = self._referee, self._referee.tried > self._size
+        room = referee.most - referee.tried
+        return stale or (super().can_reach(width) and self._size_for(width) - self._size <= room)
+
+    def cost(self, width: float) -> float:
+        referee = self._referee
+        if referee.tried > self._size:
+            return 0.0
+        return (self._size_for(width) - referee.tried) * referee.spent / referee.tried
+
+    def narrow(self, width: float) -> None:
+        referee = self._referee
+        if referee.tried == self._size:
+            wanted = min(self._size_for(width), MOST_GROWTH * self._size)
+            referee.grow_within_cap(math.ceil(wanted) - self._size)
+        self._size = referee.tried
+        if self._of_goal:
+            found = referee.nested_variance(self._sensing).interval().precision()
+        else:
+            found = referee.nested(self._sensing).interval()
+            # Each pair of draws counts for both. That matters once controls leave little else.
+            pairs = MARGIN * math.sqrt(min(found.gap, 1) / self._size)
+            found = Interval(*found[:2], *(math.hypot(margin, pairs) for margin in found[2:]))
+        self.interval = referee.jobs.agreed(found)
+
+    def _size_for(self, width: float) -> float:
+        found = self.interval
+        widths = _closed(found.gap, GROWTHS) + (found.below + found.above) / np.sqrt(GROWTHS)
+        enough = GROWTHS[widths <= AIM * width]
+        return self._size * max(enough[0], LEAST_GROWTH) if enough.size else math.inf
+
+
+class Repeated(Estimator):
+    """Gives each outer draw inner draws of its own, so that the outer ones are independent.
+
+    Args:
+        inner: How many it starts with, and the most that it may come to.
+        solves_each: A guess at the forward solves of an outer draw, at the start.
+    """
+
+    def __init__(
+        self,
+        referee: Referee,
+        sensing: Sensing,
+        inner: tuple[int, int],
+        solves_each: float,
+    ) -> None:
+        super().__init__(referee, sensing)
+        self._key = referee.key._replace(stream=Stream.IMPORTANCE)
+        whitening = sensing.joint.whitened(np.ones(len(sensing.rows))).astype(np.float32)
+        self._detail: list[object] = [type(self).__name__, referee.name, sensing.rows, whitening]
+        (self._inner, self._most_inner), self._solves_each = inner, solves_each
+        self._outcomes: list[Outcome] = []
+        self._earlier = self._latest = UNKNOWN
+        self._stuck = False
+
+    @abstractmethod
+    def _work(self, key: Key) -> Outcome:
+        """What one outer draw gives. Collective on the mesh."""
+
+    @abstractmethod
+    def _interval(self, columns: Outcome) -> Interval:
+        """From each of those results, stacked over the outer draws."""
+
+    def _prepare(self) -> None:
+        """Do what all of a batch's draws share, so that every rank spends alike. Collective."""
+
+    def can_reach(self, width: float) -> bool:
+        if self._stuck:
+            return False
+        first = FIRST_OUTER * self._solves_each
+        return super().can_reach(width) if self._outcomes else first <= self._referee.jobs.left
+
+    def cost(self, width: float) -> float:
+        return self._plan(width)[0] if self._outcomes else DOUBT * FIRST_OUTER * self._solves_each
+
+    def narrow(self, width: float) -> None:
+        jobs, count = self._referee.jobs, FIRST_OUTER
+        if self._outcomes:
+            _, growth, outer = self._plan(width)
+            count = math.ceil(min(outer, MOST_GROWTH * len(self._outcomes))) - len(self._outcomes)
+            if growth > 1:
+                growth = int(min(growth, MOST_GROWTH))
+                self._inner, self._solves_each = growth * self._inner, growth * self._solves_each
+                self._outcomes, self._earlier, count = [], self.interval, FIRST_OUTER
+        task, detail = f"draws for {self.method} sampling", to_json([self._inner, *self._detail])
+        before = self._referee.law.model.forward_solves
+        self._prepare()
+        jobs.count(self._referee.law.model.forward_solves - before)
+
+        def work(position: int, number: int) -> Outcome:
+            return self._work(self._key._replace(sample=number))
+
+        # The cost of a draw is learned on the way, so no step may take all that is left.
+        while step := jobs.affordable(count, (2 if self._outcomes else 4) * self._solves_each):
+            self._outcomes += jobs.run(task, step, work, count - step, detail=detail)
+            self._solves_each = float(np.mean([each["solves"] for each in self._outcomes]))
+            count -= step
+        self._stuck = count > 0
+        if self._outcomes:
+            outcomes = self._outcomes
+            columns = {name: np.array([each[name] for each in outcomes]) for name in outcomes[0]}
+            self._latest = jobs.agreed(self._interval(columns))
+        self.interval = self._latest.within(self._earlier)
+
+    def _plan(self, width: float) -> tuple[float, float, float]:
+        """The least cost, with the growth of the inner draws and the number of outer ones."""
+        found, done = self._latest, len(self._outcomes)
+        plans = [(math.inf, 1.0, math.inf)]
+        for growth in 2.0 ** np.arange(math.log2(self._most_inner / self._inner) + 1):
+            if (room := AIM * width - float(_closed(found.gap, growth))) > 0:
+                outer = done * ((found.below + found.above) / room) ** 2
+                outer = max(outer, FIRST_OUTER if growth > 1 else LEAST_GROWTH * done)
+                more = outer * growth if growth > 1 else outer - done
+                plans.append((more * self._solves_each, growth, outer))
+        return min(plans)
+
+
+def _closed(gap: float, growth: np.ndarray | float) -> np.ndarray:
+    """The gap that is expected once the inner draws have grown by a factor.
+
+    While the truth outweighs them all, each bound gains the factor's logarithm. After that, the
+    gap falls more slowly than 1/growth, since the rarest readings are the last to be resolved.
+    """
+    saturated = max(gap - 1, 0) / 2
+    left = saturated - np.log(growth)
+    return np.where(left > 0, 1 + 2 * left, min(gap, 1) * np.exp(0.75 * left.clip(max=0)))

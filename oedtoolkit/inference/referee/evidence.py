@@ -1,0 +1,162 @@
+"""Bounds from inner draws that are made for one outer draw, and so have no ceiling.
+
+With nuisances, the gain about the rest is that about everything, less the gain about the nuisances
+when the rest is known. For that second term, the inner draws keep the rest at the truth's.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from oedtoolkit.core.arrays import Floats
+from oedtoolkit.core.model import Linearization
+from oedtoolkit.core.randomness import Key
+from oedtoolkit.core.whitening import Sensing
+from oedtoolkit.design.estimators.bounds import (
+    defensive_mixture,
+    linear_controls,
+    nested_means,
+    weighted_variance_bounds,
+)
+from oedtoolkit.design.estimators.brackets import Bracket, Interval, relative_weights
+from oedtoolkit.inference.laplace.gaussian import Conditioned
+from oedtoolkit.inference.laplace.spectrum import spectrum_of
+from oedtoolkit.inference.referee.estimators import Repeated
+from oedtoolkit.inference.referee.importance import Proposal, start_count
+from oedtoolkit.inference.referee.nuisances import nuisance_block, nuisance_proposal
+from oedtoolkit.inference.referee.referee import Referee
+from oedtoolkit.inference.restricted import Restricted
+from oedtoolkit.io.checkpoints import Outcome
+
+
+class _Importance(Repeated):
+    """Simulates readings at each outer draw, and weighs proposals for their posterior."""
+
+    method = "importance"
+
+    def _read(self, key: Key) -> tuple[Linearization, Floats, Outcome]:
+        """A truth, the whitened old and new readings, and what to keep of them."""
+        sensing, (truth, log_weight) = self._sensing, self._referee.law.draw(key)
+        centre = sensing.centres(truth.readings[sensing.rows])
+        noise = key.generator("noise").standard_normal(len(centre))
+        kept = {"log_weight": np.array(log_weight), "noise": noise, "data": centre + noise}
+        return truth, np.concatenate([sensing.past, centre + noise]), kept
+
+    def _proposal(self, data: Floats) -> Proposal:
+        """One for all the unknowns, which starts from the referee's draws that fit best."""
+        sensing, model = self._sensing, self._referee.law.model
+        starts = self._referee.closest(sensing, data[sensing.old :], start_count(self._inner))
+        return Proposal(model, model.prior, sensing.joint, data, starts)
+
+
+class ImportanceGain(_Importance):
+    """The gain about everything; or with `nuisance`, about those when the rest is known.
+
+    With readings y₀ in hand, the evidence of new ones is p(y, y₀)/p(y₀). The truth is a draw from
+    the posteriors of both, so both are bounded on each side.
+    """
+
+    def __init__(self, referee: Referee, sensing: Sensing, nuisance: Sequence[str] = ()) -> None:
+        super().__init__(referee, sensing, (4, 256), 16 if nuisance else 40)
+        self._nuisance, self._past = nuisance, dict[int, Proposal]()
+        self._detail.append(list(nuisance))
+
+    def _work(self, key: Key) -> Outcome:
+        truth, data, kept = self._read(key)
+        referee, law, inner = self._referee, self._referee.law, self._inner
+        if self._nuisance:
+            joint = nuisance_proposal(
+                law, self._nuisance, truth, self._sensing.joint, data, key, inner
+            )
+        else:
+            joint = self._proposal(data)
+        # Without readings in hand, the denominator is the chance that a draw can be solved.
+        past = np.log([referee.success_rate] * 2)
+        if law.posterior and self._nuisance:
+            past = nuisance_block(law, self._nuisance, truth, key, inner).log_evidence()
+        elif law.posterior:
+            past = self._past[inner].weigh(truth, key, inner).log_evidence()
+        kept |= {"joint": joint.weigh(truth, key, inner).log_evidence(), "past": past}
+        return kept | {"signals": referee.signals(self._functionals, truth)}
+
+    def _prepare(self) -> None:
+        law, inner = self._referee.law, self._inner
+        self._functionals = self._linear_part()
+        if (posterior := law.posterior) and not self._nuisance and inner not in self._past:
+            keys = [self._key._replace(sample=n) for n in range(start_count(8 * inner))]
+            starts, read = list(map(posterior.solved_draw, keys)), posterior.observations
+            prior = law.model.prior
+            self._past[inner] = Proposal(law.model, prior, read.whitening, read.whitened, starts)
+
+    def _interval(self, columns: Outcome) -> Interval:
+        referee, noise = self._referee, columns["noise"]
+        (low, high), (past_low, past_high) = columns["joint"].T, columns["past"].T
+        squares, centres = (noise**2).sum(axis=1), referee.centres(self._sensing)
+        evidence = defensive_mixture(low - past_low + squares / 2, centres, columns["data"], noise)
+        estimates = Bracket(past_low - high - squares / 2, past_high - past_low - evidence)
+        controls = squares[:, None] - noise.shape[1]
+        if referee.has_controls and referee.law.gaussian:
+            gram = referee.law.gaussian.gram(self._functionals)
+            controls = linear_controls(columns["signals"], gram, noise)
+        weights = relative_weights(columns["log_weight"])
+        return estimates.weighted(weights).controlled(controls).interval()
+
+    def _linear_part(self) -> Floats:
+        """What a linear model's readings owe to the unknowns that are drawn again, (k, n)."""
+        referee, law = self._referee, self._referee.law.gaussian
+        if not (law and referee.has_controls):
+            return referee.jacobian[:0]
+        rows = referee.centres(self._sensing, referee.jacobian.T).T
+        if not self._nuisance:
+            return rows
+        prior = Restricted(referee.law.model.prior, self._nuisance, law.mean)
+        if not isinstance(law, Conditioned):
+            return prior.mask * rows
+        # Readings in hand tie the nuisances to the rest, and only what is left of them counts.
+        left = Conditioned(prior, law.mean, spectrum_of(prior.mask * law.spectrum.duals, prior))
+        return law.precision(left.covariance(prior.mask * rows))
+
+
+class ImportanceVariance(_Importance):
+    """The precision of the referee's goal."""
+
+    def __init__(self, referee: Referee, sensing: Sensing) -> None:
+        super().__init__(referee, sensing, (16, 512), 80)
+
+    def _work(self, key: Key) -> Outcome:
+        (truth, data, kept), goal = self._read(key), self._referee.goal
+        assert goal
+        drawn = self._proposal(data).weigh(truth, key, self._inner)
+        # A light draw cannot matter, and may lie where a logarithmic forecast has no value.
+        heavy = np.argsort(-drawn.log_weights, kind="stable")
+        heavy = heavy[: max(2, int((drawn.log_weights > drawn.log_weights.max() - 30).sum()))]
+        values = np.array([goal(drawn.points[row]) for row in heavy])
+        return kept | {"bounds": weighted_variance_bounds(drawn.log_weights[heavy], values)}
+
+    def _interval(self, columns: Outcome) -> Interval:
+        weights = relative_weights(columns["log_weight"])
+        return Bracket(*columns["bounds"].T).weighted(weights).interval().precision()
+
+
+class NestedBlocks(Repeated):
+    """The gain about nuisances when the rest is known, with no derivative of the new readings.
+
+    Each outer draw has a block of nuisances, which are compared with one another.
+    """
+
+    def __init__(self, referee: Referee, sensing: Sensing, nuisance: Sequence[str]) -> None:
+        super().__init__(referee, sensing, (32, 4096), 33 + 32 * bool(referee.law.posterior))
+        self._nuisance = nuisance
+        self._detail.append(list(nuisance))
+
+    def _work(self, key: Key) -> Outcome:
+        law, sensing = self._referee.law, self._sensing
+        truth, log_weight = law.draw(key)
+        block = nuisance_block(law, self._nuisance, truth, key, self._inner)
+        centres = sensing.centres(np.array([each.readings[sensing.rows] for each in block.points]))
+        bounds = nested_means(centres, relative_weights(block.log_weights), key.generator("noise"))
+        return {"log_weight": np.array(log_weight), "bounds": bounds}
+
+    def _interval(self, columns: Outcome) -> Interval:
+        weights = relative_weights(columns["log_weight"])
+        return Bracket(*columns["bounds"].T).weighted(weights).interval()

@@ -1,0 +1,171 @@
+"""A design's verification: which ranges it needs, and the solves that make them narrow."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from oedtoolkit.core.arrays import Indices, whole_number
+from oedtoolkit.core.errors import check_choice
+from oedtoolkit.core.noise_model import NoiseModel
+from oedtoolkit.core.randomness import Key
+from oedtoolkit.core.results.verification import WANTED, WIDEST, Range, Width
+from oedtoolkit.core.whitening import Sensing
+from oedtoolkit.design.estimators.brackets import UNKNOWN, Interval
+from oedtoolkit.inference.jobs import Jobs
+from oedtoolkit.inference.referee.estimators import Estimator, Nested
+from oedtoolkit.inference.referee.evidence import ImportanceGain, ImportanceVariance, NestedBlocks
+from oedtoolkit.inference.referee.goal_values import GoalValues
+from oedtoolkit.inference.referee.law import Law
+from oedtoolkit.inference.referee.referee import FEWEST_SAMPLES, Referee
+from oedtoolkit.inference.referee.spending import Difference, Expectation, Figure, Least
+
+METHODS = ("auto", "nested", "importance")
+FIRST_SAMPLES, MOST_SOLVES = 512, 100_000
+# With a fixed number of nested samples, everything else may spend this many times as much.
+BESIDE_SAMPLES = 12
+
+
+@dataclass(frozen=True)
+class Effort:
+    """How to spend real solves. The attributes are arguments of `verify`."""
+
+    method: str = "auto"
+    samples: int | None = None
+    max_solves: int | None = None
+
+    def __post_init__(self) -> None:
+        check_choice(self.method, METHODS, "method")
+        for name, count in {"samples": self.samples, "max_solves": self.max_solves}.items():
+            if count is not None:
+                whole_number(count, f"{name}, to verify a design,", least=FEWEST_SAMPLES)
+
+    @property
+    def cap(self) -> int:
+        """The most forward solves."""
+        return self.max_solves or (
+            (1 + BESIDE_SAMPLES) * self.samples if self.samples else MOST_SOLVES
+        )
+
+
+class Claim:
+    """A figure as users see it: a gain in nats, or a goal's standard deviation."""
+
+    def __init__(self, figure: Figure, of_goal: bool) -> None:
+        self.figure, self._of_goal = figure, of_goal
+
+    @property
+    def range(self) -> Range:
+        found = self.figure.interval
+        return found.deviation() if self._of_goal else found.gain()
+
+    @property
+    def lost(self) -> int | None:
+        """For a claim on the loss of a sensor, the position of the one whose loss looks worst."""
+        return self.figure.worst if isinstance(self.figure, Least) else None
+
+    @property
+    def shortfall(self) -> float:
+        """The further solves that the wanted width is expected to take; 0 once it is reached."""
+        wanted = _width(self.figure.interval, self._of_goal, WANTED)
+        return self.figure.cost(wanted) if self.figure.interval.width > wanted else 0.0
+
+    def settle(self, enough: Callable[[Range], bool] = lambda found: False) -> None:
+        """Spend batches until the range is narrow or `enough`, or the cap ends it. Collective."""
+        while (found := self.figure.interval).width > (
+            wanted := _width(found, self._of_goal, WANTED)
+        ):
+            if enough(self.range) or not self.figure.narrow(wanted):
+                return
+
+
+class Judge:
+    """Makes claims about the sites in `judged`, which share their draws. Collective.
+
+    Args:
+        laws: For a noise, the prior or else the posterior of the readings in hand under it.
+        judged: The sites of the design, with those that are installed or were read.
+        key: The seed, and a stream that has not been used to choose the design.
+    """
+
+    def __init__(
+        self,
+        laws: Callable[[NoiseModel], Law],
+        judged: Indices,
+        goal: GoalValues | None,
+        nuisance: Sequence[str],
+        effort: Effort,
+        key: Key,
+        jobs: Jobs,
+    ) -> None:
+        self._laws, self._judged, self._goal, self._nuisance = laws, judged, goal, nuisance
+        self._effort, self._key, self._jobs = effort, key, jobs
+        self._referees: dict[str, Referee] = {}
+        self._estimators: list[Estimator] = []
+
+    @property
+    def method(self) -> str:
+        """That is "importance" if importance sampling has been used, or else "nested"."""
+        used = {each.method for each in self._estimators if each.interval != UNKNOWN}
+        return "importance" if "importance" in used else "nested"
+
+    @property
+    def uneven(self) -> bool:
+        """Whether the draws' weights are too uneven to bound anything."""
+        weights = (referee.weights for referee in self._referees.values())
+        return any(x.sum() ** 2 < 0.1 * len(x) * (x @ x) for x in weights)
+
+    def claim(self, design: Indices, noise: NoiseModel, of_goal: bool = False) -> Claim:
+        """On the gain of these sites, or on what they leave of the goal."""
+        return Claim(self._figure(design, noise, of_goal), of_goal)
+
+    def claim_on_loss(self, design: Indices, noise: NoiseModel, of_goal: bool) -> Claim:
+        """The same, for the worst of the designs that lack one of these sites."""
+        left = [np.delete(design, lost) for lost in range(len(design))]
+        return Claim(Least([self._figure(each, noise, of_goal) for each in left]), of_goal)
+
+    def _figure(self, design: Indices, noise: NoiseModel, of_goal: bool) -> Figure:
+        referee = self._referee(self._laws(noise))
+        posterior = referee.law.posterior
+        sensing = Sensing(noise, design, posterior.observations if posterior else None)
+        nested = Nested(referee, sensing, of_goal)
+        nested.narrow(0.0)
+        importance = (ImportanceVariance if of_goal else ImportanceGain)(referee, sensing)
+        # With a fixed number of samples, importance sampling only closes a gap that they leave.
+        gap, effort = nested.interval.gap, self._effort
+        met = effort.samples and gap < _width(nested.interval, of_goal, WANTED) / 2
+        whole = self._expectation(
+            [nested], None if met and effort.method == "auto" else importance, of_goal
+        )
+        if of_goal or not self._nuisance:
+            return whole
+        blocks = NestedBlocks(referee, sensing, self._nuisance)
+        part = self._expectation([blocks], ImportanceGain(referee, sensing, self._nuisance), False)
+        return Difference(whole, part)
+
+    def _expectation(
+        self, estimators: list[Estimator], importance: Estimator | None, of_goal: bool
+    ) -> Expectation:
+        if importance and self._effort.method != "nested" and not self.uneven:
+            estimators = [*estimators, importance]
+            if self._effort.method == "importance":
+                importance.narrow(0.0)
+        self._estimators += estimators
+        known = UNKNOWN if of_goal else Interval(0.0, math.inf)
+        return Expectation(estimators, known, lambda found: 2 * _width(found, of_goal, WIDEST))
+
+    def _referee(self, law: Law) -> Referee:
+        if law.name not in self._referees:
+            referee = Referee(law, self._judged, self._key, self._jobs, self._goal)
+            samples = self._effort.samples
+            referee.most = samples or math.inf
+            share = 1.0 if samples or self._jobs.left < 2 * FEWEST_SAMPLES else 0.5
+            referee.grow_within_cap(samples or FIRST_SAMPLES, share)
+            self._referees[law.name] = referee
+        return self._referees[law.name]
+
+
+def _width(found: Interval, of_goal: bool, width: Width) -> float:
+    """A width in the interval's own units."""
+    return 2 * math.log1p(width.goal) if of_goal else width.gain * max(found.lower, 1.0)

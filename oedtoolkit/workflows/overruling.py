@@ -1,0 +1,73 @@
+"""Verifying a plan, and searching again on real solves if they contradict its engine."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from oedtoolkit.core.errors import listing
+from oedtoolkit.core.randomness import Stream
+from oedtoolkit.core.results.verification import Range, Verification
+from oedtoolkit.inference.referee.law import Law
+from oedtoolkit.inference.referee.simulations import draw_ensemble
+from oedtoolkit.workflows.plans import Plan
+from oedtoolkit.workflows.searching import Searcher
+from oedtoolkit.workflows.verifier import Placed, Verifier
+
+# The second search has up to this many draws, for at most this share of the solves that are left.
+OVERRULING_DRAWS, SHARE = 4096, 0.5
+# With fewer forward solves than this for it, it would be no better than the engine.
+FEWEST_SOLVES = 512
+
+
+def verified(
+    found: Plan, law: Law, verifier: Verifier, searcher: Searcher, keep: Callable[[Plan], None]
+) -> Plan:
+    """The plan with its ranges, or the one that takes its place. Collective.
+
+    Args:
+        law: The prior, or the posterior of the readings in hand.
+        keep: Given any new design, before that is verified.
+    """
+    request, jobs = searcher.request, verifier.jobs
+
+    def verification(plan: Plan, stream: Stream, *enough: Callable[[Range], bool]) -> Verification:
+        return verifier.verification(Placed(law.model, plan.design, None, False), stream, *enough)
+
+    def may_overrule() -> bool:
+        # Real solves give no frozen-kl, and cannot overrule themselves.
+        fallible = found.study is not None and request.criterion in (None, "eig")
+        return fallible and SHARE * jobs.left >= FEWEST_SOLVES
+
+    def refuted(headline: Range) -> bool:
+        return may_overrule() and bool(found.claim and headline.contradicts(*found.claim))
+
+    first = verification(found, Stream.VERIFY, refuted)
+    found = replace(found, verified=first)
+    if not (found.misled and may_overrule()):
+        return found
+
+    assert found.study
+    ensemble = draw_ensemble(law, found.study.sites, request, OVERRULING_DRAWS, jobs, SHARE)
+    again = replace(searcher.plan(ensemble), overruled=True)
+    keep(again)
+    again = replace(again, verified=(second := verification(again, Stream.REVERIFY)))
+    old, sign = found.design.indices, -1 if first.goal else 1
+    if again.design.indices != old and sign * second.headline.middle < sign * first.headline.middle:
+        # Clusters are a model too. So the engine's sites stay if real solves like them better.
+        kept = replace(searcher.plan(ensemble, np.array(old)), overruled=True)
+        if SHARE * jobs.left >= FEWEST_SOLVES:
+            first = verification(kept, Stream.RERANK)
+        if first.resolved and sign * second.headline.middle < sign * first.headline.middle:
+            again = replace(kept, verified=first)
+    assert again.verified
+    draws = f"{ensemble.members.weights.size:,} real solves"
+    note = f"Real solves contradicted the adjoint engine, so every estimate here is from {draws}."
+    if again.design.indices != old:
+        note += (
+            f" So is the design. The engine had chosen {listing(found.design.ids)}, for which they "
+            f"give {first.headline.text(bool(first.goal))}."
+        )
+    return replace(
+        again, verified=replace(again.verified, solves=jobs.spent), notes=[note, *again.notes]
+    )

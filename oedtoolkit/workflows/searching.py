@@ -1,0 +1,70 @@
+"""From an engine and a request to a plan that is not verified yet."""
+
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from oedtoolkit.core.arrays import Indices
+from oedtoolkit.core.geometry.simplices import Simplices
+from oedtoolkit.core.progress import Progress
+from oedtoolkit.core.request import Request
+from oedtoolkit.core.results.posterior import Posterior
+from oedtoolkit.design.ensemble.members import Ensemble
+from oedtoolkit.design.search.assessment import assess
+from oedtoolkit.design.search.pool import beats
+from oedtoolkit.design.search.robust import Source, constraints_of, objective_of, record, search
+from oedtoolkit.design.study.study import Study
+from oedtoolkit.io.checkpoints import Journal
+from oedtoolkit.io.dataset import Dataset
+from oedtoolkit.workflows.plans import Plan
+
+
+@dataclass(frozen=True)
+class Searcher:
+    """What stays the same while one job tries one engine or two. Not collective.
+
+    Attributes:
+        posterior: That of any readings in hand.
+        journal: Where the search keeps its steps, to resume from.
+    """
+
+    request: Request
+    domain: Simplices | None
+    inputs: dict[str, str]
+    posterior: Posterior | None
+    progress: Progress
+    journal: Journal = field(default_factory=Journal)
+
+    def plan(self, source: Source, chosen: Indices | None = None) -> Plan:
+        """With the best design for `source`, or else with the `chosen` one."""
+        request, nominal, notes = self.request, None, []
+        objective = objective_of(source, request)
+        constraints = constraints_of(objective, request)
+        if chosen is not None:
+            design = record(objective, constraints, chosen)
+        else:
+            design = search(objective, constraints, request, self.progress, self.journal)
+            if (
+                request.robust
+                and request.layout is None
+                and objective.criterion.noise.uncertain.any()
+            ):
+                for_nominal = replace(request, robust=False)
+                nominal = search(objective, constraints, for_nominal, journal=self.journal)
+                # Searches are heuristic, so the other one may have found the better worst case.
+                design = nominal if beats(nominal.value, design.value) else design
+        assessment = assess(objective, constraints, np.array(design.indices, dtype=np.intp))
+        if posterior := self.posterior:
+            notes += [*posterior.remarks(), posterior.fit.sentence()]
+        if (
+            failed := source.provenance.failed
+            if isinstance(source, Study)
+            else getattr(source, "failed", 0)
+        ):
+            notes.append(f"The PDE failed at {failed} of the draws, which were left out.")
+        if isinstance(source, Dataset | Ensemble):  # Its criterion is kept, and holds the noise.
+            source, request = objective.criterion, replace(request, noise=None)
+        fit = posterior.fit if posterior else None
+        return Plan(
+            request, design, assessment, nominal, None, source, self.domain, notes, self.inputs, fit
+        )

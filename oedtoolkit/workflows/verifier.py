@@ -1,0 +1,221 @@
+"""The real solves of one job: the posteriors that they need, and their verdicts on designs."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from oedtoolkit.core.errors import InputError
+from oedtoolkit.core.indices import Selection, as_indices
+from oedtoolkit.core.model import Model
+from oedtoolkit.core.noise import NoiseByKind, StatedNoise
+from oedtoolkit.core.noise_model import NoiseModel
+from oedtoolkit.core.observations import Observations
+from oedtoolkit.core.progress import Progress
+from oedtoolkit.core.randomness import Key, Stream
+from oedtoolkit.core.results.design import Design
+from oedtoolkit.core.results.verification import Range, Verification
+from oedtoolkit.design.search.constraints import Constraints
+from oedtoolkit.inference.choosing import Inference, posterior_of
+from oedtoolkit.inference.jobs import Jobs
+from oedtoolkit.inference.posterior import ModelPosterior
+from oedtoolkit.inference.referee.goal_values import GoalValues
+from oedtoolkit.inference.referee.judge import Claim, Effort, Judge
+from oedtoolkit.inference.referee.law import Law
+from oedtoolkit.io.checkpoints import Checkpoint
+
+if TYPE_CHECKING:
+    from mpi4py.MPI import Intracomm
+
+
+class Placed:
+    """A design, or a layout of your own, on a model that reads its sensors. Collective on the mesh.
+
+    Args:
+        noise: One to use in place of the design's own.
+        elsewhere: Whether a design may be at other sites than the model's.
+
+    Attributes:
+        sensors: Where the new and the installed ones are among the model's sites.
+        read: Likewise, those that were read.
+    """
+
+    def __init__(
+        self, model: Model, design: Design | Selection, noise: StatedNoise | None, elsewhere: bool
+    ) -> None:
+        self.model, self._noise = model, noise
+        self.design = design if isinstance(design, Design) else None
+        if not isinstance(design, Design):
+            allowed = Constraints(model.sites.with_noise(noise), layout=design)
+            assert allowed.layout is not None
+            self.sensors, self.read = (
+                np.append(allowed.layout, allowed.installed),
+                allowed.layout[:0],
+            )
+            return
+        self._members = [*design.indices, *design.installed, *design.given]
+        sensors = design.sites.select(self._members)
+        places = model.sites.own(sensors)
+        # Away from the candidates, only point values of the state have a known meaning.
+        if places is None and elsewhere and set(model.sites.kinds) == set(model.state_kinds):
+            self.model, places = model.reading(sensors), as_indices(range(len(sensors)))
+        sites, kinds = self.model.sites, {kind.removesuffix(" (read)") for kind in sensors.kinds}
+        fits = places is not None and len(kinds) <= len(set(sites.kinds))
+        if places is None or not fits or (sites.widths[places] != sensors.widths).any():
+            raise InputError("this design was made for other sites or sensors than the problem's")
+        self.sensors, self.read = np.split(np.asarray(places), [len(places) - len(design.given)])
+
+    def noise_at(self, own: NoiseByKind | None) -> NoiseModel:
+        """The noise on the model's sites, from one on the design's own candidates."""
+        if (design := self.design) is None:
+            return NoiseModel(self.model.sites, self._noise)
+        stated = design.sites.with_noise(own)
+        if design.given:
+            read = Observations(stated, as_indices(design.given), np.array(design.readings))
+            stated = read.noise_beside(self._noise)
+        else:
+            stated = stated.with_noise(self._noise)
+        stated, places = stated.select(self._members), np.append(self.sensors, self.read)
+        # The design's kinds say which sensors share their noise. The other sites play no part.
+        kinds = np.full(len(self.model.sites), "(unused)", dtype=object)
+        kinds[places] = stated.kinds
+        sites = self.model.sites.replace(kinds=kinds.tolist(), noise=None)
+        return NoiseModel(sites.with_noise_of(stated, as_indices(places)))
+
+
+class Verifier:
+    """Collective on `comm`. All that it does counts against one cap.
+
+    Args:
+        inference: How to find the posterior of a design's readings in hand.
+        checkpoint: A folder in which the work is kept, and from which it resumes.
+        posterior: One that is known already.
+    """
+
+    def __init__(
+        self,
+        model: Model,
+        effort: Effort,
+        inference: Inference,
+        comm: Intracomm | None,
+        checkpoint: Path | None,
+        progress: Progress,
+        posterior: ModelPosterior | None = None,
+    ) -> None:
+        self._effort, self._inference, self._checkpoint = effort, inference, checkpoint
+        self._comm, self._progress = comm, progress
+        self._posteriors = [posterior] if posterior else []
+        kept = Checkpoint(checkpoint / "verification", model, {}) if checkpoint else None
+        self.jobs = Jobs(model, comm, effort.cap, kept, progress, forward=True)
+
+    def verification(
+        self,
+        placed: Placed,
+        stream: Stream = Stream.VERIFY,
+        enough: Callable[[Range], bool] = lambda headline: False,
+    ) -> Verification:
+        """The headline is narrowed first, and nothing more is spent once it is `enough`."""
+        design, model, sensors = placed.design, placed.model, placed.sensors
+        goal, nuisance = (design.goal, design.nuisance) if design else (None, [])
+        if unknown := set(nuisance) - set(model.prior.kinds):
+            raise InputError(f"this problem has no unknown {min(unknown)!r}, which is a nuisance")
+        values = GoalValues(model, goal.name, nuisance) if goal else None
+        key, judged = Key(self._inference.seed, stream, 0), np.append(sensors, placed.read)
+        if design and design.given and not self._posteriors:
+            self._law(placed, placed.noise_at(None))  # Readings are judged at their stated noise.
+        judge = Judge(
+            lambda noise: self._law(placed, noise),
+            judged,
+            values,
+            nuisance,
+            self._effort,
+            key,
+            self.jobs,
+        )
+        noise = placed.noise_at(design.worst_noise if design else None)
+        own = placed.noise_at(goal.noise) if goal else noise
+        claims: dict[str, Claim] = {}
+        setback = design.setback if design else None
+        if setback and setback.lost is not None and len(sensors) > 1:
+            at = placed.noise_at(setback.noise) if setback.noise else own
+            claims["setback"] = judge.claim_on_loss(sensors, at, bool(goal))
+        if goal:
+            claims["goal"] = judge.claim(sensors, own, of_goal=True)
+        claims["gain"] = judge.claim(sensors, noise)
+
+        headline, *others = claims.values()
+        headline.settle(enough)
+        for claim in () if enough(headline.range) else others:
+            claim.settle()
+        ranges = {name: claim.range for name, claim in claims.items()}
+        resolved = headline.range.is_telling(bool(goal))
+        found = Verification(
+            *ranges["gain"],
+            resolved=resolved,
+            method=judge.method,
+            solves=self.jobs.spent,
+            goal=ranges.get("goal"),
+            remarks=self._advice(headline, judge.uneven),
+            setback=ranges.get("setback"),
+        )
+        if headline.lost is not None and design:
+            found = replace(
+                found, lost=design.sites.ids[[*design.indices, *design.installed][headline.lost]]
+            )
+        return replace(found, goal_label=goal.label) if goal else found
+
+    def _law(self, placed: Placed, noise: NoiseModel) -> Law:
+        """The posterior depends on the old readings' noise, whose correlation may be uncertain."""
+        if not (placed.design and placed.design.given):
+            return Law(placed.model)
+        read = Observations(noise.sites, as_indices(placed.read), np.array(placed.design.readings))
+        for known in self._posteriors:
+            if _same_likelihood(known.observations, read):
+                return Law(placed.model, known)
+        number = len(self._posteriors)
+        options = replace(self._inference, allow_misfit=self._inference.allow_misfit or number > 0)
+        folder = self._checkpoint and self._checkpoint / f"inference-{_digest(read)}"
+        read = replace(read, candidates=noise.sites.with_noise(noise.at(noise.nominal)))
+        self._posteriors.append(
+            posterior_of(placed.model, read, options, self._comm, folder, self._progress)
+        )
+        return Law(placed.model, self._posteriors[-1])
+
+    def _advice(self, headline: Claim, uneven: bool) -> list[str]:
+        """What it would take to narrow a range that is wider than wanted."""
+        said = []
+        if any(each.diagnostics.unchecked for each in self._posteriors):
+            said.append("The posterior of the readings in hand was not checked in full.")
+        if not (shortfall := headline.shortfall):
+            return said
+        if uneven:
+            way = "a sampled posterior: leave inference at 'auto', and raise any max_solves"
+        elif self._effort.method == "nested" and shortfall > 4 * self._effort.cap:
+            way = "importance sampling: leave the method at 'auto'"
+        else:
+            total = self.jobs.spent + shortfall
+            about = f"about {float(f'{total:.1g}'):,.0f}" if total < 1e9 else "far more"
+            fixed = ", and leave the number of samples out" * bool(self._effort.samples)
+            way = f"{about} solves, and not {self.jobs.spent:,}: raise max_solves{fixed}"
+        return [*said, f"A narrow range would take {way}."]
+
+
+def _signature(read: Observations) -> np.ndarray:
+    """Numbers that differ if the rows, the values or the noise do."""
+    whitening = read.whitening
+    probe = whitening.whitened(2 + np.cos(np.arange(len(whitening.rows))))
+    return np.concatenate([whitening.rows, read.values, probe])
+
+
+def _same_likelihood(one: Observations, other: Observations) -> bool:
+    first, second = _signature(one), _signature(other)
+    return first.shape == second.shape and np.allclose(first, second, rtol=1e-6, atol=0)
+
+
+def _digest(read: Observations) -> str:
+    return hashlib.sha256(_signature(read).astype(np.float32).tobytes()).hexdigest()[:8]
