@@ -22,6 +22,8 @@ FIRST_OUTER = 64
 AIM = 0.95
 # An untried estimator is taken to cost this many times its first batch.
 DOUBT = 3.0
+# Starting again with more inner draws must promise to be cheaper by this factor.
+RESTART = 1.4
 GROWTHS = 1.05 ** np.arange(300)
 
 
@@ -147,7 +149,10 @@ class Repeated(Estimator):
             count = math.ceil(min(outer, MOST_GROWTH * len(self._outcomes))) - len(self._outcomes)
             if growth > 1:
                 growth = int(min(growth, MOST_GROWTH))
-                self._inner, self._solves_each = growth * self._inner, growth * self._solves_each
+                self._inner, self._solves_each = (
+                    growth * self._inner,
+                    self._dearer(growth) * self._solves_each,
+                )
                 self._outcomes, self._earlier, count = [], self.interval, FIRST_OUTER
         task, detail = f"draws for {self.method} sampling", to_json([self._inner, *self._detail])
         before = self._referee.law.model.forward_solves
@@ -169,6 +174,10 @@ class Repeated(Estimator):
             self._latest = jobs.agreed(self._interval(columns))
         self.interval = self._latest.within(self._earlier)
 
+    def _dearer(self, growth: float) -> float:
+        """The factor on an outer draw's cost, since an inner draw takes up to three solves."""
+        return 1 + (growth - 1) * min(3 * self._inner / self._solves_each, 1)
+
     def _plan(self, width: float) -> tuple[float, float, float]:
         """The least cost, with the growth of the inner draws and the number of outer ones."""
         found, done = self._latest, len(self._outcomes)
@@ -177,7 +186,7 @@ class Repeated(Estimator):
             if (room := AIM * width - float(_closed(found.gap, growth))) > 0:
                 outer = done * ((found.below + found.above) / room) ** 2
                 outer = max(outer, FIRST_OUTER if growth > 1 else LEAST_GROWTH * done)
-                more = outer * growth if growth > 1 else outer - done
+                more = RESTART * outer * self._dearer(growth) if growth > 1 else outer - done
                 plans.append((more * self._solves_each, growth, outer))
         return min(plans)
 

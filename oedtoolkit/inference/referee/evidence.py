@@ -5,12 +5,14 @@ when the rest is known. For that second term, the inner draws keep the rest at t
 """
 
 from collections.abc import Sequence
+from contextlib import suppress
 
 import numpy as np
 
 from oedtoolkit.core.arrays import Floats
+from oedtoolkit.core.errors import ConvergenceError
 from oedtoolkit.core.model import Linearization
-from oedtoolkit.core.randomness import Key
+from oedtoolkit.core.randomness import Key, Stream
 from oedtoolkit.core.whitening import Sensing
 from oedtoolkit.design.estimators.bounds import (
     defensive_mixture,
@@ -19,6 +21,7 @@ from oedtoolkit.design.estimators.bounds import (
     weighted_variance_bounds,
 )
 from oedtoolkit.design.estimators.brackets import Bracket, Interval, relative_weights
+from oedtoolkit.inference.jacobians import whitened_jacobian
 from oedtoolkit.inference.laplace.gaussian import Conditioned
 from oedtoolkit.inference.laplace.spectrum import spectrum_of
 from oedtoolkit.inference.referee.estimators import Repeated
@@ -27,6 +30,10 @@ from oedtoolkit.inference.referee.nuisances import nuisance_block, nuisance_prop
 from oedtoolkit.inference.referee.referee import Referee
 from oedtoolkit.inference.restricted import Restricted
 from oedtoolkit.io.checkpoints import Outcome
+from oedtoolkit.parallel.collectives import summed
+
+# The forward solves that each outer draw spends on its control variates.
+TANGENTS = 16
 
 
 class _Importance(Repeated):
@@ -57,7 +64,7 @@ class ImportanceGain(_Importance):
     """
 
     def __init__(self, referee: Referee, sensing: Sensing, nuisance: Sequence[str] = ()) -> None:
-        super().__init__(referee, sensing, (4, 256), 16 if nuisance else 40)
+        super().__init__(referee, sensing, (4, 256), 32 if nuisance else 48)
         self._nuisance, self._past = nuisance, dict[int, Proposal]()
         self._detail.append(list(nuisance))
 
@@ -77,7 +84,42 @@ class ImportanceGain(_Importance):
         elif law.posterior:
             past = self._past[inner].weigh(truth, key, inner).log_evidence()
         kept |= {"joint": joint.weigh(truth, key, inner).log_evidence(), "past": past}
+        kept["tangent"] = self._tangent_controls(truth, kept["noise"], key)
         return kept | {"signals": referee.signals(self._functionals, truth)}
+
+    def _tangent_controls(self, truth: Linearization, noise: Floats, key: Key) -> Floats:
+        """The truth's `_tangent_terms` less their mean at other draws, which cost far less.
+
+        At a high gain, most of the scatter is between draws, and these terms follow it closely.
+        """
+        referee, others = self._referee, []
+        for number in range(round(TANGENTS * referee.tried / referee.spent)):
+            with suppress(ConvergenceError):
+                point, _ = referee.law.draw(key._replace(stream=Stream.TANGENTS).part(number))
+                others.append(self._tangent_terms(point, None))
+        return (
+            self._tangent_terms(truth, noise) - np.mean(others, axis=0) if others else np.zeros(2)
+        )
+
+    def _tangent_terms(self, point: Linearization, noise: Floats | None) -> Floats:
+        """The two terms of the estimate, were the model its tangent at the point.
+
+        With no `noise`, they are averaged over it.
+        """
+        sensing, old, whole = self._sensing, self._sensing.old, self._referee.law.model.prior
+        prior = Restricted(whole, self._nuisance, point.parameter) if self._nuisance else whole
+        jacobian = np.nan_to_num(whitened_jacobian(point, prior, sensing.joint), posinf=0, neginf=0)
+        gram = prior.gram(jacobian)
+        root = np.linalg.cholesky(gram + np.diag(1 + 1e-10 * gram.diagonal()))
+        innovation = summed(prior.comm, jacobian @ (point.parameter - prior.mean))
+        innovation[:old] += sensing.past - sensing.joint.apply(point.readings)[:old]
+        inverse = np.linalg.inv(root)[old:]
+        mean, slopes = inverse @ innovation, inverse[:, old:]
+        if noise is None:
+            squares = mean @ mean + (slopes**2).sum() - len(mean)
+        else:
+            squares = ((mean + slopes @ noise) ** 2).sum() - noise @ noise
+        return np.array([np.log(root.diagonal()[old:]).sum(), squares / 2])
 
     def _prepare(self) -> None:
         law, inner = self._referee.law, self._inner
@@ -98,7 +140,10 @@ class ImportanceGain(_Importance):
         if referee.has_controls and referee.law.gaussian:
             gram = referee.law.gaussian.gram(self._functionals)
             controls = linear_controls(columns["signals"], gram, noise)
-        weights = relative_weights(columns["log_weight"])
+        controls, weights = (
+            np.hstack([controls, columns["tangent"]]),
+            relative_weights(columns["log_weight"]),
+        )
         return estimates.weighted(weights).controlled(controls).interval()
 
     def _linear_part(self) -> Floats:

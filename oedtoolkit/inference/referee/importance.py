@@ -5,6 +5,7 @@ standard normal under the prior, and the rest. A proposal takes the rest from th
 Laplace approximations given the rest. Unlike one Gaussian, this can follow a curved posterior.
 """
 
+import math
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple
@@ -24,7 +25,7 @@ from oedtoolkit.parallel.collectives import dot, summed
 
 # A direction whose eigenvalue is below this is drawn from the prior.
 INFORMED = 1e-2
-MOST_TRIALS, MOST_ITERATIONS, MOST_STARTS = 6, 25, 16
+MOST_TRIALS, MOST_ITERATIONS = 6, 25
 # A defensive mixture: components scale the Hessian by TEMPERING, so wider ones cover heavy tails.
 # The prior itself has the share that they leave.
 TEMPERING = np.array([1.0, 0.25, 0.02])
@@ -171,7 +172,7 @@ class Proposal:
 
 def start_count(draws: int) -> int:
     """How many starts in search of modes suit so many proposals."""
-    return min(max(draws // 2 - 1, 1), MOST_STARTS)
+    return math.isqrt(draws) - 1
 
 
 def _shares(fits: list[_Laplace]) -> Floats:
