@@ -10,9 +10,13 @@ import numpy as np
 import ufl
 from dolfinx import fem, la
 from petsc4py import PETSc
+from scipy import sparse
 
 from oedtoolkit.core.arrays import Floats
 from oedtoolkit.fem.forms.compiling import compile_form
+
+# SciPy multiplies blocks of these sizes at once, faster than PETSc does a vector at a time.
+FAST_BLOCKS = range(8, 33)
 
 
 def owned_size(space: fem.FunctionSpace) -> int:
@@ -75,15 +79,17 @@ class Matrix:
         self._form, self._bcs = compile_form(form), list(bcs)
         spaces = [argument.ufl_function_space() for argument in form.arguments()]
         self._csr: la.MatrixCSR | None = None
+        self._shared: sparse.csr_array | None = None
         # dolfinx assembles its own matrix type faster than PETSc's. For scalar spaces on one rank,
         # PETSc can share that matrix's arrays without a copy.
         if all(space.mesh.comm.size == 1 and space.dofmap.index_map_bs == 1 for space in spaces):
             self._csr = csr = fem.create_matrix(self._form)
+            shape = tuple(owned_size(space) for space in spaces)
+            arrays = csr.indptr.astype(PETSc.IntType), csr.indices, csr.data
             self.petsc: PETSc.Mat = PETSc.Mat().createAIJWithArrays(
-                [owned_size(space) for space in spaces],
-                (csr.indptr.astype(PETSc.IntType), csr.indices, csr.data),
-                comm=spaces[0].mesh.comm,
+                shape, arrays, comm=spaces[0].mesh.comm
             )
+            self._shared = sparse.csr_array(arrays[::-1], shape=shape, copy=False)
         else:
             self.petsc = dolfinx.fem.petsc.create_matrix(self._form)
         self._right, self._left = self.petsc.createVecs()
@@ -100,10 +106,14 @@ class Matrix:
 
     def apply(self, block: Floats) -> Floats:
         """The matrix times each vector."""
+        if self._shared is not None and block.ndim == 2 and len(block) in FAST_BLOCKS:
+            return np.ascontiguousarray((self._shared @ block.T).T)
         return each_vector(self.petsc.mult, self._right, self._left, block)
 
     def apply_transpose(self, block: Floats) -> Floats:
         """Its transpose times each vector."""
+        if self._shared is not None and block.ndim == 2 and len(block) in FAST_BLOCKS:
+            return np.ascontiguousarray(block @ self._shared)
         return each_vector(self.petsc.multTranspose, self._left, self._right, block)
 
     def diagonal(self) -> Floats:
