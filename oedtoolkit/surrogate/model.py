@@ -137,6 +137,7 @@ class Surrogate:
         outline = {
             f"outline/{name}": torch.tensor(array)
             for name, array in vars(coupling.domain.outline).items()
+            if array is not None
         }
         settings = {
             "unknowns": {name: codec.settings() for name, codec in coupling.unknowns.items()},
@@ -165,7 +166,7 @@ class Surrogate:
                         for name, given in settings["unknowns"].items()
                     },
                     FieldCodec(**settings["state"]),
-                    Domain(Simplices(**outline), settings["margin"]),
+                    Domain(Simplices(outline["vertices"], outline["cells"]), settings["margin"]),
                 )
             coupling.load_state_dict(under("networks/", tensors))
             report = from_tree(settings["report"], HeldOutReport)

@@ -11,16 +11,42 @@ from oedtoolkit.core.arrays import Floats, Indices
 
 
 @dataclass(frozen=True, eq=False)
+class Parts:
+    """Named parts of a domain, which may overlap.
+
+    Attributes:
+        names: One for each part.
+        vertices: Coordinates, (vertices, dim).
+        cells: Each part's simplices in turn, (cells, corners).
+        counts: How many each part has, (parts,).
+    """
+
+    names: list[str]
+    vertices: Floats
+    cells: Indices
+    counts: Indices
+
+    def items(self) -> list[tuple[str, "Simplices"]]:
+        """Each name, with its simplices."""
+        each = zip(self.names, np.split(self.cells, np.cumsum(self.counts)[:-1]), strict=True)
+        return [(name, Simplices(self.vertices, cells)) for name, cells in each]
+
+
+@dataclass(frozen=True, eq=False)
 class Simplices:
     """Points, segments, triangles or tetrahedra, in no particular orientation.
 
     Attributes:
         vertices: Coordinates, (vertices, dim).
         cells: Vertex numbers, (cells, corners).
+        regions: The tagged cells of a mesh from `read_mesh`.
+        surfaces: Its tagged facets.
     """
 
     vertices: Floats
     cells: Indices
+    regions: Parts | None = None
+    surfaces: Parts | None = None
 
     def fingerprint(self) -> str:
         """A hash of the cells' coordinates and order, which random fields depend on."""
@@ -41,11 +67,16 @@ class Simplices:
         used, renumbered = np.unique(faces, return_inverse=True)
         return type(self)(self.vertices[used], renumbered.reshape(faces.shape))
 
-    def sample(self, count: int, rng: np.random.Generator) -> Floats:
-        """Uniformly distributed points, (count, dim)."""
+    def sizes(self) -> Floats:
+        """Numbers in proportion to the cells' lengths, areas or volumes, (cells,)."""
         corners = self.vertices[self.cells]
         edges = corners[:, 1:] - corners[:, :1]
-        sizes = np.sqrt(np.abs(np.linalg.det(edges @ edges.mT)))
+        return np.sqrt(np.abs(np.linalg.det(edges @ edges.mT)))
+
+    def sample(self, count: int, rng: np.random.Generator) -> Floats:
+        """Uniformly distributed points, (count, dim)."""
+        corners, sizes = self.vertices[self.cells], self.sizes()
+        edges = corners[:, 1:] - corners[:, :1]
         chosen = rng.choice(len(sizes), count, p=sizes / sizes.sum())
         weights = rng.dirichlet(np.ones(self.cells.shape[1]), count)
         return corners[chosen, 0] + np.einsum("pe,ped->pd", weights[:, 1:], edges[chosen])

@@ -2,7 +2,6 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping
-from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
 
@@ -14,9 +13,10 @@ from mpi4py import MPI
 
 from oedtoolkit.core.arrays import Floats, Indices
 from oedtoolkit.core.errors import InputError, listing
+from oedtoolkit.fem.mesh.domain import Marked, remember_tags
 from oedtoolkit.fem.mesh.entities import check_shareable, distinct_rows
 from oedtoolkit.fem.mesh.formats import Block, Tag, read_mesh_file
-from oedtoolkit.fem.mesh.tagged import Markers, TaggedMesh
+from oedtoolkit.fem.mesh.tagged import TaggedMesh
 from oedtoolkit.io.files import FilePath
 from oedtoolkit.parallel.collectives import on_root
 
@@ -34,15 +34,6 @@ _ELEMENTS = {
     "hexahedron": ("hexahedron", 1, 8),
     "hexahedron27": ("hexahedron", 2, 8),
 }
-
-
-@dataclass(frozen=True, eq=False)
-class _Marked:
-    """Tagged entities: a row of integers that identifies each, and its value."""
-
-    keys: Indices
-    values: Indices
-    markers: Markers
 
 
 def read_mesh(
@@ -86,12 +77,13 @@ def read_mesh(
             f"{stray} tagged facets in {facets or path} are not facets of any cell: embed or "
             "fragment their surfaces in the domain, and give every part of it a physical group"
         )
+    remember_tags(mesh, regions, surfaces, facet_tags.indices.copy())
     return TaggedMesh(mesh, cell_tags, facet_tags, regions.markers, surfaces.markers)
 
 
 def _load(
     path: Path, facet_path: FilePath | None, names: Mapping[str, int]
-) -> tuple[Floats, Indices, tuple[str, int, _Marked, _Marked]]:
+) -> tuple[Floats, Indices, tuple[str, int, Marked, Marked]]:
     """The nodes and cells, which stay on rank 0, and what every rank needs to know."""
     nodes, blocks = read_mesh_file(path)
     if facet_path is not None:
@@ -143,7 +135,7 @@ def _merged(blocks: list[Block]) -> tuple[Indices, dict[Tag, Indices]]:
     return elements[kept], {tag: np.concatenate(rows) for tag, rows in members.items()}
 
 
-def _marked(keys: Indices, groups: dict[Tag, Indices], names: Mapping[str, int]) -> _Marked:
+def _marked(keys: Indices, groups: dict[Tag, Indices], names: Mapping[str, int]) -> Marked:
     """One value per entity: its tag's number, or a new number for each combination of tags."""
     tags = sorted(groups, key=lambda tag: tag.number)
     # Partition refinement: each tag splits the groups of entities whose tags agreed so far.
@@ -170,7 +162,7 @@ def _marked(keys: Indices, groups: dict[Tag, Indices], names: Mapping[str, int])
     for tag in tags:
         name = name_of.get(tag.number, tag.name) if numbers[tag.number] == 1 else tag.name
         markers[Tag(tag.number, name)] = tuple(values[tag])
-    return _Marked(keys[set_of > 0], value_of_set[set_of[set_of > 0]], markers)
+    return Marked(keys[set_of > 0], value_of_set[set_of[set_of > 0]], markers)
 
 
 def _facet_vertices(mesh: dmesh.Mesh) -> Indices:
@@ -185,7 +177,7 @@ def _facet_vertices(mesh: dmesh.Mesh) -> Indices:
     return np.sort(vertices)
 
 
-def _meshtags(mesh: dmesh.Mesh, dim: int, local_keys: Indices, marked: _Marked) -> dmesh.MeshTags:
+def _meshtags(mesh: dmesh.Mesh, dim: int, local_keys: Indices, marked: Marked) -> dmesh.MeshTags:
     """Tags on the local entities whose keys are among the marked ones."""
     found = np.empty(0, dtype=np.intp)
     if marked.keys.shape[1] == local_keys.shape[1]:

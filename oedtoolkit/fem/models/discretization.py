@@ -9,8 +9,8 @@ from oedtoolkit.core.geometry.simplices import Simplices
 from oedtoolkit.core.noise import NoiseByKind
 from oedtoolkit.core.noise_model import NoiseModel
 from oedtoolkit.core.sites import Sites, repeated
+from oedtoolkit.fem.mesh.domain import gather_domain
 from oedtoolkit.fem.mesh.locating import Locator
-from oedtoolkit.fem.mesh.simplices import gather_simplices
 from oedtoolkit.fem.models.forecasts import Functional, checked_forecasts
 from oedtoolkit.fem.models.garbage import free_dropped
 from oedtoolkit.fem.priors.unknowns import Prior, Unknowns
@@ -50,8 +50,8 @@ class Discretization:
 
     @cached_property
     def domain(self) -> Simplices:
-        """The whole mesh as straight simplices, on every rank."""
-        return gather_simplices(self.mesh)
+        """The whole mesh as straight simplices, with its tags, on every rank."""
+        return gather_domain(self.mesh)
 
     def place(self, sensors: PointSensors) -> Placement:
         """Sensors on this mesh, reading the state and the unknowns."""
