@@ -1,5 +1,6 @@
 """A domain of one, two or three dimensions on one pair of axes, with a field and marks on it."""
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -7,11 +8,12 @@ from matplotlib.collections import LineCollection
 from matplotlib.colors import ListedColormap
 from matplotlib.figure import FigureBase
 from matplotlib.ticker import MaxNLocator
-from mpl_toolkits.mplot3d.art3d import Poly3DCollection
+from mpl_toolkits.mplot3d.art3d import Line3DCollection, Poly3DCollection
 
 from oedtoolkit.core.arrays import Floats
 from oedtoolkit.core.geometry.simplices import Simplices
-from oedtoolkit.report.style import ACCENT, EDGE, GROUND, PLAIN
+from oedtoolkit.report.labels import Labels
+from oedtoolkit.report.style import ACCENT, EDGE, GROUND, PLAIN, wrapped
 
 type Place = tuple[int, int, int]
 
@@ -43,16 +45,22 @@ class Canvas:
         everything = points if domain is None else np.vstack([points, domain.vertices])
         low, high = everything.min(axis=0), everything.max(axis=0)
         margin = 0.03 * ((high - low).max() or 1.0)
-        for name, start, stop in zip("xyz", low - margin, high + margin, strict=False):
-            self.axes.set(**{f"{name}lim": (start, stop), f"{name}label": name})
-            getattr(self.axes, f"{name}axis").set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+        extent = high - low + 2 * margin
+        for name, start, length in zip("xyz", low - margin, extent, strict=False):
+            self.axes.set(**{f"{name}lim": (start, start + length), f"{name}label": name})
+            # A short side has room for fewer numbers.
+            bins = int(
+                np.clip((5 if self.dim == 3 else 7) * length / extent.max(), 1 + (self.dim == 3), 5)
+            )
+            ticks = MaxNLocator(bins, steps=[1, 2, 5, 10], min_n_ticks=min(bins, 2))
+            getattr(self.axes, f"{name}axis").set_major_locator(ticks)
         self.axes.ticklabel_format(useOffset=False, scilimits=(-4, 8))
         self.axes.tick_params(labelsize=8)
         if self.dim == 2:
             self.axes.set_aspect("equal")
         elif self.dim == 3:
-            extent = high - low + 2 * margin
             self.axes.set_box_aspect(extent.clip(extent.max() / 4), zoom=0.9)
+            self.axes.xaxis.labelpad = self.axes.yaxis.labelpad = 14
 
     def ground(self) -> None:
         """Draw the domain with no field on it."""
@@ -85,11 +93,11 @@ class Canvas:
             vertices = self._domain.vertices
             order = np.argsort(vertices[:, 0])
             self.axes.plot(vertices[order, 0], values[order], color=colours.get("color", ACCENT))
-            self.axes.set_ylabel(label, **PLAIN)
+            self.axes.set_ylabel(wrapped(label, 30), **PLAIN)
             return
         drawn, pad = self.paint(values, **colours), 0.12 if self.dim == 3 else 0.03
         bar = self.axes.figure.colorbar(drawn, ax=self.axes, shrink=0.7, pad=pad)
-        bar.set_label(label, **PLAIN)
+        bar.set_label(wrapped(label, 30), **PLAIN)
 
     def paint(self, values: Floats, **colours: Any) -> Any:
         """As `field` in 2-D or 3-D, with no colour bar. Returns the mappable to make one from."""
@@ -117,23 +125,40 @@ class Canvas:
         flat = {"depthshade": False} if self.dim == 3 else {}
         return self.axes.scatter(*points.T, zorder=3, **flat, **style)
 
-    def labels(self, points: Floats, texts: list[str]) -> None:
-        """Write a label beside each point."""
-        style = {"fontsize": 8, "zorder": 4, "va": "bottom", **PLAIN}
-        for point, text in zip(points, texts, strict=True):
-            if self.dim == 1:
-                place = self.axes.get_xaxis_transform()
-                self.axes.text(
-                    *point, 0.6, text, transform=place, rotation=90, ha="center", **style
-                )
-            else:
-                self.axes.text(*point, f"  {text}", **style)
+    def lines(self, ends: Floats, **style: Any) -> None:
+        """Draw segments, (n, 2, dim), in 2-D or 3-D."""
+        if self.dim == 2:
+            self.axes.add_collection(LineCollection(list(ends), **style), autolim=False)
+        elif len(ends):
+            self.axes.add_collection3d(Line3DCollection(ends, **style), autolim=False)
+
+    def label(
+        self, points: Floats, text: str, wanted: bool = True, height: float = 0.0, **style: Any
+    ) -> None:
+        """Write on the `ground`, at one of the points (n, dim); see `Labels.add`.
+
+        A label that is not `wanted` is only counted as missing. `height` is for 1-D.
+        """
+        if wanted:
+            self._labels.add(self._on_ground(points, height), text, fontsize=8, **style)
+        else:
+            self._labels.left_out += 1
+
+    def keep_clear(self, points: Floats) -> None:
+        """Keep labels off the markers at points, (n, dim)."""
+        self._labels.avoid(self._on_ground(points))
+
+    @cached_property
+    def _labels(self) -> Labels:
+        return Labels(self.axes)
+
+    def _on_ground(self, points: Floats, height: float = 0.0) -> Floats:
+        return np.insert(points, 1, height, axis=1) if self.dim == 1 else points
 
     def _edges(self) -> None:
         assert self._domain is not None
         edges = self._domain.outline() if self._domain.cells.shape[1] == 3 else self._domain
-        lines = LineCollection(list(edges.vertices[edges.cells]), colors=EDGE, linewidths=0.8)
-        self.axes.add_collection(lines, autolim=False)
+        self.lines(edges.vertices[edges.cells], colors=EDGE, linewidths=0.8, zorder=2.1)
 
     def _faces(self) -> np.ndarray:
         assert self._domain is not None

@@ -4,7 +4,7 @@ import numpy as np
 from matplotlib.figure import Figure, FigureBase
 
 from oedtoolkit.core.results.fit import Fit
-from oedtoolkit.report.style import ACCENT, CANDIDATE, GROUND, PLAIN, new_figure
+from oedtoolkit.report.style import ACCENT, CANDIDATE, GROUND, PLAIN, new_figure, shortened
 
 MOST_LABELS, HEIGHT = 30, 3.2
 
@@ -28,4 +28,5 @@ def draw_fit(figure: FigureBase, fit: Fit) -> None:
     by_reading.plot(places, fit.residuals, "o", markersize=4, color=ACCENT)
     by_reading.set(xlabel="reading", ylabel="(observed − predicted) / σ")
     if len(places) <= MOST_LABELS:
-        by_reading.set_xticks(places, fit.labels, rotation=90, fontsize=8, **PLAIN)
+        labels = [shortened(label, 20) for label in fit.labels]
+        by_reading.set_xticks(places, labels, rotation=90, fontsize=8, **PLAIN)

@@ -5,7 +5,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from oedtoolkit.design.search.assessment import Assessment
-from oedtoolkit.report.style import CANDIDATE, CHOSEN, PLAIN, new_figure
+from oedtoolkit.report.style import CANDIDATE, CHOSEN, PLAIN, new_figure, wrapped
 
 
 def gain_figure(assessment: Assessment, chosen: int) -> Figure:
@@ -27,5 +27,5 @@ def gain_figure(assessment: Assessment, chosen: int) -> Figure:
     panels[0].xaxis.set_major_locator(MaxNLocator(integer=True))
     panels[0].set_ylim(min(0.0, *values), 1.08 * max(values) or 1.0)
     panels[0].legend(frameon=False, reverse=True)
-    figure.suptitle(assessment.label, fontsize=11, **PLAIN)
+    figure.suptitle(wrapped(assessment.label, 90), fontsize=11, **PLAIN)
     return figure

@@ -10,7 +10,7 @@ from oedtoolkit.core.arrays import Floats
 from oedtoolkit.core.results.posterior import Posterior
 from oedtoolkit.report import fit
 from oedtoolkit.report.canvas import Canvas
-from oedtoolkit.report.style import ACCENT, CHOSEN, GROUND, PLAIN, new_figure
+from oedtoolkit.report.style import ACCENT, CHOSEN, GROUND, PLAIN, new_figure, wrapped
 
 MOST_HISTOGRAMS, COLUMNS, BINS = 24, 4, 30
 
@@ -54,7 +54,10 @@ def _histograms(figure: FigureBase, numbers: dict[str, Floats]) -> None:
         if values.min() > 0 and values.max() > 10 * np.median(values):  # Else it would be one bar.
             bins = np.geomspace(values.min(), values.max(), BINS)
             axes.set_xscale("log")
+            axes.tick_params(which="minor", labelbottom=False)
+        else:
+            axes.locator_params("x", nbins=3)  # Long numbers would run together.
         axes.hist(values, bins, color=ACCENT)
         axes.set_yticks([])
-        axes.set_xlabel(name, **PLAIN)
+        axes.set_xlabel(wrapped(name, 24, 2), **PLAIN)
         axes.tick_params(labelsize=8)

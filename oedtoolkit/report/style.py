@@ -1,8 +1,10 @@
 """What all figures share: colours, text that stays text, and saving."""
 
 import io
+import textwrap
 from typing import Any
 
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 
 from oedtoolkit.io.files import FilePath, replacing
@@ -15,11 +17,21 @@ GROUND, EDGE = "#f1f3f5", "#495057"
 PLAIN: dict[str, Any] = {"parse_math": False}
 
 
+def shortened(text: str, most: int) -> str:
+    """At most so many characters. The middle goes, since ids tend to differ at their ends."""
+    return text if len(text) <= most else f"{text[: (most - 1) // 2]}…{text[-(most // 2) :]}"
+
+
 class _Shown(Figure):
     """A figure that a notebook shows, whether or not pyplot is in use."""
 
     def _repr_png_(self) -> bytes:
         return png(self)
+
+
+def wrapped(text: str, width: int, lines: int = 3) -> str:
+    """Text in lines of at most `width` characters, shortened to about so many lines."""
+    return textwrap.fill(shortened(text, lines * width - 4), width)
 
 
 def new_figure(width: float, height: float) -> Figure:
@@ -30,7 +42,8 @@ def new_figure(width: float, height: float) -> Figure:
 def png(figure: Figure) -> bytes:
     """The content of a PNG file."""
     buffer = io.BytesIO()
-    figure.savefig(buffer, format="png", pil_kwargs={"compress_level": 3})
+    # `savefig` would lay the figure out and draw it twice.
+    FigureCanvasAgg(figure).print_png(buffer, pil_kwargs={"compress_level": 3})
     return buffer.getvalue()
 
 
