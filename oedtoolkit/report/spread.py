@@ -10,8 +10,8 @@ from oedtoolkit.core.results.design import Design
 from oedtoolkit.design.study.study import Study
 from oedtoolkit.design.study.uncertainty import Spread, Uncertainty
 from oedtoolkit.report.canvas import Canvas, figure_height
-from oedtoolkit.report.layout import draw_sensors
-from oedtoolkit.report.style import ACCENT, CANDIDATE, PLAIN, new_figure
+from oedtoolkit.report.layout import draw_legend, draw_sensors
+from oedtoolkit.report.style import ACCENT, CANDIDATE, PLAIN, new_figure, wrapped
 
 
 def spread_figures(study: Study, design: Design, uncertainty: Uncertainty) -> dict[str, Figure]:
@@ -24,7 +24,10 @@ def spread_figures(study: Study, design: Design, uncertainty: Uncertainty) -> di
         return {caption: _figure(study, design, "reading", spread, study.sites.points[alike])}
     return {
         f"Standard deviation of {name}": _figure(
-            study, design, name, _at_every_vertex(spread, study.domain, study.contents.vertex_step)
+            study,
+            design,
+            name,
+            _at_every_vertex(spread, study.domain, study.contents.fine_vertices),
         )
         for name, spread in uncertainty.fields.items()
     }
@@ -56,7 +59,7 @@ def _figure(
     if canvas.dim == 2:
         canvas.axes.set(ylabel="", yticklabels=[])
     bar = figure.colorbar(drawn, ax=panels, shrink=0.8, pad=0.07 if canvas.dim == 3 else 0.02)
-    bar.set_label(f"standard deviation of {name}", **PLAIN)
+    bar.set_label(wrapped(f"standard deviation of {name}", 30), **PLAIN)
     return figure
 
 
@@ -65,15 +68,23 @@ def _profile(study: Study, design: Design, name: str, spread: Spread, x: Floats)
     canvas, order = Canvas(figure, (1, 1, 1), study.domain, study.sites.points), np.argsort(x)
     for (title, values), colour in zip(spread._asdict().items(), (CANDIDATE, ACCENT), strict=True):
         canvas.axes.plot(x[order], values[order], color=colour, linewidth=2, label=title)
-    canvas.axes.set_ylabel(f"standard deviation of {name}", **PLAIN)
+    canvas.axes.set_ylabel(wrapped(f"standard deviation of {name}", 30), **PLAIN)
     canvas.axes.set_ylim(bottom=-0.1 * spread.before.max())
     draw_sensors(canvas, design, size=45)
-    figure.legend(loc="outside lower center", ncols=5, frameon=False)
+    draw_legend(figure, canvas, design)
     return figure
 
 
-def _at_every_vertex(spread: Spread, domain: Simplices, step: int) -> Spread:
-    if step == 1:
+def _at_every_vertex(spread: Spread, domain: Simplices, known: list[int]) -> Spread:
+    """Values at the `known` vertices, extended to the rest by local linear regression."""
+    if len(known) == len(domain.vertices):
         return spread
-    nearest = KDTree(domain.vertices[::step]).query(domain.vertices)[1]
-    return Spread(spread.before[nearest], spread.after[nearest])
+    dim = domain.vertices.shape[1]
+    places, ranks = domain.vertices[known], range(1, 1 + min(len(known), 4 * dim))
+    gaps, nearest = KDTree(places).query(domain.vertices, ranks)
+    reach = gaps[:, -1:] + 1e-9 * gaps.max()
+    terms = np.insert((places[nearest] - domain.vertices[:, None]) / reach[..., None], 0, 1, axis=2)
+    weighted = terms.mT / (gaps / reach + 0.01)[:, None] ** 2
+    # The ridge on the slopes serves where the neighbours lie in a line.
+    weights = np.linalg.solve(weighted @ terms + np.diag([0] + [0.01] * dim), weighted)[:, 0]
+    return Spread(*((weights * values[nearest]).sum(axis=1).clip(0) for values in spread))

@@ -14,7 +14,8 @@ from models import SELF, WORLD
 from studies import dense_covariance
 
 import oedtoolkit as oed
-from oedtoolkit.inference.studies import goal_blocks, linearize
+from oedtoolkit.design.study import maps
+from oedtoolkit.inference.studies import linearize
 
 NOISE = {"head": oed.Noise(0.02, 0.4), "slope": oed.Noise(0.1, 0.3)}
 GOALS = ["m", "sink", "level", "variance", "outflow", "mean"]
@@ -157,9 +158,11 @@ def test_pictured_fields_and_readings(dense, study):
 
 def test_a_large_mesh_is_pictured_at_some_of_its_vertices(monkeypatch, tmp_path):
     whole = oed.plan(made(False), 2)
-    monkeypatch.setattr(goal_blocks, "PICTURE_FLOATS", 150)
+    monkeypatch.setattr(maps, "FINE_FLOATS", 150)
     thinned = oed.plan(oed.linearize(linear(), 1), 2)
-    expected = whole.uncertainty.fields["m"].after[::3]
+    kept = thinned.study.contents.fine_vertices
+    assert len(kept) == 12
+    expected = whole.uncertainty.fields["m"].after[kept]
     assert thinned.uncertainty.fields["m"].after == pytest.approx(expected)
     oed.write_report(thinned, tmp_path / "report.html")
 

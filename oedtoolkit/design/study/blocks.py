@@ -10,9 +10,10 @@ sample; one that is costly to make may hold just the first few. NAME is an unkno
     variance.NAME             its average prior variance, in its own units
     cross_gram.NAME           H for that average (see `criteria.variances`), or
     cross_factor.NAME         a factor of H
-    field_variance.NAME       a field's prior variance at the pictured vertices
+    field_variance.NAME       a field's prior variance at the fine vertices (see `maps`)
     field_covariance.NAME     its covariance there with the readings; if they are many, the matrix
                               that gives this when it multiplies cross_factorᵀ
+    coarse_covariance.NAME    the same at the coarse vertices, in more of the samples
     forecast_value, forecast_variance, forecast_covariance    the last is with the readings
 """
 
@@ -28,7 +29,7 @@ from oedtoolkit.design.criteria.grams import DenseGrams, FactoredGrams, Grams, G
 from oedtoolkit.design.criteria.variances import Target
 from oedtoolkit.design.study.contents import Contents
 
-# Each block's axes after the first: R readings, F forecasts, or any number.
+# Each block's axes after the first: R readings, F forecasts, V fine or C coarse vertices, or any.
 AXES = {
     "gram": "RR",
     "factor": "R*",
@@ -37,8 +38,9 @@ AXES = {
     "variance": "",
     "cross_gram": "RR",
     "cross_factor": "R*",
-    "field_variance": "**",
-    "field_covariance": "***",
+    "field_variance": "V*",
+    "field_covariance": "V**",
+    "coarse_covariance": "C**",
     "forecast_value": "F",
     "forecast_variance": "F",
     "forecast_covariance": "RF",
@@ -65,7 +67,7 @@ class Blocks(Mapping[str, Floats]):
             raise InputError(f"the study has no block {listing(map(repr, missing))}")
         self.samples = len(self["gram" if "gram" in self else "factor"])
         for name, array in self.items():
-            partial = name.startswith(("variance", "cross", "field"))
+            partial = name.startswith(("variance", "cross", "field", "coarse"))
             if len(array) > self.samples or (len(array) < self.samples and not partial):
                 raise InputError(f"{name!r} has {len(array)} samples, and the study {self.samples}")
 
@@ -117,9 +119,9 @@ class Blocks(Mapping[str, Floats]):
         name = goal if len(names) > 1 else names[0]
         return Target(name, "unknowns", "", False, None, total, GramSum(parts))
 
-    def field_covariance(self, name: str, readings: Indices) -> Floats:
+    def field_covariance(self, name: str, readings: Indices, coarse: bool = False) -> Floats:
         """A field's covariance with some readings, (samples, vertices, components, readings)."""
-        stored = self[f"field_covariance.{name}"]
+        stored = self[f"{'coarse' if coarse else 'field'}_covariance.{name}"]
         if (factor := self.get(f"cross_factor.{name}")) is None:
             return stored[..., readings]
         return stored @ factor[: len(stored), None, readings, : stored.shape[-1]].mT
@@ -146,6 +148,7 @@ class Blocks(Mapping[str, Floats]):
         if unknown:
             check_choice(unknown, self._contents.unknowns, f"the unknown of the block {name!r}")
         sizes = {"R": self._sites.reading_count, "F": len(self._contents.forecasts)}
+        sizes |= {"V": len(self._contents.fine_vertices), "C": len(self._contents.coarse_vertices)}
         wanted, shape = [sizes.get(axis, "any") for axis in AXES[kind]], self[name].shape
         fits = all(size in (found, "any") for size, found in zip(wanted, shape[1:], strict=False))
         if len(shape) != 1 + len(wanted) or not shape[0] or not fits:

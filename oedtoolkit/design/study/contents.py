@@ -15,16 +15,18 @@ class Contents:
     Attributes:
         unknowns: Each one's kind, by name.
         forecasts: By name, in the order of their blocks.
-        vertex_step: Fields are pictured at every so many of the domain's vertices.
         given: The sites that had been read.
         readings: Their values.
+        fine_vertices: Those of the domain at which fields are mapped; see `maps`.
+        coarse_vertices: Those at which every sample keeps a field's covariance with the readings.
     """
 
     unknowns: dict[str, UnknownKind] = field(default_factory=dict)
     forecasts: dict[str, ForecastScale] = field(default_factory=dict)
-    vertex_step: int = 1
     given: list[Index] = field(default_factory=list)
     readings: list[float] = field(default_factory=list)
+    fine_vertices: list[int] = field(default_factory=list, repr=False)
+    coarse_vertices: list[int] = field(default_factory=list, repr=False)
 
     @property
     def estimable(self) -> list[str]:

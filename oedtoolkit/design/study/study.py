@@ -29,7 +29,7 @@ from oedtoolkit.io.records import from_tree, to_json, to_tree
 from oedtoolkit.io.tables.columns import Table
 from oedtoolkit.io.tables.readers import read_constraints
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 # The blocks that have another name in a file.
 STORED_NAMES = {
     "cross_gram": "links",
@@ -156,20 +156,26 @@ class Study:
             write_tree(file, {name: to_json(record) for name, record in texts.items()})
             write_tree(file, to_tree({"sites": self.sites, "domain": self.domain}))
             for name, block in _renamed(self.blocks, STORED_NAMES).items():
-                file.create_dataset(f"blocks/{name}", data=block, fletcher32=True)
+                # These are large, and only correct a picture.
+                kind = np.float32 if name.startswith("coarse") else np.float64
+                file.create_dataset(f"blocks/{name}", data=block, dtype=kind, fletcher32=True)
 
     @classmethod
     def load(cls, path: FilePath) -> Self:
         """The study that `save` wrote."""
         with reading_hdf5(path, "study", FORMAT_VERSION) as file:
             tree = read_tree(file)
+            contents = json.loads(tree["contents"])
+            if file.attrs["version"] == 1 and "domain" in tree:
+                count = len(tree["domain"]["vertices"])
+                contents["fine_vertices"] = range(0, count, contents["vertex_step"])
             return cls(
                 from_tree(tree["sites"], Sites),
                 from_tree(json.loads(tree["noise"]), NoiseByKind),
                 _renamed(tree["blocks"], {stored: name for name, stored in STORED_NAMES.items()}),
                 from_tree(tree.get("domain"), Simplices | None),
                 from_tree(json.loads(tree["provenance"]), Provenance),
-                from_tree(json.loads(tree["contents"]), Contents),
+                from_tree(contents, Contents),
             )
 
 

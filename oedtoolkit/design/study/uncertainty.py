@@ -9,10 +9,8 @@ from oedtoolkit.core.arrays import Floats, Indices
 from oedtoolkit.core.errors import InputError
 from oedtoolkit.core.noise_model import NoiseModel
 from oedtoolkit.core.results.design import Design, Goal
+from oedtoolkit.design.study.maps import explained_variance, spline_weights
 from oedtoolkit.design.study.study import Study
-
-# The readings' own uncertainty is only pictured, so this many samples will do.
-READING_SAMPLES = 32
 
 
 class Spread(NamedTuple):
@@ -29,7 +27,7 @@ class Uncertainty:
     Attributes:
         figures: Each forecast's, then each unknown's.
         refused: By name, why any of those has no figure.
-        fields: At every `contents.vertex_step`-th vertex of the study's domain.
+        fields: At the study's `contents.fine_vertices`.
         readings: Of the first noise-free reading at each site.
     """
 
@@ -60,16 +58,26 @@ def uncertainty(study: Study, design: Design) -> Uncertainty:
 
 
 def _field(study: Study, name: str, noise: NoiseModel, read: Indices) -> Floats:
-    slots = study.sites.slots_of(read)
-    cross = study.blocks.field_covariance(name, slots) * (slots >= 0)
-    inverse = _inverse(study, noise, read, len(cross))
-    explained = ((cross @ inverse[:, None]) * cross).sum(axis=-1)
-    variance = study.blocks[f"field_variance.{name}"] - explained
-    return np.sqrt(variance.mean(axis=(0, 2)).clip(0))
+    variance = study.blocks[f"field_variance.{name}"].mean(axis=(0, 2))
+    if not read.size:
+        return np.sqrt(variance)
+    slots, contents = study.sites.slots_of(read), study.contents
+    fine = study.blocks.field_covariance(name, slots) * (slots >= 0)
+    if study.domain and f"coarse_covariance.{name}" in study.blocks:
+        coarse = study.blocks.field_covariance(name, slots, coarse=True) * (slots >= 0)
+        places = study.domain.vertices
+        weights = spline_weights(places[contents.coarse_vertices], places[contents.fine_vertices])
+        explained = explained_variance(
+            fine, coarse, weights, _inverse(study, noise, read, len(coarse))
+        )
+    else:  # A study of format 1 has the fine samples alone.
+        solved = fine @ _inverse(study, noise, read, len(fine))[:, None]
+        explained = (solved * fine).sum(axis=-1).mean(axis=(0, 2))
+    return np.sqrt((variance - explained).clip(0))
 
 
 def _readings(study: Study, noise: NoiseModel, read: Indices) -> Floats:
-    grams = study.blocks.grams(READING_SAMPLES)
+    grams = study.blocks.grams()
     rows = grams.rows(read)[:, :, :: study.sites.slots.shape[1]]
     explained = ((_inverse(study, noise, read, grams.samples) @ rows) * rows).sum(axis=1)
     return np.sqrt((grams.own[..., 0, 0] - explained).mean(axis=0).clip(0))

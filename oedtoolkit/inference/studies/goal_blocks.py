@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -11,11 +12,10 @@ from oedtoolkit.core.arrays import Floats
 from oedtoolkit.core.model import Gaussian, Linearization, Model
 from oedtoolkit.core.randomness import Key
 from oedtoolkit.design.study.contents import Contents
+from oedtoolkit.design.study.maps import FINE_SAMPLES, mapped_vertices
 from oedtoolkit.inference.jacobians import in_blocks
 from oedtoolkit.parallel.collectives import dot, summed
 
-# Plots average over this many samples, and store about this many floats for each at most.
-PICTURED_SAMPLES, PICTURE_FLOATS = 4, 2**21
 # The step in z of the central difference of a vector unknown's transform.
 STEP = 1e-5
 
@@ -27,12 +27,12 @@ class GoalBlocks:
 
     Args:
         variance_samples: How many samples, from the first, get the fields' variances, which cost
-            two more solves with the prior for each reading.
+            one more solve with the prior for each reading. None means all.
     """
 
-    def __init__(self, model: Model, variance_samples: int) -> None:
+    def __init__(self, model: Model, variance_samples: int | None) -> None:
         self._model, self._unknowns = model, model.prior
-        self._variance_samples = variance_samples
+        self._variance_samples = math.inf if variance_samples is None else variance_samples
         self._contents = contents_of(model)
         kinds = self._contents.unknowns
         self._fields = [name for name, kind in kinds.items() if kind == "field"]
@@ -40,19 +40,27 @@ class GoalBlocks:
         self._shared = [name for name, kind in kinds.items() if kind != "vector"][1:]
 
     def dense(self, point: Linearization, key: Key, jacobian: Floats) -> Named:
-        """The arrays of a dense study, from this rank's columns of J, (readings, n)."""
-        blocks = self._forecasts(point) | self._vectors(point)
+        """All the arrays of a dense study, from this rank's columns of J, (readings, n)."""
+        blocks, comm = self._forecasts(point) | self._vectors(point), self._unknowns.comm
+        if not self._fields or key.sample >= self._variance_samples:
+            for name in self._shared:
+                prior, entries = self._part(name)
+                blocks[f"gram.{name}"] = prior.gram(jacobian[:, entries])
+            gram = self._unknowns.gram(jacobian)
+            return blocks | {"gram": (gram + gram.T) / 2}
+        # The variances need J C, which then gives the Gram matrices with no further solve.
+        cross = in_blocks(self._unknowns.covariance, jacobian)
+        gram = summed(comm, jacobian @ cross.T)
         for name in self._shared:
-            prior, entries = self._part(name)
-            blocks[f"gram.{name}"] = prior.gram(jacobian[:, entries])
-        for name in self._fields * (key.sample < self._variance_samples):
-            prior, entries = self._part(name)
-            cross = in_blocks(prior.covariance, jacobian[:, entries])
-            blocks[f"cross_gram.{name}"] = summed(
-                prior.comm, (cross * self._unknowns.fields[name].weights) @ cross.T
-            )
-            blocks |= self._variances(name, cross, key)
-        return blocks
+            _, entries = self._part(name)
+            blocks[f"gram.{name}"] = summed(comm, jacobian[:, entries] @ cross[:, entries].T)
+        for name in self._fields:
+            field = self._unknowns.fields[name]
+            rows = cross[:, field.entries]
+            blocks |= self._variances(name, rows, key)
+            rows *= np.sqrt(field.weights)
+            blocks[f"cross_gram.{name}"] = summed(comm, rows @ rows.T)
+        return blocks | {"gram": (gram + gram.T) / 2}
 
     def factored(
         self, point: Linearization, key: Key, factor: Floats, factorise: Callable[[Any], Floats]
@@ -102,19 +110,27 @@ class GoalBlocks:
         return blocks
 
     def _variances(self, name: str, rows: Floats, key: Key) -> Named:
-        """A field's mean prior variance. For plots, its variance and `rows` (k, n) at vertices."""
+        """A field's mean prior variance. For maps, its variance and `rows` (k, n) at vertices."""
         prior, _ = self._part(name)
         blocks = {
             f"variance.{name}": np.array(
                 dot(prior.comm, self._unknowns.fields[name].weights, prior.variance())
             )
         }
-        if key.sample < PICTURED_SAMPLES:
-            shape = (-1, self._unknowns.fields[name].components)
-            variance = summed(prior.comm, self._at_vertices[name] @ prior.variance())
-            cross = summed(prior.comm, self._at_vertices[name] @ rows.T)
+        fine, coarse = self._at_vertices[name]
+        shape = (-1, self._unknowns.fields[name].components)
+
+        def at(vertices: Any) -> Floats:
+            # SciPy would copy all of `rows` to transpose it.
+            used = np.unique(vertices.indices)
+            values = summed(prior.comm, vertices[:, used] @ rows[:, used].T)
+            return values.reshape(*shape, len(rows))
+
+        blocks[f"coarse_covariance.{name}"] = at(coarse)
+        if key.sample < FINE_SAMPLES:
+            variance = summed(prior.comm, fine @ prior.variance())
             blocks[f"field_variance.{name}"] = variance.reshape(shape)
-            blocks[f"field_covariance.{name}"] = cross.reshape(*shape, len(rows))
+            blocks[f"field_covariance.{name}"] = at(fine)
         return blocks
 
     def _part(self, name: str) -> tuple[Gaussian, slice]:
@@ -128,16 +144,23 @@ class GoalBlocks:
         return np.where(sizes > 0, sizes, 1.0)
 
     @cached_property
-    def _at_vertices(self) -> dict[str, Any]:
-        vertices = self._model.domain.vertices[:: self._contents.vertex_step]
-        return {name: self._model.interpolation(name, vertices) for name in self._fields}
+    def _at_vertices(self) -> dict[str, list[Any]]:
+        """For each field, the matrices that give it at the fine and at the coarse vertices."""
+        vertices = self._model.domain.vertices
+        levels = self._contents.fine_vertices, self._contents.coarse_vertices
+        return {
+            name: [self._model.interpolation(name, vertices[level]) for level in levels]
+            for name in self._fields
+        }
 
 
 def contents_of(model: Model) -> Contents:
-    """The unknowns and forecasts that a study of this model covers."""
-    floats = len(model.domain.vertices) * min(model.sites.reading_count, 1_000)
-    step = math.ceil(floats / PICTURE_FLOATS)
-    return Contents(dict(model.prior.kinds), dict(model.forecasts), step)
+    """The unknowns and forecasts that a study of this model covers. Collective on the mesh."""
+    contents = Contents(dict(model.prior.kinds), dict(model.forecasts))
+    if "field" not in contents.unknowns.values():
+        return contents
+    fine, coarse = mapped_vertices(model.domain.vertices, model.sites.reading_count)
+    return replace(contents, fine_vertices=fine.tolist(), coarse_vertices=coarse.tolist())
 
 
 class _SingleFieldPrior:

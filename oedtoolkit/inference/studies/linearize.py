@@ -72,7 +72,7 @@ def linearize(
         inference: The `method` of `infer` for those readings.
         max_solves, allow_misfit: As in `infer`.
         variance_samples: How many of the samples also get the variance of fields, which is dearer.
-            By default an eighth, and at least 4.
+            By default all. Goals and maps of a field rest on these samples alone.
         checkpoint: A folder in which finished samples are kept, and from which the call resumes.
         comm: By default, COMM_WORLD.
         tolerance: With over 1,000 readings, the nats a sensor that low-rank factors may lose.
@@ -83,9 +83,8 @@ def linearize(
     samples, seed = whole_number(samples, "samples"), whole_number(seed, "the seed", least=0)
     tolerance = float(positive(tolerance, "the tolerance"))
     max_iterations = whole_number(max_iterations, "max_iterations")
-    if variance_samples is None:
-        variance_samples = max(4, samples // 8)
-    variance_samples = whole_number(variance_samples, "variance_samples", least=0)
+    if variance_samples is not None:
+        variance_samples = whole_number(variance_samples, "variance_samples", least=0)
     model = problem.model()
     contents, sites, posterior = contents_of(model), model.sites, None
     options = inference_for(samples, inference, max_solves, allow_misfit, seed)
@@ -107,6 +106,8 @@ def linearize(
         settings["posterior"] = [posterior.method, f"{posterior.diagnostics.effective_size:.3g}"]
     kept = None if checkpoint is None else Checkpoint(checkpoint, model, settings)
     readings = model.sites.reading_count
+    # Each field's variance needs as much again as G.
+    copies = 1 + list(contents.unknowns.values()).count("field") * (variance_samples is None)
     results = share_samples(
         lambda sample: sampler.blocks(Key(seed, Stream.LINEARIZE, sample), at),
         samples,
@@ -116,7 +117,7 @@ def linearize(
         "MAP points" if at == "map" else f"{at} draws",
         kept,
         # Low-rank factors have at least the columns of one block and its probes.
-        bytes_each=12 * readings * (readings if readings <= MOST_DENSE else 128),
+        bytes_each=(4 + 8 * copies) * readings * (readings if readings <= MOST_DENSE else 128),
     )
     solves = int(sum(result.pop("solves") for result in results))
     failed = samples - len(results)
@@ -138,7 +139,7 @@ class Sampler:
         model: Model,
         tolerance: float,
         max_iterations: int,
-        variance_samples: int = 0,
+        variance_samples: int | None = 0,
         posterior: ModelPosterior | None = None,
     ) -> None:
         self.model, self._noise = model, NoiseModel(model.sites)
@@ -155,8 +156,6 @@ class Sampler:
         readings = len(point.readings)
         if readings <= MOST_DENSE:
             jacobian = weighted_jacobian(point, prior, np.eye(readings))
-            gram = prior.gram(jacobian)
-            blocks["gram"] = (gram + gram.T) / 2
             blocks |= self._goals.dense(point, key, jacobian)
         else:
 
