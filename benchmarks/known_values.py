@@ -30,13 +30,11 @@ class Known(NamedTuple):
 
 
 def problem_of(formula: Formula, prior: dict[str, Any], noise: oed.Noise) -> oed.Problem:
-    """Sensors of a formula in vector unknowns, on a PDE that costs next to nothing."""
-    space = fem.functionspace(create_unit_interval(MPI.COMM_SELF, 2), ("Lagrange", 1))
+    """A state that equals a formula in vector unknowns at `PLACES`, the middles of its cells."""
+    space = fem.functionspace(create_unit_interval(MPI.COMM_SELF, len(PLACES)), ("DG", 0))
     x = ufl.SpatialCoordinate(space.mesh)[0]
-    pde = oed.PDE(space, lambda u, m, p: (u - 1) * p * ufl.dx)
-    return oed.Problem(
-        pde, prior, oed.PointSensors(PLACES, lambda u, m: u * formula(m, x, ufl)), noise
-    )
+    pde = oed.PDE(space, lambda u, m, p: (u - formula(m, x, ufl)) * p * ufl.dx(degree=1))
+    return oed.Problem(pde, prior, oed.PointSensors(PLACES), noise)
 
 
 def known(
@@ -103,9 +101,13 @@ def wavy(m: Any, x: Any, library: Any) -> Any:
 
 def nonlinear(std: float, sites: Sequence[int], read: Sequence[int] = (), **asked: Any) -> Known:
     """`wavy` at one or two sites, by the trapezoid rule in the unknowns and in the readings."""
-    problem = problem_of(wavy, {"a": oed.Normal(0.5, 1), "b": oed.Normal(0, 0.7)}, oed.Noise(std))
-    a, b = np.meshgrid(np.linspace(-5, 5, 2001), np.linspace(-5, 5, 501), indexing="ij")
-    unknowns, weights = type("m", (), {"a": 0.5 + a, "b": 0.7 * b}), np.exp(-(a**2 + b**2) / 2)
+    problem = problem_of(
+        wavy, {"a": oed.Uniform(-1.5, 2.5), "b": oed.Normal(0, 0.7)}, oed.Noise(std)
+    )
+    a, b = np.meshgrid(
+        np.linspace(-2, 2, 2001)[:-1] + 0.001, np.linspace(-5, 5, 501), indexing="ij"
+    )
+    unknowns, weights = type("m", (), {"a": 0.5 + a, "b": 0.7 * b}), np.exp(-(b**2) / 2)
     for site in read:
         weights *= np.exp(-(((wavy(unknowns, PLACES[site], np) - 0.9) / std) ** 2) / 2)
     weights /= weights.sum()
@@ -113,7 +115,7 @@ def nonlinear(std: float, sites: Sequence[int], read: Sequence[int] = (), **aske
     density, first = (_smoothed(centres, weights * each) for each in (1, a))
     gain = _entropy(density)
     if "nuisance" in asked:
-        rows = [row for row in range(0, len(a), 10) if weights[row].sum() > 1e-9]
+        rows = [row for row in range(2, len(a), 5) if weights[row].sum() > 1e-9]
         each = [
             _entropy(_smoothed(centres[row], weights[row] / weights[row].sum())) for row in rows
         ]
@@ -173,9 +175,9 @@ CASES: dict[str, Callable[[], Known]] = {
     "linear, readings, a nuisance": partial(linear, 0.02, [1, 4, 8, 9], [2, 6], 0.3, **B),
     "linear, ten sensors": partial(linear, 0.008, range(10)),
     "nonlinear, one sensor": partial(nonlinear, 0.5, [4]),
-    "nonlinear, a goal": partial(nonlinear, 0.1, [2, 7], goal="a"),
+    "nonlinear, a goal": partial(nonlinear, 0.15, [4, 9], goal="a"),
     "nonlinear, a nuisance": partial(nonlinear, 0.1, [2, 7], **B),
-    "nonlinear, readings, a goal": partial(nonlinear, 0.1, [2], [7], goal="a"),
+    "nonlinear, readings, a goal": partial(nonlinear, 0.15, [4], [7], goal="a"),
     "nonlinear, readings, a nuisance": partial(nonlinear, 0.1, [3], [7], **B),
     "nonlinear, little noise": sharp,
     "nonlinear, little noise, a nuisance": partial(sharp, **B),

@@ -1,4 +1,4 @@
-"""How often `oed.verify`'s default ranges miss a known value. Ranks share the seeds."""
+"""How often `oed.verify`'s ranges miss a known value. Ranks share the seeds."""
 
 import numpy as np
 from harness import Report
@@ -8,11 +8,15 @@ from mpi4py import MPI
 import oedtoolkit as oed
 
 SEEDS = 200
+# Errors are hardest to judge from few draws, so this cap makes the test no easier.
+MOST_SOLVES = 4_000
 
 
 def outcome(case: Known, seed: int) -> list[float]:
     """Whether the gain and the goal were missed, the ranges' widths, and the solves."""
-    found = oed.verify(case.problem, case.design, seed=seed, comm=MPI.COMM_SELF)
+    found = oed.verify(
+        case.problem, case.design, seed=seed, max_solves=MOST_SOLVES, comm=MPI.COMM_SELF
+    )
     pairs = [(found.gain, case.gain), (found.goal or found.gain, case.goal or case.gain)]
     misses = [not each.lower <= truth <= each.upper for each, truth in pairs]
     return [*misses, *((each.upper - each.lower) / truth for each, truth in pairs), found.solves]

@@ -11,7 +11,16 @@ from oedtoolkit.core.geometry.simplices import Simplices
 from oedtoolkit.core.results.design import Design
 from oedtoolkit.report.canvas import Canvas, figure_height
 from oedtoolkit.report.parts import draw_parts
-from oedtoolkit.report.style import ACCENT, CANDIDATE, CHOSEN, EDGE, PLAIN, READ, new_figure, shortened
+from oedtoolkit.report.style import (
+    ACCENT,
+    CANDIDATE,
+    CHOSEN,
+    EDGE,
+    PLAIN,
+    READ,
+    new_figure,
+    shortened,
+)
 
 MOST_LABELS = 60
 # With several kinds of sensor, a marker's shape gives the kind, and only its colour the role.

@@ -43,8 +43,6 @@ if TYPE_CHECKING:
 
 # With fewer draws, the referee's own noise decides the ranks.
 FEWEST_REFEREE_SAMPLES = 1_500
-# The noisy readings that each of the many designs is judged on.
-MOST_READ = 16_384
 FILES, SURROGATE = ("comparison.json", "comparison.png", "layouts.png"), "surrogate.safetensors"
 
 
@@ -212,11 +210,7 @@ class _Contest:
         )
 
     def _verified(self, design: Indices, theta: Floats) -> Range:
-        return (
-            self._referee.nested(Sensing(self._noise, design, theta=theta), MOST_READ)
-            .interval()
-            .gain()
-        )
+        return self._referee.nested(Sensing(self._noise, design, theta=theta)).interval().gain()
 
     def _estimates(self, design: Indices, theta: Floats) -> dict[str, float | None]:
         estimates: dict[str, float | None] = dict.fromkeys(self._engines)

@@ -55,7 +55,10 @@ def test_the_manual_s_design_and_posterior_are_the_simulator_s(folder):
         "mean": np.average(decay, weights=weights),
         "std": np.cov(decay, aweights=weights) ** 0.5,
     }
-    assert posterior["unknowns"]["decay"] == pytest.approx(expected, abs=0.025)
+    ends = np.quantile(decay, [0.05, 0.95], weights=weights, method="inverted_cdf")
+    found = posterior["unknowns"]["decay"]
+    assert {name: found[name] for name in expected} == pytest.approx(expected, abs=0.025)
+    assert [found["lower"], found["upper"]] == pytest.approx(ends, abs=0.05)
     assert not list(folder.glob("*.checkpoint"))
 
 

@@ -60,7 +60,7 @@ def nested_bracket(centres: Floats, noise: Floats, weights: Floats | None = None
     """
     outer = len(noise)
     if weights is None or not np.ptp(weights):
-        weights, sums = np.ones(len(centres)), kernel_sums(centres, noise)
+        weights, sums = np.ones(len(centres)), kernel_sums(centres, noise, _precision(centres))
     else:
         sums = _weighted_sums(centres, noise, weights[:, None])[:, 0]
     own, data, upper = weights[:outer], centres[:outer] + noise, np.empty(outer)
@@ -165,7 +165,13 @@ def polynomial_controls(signals: Floats, gram: Floats, most: int) -> Floats:
 
 def _weighted_sums(centres: Floats, noise: Floats, columns: Floats) -> Floats:
     """For each query of `kernel_blocks`, the other draws' columns summed by their ratios."""
-    sums = np.zeros((len(noise), columns.shape[1]))
-    for rows, others, ratios in kernel_blocks(centres, noise):
+    sums, precision = np.zeros((len(noise), columns.shape[1])), _precision(centres)
+    for rows, others, ratios in kernel_blocks(centres, noise, precision):
         sums[rows] += ratios @ columns[others]
     return sums
+
+
+def _precision(centres: Floats) -> DTypeLike:
+    """Single, where that costs under 1e-4 nats and no ratio can overflow."""
+    small = centres.var(axis=0).sum() < 500 and centres.shape[1] < 40
+    return np.float32 if small else np.float64

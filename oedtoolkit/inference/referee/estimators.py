@@ -5,6 +5,7 @@ They bound a gain in nats, or else the precision −log V of a goal's expected v
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -17,11 +18,15 @@ from oedtoolkit.io.records import to_json
 
 # A batch multiplies the draws so far by at least the first of these, and at most the second.
 LEAST_GROWTH, MOST_GROWTH = 1.1, 4.0
-FIRST_OUTER = 64
+FIRST_SAMPLES, FIRST_OUTER = 512, 64
+# Nested draws are cut into blocks of at least this size, if its gap is this share of the width.
+SMALLEST_BLOCK, SMALL_GAP = 1024, 0.12
+# Over the number of draws, the share of the prior that all of them may have missed.
+UNSEEN = 3.0
 # Batches aim this far inside the width that is wanted, so that one more is seldom needed.
 AIM = 0.95
 # An untried estimator is taken to cost this many times its first batch.
-DOUBT = 3.0
+DOUBT = 2.0
 # Starting again with more inner draws must promise to be cheaper by this factor.
 RESTART = 1.4
 GROWTHS = 1.05 ** np.arange(300)
@@ -55,7 +60,7 @@ class Estimator(ABC):
 
 
 class Nested(Estimator):
-    """Compares each of the referee's draws with all the others.
+    """Compares the referee's draws with one another. It starts with those that there are.
 
     Args:
         of_goal: Whether it bounds the goal, and not the gain.
@@ -63,39 +68,95 @@ class Nested(Estimator):
 
     def __init__(self, referee: Referee, sensing: Sensing, of_goal: bool) -> None:
         super().__init__(referee, sensing)
-        self._of_goal, self._size = of_goal, 0
+        self._of_goal, self._size, self._blocks = of_goal, 0, 1
+        self._evaluate(
+            min(referee.tried, referee.most if referee.most < math.inf else FIRST_SAMPLES)
+        )
 
     def can_reach(self, width: float) -> bool:
-        referee, stale = self._referee, self._referee.tried > self._size
-        room = referee.most - referee.tried
-        return stale or (super().can_reach(width) and self._size_for(width) - self._size <= room)
+        return super().can_reach(width) and self._size_for(width) <= self._referee.most
 
     def cost(self, width: float) -> float:
         referee = self._referee
-        if referee.tried > self._size:
-            return 0.0
-        return (self._size_for(width) - referee.tried) * referee.spent / referee.tried
+        return max(self._size_for(width) - referee.tried, 0) * referee.spent / referee.tried
 
     def narrow(self, width: float) -> None:
-        referee = self._referee
-        if referee.tried == self._size:
-            wanted = min(self._size_for(width), MOST_GROWTH * self._size)
-            referee.grow_within_cap(math.ceil(wanted) - self._size)
-        self._size = referee.tried
+        referee, size = (
+            self._referee,
+            math.ceil(min(self._size_for(width), MOST_GROWTH * self._size)),
+        )
+        referee.grow_within_cap(size - referee.tried)
+        size = min(size, referee.tried)
+        # Once the gap is small, larger blocks would only take longer.
+        if self.interval.gap < SMALL_GAP * width and self._size >= SMALLEST_BLOCK * self._blocks:
+            self._blocks = self._blocks * size // self._size
+        self._evaluate(size)
+
+    def _evaluate(self, size: float) -> None:
+        referee, self._size = self._referee, int(size)
         if self._of_goal:
-            found = referee.nested_variance(self._sensing).interval().precision()
+            bracket = referee.nested_variance(self._sensing, self._size, self._blocks)
+            found = bracket.interval().precision()
         else:
-            found = referee.nested(self._sensing).interval()
+            found = referee.nested(self._sensing, self._size, self._blocks).interval()
             # Each pair of draws counts for both. That matters once controls leave little else.
             pairs = MARGIN * math.sqrt(min(found.gap, 1) / self._size)
-            found = Interval(*found[:2], *(math.hypot(margin, pairs) for margin in found[2:]))
+            below, above = (math.hypot(margin, pairs) for margin in found[2:])
+            found = Interval(*found[:2], below, max(above, _unseen(self._size, 0.0)[1]))
         self.interval = referee.jobs.agreed(found)
 
     def _size_for(self, width: float) -> float:
         found = self.interval
-        widths = _closed(found.gap, GROWTHS) + (found.below + found.above) / np.sqrt(GROWTHS)
-        enough = GROWTHS[widths <= AIM * width]
+        # A goal's bounds need several draws that fit each set of readings, and close more slowly.
+        gaps = found.gap / np.sqrt(GROWTHS) if self._of_goal else _closed(found.gap, GROWTHS)
+        enough = GROWTHS[gaps + (found.below + found.above) / np.sqrt(GROWTHS) <= AIM * width]
         return self._size * max(enough[0], LEAST_GROWTH) if enough.size else math.inf
+
+
+class Linear(Estimator):
+    """The gain's closed form, where real solves have shown the readings to be linear.
+
+    This is importance sampling from the exact posterior, whose weights are all equal.
+
+    Args:
+        nuisance: For the gain about these when the rest is known, and not that about everything.
+    """
+
+    method = "importance"
+
+    def __init__(self, referee: Referee, sensing: Sensing, nuisance: Sequence[str] = ()) -> None:
+        super().__init__(referee, sensing)
+        self._nuisance, self._gain = nuisance, 0.0
+        self._linear = referee.is_linear(sensing)
+
+    def can_reach(self, width: float) -> bool:
+        fits = self.interval is UNKNOWN or self._size_for(width) <= self._referee.most
+        return fits and super().can_reach(width)
+
+    def cost(self, width: float) -> float:
+        if not self._linear:
+            return math.inf
+        return 0.0 if self.interval is UNKNOWN else self._size_for(width) - self._referee.tried
+
+    def narrow(self, width: float) -> None:
+        referee, law = self._referee, self._referee.law.gaussian
+        assert law
+        if self.interval is UNKNOWN:
+            gram = law.gram(referee.functionals(self._sensing, self._nuisance))
+            self._gain = float(np.log1p(np.linalg.eigvalsh(gram).clip(0)).sum() / 2)
+        else:
+            referee.grow_within_cap(self._size_for(width) - referee.tried)
+        self._linear = referee.jobs.agreed(referee.is_linear(self._sensing))
+        self.interval = referee.jobs.agreed(self._at(referee.tried)) if self._linear else UNKNOWN
+
+    def _at(self, draws: int) -> Interval:
+        return Interval(self._gain, self._gain, *_unseen(draws, self._gain))
+
+    def _size_for(self, width: float) -> int:
+        draws = self._referee.tried
+        while self._at(draws).width > width:
+            draws = math.ceil(LEAST_GROWTH * draws)
+        return draws
 
 
 class Repeated(Estimator):
@@ -189,6 +250,11 @@ class Repeated(Estimator):
                 more = RESTART * outer * self._dearer(growth) if growth > 1 else outer - done
                 plans.append((more * self._solves_each, growth, outer))
         return min(plans)
+
+
+def _unseen(draws: int, gain: float) -> tuple[float, float]:
+    """The nats that could be lost and gained where no draw fell, as by a rare detection."""
+    return UNSEEN / draws * max(gain, 1.0), UNSEEN / draws * math.log(draws)
 
 
 def _closed(gap: float, growth: np.ndarray | float) -> np.ndarray:

@@ -22,8 +22,6 @@ from oedtoolkit.design.estimators.bounds import (
 )
 from oedtoolkit.design.estimators.brackets import Bracket, Interval, relative_weights
 from oedtoolkit.inference.jacobians import whitened_jacobian
-from oedtoolkit.inference.laplace.gaussian import Conditioned
-from oedtoolkit.inference.laplace.spectrum import spectrum_of
 from oedtoolkit.inference.referee.estimators import Repeated
 from oedtoolkit.inference.referee.importance import Proposal, start_count
 from oedtoolkit.inference.referee.nuisances import nuisance_block, nuisance_proposal
@@ -123,7 +121,7 @@ class ImportanceGain(_Importance):
 
     def _prepare(self) -> None:
         law, inner = self._referee.law, self._inner
-        self._functionals = self._linear_part()
+        self._functionals = self._referee.functionals(self._sensing, self._nuisance)
         if (posterior := law.posterior) and not self._nuisance and inner not in self._past:
             keys = [self._key._replace(sample=n) for n in range(start_count(8 * inner))]
             starts, read = list(map(posterior.solved_draw, keys)), posterior.observations
@@ -146,27 +144,12 @@ class ImportanceGain(_Importance):
         )
         return estimates.weighted(weights).controlled(controls).interval()
 
-    def _linear_part(self) -> Floats:
-        """What a linear model's readings owe to the unknowns that are drawn again, (k, n)."""
-        referee, law = self._referee, self._referee.law.gaussian
-        if not (law and referee.has_controls):
-            return referee.jacobian[:0]
-        rows = referee.centres(self._sensing, referee.jacobian.T).T
-        if not self._nuisance:
-            return rows
-        prior = Restricted(referee.law.model.prior, self._nuisance, law.mean)
-        if not isinstance(law, Conditioned):
-            return prior.mask * rows
-        # Readings in hand tie the nuisances to the rest, and only what is left of them counts.
-        left = Conditioned(prior, law.mean, spectrum_of(prior.mask * law.spectrum.duals, prior))
-        return law.precision(left.covariance(prior.mask * rows))
-
 
 class ImportanceVariance(_Importance):
     """The precision of the referee's goal."""
 
     def __init__(self, referee: Referee, sensing: Sensing) -> None:
-        super().__init__(referee, sensing, (16, 512), 80)
+        super().__init__(referee, sensing, (16, 512), 48)
 
     def _work(self, key: Key) -> Outcome:
         (truth, data, kept), goal = self._read(key), self._referee.goal

@@ -14,7 +14,7 @@ from oedtoolkit.core.results.verification import WANTED, WIDEST, Range, Width
 from oedtoolkit.core.whitening import Sensing
 from oedtoolkit.design.estimators.brackets import UNKNOWN, Interval
 from oedtoolkit.inference.jobs import Jobs
-from oedtoolkit.inference.referee.estimators import Estimator, Nested
+from oedtoolkit.inference.referee.estimators import FIRST_SAMPLES, Estimator, Linear, Nested
 from oedtoolkit.inference.referee.evidence import ImportanceGain, ImportanceVariance, NestedBlocks
 from oedtoolkit.inference.referee.goal_values import GoalValues
 from oedtoolkit.inference.referee.law import Law
@@ -22,7 +22,7 @@ from oedtoolkit.inference.referee.referee import FEWEST_SAMPLES, Referee
 from oedtoolkit.inference.referee.spending import Difference, Expectation, Figure, Least
 
 METHODS = ("auto", "nested", "importance")
-FIRST_SAMPLES, MOST_SOLVES = 512, 100_000
+MOST_SOLVES = 100_000
 # With a fixed number of nested samples, everything else may spend this many times as much.
 BESIDE_SAMPLES = 12
 
@@ -129,28 +129,30 @@ class Judge:
         referee = self._referee(self._laws(noise))
         posterior = referee.law.posterior
         sensing = Sensing(noise, design, posterior.observations if posterior else None)
-        nested = Nested(referee, sensing, of_goal)
-        nested.narrow(0.0)
-        importance = (ImportanceVariance if of_goal else ImportanceGain)(referee, sensing)
+        nested, effort = Nested(referee, sensing, of_goal), self._effort
+        exact = effort.method == "auto" and referee.is_linear(sensing)
+
+        def importance(nuisance: Sequence[str] = ()) -> list[Estimator]:
+            if effort.method == "nested" or self.uneven:
+                return []
+            if of_goal:
+                return [ImportanceVariance(referee, sensing)]
+            kinds = (Linear, ImportanceGain) if exact else (ImportanceGain,)
+            return [kind(referee, sensing, nuisance) for kind in kinds]
+
         # With a fixed number of samples, importance sampling only closes a gap that they leave.
-        gap, effort = nested.interval.gap, self._effort
-        met = effort.samples and gap < _width(nested.interval, of_goal, WANTED) / 2
-        whole = self._expectation(
-            [nested], None if met and effort.method == "auto" else importance, of_goal
-        )
+        met = effort.samples and nested.interval.gap < _width(nested.interval, of_goal, WANTED) / 2
+        skipped = met and effort.method == "auto"
+        whole = self._expectation([nested, *([] if skipped else importance())], of_goal)
         if of_goal or not self._nuisance:
             return whole
         blocks = NestedBlocks(referee, sensing, self._nuisance)
-        part = self._expectation([blocks], ImportanceGain(referee, sensing, self._nuisance), False)
-        return Difference(whole, part)
+        return Difference(whole, self._expectation([blocks, *importance(self._nuisance)], False))
 
-    def _expectation(
-        self, estimators: list[Estimator], importance: Estimator | None, of_goal: bool
-    ) -> Expectation:
-        if importance and self._effort.method != "nested" and not self.uneven:
-            estimators = [*estimators, importance]
-            if self._effort.method == "importance":
-                importance.narrow(0.0)
+    def _expectation(self, estimators: list[Estimator], of_goal: bool) -> Expectation:
+        for each in estimators:
+            if each.method == self._effort.method == "importance":
+                each.narrow(0.0)
         self._estimators += estimators
         known = UNKNOWN if of_goal else Interval(0.0, math.inf)
         return Expectation(estimators, known, lambda found: 2 * _width(found, of_goal, WIDEST))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING, Self
@@ -24,8 +25,11 @@ from oedtoolkit.design.estimators.bounds import (
 from oedtoolkit.design.estimators.brackets import Bracket, relative_weights
 from oedtoolkit.inference.jacobians import jacobian_rows
 from oedtoolkit.inference.jobs import Jobs
+from oedtoolkit.inference.laplace.gaussian import Conditioned
+from oedtoolkit.inference.laplace.spectrum import spectrum_of
 from oedtoolkit.inference.referee.goal_values import GoalValues
 from oedtoolkit.inference.referee.law import Law
+from oedtoolkit.inference.restricted import Restricted
 from oedtoolkit.io.checkpoints import Outcome
 from oedtoolkit.io.records import to_json
 from oedtoolkit.parallel.collectives import summed
@@ -34,10 +38,12 @@ if TYPE_CHECKING:
     from mpi4py.MPI import Intracomm
 
 FEWEST_SAMPLES = 128
-# The most noisy readings to simulate. Each is compared with every draw, so time grows as the
-# product. While draws are few, each is read several times, since noise costs no solve.
-MOST_READ, MOST_REPEATS = 32_768, 16
-DRAWS_PER_CONTROL = 16
+# The most noisy readings to simulate in a block. Each is compared with every draw there, so time
+# grows as the product. While draws are few, each is read several times, since noise costs no solve.
+MOST_READ, MOST_REPEATS = 16_384, 8
+DRAWS_PER_CONTROL, MOST_CONTROLS = 16, 64
+# Readings count as linear if no draw's differ from that by this share of the noise.
+LINEAR = 1e-3
 
 
 class Referee:
@@ -156,30 +162,67 @@ class Referee:
         table = self.readings if table is None else table
         return sensing.centres(table[:, np.searchsorted(self.rows, sensing.rows)])
 
-    def nested(self, sensing: Sensing, most_read: int = MOST_READ) -> Bracket:
+    def nested(self, sensing: Sensing, size: int | None = None, blocks: int = 1) -> Bracket:
         """Contrastive and nested Monte Carlo bounds on the gain.
 
         All designs use common random numbers, noise included, so their differences are precise.
+
+        Args:
+            size: How many of the draws to use; by default, all.
+            blocks: Into how many parts to cut them. A draw is compared only with its own part.
         """
-        centres, noises = self.centres(sensing), self._noises(sensing, most_read)
-        outer, size = noises.shape[1:]
-        estimates = np.mean([nested_bracket(centres, x, self.weights)[:2] for x in noises], axis=0)
-        controls = (noises**2).sum(axis=2).mean(axis=0)[:, None] - size
+        centres, (parts, read, noises) = self.centres(sensing), self._parts(sensing, size, blocks)
+        estimates = [
+            np.mean([nested_bracket(centres[part], x, self.weights[part])[:2] for x in own], axis=0)
+            for part, own in parts
+        ]
+        controls = (noises**2).sum(axis=2).mean(axis=0)[:, None] - noises.shape[2]
         if self.has_controls:
-            signals = self.centres(sensing, self._signals[:outer])
+            signals = self.centres(sensing, self._signals[read])
             gram = self.centres(sensing, self.centres(sensing, self._gram).T)
             linear = np.mean([linear_controls(signals, gram, x) for x in noises], axis=0)
-            curved = polynomial_controls(signals, gram, outer // DRAWS_PER_CONTROL)
-            controls = np.hstack([linear, curved])
-        return Bracket(*estimates).weighted(self.weights[:outer]).controlled(controls)
+            most = min(len(read) // DRAWS_PER_CONTROL, MOST_CONTROLS)
+            controls = np.hstack([linear, polynomial_controls(signals, gram, most)])
+        return Bracket(*np.hstack(estimates)).weighted(self.weights[read]).controlled(controls)
 
-    def nested_variance(self, sensing: Sensing) -> Bracket:
+    def nested_variance(
+        self, sensing: Sensing, size: int | None = None, blocks: int = 1
+    ) -> Bracket:
         """As `nested`, for the goal's expected posterior variance."""
-        centres = self.centres(sensing)
+        centres, (parts, read, _) = self.centres(sensing), self._parts(sensing, size, blocks)
         # Many columns make each pass dear, and average the noise out by themselves.
-        noises = self._noises(sensing, MOST_READ)[: 2 if self.values.shape[1] > 16 else None]
-        each = [nested_variance_bracket(centres, x, self.weights, self.values)[:2] for x in noises]
-        return Bracket(*np.mean(each, axis=0)).weighted(self.weights[: noises.shape[1]])
+        repeats, estimates = slice(2 if self.values.shape[1] > 16 else None), []
+        for part, own in parts:
+            draws = self.weights[part], self.values[part]
+            each = [nested_variance_bracket(centres[part], x, *draws)[:2] for x in own[repeats]]
+            estimates.append(np.mean(each, axis=0))
+        return Bracket(*np.hstack(estimates)).weighted(self.weights[read])
+
+    def is_linear(self, sensing: Sensing) -> bool:
+        """Whether every draw's readings, old and new, are those of the linearisation."""
+        if not self.has_controls or np.ptp(self.weights) > LINEAR:
+            return False
+        columns = np.searchsorted(self.rows, sensing.rows)
+        rest = sensing.joint.whitened((self.readings - self._signals)[:, columns])
+        return bool(np.ptp(rest, axis=0).max() < LINEAR)
+
+    def functionals(self, sensing: Sensing, nuisance: Sequence[str] = ()) -> Floats:
+        """What linearised, whitened readings owe to the unknowns, (k, n). Collective on the mesh.
+
+        With `nuisance`, it is what they owe to those when the rest is known.
+        """
+        law = self.law.gaussian
+        if not (law and self.has_controls):
+            return self.jacobian[:0]
+        rows = self.centres(sensing, self.jacobian.T).T
+        if not nuisance:
+            return rows
+        prior = Restricted(self.law.model.prior, nuisance, law.mean)
+        if not isinstance(law, Conditioned):
+            return prior.mask * rows
+        # Readings in hand tie the nuisances to the rest, and only what is left of them counts.
+        left = Conditioned(prior, law.mean, spectrum_of(prior.mask * law.spectrum.duals, prior))
+        return law.precision(left.covariance(prior.mask * rows))
 
     def closest(self, sensing: Sensing, data: Floats, count: int) -> list[Linearization]:
         """The draws whose whitened readings are nearest to `data`. Collective on the mesh."""
@@ -198,13 +241,25 @@ class Referee:
                 return np.where(np.isfinite(rows), rows, 0.0)
         return np.zeros((len(self.rows) * self._controlled, len(model.prior.mean)))
 
-    def _noises(self, sensing: Sensing, most_read: int) -> Floats:
-        """Standard normals (repeats, outer, k), in opposite pairs where there is room."""
-        outer = min(len(self.readings), most_read)
-        pairs = math.ceil(min(most_read // outer, MOST_REPEATS) / 2)
+    def _parts(
+        self, sensing: Sensing, size: int | None, blocks: int
+    ) -> tuple[list[tuple[Indices, Floats]], Indices, Floats]:
+        """Each block's draws and noise; all the draws that are read; and all their noise.
+
+        Noise is (repeats, read, k), in opposite pairs where a block is small enough.
+        """
+        parts = np.array_split(np.arange(len(self.readings))[:size], blocks)
+        read = [part[:MOST_READ] for part in parts]
+        repeats, ends = (
+            min(MOST_READ // len(read[0]), MOST_REPEATS),
+            np.cumsum([len(x) for x in read]),
+        )
         streams = (self.key.generator(f"noise {row}") for row in sensing.rows[sensing.old :])
-        noises = np.stack([rng.standard_normal((outer, pairs)).T for rng in streams], axis=2)
-        return np.concatenate([noises, -noises]) if outer < most_read else noises
+        shape = ends[-1], max(repeats // 2, 1)
+        noises = np.stack([rng.standard_normal(shape).T for rng in streams], axis=2)
+        noises = np.concatenate([noises, -noises]) if repeats > 1 else noises
+        own = np.split(noises, ends[:-1], axis=1)
+        return list(zip(parts, own, strict=True)), np.concatenate(read), noises
 
     @cached_property
     def _known_readings(self) -> Floats:
