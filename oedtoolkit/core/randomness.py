@@ -6,6 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+# Keys from this number on are parts of others.
+PARTS = 2**24
+
 
 class Stream(IntEnum):
     """The independent random streams that are derived from one seed."""
@@ -44,8 +47,8 @@ class Key(NamedTuple):
         return np.random.default_rng(np.random.SeedSequence(self.seed, spawn_key=path))
 
     def part(self, number: int) -> "Key":
-        """The key of one of up to 16 million draws that go into this one."""
-        return self._replace(sample=((self.sample + 1) << 24) + number)
+        """The key of one of the many draws that go into this one."""
+        return self._replace(sample=(self.sample + 1) * PARTS + number)
 
 
 def evenly_spread(key: Key) -> float:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from oedtoolkit.core.arrays import whole_number
-from oedtoolkit.core.errors import InputError, check_choice, counted
+from oedtoolkit.core.errors import ConvergenceError, InputError, check_choice, counted
 from oedtoolkit.core.model import Model
 from oedtoolkit.core.observations import Observations
 from oedtoolkit.core.progress import Progress, duration, silent
@@ -25,6 +25,8 @@ from oedtoolkit.inference.sampling.importance import MOST_DIRECTIONS, Importance
 from oedtoolkit.inference.sampling.modes import Mode, find_modes, mode_at
 from oedtoolkit.inference.sampling.posterior import SampledPosterior
 from oedtoolkit.inference.sampling.records import Sampled
+from oedtoolkit.inference.sampling.screening import likeliest_draw, refuse_misfit
+from oedtoolkit.inference.steps import READINGS, describe_steps, stepped_unknowns
 from oedtoolkit.io.checkpoints import Checkpoint
 from oedtoolkit.io.files import FilePath
 from oedtoolkit.io.records import to_json
@@ -105,6 +107,8 @@ class _Choice:
 
     def posterior(self) -> ModelPosterior:
         self._announce()
+        if names := stepped_unknowns(self._target.model).get(READINGS):
+            return self._across_steps(describe_steps({READINGS: names}))
         modes = [self._first_mode()]
         target, options, jobs = self._target, self._options, self._jobs
         if jobs.affordable(PRIOR_DRAWS, 2) < PRIOR_DRAWS:
@@ -130,6 +134,20 @@ class _Choice:
         if (sampled := self._sample(modes, seen)) is None:
             self._unchecked.append("how far it is from the true posterior")
             return self._laplace(modes, f"the cap on solves allows no sampling, although {reason}")
+        return self._sampled(sampled, reason, len(modes))
+
+    def _across_steps(self, reason: str) -> SampledPosterior:
+        target, jobs, options = self._target, self._jobs, self._options
+        start = mode_at(target, likeliest_draw(target, jobs, options.allow_misfit))
+        if (sampled := self._sample([start], survey(target, start, jobs, options.seed))) is None:
+            raise ConvergenceError(f"the cap on solves allows no sampling, although {reason}")
+        posterior = self._sampled(sampled, reason, 1)
+        if not options.allow_misfit:
+            refuse_misfit(target, posterior.draws.solved)
+        return posterior
+
+    def _sampled(self, sampled: Sampled, reason: str, modes: int) -> SampledPosterior:
+        target, jobs, options = self._target, self._jobs, self._options
         if not sampled.finished:
             self._unchecked.append(
                 f"convergence, since the cap ended sampling before {options.ess:,} effective draws"
@@ -139,7 +157,7 @@ class _Choice:
             "sampling",
             reason,
             sampler=sampled.sampler,
-            modes=len(modes),
+            modes=modes,
             effective_size=found.ess,
             r_hat=found.r_hat,
             solves=jobs.spent,

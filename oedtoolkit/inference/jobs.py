@@ -31,6 +31,7 @@ class Jobs:
     Attributes:
         spent: The solves so far.
         groups: How many tasks run at a time.
+        is_root: Whether this is the rank that speaks.
     """
 
     def __init__(
@@ -46,6 +47,7 @@ class Jobs:
 
         self._model, self._progress = model, progress
         self._comm = comm = MPI.COMM_WORLD if comm is None else comm
+        self.is_root = comm.rank == 0
         self._solves = lambda: model.forward_solves if forward else model.solves
         self._cap, self._checkpoint = max_solves or math.inf, checkpoint
         self._stored: dict[int, Outcome] | None = None

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import time
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -16,12 +17,12 @@ from oedtoolkit.core.model import Model
 from oedtoolkit.core.noise import NoiseByKind, StatedNoise
 from oedtoolkit.core.noise_model import NoiseModel
 from oedtoolkit.core.observations import Observations
-from oedtoolkit.core.progress import Progress
+from oedtoolkit.core.progress import Progress, duration
 from oedtoolkit.core.randomness import Key, Stream
 from oedtoolkit.core.results.design import Design
 from oedtoolkit.core.results.verification import Range, Verification
 from oedtoolkit.design.search.constraints import Constraints
-from oedtoolkit.inference.choosing import Inference, posterior_of
+from oedtoolkit.inference.choosing import LONG, Inference, logger, posterior_of
 from oedtoolkit.inference.jobs import Jobs
 from oedtoolkit.inference.posterior import ModelPosterior
 from oedtoolkit.inference.referee.goal_values import GoalValues
@@ -139,7 +140,8 @@ class Verifier:
         )
         noise = placed.noise_at(design.worst_noise if design else None)
         own = placed.noise_at(goal.noise) if goal else noise
-        claims: dict[str, Claim] = {}
+        self._law(placed, own)
+        claims, started, spent = dict[str, Claim](), time.perf_counter(), self.jobs.spent
         setback = design.setback if design else None
         if setback and setback.lost is not None and len(sensors) > 1:
             at = placed.noise_at(setback.noise) if setback.noise else own
@@ -149,6 +151,10 @@ class Verifier:
         claims["gain"] = judge.claim(sensors, noise)
 
         headline, *others = claims.values()
+        if not enough(headline.range):
+            self._announce(
+                headline, (time.perf_counter() - started) / max(self.jobs.spent - spent, 1)
+            )
         headline.settle(enough)
         for claim in () if enough(headline.range) else others:
             claim.settle()
@@ -185,6 +191,15 @@ class Verifier:
             posterior_of(placed.model, read, options, self._comm, folder, self._progress)
         )
         return Law(placed.model, self._posteriors[-1])
+
+    def _announce(self, headline: Claim, seconds_each: float) -> None:
+        """Say so if the rest will be long, judging by the first draws."""
+        solves = min(headline.shortfall, self.jobs.left)
+        if (seconds := seconds_each * solves) > LONG and self.jobs.is_root:
+            logger.warning(
+                f"Narrowing the verified range may take {solves:,.0f} more solves, or about "
+                f"{duration(seconds)}. To cap that, give max_solves= (--max-solves)."
+            )
 
     def _advice(self, headline: Claim, uneven: bool) -> list[str]:
         """What it would take to narrow a range that is wider than wanted."""

@@ -43,7 +43,7 @@ def verify(
     """Bound a design's gain and its goal with real solves, on draws that no engine has seen.
 
     Its readings in hand, nuisances and loss of a sensor all count. Solves are spent in batches,
-    until a gain's range is 5% or 0.05 nats wide, and a goal's 15%. Collective on `comm`.
+    until a gain's range is about 5% or 0.05 nats wide, and a goal's 15%. Collective on `comm`.
 
     Args:
         problem: Its mesh's communicator cuts `comm` into groups, which share the draws.

@@ -59,7 +59,7 @@ def test_a_step_in_the_state_is_not_taken_for_linear(step):
 
 def test_an_unknown_behind_a_step_is_not_called_uninformed():
     problem = build(lambda u, m, p: flow(u, conditional(gt(m, 0), 2, 0), p))
-    with pytest.raises(oed.InputError, match="only through a step"):
+    with pytest.warns(UserWarning, match="m acts on the readings through a step"):
         oed.linearize(problem, 1)
 
 

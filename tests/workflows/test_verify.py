@@ -1,10 +1,11 @@
 import models
 import numpy as np
 import pytest
+from known_values import CASES, linear, problem_of, two_loads
 from models import SELF, WORLD
 from references import reference
 from scipy.special import entr, ndtr
-from ufl import dx
+from ufl import dx, sqrt
 
 import oedtoolkit as oed
 
@@ -91,8 +92,100 @@ def test_a_linear_goal_is_bracketed(goal, std, method):
     assert found.lower <= design.goal.after <= found.upper < 1.25 * found.lower
 
 
-def test_a_gain_that_real_solves_cannot_bound_is_refused():
+@pytest.mark.parametrize("name", CASES)
+def test_ranges_hold_known_values(name):
+    case = CASES[name]()
+    found = oed.verify(case.problem, case.design, max_solves=4000, seed=1)
+    assert found.lower <= case.gain <= found.upper
+    assert found.upper - found.lower < 0.25 * max(case.gain, 1)
+    assert found.solves <= 4000
+    if case.goal:
+        assert found.goal.lower <= case.goal <= found.goal.upper < 1.5 * found.goal.lower
+
+
+def test_ranges_on_a_goal_cover_over_many_seeds():
+    case = two_loads(goal="a")
+    found = [oed.verify(case.problem, case.design, seed=seed) for seed in range(30)]
+    assert case.goal == pytest.approx(0.68622, abs=1e-5)
+    assert all(x.goal.lower <= case.goal <= x.goal.upper < 1.2 * x.goal.lower for x in found)
+    assert all(x.lower <= case.gain <= x.upper < x.lower + 0.06 for x in found)
+    # The middles scatter as much as the ranges say.
+    scatter = np.std([x.goal.middle for x in found], ddof=1)
+    assert 0.5 < scatter / np.mean([x.goal.std_error for x in found]) < 1.3
+
+
+@pytest.mark.parametrize("method", ["nested", "importance"])
+def test_each_method_bounds_a_linear_gain_with_readings_and_a_nuisance(method):
+    case = linear(0.3, [1, 8], [2, 6], 0.3, nuisance=["b"])
+    found = oed.verify(case.problem, case.design, method=method, max_solves=5000)
+    assert found.lower <= case.gain <= found.upper < found.lower + 0.35
+    assert found.method == method
+
+
+@pytest.mark.parametrize("goal", ["eig", "m"])
+def test_the_worst_loss_of_a_sensor_is_the_headline(goal):
+    problem = models.source(n=4, noise=oed.Noise(0.005))
+    plan = oed.plan(problem, 2, samples=1, goal=goal, sensor_loss=True, installed=[3])
+    whole = {*plan.design.indices, 3}
+    left = [oed.evaluate(plan.study, sorted(whole - {lost}), goal=goal) for lost in whole]
+    worst = min(left, key=lambda each: each.value)
+    exact, found = worst.goal.after if worst.goal else worst.eig, plan.verified
+    assert found.headline is found.setback
+    assert found.setback.lower <= exact <= found.setback.upper < 1.2 * found.setback.lower
+    assert "if any one sensor is lost" in plan.title
+    assert goal == "m" or found.lost not in worst.ids
+
+
+def test_an_uncertain_correlation_is_shared_by_the_readings_in_hand():
+    problem = models.source(n=4, noise=oed.Noise(0.02, oed.Between(0.05, 3.0)))
+    plan = oed.plan(problem, 2, samples=1, given={0: 0.03, 5: 0.05})
+    assert plan.verified.lower <= plan.design.eig <= plan.verified.upper < plan.design.nominal_eig
+    assert oed.verify(problem, plan).gain == pytest.approx(plan.verified.gain)
+
+
+def test_the_next_sensor_elsewhere_and_with_another_noise():
     problem = models.source(n=4)
-    design = oed.optimize(oed.linearize(problem, 1, given={0: 0.1}), 2)
-    with pytest.raises(oed.InputError, match="readings in hand"):
-        oed.verify(problem, design)
+    posterior = oed.laplace(problem, {0: 0.03, 5: 0.05})
+    design = oed.next_sensors(posterior, oed.Noise(0.004), sites=models.scattered(5, 2, seed=9))
+    found = oed.verify(problem, design)
+    assert found.lower <= design.eig <= found.upper < found.lower + 0.1
+
+
+def test_chains_give_fresh_draws_that_bound_the_gain(monkeypatch):
+    monkeypatch.setattr("oedtoolkit.inference.choosing.MOST_DIRECTIONS", 0)
+    case = linear(0.3, [1, 8], [2, 6])
+    found = oed.verify(
+        case.problem, case.design, inference="sampling", samples=400, method="nested"
+    )
+    assert found.lower <= case.gain <= found.upper < found.lower + 0.6
+    assert found.solves > 2 * 400
+
+
+def test_a_range_that_is_too_wide_is_not_called_verified_and_says_what_it_takes():
+    plan = oed.plan(
+        oed.problems.subsurface(n=6), 8, samples=8, noise=oed.Noise(0.01), max_solves=400
+    )
+    assert not plan.verified.resolved and plan.verified.solves <= 400
+    assert "Verified" not in str(plan) and "raise max_solves" in str(plan)
+    assert oed.plan(models.source(n=4), 2, samples=1, max_solves=50).verified is None
+
+
+def test_a_laplace_approximation_that_is_far_off_verifies_nothing():
+    problem = models.rod(std=2.0, noise=0.002)
+    plan = oed.plan(problem, 1, samples=4, given={1: 0.3}, inference="laplace", max_solves=3000)
+    assert not plan.verified.resolved
+    assert "a sampled posterior" in str(plan)
+
+
+def failing(rate):
+    """Its PDE has no solution for this share of the prior."""
+    return problem_of(
+        lambda m, x, _: sqrt(m.a - rate) * x, {"a": oed.Uniform(0, 1)}, oed.Noise(0.1)
+    )
+
+
+def test_draws_may_fail_at_up_to_two_percent_whatever_the_seed():
+    problem = failing(0.018)
+    assert all(oed.verify(problem, [9], samples=256, seed=seed).resolved for seed in range(10))
+    with pytest.raises(oed.ConvergenceError, match="PDE failed at"):
+        oed.verify(failing(0.1), [9], samples=256)

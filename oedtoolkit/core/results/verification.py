@@ -18,7 +18,7 @@ class Width(NamedTuple):
 
 
 # Solves are spent to reach the first. A range wider than the second is not called verified.
-WANTED, WIDEST = Width(0.05, 0.15), Width(0.25, 0.5)
+WANTED, WIDEST = Width(0.055, 0.16), Width(0.25, 0.5)
 
 
 class Range(NamedTuple):

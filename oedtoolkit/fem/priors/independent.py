@@ -14,7 +14,7 @@ from scipy.special import ndtri
 
 from oedtoolkit.core.arrays import Floats, positive
 from oedtoolkit.core.errors import InputError
-from oedtoolkit.core.randomness import Key, Stream
+from oedtoolkit.core.randomness import PARTS, Key, Stream
 from oedtoolkit.fem.forms.assembly import Vector, owned_size
 from oedtoolkit.fem.forms.fields import cell_noise
 from oedtoolkit.parallel.collectives import summed
@@ -78,7 +78,7 @@ class StandardNormals(Independent):
         self._size = size
 
     def _normals(self, key: Key, name: str) -> Floats:
-        if key.stream in SOBOL_STREAMS:
+        if key.stream in SOBOL_STREAMS and key.sample < PARTS:
             exponent = max(8, math.ceil(math.log2(key.sample + 1)))
             normals = _sobol_normals(key._replace(sample=0), self._size, exponent)[key.sample]
         else:

@@ -11,14 +11,15 @@ import numpy as np
 
 from oedtoolkit.core.randomness import Key, Stream
 from oedtoolkit.core.whitening import Sensing
-from oedtoolkit.design.estimators.brackets import MARGIN, UNKNOWN, Interval
+from oedtoolkit.design.estimators.brackets import FEWEST_DRAWS, MARGIN, UNKNOWN, Interval
 from oedtoolkit.inference.referee.referee import Referee
 from oedtoolkit.io.checkpoints import Outcome
 from oedtoolkit.io.records import to_json
 
 # A batch multiplies the draws so far by at least the first of these, and at most the second.
-LEAST_GROWTH, MOST_GROWTH = 1.1, 4.0
-FIRST_SAMPLES, FIRST_OUTER = 512, 64
+LEAST_GROWTH, MOST_GROWTH = 1.1, 3.0
+MOST_INNER_GROWTH = 4
+FIRST_SAMPLES, TRIAL_OUTER, FIRST_OUTER = 512, 4, 64
 # Nested draws are cut into blocks of at least this size, if its gap is this share of the width.
 SMALLEST_BLOCK, SMALL_GAP = 1024, 0.12
 # Over the number of draws, the share of the prior that all of them may have missed.
@@ -81,10 +82,7 @@ class Nested(Estimator):
         return max(self._size_for(width) - referee.tried, 0) * referee.spent / referee.tried
 
     def narrow(self, width: float) -> None:
-        referee, size = (
-            self._referee,
-            math.ceil(min(self._size_for(width), MOST_GROWTH * self._size)),
-        )
+        referee, size = self._referee, _next_size(self._size, self._size_for(width))
         referee.grow_within_cap(size - referee.tried)
         size = min(size, referee.tried)
         # Once the gap is small, larger blocks would only take longer.
@@ -191,49 +189,60 @@ class Repeated(Estimator):
     def _interval(self, columns: Outcome) -> Interval:
         """From each of those results, stacked over the outer draws."""
 
+    def start(self) -> None:
+        """Make the first draws, as far as the cap allows."""
+        self._draw(FIRST_OUTER)
+
     def _prepare(self) -> None:
         """Do what all of a batch's draws share, so that every rank spends alike. Collective."""
 
     def can_reach(self, width: float) -> bool:
-        if self._stuck:
-            return False
-        first = FIRST_OUTER * self._solves_each
-        return super().can_reach(width) if self._outcomes else first <= self._referee.jobs.left
+        if self._started:
+            return not self._stuck and super().can_reach(width)
+        return not self._stuck and self.cost(width) / DOUBT <= self._referee.jobs.left
 
     def cost(self, width: float) -> float:
-        return self._plan(width)[0] if self._outcomes else DOUBT * FIRST_OUTER * self._solves_each
+        if self._started:
+            return self._plan(width)[0]
+        return DOUBT * (FIRST_OUTER - len(self._outcomes)) * self._solves_each
 
     def narrow(self, width: float) -> None:
-        jobs, count = self._referee.jobs, FIRST_OUTER
-        if self._outcomes:
-            _, growth, outer = self._plan(width)
-            count = math.ceil(min(outer, MOST_GROWTH * len(self._outcomes))) - len(self._outcomes)
-            if growth > 1:
-                growth = int(min(growth, MOST_GROWTH))
-                self._inner, self._solves_each = (
-                    growth * self._inner,
-                    self._dearer(growth) * self._solves_each,
-                )
-                self._outcomes, self._earlier, count = [], self.interval, FIRST_OUTER
+        done = len(self._outcomes)
+        if not self._started:
+            # A few draws show what each costs, before the rest are decided on.
+            self._draw(FIRST_OUTER - done if done else TRIAL_OUTER)
+        elif (plan := self._plan(width))[1] == 1:
+            self._draw(_next_size(done, plan[2]) - done)
+        else:
+            growth = int(min(plan[1], MOST_INNER_GROWTH))
+            self._solves_each *= self._dearer(growth)
+            self._inner, self._outcomes, self._earlier = growth * self._inner, [], self.interval
+            self._draw(TRIAL_OUTER)
+
+    @property
+    def _started(self) -> bool:
+        return len(self._outcomes) >= FIRST_OUTER
+
+    def _draw(self, count: int) -> None:
+        jobs, model = self._referee.jobs, self._referee.law.model
         task, detail = f"draws for {self.method} sampling", to_json([self._inner, *self._detail])
-        before = self._referee.law.model.forward_solves
+        before = model.forward_solves
         self._prepare()
-        jobs.count(self._referee.law.model.forward_solves - before)
+        jobs.count(model.forward_solves - before)
 
         def work(position: int, number: int) -> Outcome:
             return self._work(self._key._replace(sample=number))
 
-        # The cost of a draw is learned on the way, so no step may take all that is left.
-        while step := jobs.affordable(count, (2 if self._outcomes else 4) * self._solves_each):
+        # Draws differ in cost, so no step may take all that is left.
+        while step := jobs.affordable(count, 2 * self._solves_each):
             self._outcomes += jobs.run(task, step, work, count - step, detail=detail)
             self._solves_each = float(np.mean([each["solves"] for each in self._outcomes]))
             count -= step
-        self._stuck = count > 0
-        if self._outcomes:
-            outcomes = self._outcomes
+        self._stuck, outcomes = count > 0, self._outcomes
+        if len(outcomes) >= FEWEST_DRAWS:
             columns = {name: np.array([each[name] for each in outcomes]) for name in outcomes[0]}
             self._latest = jobs.agreed(self._interval(columns))
-        self.interval = self._latest.within(self._earlier)
+            self.interval = self._latest.within(self._earlier)
 
     def _dearer(self, growth: float) -> float:
         """The factor on an outer draw's cost, since an inner draw takes up to three solves."""
@@ -250,6 +259,12 @@ class Repeated(Estimator):
                 more = RESTART * outer * self._dearer(growth) if growth > 1 else outer - done
                 plans.append((more * self._solves_each, growth, outer))
         return min(plans)
+
+
+def _next_size(size: int, wanted: float) -> int:
+    """Part of the way there, since a forecast from few draws is rough, and often too high."""
+    growth = wanted / size
+    return math.ceil(size * min(growth, max(growth**0.7, 1.3), MOST_GROWTH))
 
 
 def _unseen(draws: int, gain: float) -> tuple[float, float]:

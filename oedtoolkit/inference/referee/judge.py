@@ -14,7 +14,13 @@ from oedtoolkit.core.results.verification import WANTED, WIDEST, Range, Width
 from oedtoolkit.core.whitening import Sensing
 from oedtoolkit.design.estimators.brackets import UNKNOWN, Interval
 from oedtoolkit.inference.jobs import Jobs
-from oedtoolkit.inference.referee.estimators import FIRST_SAMPLES, Estimator, Linear, Nested
+from oedtoolkit.inference.referee.estimators import (
+    FIRST_SAMPLES,
+    Estimator,
+    Linear,
+    Nested,
+    Repeated,
+)
 from oedtoolkit.inference.referee.evidence import ImportanceGain, ImportanceVariance, NestedBlocks
 from oedtoolkit.inference.referee.goal_values import GoalValues
 from oedtoolkit.inference.referee.law import Law
@@ -151,8 +157,8 @@ class Judge:
 
     def _expectation(self, estimators: list[Estimator], of_goal: bool) -> Expectation:
         for each in estimators:
-            if each.method == self._effort.method == "importance":
-                each.narrow(0.0)
+            if isinstance(each, Repeated) and each.method == self._effort.method == "importance":
+                each.start()
         self._estimators += estimators
         known = UNKNOWN if of_goal else Interval(0.0, math.inf)
         return Expectation(estimators, known, lambda found: 2 * _width(found, of_goal, WIDEST))

@@ -40,7 +40,7 @@ if TYPE_CHECKING:
 FEWEST_SAMPLES = 128
 # The most noisy readings to simulate in a block. Each is compared with every draw there, so time
 # grows as the product. While draws are few, each is read several times, since noise costs no solve.
-MOST_READ, MOST_REPEATS = 16_384, 8
+MOST_READ, MOST_REPEATS = 16_384, 16
 DRAWS_PER_CONTROL, MOST_CONTROLS = 16, 64
 # Readings count as linear if no draw's differ from that by this share of the noise.
 LINEAR = 1e-3
