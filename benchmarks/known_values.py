@@ -10,7 +10,7 @@ from dolfinx import fem
 from dolfinx.mesh import create_unit_interval
 from mpi4py import MPI
 from scipy.ndimage import gaussian_filter
-from scipy.special import entr
+from scipy.special import entr, softmax
 
 import oedtoolkit as oed
 
@@ -124,6 +124,18 @@ def nonlinear(std: float, sites: Sequence[int], read: Sequence[int] = (), **aske
     return known(problem, sites, dict.fromkeys(read, 0.9), gain, left**0.5, **asked)
 
 
+def wave() -> Known:
+    """sin(a x) at two sites. Rare wavenumbers read like common ones, and so swell the variance."""
+    problem = problem_of(
+        lambda m, x, library: library.sin(m.a * x), {"a": oed.Normal(20, 4)}, oed.Noise(0.05)
+    )
+    a, sites = np.linspace(-24, 24, 20_001), [1, 3]
+    weights, centres = softmax(-(a**2) / 32), np.sin((20 + a[:, None]) * PLACES[sites]) / 0.05
+    density, first = (_smoothed(centres, weights * each) for each in (1, a))
+    left = 16 - (first**2 / density.clip(1e-300)).sum()
+    return known(problem, sites, {}, _entropy(density), left**0.5, goal="a")
+
+
 def sharp(**asked: Any) -> Known:
     """Four sensors that fix four unknowns so closely that the gain is the readings' entropy."""
 
@@ -176,6 +188,7 @@ CASES: dict[str, Callable[[], Known]] = {
     "linear, ten sensors": partial(linear, 0.008, range(10)),
     "nonlinear, one sensor": partial(nonlinear, 0.5, [4]),
     "nonlinear, a goal": partial(nonlinear, 0.15, [4, 9], goal="a"),
+    "nonlinear, a goal with a heavy tail": wave,
     "nonlinear, a nuisance": partial(nonlinear, 0.1, [2, 7], **B),
     "nonlinear, readings, a goal": partial(nonlinear, 0.15, [4], [7], goal="a"),
     "nonlinear, readings, a nuisance": partial(nonlinear, 0.1, [3], [7], **B),

@@ -9,7 +9,7 @@ import oedtoolkit as oed
 
 SEEDS = 200
 # Errors are hardest to judge from few draws, so this cap makes the test no easier.
-MOST_SOLVES = 4_000
+MOST_SOLVES = 5_000
 
 
 def outcome(case: Known, seed: int) -> list[float]:

@@ -93,10 +93,6 @@ class ModelPosterior(Posterior):
         """The model at one draw."""
 
     @abstractmethod
-    def fresh_draw(self, key: Key) -> tuple[Linearization, float]:
-        """A new, independent draw, and the log of the weight that makes it the true posterior's."""
-
-    @abstractmethod
     def predict(self, points: Sites | ArrayLike, read: Read) -> Marginal:
         """`read(u, m)` at `points`, (n, entries)."""
 

@@ -91,7 +91,7 @@ def test_an_engine_that_agrees_keeps_its_design():
 @pytest.mark.parallel
 def test_ranks_overrule_alike():
     def planned(mesh, comm):
-        return oed.plan(wave(mesh), 2, samples=16, max_solves=2500, comm=comm)
+        return oed.plan(wave(mesh), 2, goal="m", samples=16, max_solves=2500, comm=comm)
 
     alone = planned(SELF, SELF)
     assert alone.overruled
@@ -109,7 +109,7 @@ class Stop(Exception):
 def test_the_design_is_written_first_and_the_rest_resumes(shared_path, task, monkeypatch):
     monkeypatch.setattr("oedtoolkit.io.checkpoints.SHORTEST_WAIT", 0.0)
     monkeypatch.setattr("oedtoolkit.io.checkpoints.SHARE_AT_RISK", 0.02)
-    problem, options = wave(), {"samples": 16, "max_solves": 2500}
+    problem, options = wave(), {"goal": "m", "samples": 16, "max_solves": 2500}
 
     def stop(name, done, total):
         if name == task and done > 150:

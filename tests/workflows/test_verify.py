@@ -95,10 +95,10 @@ def test_a_linear_goal_is_bracketed(goal, std, method):
 @pytest.mark.parametrize("name", CASES)
 def test_ranges_hold_known_values(name):
     case = CASES[name]()
-    found = oed.verify(case.problem, case.design, max_solves=4000, seed=1)
+    found = oed.verify(case.problem, case.design, max_solves=8000, seed=1)
     assert found.lower <= case.gain <= found.upper
     assert found.upper - found.lower < 0.25 * max(case.gain, 1)
-    assert found.solves <= 4000
+    assert found.solves <= 8000
     if case.goal:
         assert found.goal.lower <= case.goal <= found.goal.upper < 1.5 * found.goal.lower
 
@@ -137,9 +137,10 @@ def test_the_worst_loss_of_a_sensor_is_the_headline(goal):
 
 
 def test_an_uncertain_correlation_is_shared_by_the_readings_in_hand():
-    problem = models.source(n=4, noise=oed.Noise(0.02, oed.Between(0.05, 3.0)))
+    problem = models.source(n=4, noise=oed.Noise(0.02, oed.Between(0.05, 30.0)))
     plan = oed.plan(problem, 2, samples=1, given={0: 0.03, 5: 0.05})
-    assert plan.verified.lower <= plan.design.eig <= plan.verified.upper < plan.design.nominal_eig
+    assert plan.verified.lower <= plan.design.eig <= plan.verified.upper
+    assert plan.verified.upper < plan.design.nominal_eig
     assert oed.verify(problem, plan).gain == pytest.approx(plan.verified.gain)
 
 

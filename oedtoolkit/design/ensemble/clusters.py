@@ -48,7 +48,6 @@ class Clusters:
         shares: Each cluster's within its group, (G, C).
         value_means: (G, C, values).
         value_variances: Summed over the values, (G, C).
-        labels: The cluster of each query, (G, Q), if the queries are members.
         values: The queries' own, (G, Q, values).
     """
 
@@ -61,12 +60,12 @@ class Clusters:
         # The first axis is the reading, so that those of a design are quick to gather.
         self._means = np.zeros((columns, groups, count))
         self._factors = np.zeros((columns, groups, count, min(kept, columns)))
-        self.shares, labels = np.zeros((groups, count)), np.empty((groups, size), dtype=np.intp)
+        self.shares = np.zeros((groups, count))
         for group, (readings, weights, values) in enumerate(zip(*members, strict=True)):
-            labels[group] = _labels([readings / std, values], weights, count)
+            labels = _labels([readings / std, values], weights, count)
             table = np.hstack([readings, values])
-            for label in np.unique(labels[group, weights > 0]):
-                rows = np.flatnonzero((labels[group] == label) & (weights > 0))
+            for label in np.unique(labels[weights > 0]):
+                rows = np.flatnonzero((labels == label) & (weights > 0))
                 self.shares[group, label] = weights[rows].sum() / totals[group]
                 mean, factor = _moments(table[rows[:kept]], weights[rows[:kept]])
                 self._means[:, group, label] = mean
@@ -76,7 +75,6 @@ class Clusters:
 
         asked = tried or members
         picks = np.arange(groups)[:, None], _resampled(asked.weights, max(QUERIES // groups, 64))
-        self.labels = labels[picks] if tried is None else labels[:, :0]
         self.values = asked.values[picks]
         self._queries = np.ascontiguousarray(np.moveaxis(asked.readings[picks], -1, 0))
         noise = np.random.default_rng(0).standard_normal(self._queries.shape)
@@ -123,12 +121,21 @@ def principal_components(table: Floats, most: int) -> Floats:
 def _labels(tables: list[Floats], weights: Floats, count: int) -> Indices:
     """By k-means, in which each table counts alike."""
     labels, real = np.zeros(len(weights), dtype=np.intp), weights > 0
-    if (count := min(count, int(real.sum()))) > 1:
+    if count > 1:
         parts = [principal_components(table[real], COMPONENTS) for table in tables]
         features = np.hstack([part / (np.linalg.norm(part) or 1) for part in parts])
         with warnings.catch_warnings(action="ignore"):  # An empty cluster does no harm.
-            labels[real] = kmeans2(features, count, minit="points", rng=0)[1]
+            labels[real] = kmeans2(features, _centres(features, count), minit="matrix")[1]
     return labels
+
+
+def _centres(features: Floats, count: int) -> Floats:
+    """By k-means++, which leaves no separate blob without one. SciPy's takes count² passes."""
+    rng, centres, gaps = np.random.default_rng(0), [], np.full(len(features), 1e100)
+    while len(centres) < count and gaps.any():
+        centres.append(features[rng.choice(len(gaps), p=gaps / gaps.sum())])
+        gaps = np.minimum(gaps, ((features - centres[-1]) ** 2).sum(axis=1))
+    return np.array(centres)
 
 
 def _moments(table: Floats, weights: Floats) -> tuple[Floats, Floats]:

@@ -33,7 +33,9 @@ FEWEST_MEMBERS = 32
 # The numbers of clusters that are tried, while each would have at least SMALLEST draws.
 COUNTS, SMALLEST = (1, 2, 4, 8, 16, 32, 64, 128), 12
 # More clusters take longer, so they must predict held-out draws better by this many nats.
-BETTER, TRIAL_DESIGNS = 0.02, 6
+BETTER = 0.01
+# They do so for at least and at most this many designs.
+TRIAL_DESIGNS = 4, 20
 # A search sees this many principal components of a goal.
 GOAL_COMPONENTS = 64
 # The most draws that get noisy readings in the nested bounds, and that those are compared with.
@@ -56,7 +58,10 @@ class _EnsembleCriterion(Criterion):
         self.noise, self.given, self.nuisance = noise, ensemble.given, ensemble.nuisance
         self._members = ensemble.members.part(slice(MOST_COMPARED))
         free, rng = np.setdiff1d(np.arange(len(noise.sites)), self.read), np.random.default_rng(0)
-        self._trials = [rng.permutation(free)[:sensors] for _ in range(TRIAL_DESIGNS)]
+        # A search would find any site that the clusters flatter, so the trials cover many.
+        count = int(np.clip(math.ceil(len(free) / max(sensors, 1)), *TRIAL_DESIGNS))
+        order = np.resize(rng.permutation(free), (count, sensors)) if free.size else []
+        self._trials = [np.unique(design) for design in order]
 
     @abstractmethod
     def _value(self, sensing: Sensing | None) -> float:
@@ -211,16 +216,22 @@ def _log_densities(seen: Seen) -> Floats:
     return top + np.log(np.exp(np.maximum(seen.log_joint - top[:, None], -50)).sum(axis=1))
 
 
+def _log_chances(seen: Seen) -> Floats:
+    """Of each cluster, given each query, (G, C, Q). The floor keeps exp from underflowing."""
+    return np.maximum(seen.log_joint - _log_densities(seen)[:, None], -50)
+
+
 def _gain(clusters: Clusters, seen: Seen) -> float:
     """That within the clusters, which has a closed form, and that about which cluster it is."""
-    own = np.take_along_axis(seen.log_joint, clusters.labels[:, None], axis=1)[:, 0]
     within = (clusters.shares * (seen.log_roots - np.log(clusters.shares + 1e-300))).sum(axis=1)
-    return float(clusters.weights @ (within + (own - _log_densities(seen)).mean(axis=1)))
+    log_chances = _log_chances(seen)
+    left = -np.einsum("gcq,gcq->g", np.exp(log_chances), log_chances) / log_chances.shape[2]
+    return float(clusters.weights @ (within - left))
 
 
 def _posterior_means(clusters: Clusters, seen: Seen) -> tuple[Floats, Floats, Floats]:
     """Each cluster's chance (C, Q) and mean of the values (C, ·, Q), and their mean (·, Q)."""
-    chances = np.exp(np.maximum(seen.log_joint - _log_densities(seen)[:, None], -50))[0]
+    chances = np.exp(_log_chances(seen)[0])
     means = (clusters.value_means[..., None] + seen.slopes @ seen.innovations)[0]
     return chances, means, np.einsum("cq,cvq->vq", chances, means)
 

@@ -145,9 +145,10 @@ class LaplacePosterior(ModelPosterior):
     def solved_draw(self, key: Key) -> Linearization:
         return solved_draw(self.model, key, self.law)
 
-    def fresh_draw(self, key: Key) -> tuple[Linearization, float]:
-        point, target = self.solved_draw(key), LogPosterior(self.model, self.observations)
-        return point, target.log_likelihood(point) - float(self.law.log_ratio(point.parameter))
+    def log_weight(self, point: Linearization) -> float:
+        """The log of the true posterior's density over this one's, less a constant."""
+        likelihood = LogPosterior(self.model, self.observations).log_likelihood(point)
+        return max(likelihood, -1e100) - float(self.law.log_ratio(point.parameter))
 
     def criterion(self, sites: Sites | ArrayLike, noise: StatedNoise | None = None) -> Criterion:
         """What further sensors would add, linearised about the MAP point.

@@ -199,7 +199,8 @@ class Repeated(Estimator):
     def can_reach(self, width: float) -> bool:
         if self._started:
             return not self._stuck and super().can_reach(width)
-        return not self._stuck and self.cost(width) / DOUBT <= self._referee.jobs.left
+        fewest = (FIRST_OUTER // 2 - len(self._outcomes)) * self._solves_each
+        return not self._stuck and fewest <= self._referee.jobs.left
 
     def cost(self, width: float) -> float:
         if self._started:

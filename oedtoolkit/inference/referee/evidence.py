@@ -24,6 +24,7 @@ from oedtoolkit.design.estimators.brackets import Bracket, Interval, relative_we
 from oedtoolkit.inference.jacobians import whitened_jacobian
 from oedtoolkit.inference.referee.estimators import Repeated
 from oedtoolkit.inference.referee.importance import Proposal, start_count
+from oedtoolkit.inference.referee.law import Draw
 from oedtoolkit.inference.referee.nuisances import nuisance_block, nuisance_proposal
 from oedtoolkit.inference.referee.referee import Referee
 from oedtoolkit.inference.restricted import Restricted
@@ -39,9 +40,9 @@ class _Importance(Repeated):
 
     method = "importance"
 
-    def _read(self, key: Key) -> tuple[Linearization, Floats, Outcome]:
+    def _read(self, drawn: Draw, key: Key) -> tuple[Linearization, Floats, Outcome]:
         """A truth, the whitened old and new readings, and what to keep of them."""
-        sensing, (truth, log_weight) = self._sensing, self._referee.law.draw(key)
+        sensing, (truth, log_weight, _) = self._sensing, drawn
         centre = sensing.centres(truth.readings[sensing.rows])
         noise = key.generator("noise").standard_normal(len(centre))
         kept = {"log_weight": np.array(log_weight), "noise": noise, "data": centre + noise}
@@ -67,7 +68,7 @@ class ImportanceGain(_Importance):
         self._detail.append(list(nuisance))
 
     def _work(self, key: Key) -> Outcome:
-        truth, data, kept = self._read(key)
+        truth, data, kept = self._read(self._referee.law.draw(key), key)
         referee, law, inner = self._referee, self._referee.law, self._inner
         if self._nuisance:
             joint = nuisance_proposal(
@@ -93,7 +94,7 @@ class ImportanceGain(_Importance):
         referee, others = self._referee, []
         for number in range(round(TANGENTS * referee.tried / referee.spent)):
             with suppress(ConvergenceError):
-                point, _ = referee.law.draw(key._replace(stream=Stream.TANGENTS).part(number))
+                point = referee.law.draw(key._replace(stream=Stream.TANGENTS).part(number)).point
                 others.append(self._tangent_terms(point, None))
         return (
             self._tangent_terms(truth, noise) - np.mean(others, axis=0) if others else np.zeros(2)
@@ -152,7 +153,7 @@ class ImportanceVariance(_Importance):
         super().__init__(referee, sensing, (16, 512), 48)
 
     def _work(self, key: Key) -> Outcome:
-        (truth, data, kept), goal = self._read(key), self._referee.goal
+        (truth, data, kept), goal = self._read(self._referee.draw(key), key), self._referee.goal
         assert goal
         drawn = self._proposal(data).weigh(truth, key, self._inner)
         # A light draw cannot matter, and may lie where a logarithmic forecast has no value.
@@ -179,7 +180,7 @@ class NestedBlocks(Repeated):
 
     def _work(self, key: Key) -> Outcome:
         law, sensing = self._referee.law, self._sensing
-        truth, log_weight = law.draw(key)
+        truth, log_weight, _ = law.draw(key)
         block = nuisance_block(law, self._nuisance, truth, key, self._inner)
         centres = sensing.centres(np.array([each.readings[sensing.rows] for each in block.points]))
         bounds = nested_means(centres, relative_weights(block.log_weights), key.generator("noise"))

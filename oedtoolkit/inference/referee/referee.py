@@ -28,7 +28,7 @@ from oedtoolkit.inference.jobs import Jobs
 from oedtoolkit.inference.laplace.gaussian import Conditioned
 from oedtoolkit.inference.laplace.spectrum import spectrum_of
 from oedtoolkit.inference.referee.goal_values import GoalValues
-from oedtoolkit.inference.referee.law import Law
+from oedtoolkit.inference.referee.law import Law, Tails
 from oedtoolkit.inference.restricted import Restricted
 from oedtoolkit.io.checkpoints import Outcome
 from oedtoolkit.io.records import to_json
@@ -62,6 +62,7 @@ class Referee:
 
     Attributes:
         name: Tells referees apart in a checkpoint.
+        draw: Makes one of its draws.
         most: The most draws that it may come to.
         jacobian: This rank's columns of J at the law's mean, for the judged readings.
         tried: How many draws have been made. Those that failed are not in the arrays.
@@ -84,6 +85,7 @@ class Referee:
         self.rows = law.model.sites.readings_of(np.unique(judged))
         self._controlled = controlled and law.gaussian is not None
         self.name = to_json([key, self.rows, goal and goal.names, law.name, controlled])
+        self.draw = Tails(law, goal.names).draw if goal else law.draw
         self.jacobian = self._jacobian()
         if law.gaussian and controlled:
             self._gram = law.gaussian.gram(self.jacobian)
@@ -110,10 +112,11 @@ class Referee:
         first, spent = self.tried, self.jobs.spent
 
         def work(position: int, number: int) -> Outcome:
-            point, log_weight = self.law.draw(self.key._replace(sample=first + position))
+            point, log_weight, ratio = self.draw(self.key._replace(sample=first + position))
             return {
                 "sample": np.array(first + position),
                 "log_weight": np.array(log_weight),
+                "ratio": np.array(ratio),
                 "readings": point.readings[self.rows],
                 "values": self.goal(point) if self.goal else np.empty(0),
                 "signals": self.signals(self.jacobian, point),
@@ -122,11 +125,14 @@ class Referee:
         task = "forward solves to " + self.key.stream.name.lower()
         outcomes = self.jobs.run(task, count, work, size=4 * len(self.rows), detail=self.name)
         self._batches.append({name: np.array([x[name] for x in outcomes]) for name in outcomes[0]})
-        self._samples, logs, self.readings, self.values, self._signals = (
+        self._samples, logs, self._ratios, self.readings, self.values, self._signals = (
             np.concatenate([batch[name] for batch in self._batches])
-            for name in ("sample", "log_weight", "readings", "values", "signals")
+            for name in ("sample", "log_weight", "ratio", "readings", "values", "signals")
         )
         self.weights = relative_weights(logs)
+        self._exact = (
+            np.ptp((logs - np.log(self._ratios.clip(1e-300)))[self._ratios > 1e-3]) < LINEAR
+        )
         self.tried, self.spent = first + count, self.spent + self.jobs.spent - spent
 
     def grow_within_cap(self, count: int, share: float = 1.0) -> None:
@@ -183,6 +189,7 @@ class Referee:
             linear = np.mean([linear_controls(signals, gram, x) for x in noises], axis=0)
             most = min(len(read) // DRAWS_PER_CONTROL, MOST_CONTROLS)
             controls = np.hstack([linear, polynomial_controls(signals, gram, most)])
+        controls = self._ratios[read, None] * controls
         return Bracket(*np.hstack(estimates)).weighted(self.weights[read]).controlled(controls)
 
     def nested_variance(
@@ -200,7 +207,7 @@ class Referee:
 
     def is_linear(self, sensing: Sensing) -> bool:
         """Whether every draw's readings, old and new, are those of the linearisation."""
-        if not self.has_controls or np.ptp(self.weights) > LINEAR:
+        if not (self.has_controls and self._exact):
             return False
         columns = np.searchsorted(self.rows, sensing.rows)
         rest = sensing.joint.whitened((self.readings - self._signals)[:, columns])
@@ -231,7 +238,7 @@ class Referee:
         nearest = np.argsort(((centres - data) ** 2).sum(axis=1))[:count]
         if known:
             return [known[row] for row in nearest]
-        return [self.law.draw(self.key._replace(sample=int(n)))[0] for n in self._samples[nearest]]
+        return [self.draw(self.key._replace(sample=int(n))).point for n in self._samples[nearest]]
 
     def _jacobian(self) -> Floats:
         model, gaussian = self.law.model, self.law.gaussian

@@ -37,7 +37,7 @@ def draw_ensemble(
 
     def work(position: int, number: int) -> Outcome:
         own = Key(request.seed, Stream.NUISANCE, position)
-        truth, log_weight = law.draw(own)
+        truth, log_weight, _ = law.draw(own)
         block = nuisance_block(law, nuisance, truth, own, size - 1)
         weights, failed = relative_weights(block.log_weights), size - len(block.points)
         return {

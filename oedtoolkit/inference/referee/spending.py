@@ -82,7 +82,9 @@ class Difference:
         # Gaps add up and margins do not, so the narrower term uses up only part of its width.
         used = min((other.interval.gap + other.interval.width) / 2, 0.45 * width)
         share = min(width - used, 0.9 * wider.interval.width)
-        return [(term, share) for term in (wider, other) if term.interval.width > share]
+        # Beside a term that stays far wider, narrowing the other would gain nothing.
+        matters = other.interval.width > max(share, wider.interval.width / 3)
+        return [(wider, share)] + [(other, share)] * matters
 
 
 class Least:

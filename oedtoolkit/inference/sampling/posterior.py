@@ -58,6 +58,7 @@ class SampledPosterior(ModelPosterior):
         return self.draws.solved[self._row(key)]
 
     def fresh_draw(self, key: Key) -> tuple[Linearization, float]:
+        """A new, independent draw, and the log of its weight."""
         row = int(np.searchsorted(self._cumulative, key.generator("start").random()))
         return self._renewed(self.draws.solved[row], key)
 
