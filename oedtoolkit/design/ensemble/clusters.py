@@ -60,10 +60,11 @@ class Clusters:
         # The first axis is the reading, so that those of a design are quick to gather.
         self._means = np.zeros((columns, groups, count))
         self._factors = np.zeros((columns, groups, count, min(kept, columns)))
-        self.shares = np.zeros((groups, count))
+        self.shares, orders = np.zeros((groups, count)), []
         for group, (readings, weights, values) in enumerate(zip(*members, strict=True)):
             labels = _labels([readings / std, values], weights, count)
             table = np.hstack([readings, values])
+            orders.append(np.argsort(labels, kind="stable"))
             for label in np.unique(labels[weights > 0]):
                 rows = np.flatnonzero((labels == label) & (weights > 0))
                 self.shares[group, label] = weights[rows].sum() / totals[group]
@@ -73,8 +74,13 @@ class Clusters:
         self.value_means = np.moveaxis(self._means[self._width :], 0, -1)
         self.value_variances = (self._factors[self._width :] ** 2).sum(axis=(0, 3))
 
+        # In the order of the clusters, each gets just its share of the queries.
         asked = tried or members
-        picks = np.arange(groups)[:, None], _resampled(asked.weights, max(QUERIES // groups, 64))
+        order = np.indices(tried.weights.shape)[1] if tried else np.array(orders)
+        picks = (
+            np.arange(groups)[:, None],
+            _resampled(asked.weights, order, max(QUERIES // groups, 64)),
+        )
         self.values = asked.values[picks]
         self._queries = np.ascontiguousarray(np.moveaxis(asked.readings[picks], -1, 0))
         noise = np.random.default_rng(0).standard_normal(self._queries.shape)
@@ -131,7 +137,7 @@ def _labels(tables: list[Floats], weights: Floats, count: int) -> Indices:
 
 def _centres(features: Floats, count: int) -> Floats:
     """By k-means++, which leaves no separate blob without one. SciPy's takes count² passes."""
-    rng, centres, gaps = np.random.default_rng(0), [], np.full(len(features), 1e100)
+    rng, centres, gaps = np.random.default_rng(0), list[Floats](), np.full(len(features), 1e100)
     while len(centres) < count and gaps.any():
         centres.append(features[rng.choice(len(gaps), p=gaps / gaps.sum())])
         gaps = np.minimum(gaps, ((features - centres[-1]) ** 2).sum(axis=1))
@@ -145,7 +151,8 @@ def _moments(table: Floats, weights: Floats) -> tuple[Floats, Floats]:
     return weights @ table, np.linalg.qr(offsets, "r") if len(table) > table.shape[1] else offsets
 
 
-def _resampled(weights: Floats, count: int) -> Indices:
+def _resampled(weights: Floats, order: Indices, count: int) -> Indices:
     """So many draws of each group, as often as their weights say (systematic resampling)."""
     steps = (np.arange(count) + 0.5) / count
-    return np.array([np.searchsorted(np.cumsum(row), steps * row.sum()) for row in weights])
+    totals = np.take_along_axis(weights, order, axis=1).cumsum(axis=1)
+    return np.take_along_axis(order, np.array([x.searchsorted(steps * x[-1]) for x in totals]), 1)

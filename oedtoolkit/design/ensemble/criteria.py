@@ -60,7 +60,7 @@ class _EnsembleCriterion(Criterion):
         free, rng = np.setdiff1d(np.arange(len(noise.sites)), self.read), np.random.default_rng(0)
         # A search would find any site that the clusters flatter, so the trials cover many.
         count = int(np.clip(math.ceil(len(free) / max(sensors, 1)), *TRIAL_DESIGNS))
-        order = np.resize(rng.permutation(free), (count, sensors)) if free.size else []
+        order = np.resize(rng.permutation(free), (count * bool(free.size), sensors))
         self._trials = [np.unique(design) for design in order]
 
     @abstractmethod
