@@ -11,7 +11,7 @@ CONDA := $(or $(FOUND),$(BOOTSTRAP)/bin/micromamba)
 NEEDS_CONDA := $(if $(FOUND),,.conda/bootstrap/bin/micromamba)
 RUN := env PATH="$(ENV)/bin:$$PATH"
 
-.PHONY: demo env env-gpu env-hippylib test test-hippylib lint bench bench-pde bench-posteriors bench-surrogate
+.PHONY: demo env env-gpu env-hippylib test test-hippylib lint bench bench-pde bench-posteriors bench-verification bench-surrogate
 
 demo: env
 	$(RUN) oed design subsurface --budget 8 --out results/demo --force
@@ -40,7 +40,7 @@ lint: env
 	$(RUN) mypy
 	$(RUN) lint-imports
 
-bench: bench-pde bench-posteriors bench-surrogate
+bench: bench-pde bench-posteriors bench-verification bench-surrogate
 
 # About ten minutes.
 bench-pde: env env-hippylib
@@ -53,6 +53,12 @@ bench-posteriors: export OMP_NUM_THREADS = 1
 bench-posteriors: env env-hippylib
 	$(RUN) mpirun -n 2 python benchmarks/intervals.py
 	$(RUN) python benchmarks/sampling.py
+
+# About an hour.
+bench-verification: export OMP_NUM_THREADS = 1
+bench-verification: env
+	$(RUN) mpirun -n 2 python benchmarks/ranges.py
+	$(RUN) python benchmarks/verified_design.py
 
 # About an hour.
 bench-surrogate: COMPARE = $(RUN) oed compare --force
