@@ -7,7 +7,9 @@ import time
 from pathlib import Path
 
 
-def command_seconds(*arguments: object, repeats: int = 1, cwd: str | Path | None = None) -> tuple[float, float]:
+def command_seconds(
+    *arguments: object, repeats: int = 1, cwd: str | Path | None = None
+) -> tuple[float, float]:
     """The wall-clock and CPU seconds of the quickest run of `oed`, start-up included.
 
     A copy of the package in the folder `cwd` takes the place of the installed one.

@@ -132,9 +132,9 @@ class Findings(Printable):
         if wrong:
             what = "estimates" if self.misled else "estimate of the information gain"
             said.append(f"Real solves contradict the engine's {what}, so none is shown.")
-        if self.misled and not self.overruled and self.request.layout is None and self.study:
+        if self.misled and self.study and self.request.layout is None:
             said.append(
-                "A much better design may exist: `plan` looks for one, if max_solves allows."
+                "A much better design may exist: try engine='simulation' (--engine simulation)."
             )
         said += self.design.remarks({"gain", "goal", "setback"} if self.misled else wrong)
         if (other := self.alternative()) and (goal := other.goal):

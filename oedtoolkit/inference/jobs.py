@@ -52,7 +52,7 @@ class Jobs:
         self._cap, self._checkpoint = max_solves or math.inf, checkpoint
         self._stored: dict[int, Outcome] | None = None
         self._first, self._done = 0, dict[str, int]()
-        self._history, self._count = "", 0
+        self._history, self._count, self._failed = "", 0, 0
         self.spent, self.groups = 0, group_count(model.prior.comm, comm)
 
     @property
@@ -107,11 +107,20 @@ class Jobs:
 
         store, solver = self if self._checkpoint else None, self._model.prior.comm
         outcomes = share_samples(
-            counted, count, solver, self._comm, progress, task, store, 8 * size
+            counted,
+            count,
+            solver,
+            self._comm,
+            progress,
+            task,
+            store,
+            8 * size,
+            (self._failed, self._first),
         )
         self._first, self._done[task] = self._first + count, before + count
         self.spent += int(sum(outcome["solves"] for outcome in outcomes))
-        self.spent += count - len(outcomes)  # The draws that failed.
+        failed = count - len(outcomes)
+        self._failed, self.spent = self._failed + failed, self.spent + failed
         return outcomes
 
     # As a `Store`, it shows the present batch its own part of the checkpoint.

@@ -57,6 +57,7 @@ def share_samples[T](
     task: str,
     checkpoint: Store | None = None,
     bytes_each: int = 0,
+    before: tuple[int, int] = (0, 0),
 ) -> list[T]:
     """`work(sample)` for each sample that did not fail, in order, on every rank. Collective.
 
@@ -71,6 +72,7 @@ def share_samples[T](
         checkpoint: Where results, which must then be dicts of arrays, are kept and resumed from.
             Failed draws are not kept, and so are tried again.
         bytes_each: The memory that a rank needs for each sample.
+        before: How many draws failed, and how many were tried, in the job's earlier batches.
     """
     with _Groups(solver, comm) as groups:
         require_memory_on_each(groups.comm, samples * (bytes_each + 100), f"{samples:,} {task}")
@@ -80,7 +82,7 @@ def share_samples[T](
         mine = left[groups.number :: len(groups.leaders)]
         keeper = checkpoint if solver.rank == 0 else None
         outcomes: dict[int, Any] = {}
-        failed, error, allowed = 0, None, _failures_allowed(samples)
+        failed, error, allowed = 0, None, _failures_allowed(before[1] + samples) - before[0]
         progress(task, len(earlier), samples)
         # Ranks that share a machine would each start a thread for every core.
         with threadpool_limits(1 if groups.comm.size > 1 else None):
@@ -98,7 +100,7 @@ def share_samples[T](
                 if groups.stop(wanted=error is not None or failed > allowed):
                     break
         outcomes = groups.collect(outcomes, error) | earlier
-    return _successes([outcomes[sample] for sample in sorted(outcomes)], samples)
+    return _successes([outcomes[sample] for sample in sorted(outcomes)], allowed, before)
 
 
 def group_count(solver: Intracomm, comm: Intracomm) -> int:
@@ -132,14 +134,14 @@ def _failures_allowed(samples: int) -> int:
     return int((~rare[:-1]).sum())
 
 
-def _successes[T](outcomes: list[T | str], samples: int) -> list[T]:
+def _successes[T](outcomes: list[T | str], allowed: int, before: tuple[int, int]) -> list[T]:
     failures = [outcome for outcome in outcomes if isinstance(outcome, str)]
-    if len(failures) > _failures_allowed(samples):
+    if len(failures) > allowed:
         raise ConvergenceError(
-            f"the PDE failed at {len(failures)} of the {len(outcomes)} draws tried, and more than "
-            f"{MOST_FAILED:.0%} of them cannot be left out without changing the prior. "
-            f"The first failure: {failures[0]}\nIf only some draws fail, narrow the prior, or give "
-            "a better initial_guess"
+            f"the PDE failed at {before[0] + len(failures)} of the {before[1] + len(outcomes)} "
+            f"draws tried, and more than {MOST_FAILED:.0%} of them cannot be left out without "
+            f"changing the prior. One failure: {failures[0]}\nIf only some draws fail, narrow the "
+            "prior, or give a better initial_guess"
         )
     return [outcome for outcome in outcomes if not isinstance(outcome, str)]
 

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from oedtoolkit.io.checkpoints import PROVISIONAL, Checkpoint, Journal, remove_checkpoint
+from oedtoolkit.io.checkpoints import PROVISIONAL, Checkpoint, Journal, digest, remove_checkpoint
 from oedtoolkit.io.files import FilePath, claim
 from oedtoolkit.parallel.collectives import on_root
 from oedtoolkit.parallel.launcher import launched_world
@@ -28,22 +28,27 @@ class Output:
         """Refuse at once if these files of the folder, or else the file, cannot be written."""
         self.write(lambda path: claim([path / name for name in names], self._force))
 
-    def claim_for(self, job: str, checkpoint: str, names: Iterable[str]) -> None:
-        """As `claim`, but what this same `job` wrote provisionally before it stopped may go."""
+    def claim_for(self, job: str, checkpoint: str, names: Sequence[str]) -> None:
+        """As `claim`, but what this same `job` wrote provisionally before it stopped may go.
+
+        The first of the `names` shows whether the files are still those.
+        """
 
         def claimed(path: Path) -> None:
             mark = path / checkpoint / PROVISIONAL
-            resumed = mark.is_file() and mark.read_text() == job
+            resumed = mark.is_file() and mark.read_text() == _mark(job, path / names[0])
             claim([path / name for name in names], self._force or resumed)
 
         self.write(claimed)
 
     def write_provisional(
-        self, job: str, checkpoint: str, action: Callable[[Path], object]
+        self, job: str, checkpoint: str, first: str, action: Callable[[Path], object]
     ) -> None:
         """As `write`, with a mark in the folder `checkpoint` that `claim_for` looks for."""
-        self.write(lambda path: (path / checkpoint / PROVISIONAL).write_text(job))
         self.write(action)
+        self.write(
+            lambda path: (path / checkpoint / PROVISIONAL).write_text(_mark(job, path / first))
+        )
 
     def journal(self, folder: Path | None) -> Journal:
         """One that is kept within a checkpoint's folder, if there is one."""
@@ -81,3 +86,7 @@ class Output:
                 remove_checkpoint(folder)
             raise
         self.write(lambda path: remove_checkpoint(place(path)))
+
+
+def _mark(job: str, result: Path) -> str:
+    return digest([job, result.read_bytes().hex() if result.is_file() else None])

@@ -52,13 +52,16 @@ def verified(
     again = replace(searcher.plan(ensemble), overruled=True)
     keep(again)
     again = replace(again, verified=(second := verification(again, Stream.REVERIFY)))
-    old, sign = found.design.indices, -1 if first.goal else 1
-    if again.design.indices != old and sign * second.headline.middle < sign * first.headline.middle:
+    old, of_goal = found.design.indices, bool(first.goal)
+    assured = _ends(second.headline, of_goal)[0]
+    if again.design.indices != old and assured < _ends(first.headline, of_goal)[1]:
         # Clusters are a model too. So the engine's sites stay if real solves like them better.
         kept = replace(searcher.plan(ensemble, np.array(old)), overruled=True)
         if SHARE * jobs.left >= FEWEST_SOLVES:
-            first = verification(kept, Stream.RERANK)
-        if first.resolved and sign * second.headline.middle < sign * first.headline.middle:
+            first = verification(
+                kept, Stream.RERANK, lambda headline: _ends(headline, of_goal)[1] < assured
+            )
+        if _ends(first.headline, of_goal)[0] > assured:
             again = replace(kept, verified=first)
     assert again.verified
     draws = f"{ensemble.members.weights.size:,} real solves"
@@ -66,8 +69,13 @@ def verified(
     if again.design.indices != old:
         note += (
             f" So is the design. The engine had chosen {listing(found.design.ids)}, for which they "
-            f"give {first.headline.text(bool(first.goal))}."
+            f"give {first.headline.text(of_goal)}."
         )
     return replace(
         again, verified=replace(again.verified, solves=jobs.spent), notes=[note, *again.notes]
     )
+
+
+def _ends(headline: Range, of_goal: bool) -> list[float]:
+    """Its worse end and then its better, signed so that more is better."""
+    return sorted(-end if of_goal else end for end in headline[:2])

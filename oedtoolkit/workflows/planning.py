@@ -163,7 +163,7 @@ def plan(
             return replace(found, notes=[note] * bool(reason) + found.notes)
 
         def keep(found: Plan) -> None:
-            output.write_provisional(job, CHECKPOINT, partial(found.save, report=False))
+            output.write_provisional(job, CHECKPOINT, FILES[0], partial(found.save, report=False))
 
         if engine == "simulation":
             found = simulated(count)

@@ -50,7 +50,9 @@ class Plan(Findings):
         from oedtoolkit.report.page import write_report
 
         sites = self.design.sites
-        with replacing_files(folder, (*FILES, STUDY) if self.study else FILES) as scratch:
+        # An overruled study goes, lest it be designed on again.
+        names = (*FILES, STUDY) if self.study or self.overruled else FILES
+        with replacing_files(folder, names) as scratch:
             write_json(scratch / "design.json", self._tree())
             write_csv(scratch / "design.csv", self.columns())
             if report:

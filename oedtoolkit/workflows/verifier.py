@@ -151,10 +151,9 @@ class Verifier:
         claims["gain"] = judge.claim(sensors, noise)
 
         headline, *others = claims.values()
+        seconds_each = (time.perf_counter() - started) / max(self.jobs.spent - spent, 1)
         if not enough(headline.range):
-            self._announce(
-                headline, (time.perf_counter() - started) / max(self.jobs.spent - spent, 1)
-            )
+            self._announce(sum(claim.shortfall for claim in claims.values()), seconds_each)
         headline.settle(enough)
         for claim in () if enough(headline.range) else others:
             claim.settle()
@@ -192,9 +191,9 @@ class Verifier:
         )
         return Law(placed.model, self._posteriors[-1])
 
-    def _announce(self, headline: Claim, seconds_each: float) -> None:
+    def _announce(self, shortfall: float, seconds_each: float) -> None:
         """Say so if the rest will be long, judging by the first draws."""
-        solves = min(headline.shortfall, self.jobs.left)
+        solves = min(shortfall, self.jobs.left)
         if (seconds := seconds_each * solves) > LONG and self.jobs.is_root:
             logger.warning(
                 f"Narrowing the verified range may take {solves:,.0f} more solves, or about "

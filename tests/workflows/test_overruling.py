@@ -132,6 +132,18 @@ def test_the_design_is_written_first_and_the_rest_resumes(shared_path, task, mon
     assert not (shared_path / "checkpoint").exists()
 
 
+def test_a_plan_that_replaced_the_provisional_one_is_not_lost(tmp_path):
+    def stop(name, done, total):
+        if name == "forward solves to verify":
+            raise Stop
+
+    with pytest.raises(Stop):
+        oed.plan(wave(), 1, samples=4, out=tmp_path, progress=stop)
+    oed.plan(oed.load(tmp_path).study, 3, out=tmp_path, force=True)
+    with pytest.raises(oed.InputError, match="exists"):
+        oed.plan(wave(), 1, samples=4, out=tmp_path)
+
+
 def test_a_search_resumes_from_its_steps(tmp_path, monkeypatch):
     monkeypatch.setattr("oedtoolkit.io.checkpoints.SHORTEST_WAIT", 0.0)
     monkeypatch.setattr("oedtoolkit.io.checkpoints.SHARE_AT_RISK", 0.0)

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import models
 import numpy as np
 import pytest
@@ -190,3 +192,18 @@ def test_draws_may_fail_at_up_to_two_percent_whatever_the_seed():
     assert all(oed.verify(problem, [9], samples=256, seed=seed).resolved for seed in range(10))
     with pytest.raises(oed.ConvergenceError, match="PDE failed at"):
         oed.verify(failing(0.1), [9], samples=256)
+
+
+def test_a_rare_draw_whose_forecast_has_no_logarithm_is_left_out():
+    forecasts = {"flow": oed.Forecast(lambda u, m: u * dx, log=True)}
+    problem = models.algebraic(lambda m: [m], oed.Normal(2.7, 1), 0.3, forecasts=forecasts)
+    design = oed.evaluate(oed.linearize(problem, 4), [0], goal="flow")
+    assert 0.1 < oed.verify(problem, design, samples=2048, method="nested").goal.lower < 0.3
+
+
+def test_a_small_cap_is_shared_by_the_posteriors_at_two_noises():
+    problem = linear(0.15, [0]).problem
+    noisy = replace(problem, noise=oed.Noise(0.15, oed.Between(0.05, 0.6)))
+    plan = oed.plan(noisy, 2, samples=1, given={2: 0.3, 6: 0.1}, goal="a", verify=False)
+    found = oed.verify(noisy, plan, max_solves=200)
+    assert found.solves <= 200 and found.lower <= plan.design.eig <= found.upper

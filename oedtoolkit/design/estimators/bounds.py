@@ -131,6 +131,8 @@ def weighted_variance_bounds(log_weights: Floats, values: Floats) -> Floats:
 
     Given the draws, the truth is each of them as often as its weight says. So each takes a turn.
     """
+    if len(values) < 2:
+        return np.array([0.0, np.inf])
     weights = softmax(log_weights)
     others = softmax(np.where(np.eye(len(weights)), -1e300, log_weights), axis=1)
     estimates = weights @ values, others @ values

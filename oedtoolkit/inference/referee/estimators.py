@@ -132,7 +132,7 @@ class Linear(Estimator):
         return fits and super().can_reach(width)
 
     def cost(self, width: float) -> float:
-        if not self._linear:
+        if not self._linear or self.interval.width <= width:
             return math.inf
         return 0.0 if self.interval is UNKNOWN else self._size_for(width) - self._referee.tried
 
@@ -237,7 +237,8 @@ class Repeated(Estimator):
         # Draws differ in cost, so no step may take all that is left.
         while step := jobs.affordable(count, 2 * self._solves_each):
             self._outcomes += jobs.run(task, step, work, count - step, detail=detail)
-            self._solves_each = float(np.mean([each["solves"] for each in self._outcomes]))
+            if self._outcomes:
+                self._solves_each = float(np.mean([each["solves"] for each in self._outcomes]))
             count -= step
         self._stuck, outcomes = count > 0, self._outcomes
         if len(outcomes) >= FEWEST_DRAWS:

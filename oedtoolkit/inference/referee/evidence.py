@@ -30,6 +30,7 @@ from oedtoolkit.inference.referee.referee import Referee
 from oedtoolkit.inference.restricted import Restricted
 from oedtoolkit.io.checkpoints import Outcome
 from oedtoolkit.parallel.collectives import summed
+from oedtoolkit.parallel.sharing import FailedDraw
 
 # The forward solves that each outer draw spends on its control variates.
 TANGENTS = 16
@@ -78,7 +79,7 @@ class ImportanceGain(_Importance):
             joint = self._proposal(data)
         # Without readings in hand, the denominator is the chance that a draw can be solved.
         past = np.log([referee.success_rate] * 2)
-        if law.posterior and self._nuisance:
+        if self._nuisance and (law.posterior or referee.success_rate < 1):
             past = nuisance_block(law, self._nuisance, truth, key, inner).log_evidence()
         elif law.posterior:
             past = self._past[inner].weigh(truth, key, inner).log_evidence()
@@ -156,11 +157,14 @@ class ImportanceVariance(_Importance):
         (truth, data, kept), goal = self._read(self._referee.draw(key), key), self._referee.goal
         assert goal
         drawn = self._proposal(data).weigh(truth, key, self._inner)
-        # A light draw cannot matter, and may lie where a logarithmic forecast has no value.
-        heavy = np.argsort(-drawn.log_weights, kind="stable")
-        heavy = heavy[: max(2, int((drawn.log_weights > drawn.log_weights.max() - 30).sum()))]
-        values = np.array([goal(drawn.points[row]) for row in heavy])
-        return kept | {"bounds": weighted_variance_bounds(drawn.log_weights[heavy], values)}
+        rows, values = [0], [goal(truth)]
+        for row, point in enumerate(drawn.points[1:], 1):
+            with suppress(FailedDraw):
+                values.append(goal(point))
+                rows.append(row)
+        return kept | {
+            "bounds": weighted_variance_bounds(drawn.log_weights[rows], np.array(values))
+        }
 
     def _interval(self, columns: Outcome) -> Interval:
         weights = relative_weights(columns["log_weight"])

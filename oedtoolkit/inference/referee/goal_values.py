@@ -6,11 +6,12 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from oedtoolkit.core.arrays import Floats, Indices
-from oedtoolkit.core.errors import InputError
+from oedtoolkit.core.errors import InputError, OEDError
 from oedtoolkit.core.geometry.space_filling import space_filling
 from oedtoolkit.core.model import FieldUnknown, Linearization, Model, Prior, VectorUnknown
 from oedtoolkit.core.results.design import Subject
 from oedtoolkit.parallel.collectives import dot, owned_range, summed
+from oedtoolkit.parallel.sharing import FailedDraw
 
 # A field's average variance is taken over at most this many evenly spread nodes.
 NODES = 400
@@ -51,7 +52,10 @@ class GoalValues:
     def __call__(self, solution: Linearization) -> Floats:
         """The forecast, or each unknown's entries times the roots of their averaging weights."""
         pairs = zip(self._scales, self._parts, strict=True)
-        return np.concatenate([scale * part(solution) for scale, part in pairs])
+        try:
+            return np.concatenate([scale * part(solution) for scale, part in pairs])
+        except OEDError as error:  # Among thousands of draws, a forecast may have no value at one.
+            raise FailedDraw(str(error)) from error
 
 
 def _prior_variance(prior: Prior, name: str) -> float:

@@ -168,7 +168,9 @@ class Judge:
             referee = Referee(law, self._judged, self._key, self._jobs, self._goal)
             samples = self._effort.samples
             referee.most = samples or math.inf
-            share = 1.0 if samples or self._jobs.left < 2 * FEWEST_SAMPLES else 0.5
+            # With readings in hand, another noise may need its own posterior, and its own draws.
+            whole = (samples or self._jobs.left < 2 * FEWEST_SAMPLES) and not law.posterior
+            share = 1.0 if whole else 0.5
             referee.grow_within_cap(samples or FIRST_SAMPLES, share)
             self._referees[law.name] = referee
         return self._referees[law.name]

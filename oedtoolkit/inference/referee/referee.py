@@ -38,6 +38,8 @@ if TYPE_CHECKING:
     from mpi4py.MPI import Intracomm
 
 FEWEST_SAMPLES = 128
+# So many draws are made whatever the cap.
+FEWEST = 4
 # The most noisy readings to simulate in a block. Each is compared with every draw there, so time
 # grows as the product. While draws are few, each is read several times, since noise costs no solve.
 MOST_READ, MOST_REPEATS = 16_384, 16
@@ -124,6 +126,9 @@ class Referee:
 
         task = "forward solves to " + self.key.stream.name.lower()
         outcomes = self.jobs.run(task, count, work, size=4 * len(self.rows), detail=self.name)
+        self.tried, self.spent = first + count, self.spent + self.jobs.spent - spent
+        if not outcomes:
+            return
         self._batches.append({name: np.array([x[name] for x in outcomes]) for name in outcomes[0]})
         self._samples, logs, self._ratios, self.readings, self.values, self._signals = (
             np.concatenate([batch[name] for batch in self._batches])
@@ -133,7 +138,6 @@ class Referee:
         self._exact = (
             np.ptp((logs - np.log(self._ratios.clip(1e-300)))[self._ratios > 1e-3]) < LINEAR
         )
-        self.tried, self.spent = first + count, self.spent + self.jobs.spent - spent
 
     def grow_within_cap(self, count: int, share: float = 1.0) -> None:
         """Add up to so many draws, for at most this share of the solves that are left."""
@@ -143,8 +147,8 @@ class Referee:
             each = self.spent / self.tried if self.tried else 1.0
             room = (self.jobs.left - spare) / each
             if not self.law.gaussian:
-                room = room / 2 if self.tried else min(room, 4)
-            if (step := int(min(end - self.tried, room))) < 1:
+                room = room / 2 if self.tried else 0
+            if (step := int(min(end - self.tried, max(room, FEWEST - self.tried)))) < 1:
                 return
             self.grow(step)
 

@@ -29,6 +29,7 @@ def draw_ensemble(
     model, nuisance, key = law.model, tuple(request.nuisance), Key(request.seed, Stream.SIMULATE, 0)
     goal = None if request.goal == "eig" else GoalValues(model, request.goal, nuisance)
     referee = Referee(law, np.arange(len(sites)), key, jobs, goal, controlled=False)
+    spare = (1 - share) * min(jobs.left, 1e18)
     referee.grow_within_cap(count, share / (2 if nuisance else 1))
     members = Members.single(referee.readings, referee.weights, referee.values)
     # Beside readings in hand, a draw of the nuisances may take a few solves to propose.
@@ -36,7 +37,7 @@ def draw_ensemble(
     size = min(max(size, SMALLEST_GROUP), GROUP_SIZE)
 
     def work(position: int, number: int) -> Outcome:
-        own = Key(request.seed, Stream.NUISANCE, position)
+        own = Key(request.seed, Stream.NUISANCE, number)
         truth, log_weight, _ = law.draw(own)
         block = nuisance_block(law, nuisance, truth, own, size - 1)
         weights, failed = relative_weights(block.log_weights), size - len(block.points)
@@ -49,7 +50,12 @@ def draw_ensemble(
     blocks = None
     if nuisance:
         floats, detail = size * sites.reading_count, [referee.name, nuisance]
-        outcomes = jobs.run("groups of nuisances", GROUPS, work, size=floats, detail=detail)
+        outcomes, step = list[Outcome](), 2
+        while step > 0:
+            later = GROUPS - len(outcomes) - step
+            outcomes += jobs.run("groups of nuisances", step, work, later, floats, detail)
+            each = np.mean([float(outcome["solves"]) for outcome in outcomes] or [size])
+            step = int(min(GROUPS - len(outcomes), (jobs.left - spare) / (2 * each)))
         logs, readings, weights = (
             np.array([each[name] for each in outcomes])
             for name in ("log_weight", "readings", "weights")
