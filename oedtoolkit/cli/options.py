@@ -61,7 +61,9 @@ Samples = Annotated[
 At = Annotated[
     str | None, option(ENGINE, "Linearise at prior or map points.", show_default="prior")
 ]
-MaxSolves = Annotated[int | None, option(ENGINE, "A cap on each stage's PDE solves.", min=1)]
+MaxSolves = Annotated[
+    int | None, option(ENGINE, "A cap on real solves, and on a posterior's.", min=1)
+]
 InferenceMethod = Annotated[str, option(ENGINE, "For readings: auto, laplace or sampling.")]
 Seed = Annotated[int, option(ENGINE, "Keys every random draw.", min=0)]
 Settings = Annotated[

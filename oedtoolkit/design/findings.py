@@ -132,6 +132,8 @@ class Findings(Printable):
         if wrong:
             what = "estimates" if self.misled else "estimate of the information gain"
             said.append(f"Real solves contradict the engine's {what}, so none is shown.")
+        elif self.verified and self.claim and self.verified.headline.excludes(*self.claim):
+            said.append("The engine's estimates are somewhat off: quote the verified range.")
         if self.misled and self.study and self.request.layout is None:
             said.append(
                 "A much better design may exist: try engine='simulation' (--engine simulation)."

@@ -39,9 +39,8 @@ def describe_steps(steps: dict[str, list[str]]) -> str:
     """What `stepped_unknowns` found, as part of a sentence."""
     names = dict.fromkeys(name for each in steps.values() for name in each)
     verb = "acts" if len(names) == 1 else "act"
-    return (
-        f"{listing(names)} {verb} on {listing(steps)} through a step, which derivatives cannot see"
-    )
+    outputs = " and ".join(steps)
+    return f"{listing(names)} {verb} on {outputs} through a step, which derivatives cannot see"
 
 
 def _jumping(model: Model, name: str) -> list[str]:

@@ -1,6 +1,5 @@
 """The picture of a design."""
 
-import textwrap
 from collections import Counter, defaultdict
 from itertools import cycle
 
@@ -49,7 +48,7 @@ def layout_figure(design: Design, domain: Simplices | None, title: str = "") -> 
     if domain is not None:
         draw_parts(canvas, domain)
     title = title or f"Estimated EIG at the worst noise: {design.eig:.2f} nats"
-    canvas.axes.set_title(textwrap.fill(title, 70), **PLAIN)
+    canvas.axes.set_title(title if len(title) < 70 else title.replace(": ", ":\n"), **PLAIN)
     draw_legend(figure, canvas, design)
     return figure
 

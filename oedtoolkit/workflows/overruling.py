@@ -68,8 +68,8 @@ def verified(
     note = f"Real solves contradicted the adjoint engine, so every estimate here is from {draws}."
     if again.design.indices != old:
         note += (
-            f" So is the design. The engine had chosen {listing(found.design.ids)}, for which they "
-            f"give {first.headline.text(of_goal)}."
+            f" The search ran again on those. The engine had chosen {listing(found.design.ids)}, "
+            f"for which real solves give {first.headline.text(of_goal)}."
         )
     return replace(
         again, verified=replace(again.verified, solves=jobs.spent), notes=[note, *again.notes]

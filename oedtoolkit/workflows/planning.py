@@ -38,7 +38,7 @@ from oedtoolkit.io.dataset import Dataset
 from oedtoolkit.io.files import FilePath, claim
 from oedtoolkit.io.records import to_json
 from oedtoolkit.workflows.outputs import Output
-from oedtoolkit.workflows.overruling import OVERRULING_DRAWS, verified
+from oedtoolkit.workflows.overruling import OVERRULING_DRAWS, SHARE, verified
 from oedtoolkit.workflows.plans import FILES, STUDY, Plan
 from oedtoolkit.workflows.searching import Searcher
 from oedtoolkit.workflows.verifier import Verifier
@@ -85,8 +85,8 @@ def plan(
         given: Readings in hand, which the new sensors add to. Needs a problem or a surrogate.
             The posterior that `infer` made of them saves finding it again.
         inference, allow_misfit: The `method` and option of `infer`, for `given`.
-        max_solves: A cap on the solves of each stage but `linearize`: the posterior, a search on
-            raw simulations, and the verification with any overruling. That last has 100,000.
+        max_solves: The most forward solves for raw simulations and verification together; by
+            default, 100,000 for verification. A posterior may take as many solves again.
         sites: A surrogate's candidates; or the source's own, from `read_constraints`.
         engine: For a problem, "adjoint" to linearise it, or "simulation" for raw forward solves.
         samples: The engine's draws from the prior: by default 128, or 8,192 raw simulations.
@@ -155,10 +155,12 @@ def plan(
         law, journal = Law(model, posterior), output.journal(checkpoint)
         searcher = Searcher(request, model.domain, inputs or {}, posterior, progress, journal)
 
+        kept = Checkpoint(checkpoint / "simulations", model, {}) if checkpoint else None
+        jobs = Jobs(model, comm, max_solves, kept, progress, forward=True)
+
         def simulated(draws: int, reason: str = "") -> Plan:
-            kept = Checkpoint(checkpoint / "simulations", model, {}) if checkpoint else None
-            jobs = Jobs(model, comm, max_solves, kept, progress, forward=True)
-            found = searcher.plan(draw_ensemble(law, sites, request, draws, jobs))
+            share = SHARE if verify and not too_few else 1.0
+            found = searcher.plan(draw_ensemble(law, sites, request, draws, jobs, share))
             note = f"The design comes from {jobs.spent:,} real solves, since {reason}."
             return replace(found, notes=[note] * bool(reason) + found.notes)
 
@@ -168,7 +170,7 @@ def plan(
         if engine == "simulation":
             found = simulated(count)
         elif steps := _steps(model, request):
-            found = simulated(OVERRULING_DRAWS, describe_steps(steps))
+            found = simulated(max(count, OVERRULING_DRAWS), describe_steps(steps))
         else:
             shared: dict[str, Any] = {"comm": comm, "progress": progress, "checkpoint": checkpoint}
             study = linearize(
@@ -184,12 +186,16 @@ def plan(
             except DominatedError:
                 if not verify:
                     raise
-                found = simulated(OVERRULING_DRAWS, "a few linearisations outweigh all the others")
+                found = simulated(
+                    max(count, OVERRULING_DRAWS), "a few linearisations outweigh all the others"
+                )
         if verify and too_few:
             note = f"Verifying takes a max_solves of at least {FEWEST_SAMPLES}."
             found = replace(found, notes=[*found.notes, note])
         elif verify:
             keep(found)
+            if max_solves:
+                effort = replace(effort, max_solves=max(int(jobs.left), FEWEST_SAMPLES))
             verifier = Verifier(model, effort, how, comm, checkpoint, progress, posterior)
             found = verified(found, law, verifier, searcher, keep)
         output.write(found.save)

@@ -11,10 +11,12 @@ from oedtoolkit.core.noise import StatedNoise
 from oedtoolkit.core.progress import Progress, silent
 from oedtoolkit.core.results.design import Design
 from oedtoolkit.core.results.verification import Verification
+from oedtoolkit.core.sites import Sites
+from oedtoolkit.design.study.study import Study
 from oedtoolkit.inference.referee.judge import Effort
 from oedtoolkit.inference.studies.in_hand import inference_for
 from oedtoolkit.io.files import FilePath
-from oedtoolkit.io.records import write_json
+from oedtoolkit.io.records import to_json, write_json
 from oedtoolkit.workflows.outputs import Output
 from oedtoolkit.workflows.plans import FILES, STUDY, VERIFICATION, Plan
 from oedtoolkit.workflows.verifier import Placed, Verifier
@@ -71,6 +73,8 @@ def verify(
     design = design.design if isinstance(design, Plan) else design
     placed = Placed(model, design, noise, elsewhere=not (plan and plan.study))
     remarks = _other_inputs(plan, inputs)
+    if noise is None and plan and plan.study and _other_noise(plan.study, model.sites):
+        remarks.append("The noise is the plan's, not this problem's: noise= (--noise) changes it.")
     plan = plan if noise is None else None
     output.claim([*FILES, *[STUDY] * bool(plan.study)] if plan else [VERIFICATION])
     with output.checkpoint(lambda folder: folder / "verification.checkpoint") as checkpoint:
@@ -95,3 +99,9 @@ def _other_inputs(plan: Plan | None, inputs: dict[str, str] | None) -> list[str]
     return [f"It was verified on other inputs than it was designed from ({described})."] * bool(
         changed
     )
+
+
+def _other_noise(study: Study, sites: Sites) -> bool:
+    """Whether the problem states another noise for the same sites. Read ones may have their own."""
+    differs = to_json(study.sites.noise) != to_json(sites.noise)
+    return differs and study.sites.same_as(sites) and not study.given

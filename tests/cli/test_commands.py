@@ -116,25 +116,25 @@ def test_the_verified_range_comes_first_and_holds_a_linear_gain(own, tmp_path, m
     assert "± nan" not in output
 
 
-def test_what_was_not_verified_says_so(designed, tmp_path):
-    (tmp_path / "data.csv").write_text("id,value\n12,0.31\n")
+def test_what_was_not_verified_says_so(designed):
     saved = [designed / "study.h5", "--budget", 2]
-    given = [*SMALL, "--data", tmp_path / "data.csv"]
-    for arguments in (saved, [*SMALL, "--no-verify"], given):
+    for arguments in (saved, [*SMALL, "--no-verify"]):
         output = run("design", *arguments)
         assert "not verified" in output
         assert "forward solves" not in output
     assert "--importance needs" in run("design", *saved, "--importance", status=1)
 
 
-def test_a_design_that_re_ranking_replaces_is_named(tmp_path):
-    # From one sample the engine misjudges, and real solves find better.
-    options = ["subsurface", "--set", "n=6", "--samples", 1, "--budget", 2, "--noise", 0.1]
-    options += ["--correlation-length", "none"]
-    output = run("design", *options, "--verify-samples", 512, "--out", tmp_path)
-    own = oed.optimize(oed.load(tmp_path / "study.h5"), 2, noise=oed.Noise(0.1))
-    assert read(tmp_path)["ids"] != own.ids
-    assert f"replaced the engine's own choice ({', '.join(own.ids)})" in output
+def test_readings_in_hand_a_goal_and_a_cap_are_verified_together(own, tmp_path):
+    (tmp_path / "data.csv").write_text("id,value\n007,0.11\n")
+    options = ["--budget", 1, "--samples", 1, "--data", tmp_path / "data.csv", "--goal", "m"]
+    output = run("design", own, *options, "--max-solves", 600, "--out", tmp_path / "plan")
+    found = read(tmp_path / "plan")
+    assert "Verified standard deviation of m" in output and found["verified"]["solves"] <= 600
+    lower, upper, _ = found["verified"]["goal"].values()
+    assert lower <= found["goal"]["after"] <= upper
+    again = run("verify", own, "--design", tmp_path / "plan", "--max-solves", 600)
+    assert f"{lower:.2f} to {upper:.2f}" in again
 
 
 def test_raw_simulations_give_the_gain_and_leave_a_study_alone(own, tmp_path):
@@ -179,7 +179,7 @@ def test_infer_writes_the_posterior_of_a_subset(own, tmp_path):
         (["--budget", 1, "--ranks-per-solve", 2], "does not divide"),
         (["--budget", 1, "--no-verify", "--importance"], "--importance needs"),
         (["--budget", 1, "--values", "head"], "--values goes with --data"),
-        (["--budget", 1, "--engine", "simulation", "--goal", "m"], "need the adjoint engine"),
+        (["--budget", 1, "--engine", "simulation", "--at", "map"], "need the adjoint engine"),
         ([], "--budget"),
     ],
 )

@@ -72,7 +72,6 @@ def test_candidates_of_two_kinds_are_numbered_through():
 def test_a_plan_comes_back_from_its_folder(options, tmp_path):
     plan = oed.plan(linear(), out=tmp_path / "first", **QUICK | options)
     loaded = oed.load(tmp_path / "first")
-    assert (plan.verified is None) == ("given" in options)
     assert (repr(loaded), loaded.verified) == (repr(plan), plan.verified)
     assert to_json(loaded.assessment) == to_json(plan.assessment)
     assert to_json(loaded.design.sites.noise) == to_json(plan.design.sites.noise)
@@ -80,9 +79,9 @@ def test_a_plan_comes_back_from_its_folder(options, tmp_path):
     for name in ("design.json", "design.csv", "design.png", "report.html"):
         assert (tmp_path / "second" / name).read_bytes() == (tmp_path / "first" / name).read_bytes()
     assert not (tmp_path / "first" / "checkpoint").exists()
-    if plan.verified and plan.study:  # The engine is exact on a linear problem.
+    if plan.study:  # The engine is exact on a linear problem.
         assert plan.verified.lower <= plan.design.eig <= plan.verified.upper
-        assert oed.verify(linear(), loaded, samples=256, method="nested") == plan.verified
+        assert oed.verify(linear(), loaded, samples=256) == plan.verified
 
 
 def test_a_plan_that_is_not_robust_is_the_best_at_nominal_noise():
@@ -118,9 +117,7 @@ def stop(*arguments, **options):
     raise KeyboardInterrupt
 
 
-@pytest.mark.parametrize(
-    "step", ["workflows.planning.search", "workflows.planning.rerank", "report.page.write_report"]
-)
+@pytest.mark.parametrize("step", ["workflows.searching.search", "workflows.plans.write_csv"])
 def test_a_forced_run_that_is_stopped_leaves_the_old_plan_whole(tmp_path, monkeypatch, step):
     oed.plan(linear(), 1, samples=1, verify=False, out=tmp_path)
     before = {path.name: path.read_bytes() for path in tmp_path.iterdir()}

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from oedtoolkit.core.arrays import Floats
+from oedtoolkit.core.errors import counted
 from oedtoolkit.core.indices import Index, as_indices
 from oedtoolkit.core.noise import NoiseByKind, simplest
 from oedtoolkit.core.results.printing import Printable, Sections, TextTable, money, number
@@ -207,7 +208,9 @@ class Design(Printable):
         if self.nuisance:
             said.append(f"The gain leaves out what is learned of {', '.join(self.nuisance)}.")
         if self.given:
-            said.append(f"The gain is what is added to the {len(self.given)} sensors already read.")
+            said.append(
+                f"The gain is what is added to {counted(len(self.given), 'sensor')} already read."
+            )
         if self.installed:
             said.append("The gain includes that of the sensors that are installed.")
         if self.cost is not None and self.indices:

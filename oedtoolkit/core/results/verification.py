@@ -32,11 +32,15 @@ class Range(NamedTuple):
     def middle(self) -> float:
         return (self.lower + self.upper) / 2
 
-    def contradicts(self, estimate: float, std_error: float) -> bool:
-        """Whether an engine's estimate is too far outside. A NaN error counts as none."""
+    def excludes(self, estimate: float, std_error: float, share: float = 0.02) -> bool:
+        """Whether an estimate is outside by more than its errors, unless NaN, and a share."""
         slack = 0.0 if math.isnan(std_error) else AGREEING_ERRORS * std_error
-        too_low = estimate + slack < (1 - AGREEING_SHARE) * self.lower
-        return too_low or estimate - slack > (1 + AGREEING_SHARE) * self.upper
+        too_low = estimate + slack < (1 - share) * self.lower
+        return too_low or estimate - slack > (1 + share) * self.upper
+
+    def contradicts(self, estimate: float, std_error: float) -> bool:
+        """Whether an engine's estimate is too far outside to be believed."""
+        return self.excludes(estimate, std_error, AGREEING_SHARE)
 
     def is_telling(self, of_goal: bool) -> bool:
         """Whether it is narrow enough to be called verified."""

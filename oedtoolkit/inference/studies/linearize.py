@@ -172,7 +172,10 @@ class Sampler:
             blocks["factor"], blocks["remainder"] = factors(prior)
             blocks |= self._goals.factored(point, key, blocks["factor"], lambda x: factors(x)[0])
         if not all(np.isfinite(block).all() for block in blocks.values()):
-            raise FailedDraw(f"at draw {key.sample}, the readings have no finite derivative")
+            raise FailedDraw(
+                f"at draw {key.sample}, the readings have no finite derivative, "
+                "which engine='simulation' does not need"
+            )
         return blocks | {"solves": np.array(self.model.solves - solves, dtype=float)}
 
     def synthetic_data(self, truth: Linearization, key: Key) -> Floats:
