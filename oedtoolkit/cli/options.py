@@ -65,7 +65,7 @@ Settings = Annotated[
     list[str] | None, option(ENGINE, "A setting for build.", "NAME=VALUE", "--set")
 ]
 RanksPerSolve = Annotated[int, option(ENGINE, "How many ranks share one mesh.", min=1)]
-Device = Annotated[str, option(ENGINE, "Where a surrogate runs: auto, cpu or cuda.")]
+Device = Annotated[str, option(ENGINE, "Where a surrogate runs: auto, cpu, cuda or cuda:N.")]
 
 Folder = Annotated[Path | None, option(FILES, "Where to write the results.", "DIR")]
 Force = Annotated[bool, option(FILES, "Replace earlier results.", flag="--force")]

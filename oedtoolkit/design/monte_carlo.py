@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,8 +12,9 @@ from oedtoolkit.core.criterion import Criterion, Estimate
 from oedtoolkit.core.errors import ConvergenceError, InputError
 from oedtoolkit.core.noise_model import NoiseModel
 from oedtoolkit.core.whitening import SymmetricWhitening
-from oedtoolkit.design.estimators.bounds import Bounds, contrastive_bound, nested_bracket
-from oedtoolkit.design.estimators.mixtures import kernel_blocks
+from oedtoolkit.design.estimators.backends import NUMPY, Array, Backend
+from oedtoolkit.design.estimators.bounds import Bounds, nested_bracket
+from oedtoolkit.design.estimators.mixtures import batched_kernel_sums, kernel_blocks
 
 type Draw = Callable[[Indices, int], Floats]
 """Given sites (k,) and a count, the first `count` samples of their noise-free readings,
@@ -49,6 +50,7 @@ class MonteCarloEig(Criterion):
         search_samples: How many a search uses. Its time grows as their square.
         outer_samples: How many get noisy readings in `bounds`; they set the standard error.
         seed: Seeds the noise.
+        backend: Does the sums over pairs of samples.
     """
 
     def __init__(
@@ -60,14 +62,16 @@ class MonteCarloEig(Criterion):
         search_samples: int = 1024,
         outer_samples: int = 8192,
         seed: int = 0,
+        backend: Backend = NUMPY,
     ) -> None:
+        self._backend = backend
         self.noise, self._draw, self._seed = noise, draw, whole_number(seed, "the seed", least=0)
         self.limit = whole_number(limit, "the number of samples", least=4)
         self.search_samples = min(whole_number(search_samples, "search_samples", 4), limit)
         self.outer_samples = min(whole_number(outer_samples, "outer_samples", 4), limit)
 
     @classmethod
-    def from_readings(cls, readings: ArrayLike, noise: NoiseModel, **options: int) -> Self:
+    def from_readings(cls, readings: ArrayLike, noise: NoiseModel, **options: Any) -> Self:
         """From independent simulations' readings at all sites, (samples, readings)."""
         table, sites = finite(readings, "readings"), noise.sites
         if table.ndim != 2 or table.shape[1] != sites.reading_count:
@@ -81,32 +85,36 @@ class MonteCarloEig(Criterion):
         return cls(draw, noise, len(table), **options)
 
     def values(self, designs: Indices, theta: Floats) -> Floats:
-        return np.array([self._value(design, theta) for design in designs])
+        return self._values(designs, theta, approximate=False)
 
     def extensions(self, base: Indices, theta: Floats) -> Floats:
-        """As `values`, in single precision where that costs under 1e-5 nats."""
+        """As `values`. NumPy works in single precision where that costs under 1e-5 nats."""
         values = np.full(len(self.noise.sites), -np.inf)
-        for site in np.setdiff1d(np.arange(len(values)), base):
-            values[site] = self._value(np.append(base, site), theta, approximate=True)
+        others = np.setdiff1d(np.arange(len(values)), base)
+        designs = np.column_stack([np.tile(base, (len(others), 1)), others]).astype(np.intp)
+        # torch may be set to round single-precision products to three digits on a GPU.
+        values[others] = self._values(designs, theta, approximate=self._backend.xp is np)
         return values
 
     def value_and_gradient(self, design: Indices, theta: Floats) -> tuple[float, Floats]:
-        whitening = SymmetricWhitening(self.noise, design, theta)
-        centres, noise = self._search_problem(design, whitening)
+        backend, whitening = self._backend, SymmetricWhitening(self.noise, design, theta)
+        xp, (centres, noise) = backend.xp, (batch[0] for batch in self._problems([whitening]))
         # For each query, sum the likelihood ratios and ratio × centre over all other samples.
-        moments, columns = np.zeros((len(noise), 1 + noise.shape[1])), np.insert(centres, 0, 1, 1)
-        blocks = list(kernel_blocks(centres, noise))
+        columns = xp.concat([xp.ones_like(centres[:, :1]), centres], axis=1)
+        moments = xp.zeros_like(columns)
+        blocks = list(kernel_blocks(centres, noise, backend=backend))
         for rows, others, ratios in blocks:
             moments[rows] += ratios @ columns[others]
-        totals, column_sums = 1 + moments[:, 0], np.zeros(len(centres))
+        totals = 1 + moments[:, 0]
+        column_sums = xp.zeros_like(totals)
         for rows, others, ratios in blocks:
             column_sums[others] += (1 / totals[rows]) @ ratios
         # Σᵢⱼ pᵢⱼ (queryᵢ − centreⱼ)(centreᵢ − centreⱼ)ᵀ, with p the ratios over their totals.
         share, weighted = (moments[:, 0] / totals)[:, None], moments[:, 1:] / totals[:, None]
         slope = (centres + noise).T @ (share * centres - weighted) - weighted.T @ centres
         slope += centres.T @ (column_sums[:, None] * centres)
-        sensitivity = whitening.sensitivity(slope / len(noise))
-        value = float(np.log(len(centres) / totals).mean())
+        sensitivity = whitening.sensitivity(backend.host(slope) / len(noise))
+        value = float(xp.log(len(centres) / totals).mean())
         return value, self.noise.gradient(design, theta, sensitivity)
 
     def estimate(self, design: Indices, theta: Floats) -> Estimate:
@@ -123,33 +131,47 @@ class MonteCarloEig(Criterion):
         while True:
             count = min(count, self.limit)
             centres = whitening.whitened(self._draw(design, count))
-            bounds = nested_bracket(centres, noise).bounds(count)
+            bounds = nested_bracket(centres, noise, self._backend).bounds(count)
             if bounds.agree or count == self.limit:
                 return bounds
             count *= 4
 
-    def _value(self, design: Indices, theta: Floats, approximate: bool = False) -> float:
-        if not len(design):
-            return 0.0
-        design = np.sort(design)
-        centres, noise = self._search_problem(design, SymmetricWhitening(self.noise, design, theta))
-        single = approximate and (centres**2).sum(axis=1).mean() < 2000
-        return contrastive_bound(centres, noise, np.float32 if single else np.float64)
+    def _values(self, designs: Indices, theta: Floats, approximate: bool) -> Floats:
+        """The contrastive bounds, in batches of designs that have as many readings."""
+        values, samples = np.zeros(len(designs)), self.search_samples
+        if not np.size(designs):
+            return values
+        designs = np.sort(designs, axis=1)
+        counts = self.noise.sites.widths[designs].sum(axis=1)
+        most = max(self._backend.problems_per_block(samples, samples), 1)
+        for count in np.unique(counts):
+            alike = np.flatnonzero(counts == count)
+            for batch in np.array_split(alike, -(-len(alike) // most)):
+                centres, noise = self._problems(
+                    [SymmetricWhitening(self.noise, design, theta) for design in designs[batch]]
+                )
+                single = approximate and (centres**2).sum(axis=(1, 2)).max() < 2000 * samples
+                precision = np.float32 if single else np.float64
+                sums = batched_kernel_sums(centres, noise, precision, self._backend)
+                values[batch] = np.log(samples / (1 + sums)).mean(axis=1)
+        return values
 
-    def _search_problem(
-        self, design: Indices, whitening: SymmetricWhitening
-    ) -> tuple[Floats, Floats]:
-        readings, noise = (table[:, self.noise.sites.readings_of(design)] for table in self._table)
-        return whitening.whitened(readings - readings.mean(axis=0)), noise
+    def _problems(self, whitenings: list[SymmetricWhitening]) -> tuple[Array, Array]:
+        """The search's whitened readings and its noise, each (designs, samples, readings)."""
+        rows = self._backend.array(np.array([each.rows for each in whitenings]), np.int64)
+        matrices = np.array([each.whitened(np.eye(rows.shape[1])) for each in whitenings])
+        readings, noise = (table[rows].mT for table in self._table)
+        return readings @ self._backend.array(matrices), noise
 
     @cached_property
-    def _table(self) -> tuple[Floats, Floats]:
-        """The search's readings and noise at every site."""
+    def _table(self) -> tuple[Array, Array]:
+        """The search's centred readings and its noise at every site, (readings, samples)."""
         everywhere, count = np.arange(len(self.noise.sites)), self.search_samples
         readings, noise = self._draw(everywhere, count), self._standard_noise(everywhere, count)
         # Standardise, or a search would favour the sites whose noise draws happen to be small.
         noise = (noise - noise.mean(axis=0)) / noise.std(axis=0)
-        return np.asfortranarray(readings), np.asfortranarray(noise)
+        readings = readings - readings.mean(axis=0)
+        return self._backend.array(readings.T.copy()), self._backend.array(noise.T.copy())
 
     def _standard_noise(self, design: Indices, count: int) -> Floats:
         """Noise (count, readings) seeded by site, so that designs use common random numbers."""

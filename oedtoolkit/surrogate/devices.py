@@ -1,7 +1,9 @@
-"""The choice of device, conversions, seeding, and CUDA graphs."""
+"""The choice of device, conversions and seeding."""
 
+import re
+import warnings
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 
 import numpy as np
@@ -10,17 +12,50 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from oedtoolkit.core.arrays import Floats
-from oedtoolkit.core.errors import InputError, check_choice
-
-WARM_UP_STEPS = 3
+from oedtoolkit.core.errors import InputError
+from oedtoolkit.design.estimators.backends import NUMPY, Backend
 
 
 def choose_device(name: str) -> torch.device:
-    """The device for "auto", "cpu" or "cuda"."""
-    check_choice(name, ("auto", "cpu", "cuda"), "device")
-    if name == "cuda" and not torch.cuda.is_available():
-        raise InputError("device 'cuda' was asked for, but torch finds no GPU: use 'auto' or 'cpu'")
-    return torch.device("cuda" if name != "cpu" and torch.cuda.is_available() else "cpu")
+    """The device for "auto", "cpu", "cuda", or a card by number, such as "cuda:1".
+
+    "auto" and "cuda" take the first card on which torch can run, starting with its current one.
+    """
+    if not isinstance(name, str) or not re.fullmatch(r"auto|cpu|cuda(:[0-9]+)?", name):
+        raise InputError(
+            f"device must be one of 'auto', 'cpu', 'cuda' or a card such as 'cuda:1', not {name!r}"
+        )
+    if name == "cpu" or (name == "auto" and not torch.cuda.is_available()):
+        return torch.device("cpu")
+    if not torch.cuda.is_available():
+        raise InputError(
+            f"device {name!r} was asked for, but torch finds no GPU: use 'auto' or 'cpu'"
+        )
+    count, number = torch.cuda.device_count(), name.partition(":")[2]
+    if number and int(number) >= count:
+        raise InputError(f"there is no device {name!r}: the last card is 'cuda:{count - 1}'")
+    current, faults = torch.cuda.current_device(), []
+    for index in [int(number)] if number else sorted(range(count), key=lambda n: n != current):
+        try:
+            _run_a_kernel(card := torch.device("cuda", index))
+            return card
+        except RuntimeError as error:
+            faults.append(f"{card} ({str(error).splitlines()[0]})")
+    problem = f"torch {torch.__version__} cannot run on {', '.join(faults)}"
+    if name != "auto":
+        raise InputError(f"{problem}: install a build for that card, or use device 'cpu'")
+    warnings.warn(f"{problem}, so the CPU is used", stacklevel=2)
+    return torch.device("cpu")
+
+
+def _run_a_kernel(card: torch.device) -> None:
+    """torch calls a card available even if its build has no code for it, so try one."""
+    torch.ones(2, device=card).sum().item()
+
+
+def backend(device: torch.device) -> Backend:
+    """What does the Monte Carlo criterion's sums. A GPU's block takes 256 MB."""
+    return Backend(torch, device, rows=1024, columns=2**15) if device.type == "cuda" else NUMPY
 
 
 def tensor(array: ArrayLike, device: torch.device) -> Tensor:
@@ -46,35 +81,6 @@ def seeded(device: torch.device, *key: object) -> Iterator[None]:
     with torch.random.fork_rng(devices=[device] if on_gpu else []):
         torch.default_generator.manual_seed(seed)
         if on_gpu:
-            torch.cuda.manual_seed(seed)
+            with torch.cuda.device(device):
+                torch.cuda.manual_seed(seed)
         yield
-
-
-class Repeated:
-    """A step that is called many times. On a GPU it is replayed as one CUDA graph.
-
-    These networks are so small that launching their kernels one by one would take longer than
-    running them. The step must update its tensors in place, and never read one on the host.
-    """
-
-    def __init__(self, step: Callable[[], None], device: torch.device) -> None:
-        self._step, self._calls = step, 0
-        self._stream = torch.cuda.Stream(device) if device.type == "cuda" else None
-        self._graph: torch.cuda.CUDAGraph | None = None
-
-    def __call__(self) -> None:
-        self._calls += 1
-        if self._stream is None:
-            self._step()
-        elif self._calls <= WARM_UP_STEPS:
-            # Warm up first: libraries allocate on first use, which is forbidden during capture.
-            self._stream.wait_stream(torch.cuda.current_stream())
-            with torch.cuda.stream(self._stream):
-                self._step()
-            torch.cuda.current_stream().wait_stream(self._stream)
-        else:
-            if self._graph is None:
-                self._graph = torch.cuda.CUDAGraph()
-                with torch.cuda.graph(self._graph, stream=self._stream):
-                    self._step()
-            self._graph.replay()

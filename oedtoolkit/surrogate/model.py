@@ -56,7 +56,7 @@ class Surrogate:
     reads_state: bool = True
 
     def __post_init__(self) -> None:
-        self._reservoir = Reservoir(self.coupling, lambda: self.coupling.energy.draw(4096))
+        self._reservoir = Reservoir(self.coupling, self.coupling.energy.draw)
 
     def __repr__(self) -> str:
         return f"A surrogate of {listing(self.coupling.unknowns)} and the state. {self.report}"
@@ -153,7 +153,7 @@ class Surrogate:
 
     @classmethod
     def load(cls, path: FilePath, device: str = "auto") -> Self:
-        """What `save` wrote, on "auto", "cpu" or "cuda"."""
+        """What `save` wrote, on "auto", "cpu", "cuda", or a card such as "cuda:1"."""
         target = choose_device(device)
         tensors, settings = read_tensors(path, "surrogate")
         try:

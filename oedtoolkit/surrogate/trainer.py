@@ -10,7 +10,8 @@ from torch import Tensor, nn
 from oedtoolkit.core.errors import ConvergenceError, InputError
 from oedtoolkit.core.progress import Progress
 from oedtoolkit.io.files import FilePath
-from oedtoolkit.surrogate.devices import Repeated, seeded
+from oedtoolkit.surrogate.devices import seeded
+from oedtoolkit.surrogate.graphs import Repeated
 from oedtoolkit.surrogate.soap import Soap
 from oedtoolkit.surrogate.tensor_files import read_tensors, under, write_tensors
 

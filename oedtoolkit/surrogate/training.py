@@ -46,7 +46,7 @@ def train(
 
     Args:
         dataset: At least 100 runs.
-        device: "auto", "cpu" or "cuda".
+        device: "auto", "cpu", "cuda", or a card such as "cuda:1".
         code_size: The state's, or one by name for "state" and any unknown field. By default, the
             smallest that meets the tolerance in a short trial.
         tolerance: The mean squared relative error that held-out functions must meet, named in

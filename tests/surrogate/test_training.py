@@ -9,7 +9,7 @@ from surrogates import linear_dataset, on_map
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import oedtoolkit as oed
-from oedtoolkit.surrogate.devices import Repeated
+from oedtoolkit.surrogate.graphs import Repeated
 
 QUICK = {"code_size": 3, "effort": 0.01, "device": "cpu"}
 SITES, NOISE = on_map([[0.2, 0.3], [0.7, 0.6]]), oed.Noise(0.3)

@@ -8,6 +8,7 @@ from scipy.special import gammaln
 
 from oedtoolkit.core.arrays import Floats
 from oedtoolkit.core.results.verification import Range
+from oedtoolkit.design.estimators.backends import NUMPY, Backend
 from oedtoolkit.design.estimators.mixtures import kernel_blocks, kernel_sums
 
 MARGIN = 3.0  # Standard errors added to each end of a range.
@@ -89,14 +90,14 @@ def contrastive_bound(centres: Floats, noise: Floats, precision: DTypeLike = np.
     return float(np.log(len(centres) / (1 + kernel_sums(centres, noise, precision))).mean())
 
 
-def nested_bracket(centres: Floats, noise: Floats) -> Bracket:
+def nested_bracket(centres: Floats, noise: Floats, backend: Backend = NUMPY) -> Bracket:
     """Per-draw contrastive (lower) and nested Monte Carlo (upper) estimates of the gain.
 
     Args:
         centres: Each draw's whitened noise-free readings, (samples, k).
         noise: Standard normal noise for the first `draws` of them, (draws, k).
     """
-    count, sums = len(centres), kernel_sums(centres, noise)
+    count, sums = len(centres), kernel_sums(centres, noise, backend=backend)
     evidence = np.log(sums / (count - 1) + 1e-300)
     upper = -defensive_mixture(evidence, centres, centres[: len(noise)] + noise, noise)
     return Bracket(np.log(count / (1 + sums)), upper)

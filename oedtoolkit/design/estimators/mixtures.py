@@ -5,63 +5,107 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import DTypeLike
 
-from oedtoolkit.core.arrays import Floats, Indices
+from oedtoolkit.core.arrays import Floats
+from oedtoolkit.design.estimators.backends import NUMPY, Array, Backend
 
-ROWS, COLUMNS = 64, 1024
 # Terms below exp(−REACH²/2) of a query's own likelihood are negligible, and may be skipped.
 REACH = 8.0
 GRID_SPACING, GRID_REACH = 0.45, 13
 
 
 def kernel_blocks(
-    centres: Floats, noise: Floats, precision: DTypeLike = np.float64
-) -> Iterator[tuple[Indices, Indices, Floats]]:
+    centres: Array, noise: Array, precision: DTypeLike = np.float64, backend: Backend = NUMPY
+) -> Iterator[tuple[Array, Array, Array]]:
     """The likelihood of each query under each other centre, relative to that under its own.
 
-    Query i is centres[i] + noise[i]. Blocks are small enough to stay in cache, and pairs that are
-    far apart along the centres' first principal axis are skipped.
+    Query i is centres[i] + noise[i]. If there are several blocks, pairs that are far apart along
+    the centres' first principal axis are skipped.
 
     Args:
         centres: Whitened readings, (samples, size).
         noise: Standard normal draws for the first few of them, (queries, size).
 
     Yields:
-        Query numbers (rows,), centre numbers (columns,), and the ratios (rows, columns), which
-        are 0 for a query's own centre.
+        The back end's arrays: query numbers (rows,), centre numbers (columns,), and the ratios
+        (rows, columns), which are 0 for a query's own centre.
     """
+    xp, centres, noise = backend.xp, backend.array(centres), backend.array(noise)
+    if backend.problems_per_block(len(noise), len(centres)):
+        numbers = xp.arange(len(centres), device=backend.device)
+        yield numbers[: len(noise)], numbers, _all_ratios(centres, noise, precision, backend)
+        return
     centres = centres - centres.mean(axis=0)
-    queries = centres[: len(noise)] + noise
-    axis = np.linalg.eigh(centres.T @ centres)[1][:, -1]
-    order, query_order = np.argsort(centres @ axis), np.argsort(queries @ axis)
-    along, rank = centres[order] @ axis, np.argsort(order)
-    # −½‖query − centre‖² + ½‖noise‖², as one product of matrices.
-    own = (noise**2).sum(axis=1)
-    left = np.column_stack([queries, (own - (queries**2).sum(axis=1)) / 2, np.ones(len(own))])
-    right = np.column_stack([centres, np.ones(len(order)), -(centres**2).sum(axis=1) / 2])
-    left, right = left.astype(precision), np.ascontiguousarray(right[order].T, dtype=precision)
-    reach = np.sqrt(own + REACH**2)
-    firsts, lasts = (np.searchsorted(along, queries @ axis + side * reach) for side in (-1, 1))
-    for start in range(0, len(queries), ROWS):
-        rows = query_order[start : start + ROWS]
-        last, block, itself = lasts[rows].max(), left[rows], rank[rows]
-        for first in range(firsts[rows].min(), last, COLUMNS):
-            columns = slice(first, min(first + COLUMNS, last))
-            ratios = block @ right[:, columns]
-            # Clip the exponent, because exp is slow when its result underflows.
-            np.exp(np.maximum(ratios, -80, out=ratios), out=ratios)
+    axis = xp.linalg.eigh(centres.T @ centres)[1][:, -1]
+    along, queries_along = centres @ axis, (centres[: len(noise)] + noise) @ axis
+    order, query_order = xp.argsort(along), xp.argsort(queries_along)
+    along, rank = along[order], xp.argsort(order)
+    left, right = _factors(centres, noise, precision, backend)
+    right = right[:, order]
+    reach = xp.sqrt((noise**2).sum(axis=1) + REACH**2)
+    firsts, lasts = (
+        backend.host(xp.searchsorted(along, queries_along + side * reach)[query_order])
+        for side in (-1, 1)
+    )
+    for start in range(0, len(noise), backend.rows):
+        these = slice(start, start + backend.rows)
+        rows, last = query_order[these], int(lasts[these].max())
+        block, itself = left[rows], rank[rows]
+        for first in range(firsts[these].min(), last, backend.columns):
+            columns = slice(first, min(first + backend.columns, last))
+            ratios = _ratios(block, right[:, columns], backend)
             here = (itself >= first) & (itself < columns.stop)
             ratios[here, itself[here] - first] = 0
             yield rows, order[columns], ratios
 
 
-def kernel_sums(centres: Floats, noise: Floats, precision: DTypeLike = np.float64) -> Floats:
-    """For each query of `kernel_blocks`, the sum of its ratios, (queries,)."""
-    if centres.shape[1] == 1 and np.ptp(centres) < 1e5:
+def kernel_sums(
+    centres: Array, noise: Array, precision: DTypeLike = np.float64, backend: Backend = NUMPY
+) -> Floats:
+    """For each query of `kernel_blocks`, the sum of its ratios, (queries,), in NumPy."""
+    xp = backend.xp
+    if xp is np and centres.shape[1] == 1 and np.ptp(centres) < 1e5:
         return _kernel_sums_1d(centres[:, 0], noise[:, 0])
-    sums = np.zeros(len(noise))
-    for rows, _, ratios in kernel_blocks(centres, noise, precision):
-        sums[rows] += ratios @ np.ones(ratios.shape[1], dtype=precision)
-    return sums
+    sums = backend.array(np.zeros(len(noise)))
+    for rows, _, ratios in kernel_blocks(centres, noise, precision, backend):
+        sums[rows] += ratios @ xp.ones(ratios.shape[1], dtype=ratios.dtype, device=backend.device)
+    return backend.host(sums)
+
+
+def batched_kernel_sums(
+    centres: Array, noise: Array, precision: DTypeLike = np.float64, backend: Backend = NUMPY
+) -> Floats:
+    """`kernel_sums` (problems, queries) of the back end's arrays, (problems, ·, size)."""
+    if len(centres) <= backend.problems_per_block(noise.shape[1], centres.shape[1]):
+        return backend.host(_all_ratios(centres, noise, precision, backend).sum(axis=-1))
+    problems = zip(centres, noise, strict=True)
+    return np.array([kernel_sums(*problem, precision, backend) for problem in problems])
+
+
+def _all_ratios(centres: Array, noise: Array, precision: DTypeLike, backend: Backend) -> Array:
+    """The ratios (..., queries, samples) of whole problems, which may have batch axes."""
+    centres = centres - centres.mean(axis=-2, keepdims=True)
+    ratios = _ratios(*_factors(centres, noise, precision, backend), backend)
+    own = backend.xp.arange(noise.shape[-2], device=backend.device)
+    ratios[..., own, own] = 0
+    return ratios
+
+
+def _factors(
+    centres: Array, noise: Array, precision: DTypeLike, backend: Backend
+) -> tuple[Array, Array]:
+    """Two matrices whose product (..., queries, samples) is ½‖noise‖² − ½‖query − centre‖²."""
+    xp, queries = backend.xp, centres[..., : noise.shape[-2], :] + noise
+    by_query = (noise**2 - queries**2).sum(axis=-1, keepdims=True) / 2
+    by_centre = -(centres**2).sum(axis=-1, keepdims=True) / 2
+    left = xp.concat([queries, by_query, xp.ones_like(by_query)], axis=-1)
+    right = xp.concat([centres, xp.ones_like(by_centre), by_centre], axis=-1)
+    return backend.array(left, precision), backend.array(right.mT, precision)
+
+
+def _ratios(left: Array, right: Array, backend: Backend) -> Array:
+    xp, exponents = backend.xp, left @ right
+    # Clip the exponent, because exp is slow when its result underflows.
+    return xp.exp(xp.clip(exponents, -80, None, out=exponents), out=exponents)
 
 
 def _kernel_sums_1d(centres: Floats, noise: Floats) -> Floats:

@@ -56,12 +56,17 @@ class Energy(nn.Module):
     def draw(self, count: int) -> Tensor:
         """Exact, independent draws from exp(−E), (count, size)."""
         device = self.last.weight.device
-        decay: list[Tensor] = []
-        while sum(map(len, decay)) < count:
-            proposals = torch.randn(rows_at_once(device) // 2, sum(self.sizes), device=device)
-            thresholds = torch.empty(len(proposals), device=device).exponential_()
-            decay.append(proposals[self(proposals) < thresholds])
-        return torch.cat(decay)[:count]
+        batches: list[Tensor] = []
+        proposed = accepted = 0
+        while accepted < count:
+            # Propose what the acceptance rate so far calls for, and a little more.
+            wanted = math.ceil(1.05 * (count - accepted) * (proposed + 1) / (accepted + 1)) + 32
+            size = min(wanted, rows_at_once(device))
+            proposals = torch.randn(size, sum(self.sizes), device=device)
+            thresholds = torch.empty(size, device=device).exponential_()
+            batches.append(proposals[self(proposals) < thresholds])
+            proposed, accepted = proposed + size, accepted + len(batches[-1])
+        return torch.cat(batches)[:count]
 
     def discrepancy(self, latent: Tensor) -> Tensor:
         """Energy discrepancy, mean log(w + Σⱼ exp(E(z) − E(zⱼ))), of pairs z, (n, size).

@@ -1,6 +1,7 @@
 """The learned joint law, conditioned on readings."""
 
 from collections.abc import Callable
+from functools import partial
 
 import torch
 from numpy.typing import ArrayLike
@@ -19,8 +20,9 @@ from oedtoolkit.core.sites import Sites
 from oedtoolkit.design.monte_carlo import MonteCarloEig
 from oedtoolkit.surrogate.density.coupling import Coupling
 from oedtoolkit.surrogate.density.langevin import Chains
-from oedtoolkit.surrogate.devices import Repeated, seeded
+from oedtoolkit.surrogate.devices import seeded
 from oedtoolkit.surrogate.encoding.codecs import FieldCodec
+from oedtoolkit.surrogate.graphs import Repeated
 from oedtoolkit.surrogate.sampling.fitting import Residuals, refuse_misfit
 from oedtoolkit.surrogate.sampling.samples import Reservoir, Samples
 from oedtoolkit.surrogate.sampling.tempering import equilibrate
@@ -53,9 +55,11 @@ class SurrogatePosterior(Posterior):
             for name, codec in coupling.unknowns.items()
         }
         size, device = coupling.transport.size, coupling.device
+        # Not a bound method: the chains would then hold this posterior, and its graph, in a cycle.
+        potential = partial(_potential, coupling, self._residuals)
         with seeded(device, "condition", seed):
             self._chains, self.diagnostics = equilibrate(
-                self._potential, size, chains, device, self._screen
+                potential, size, chains, device, self._screen
             )
         self._draws = Samples(coupling, coupling.codes(self._chains.position), self.diagnostics)
         self._reservoir = Reservoir(coupling, _walk(self._chains.fork()))
@@ -65,8 +69,7 @@ class SurrogatePosterior(Posterior):
         n, device = whole_number(n, "the number of samples"), self._coupling.device
         with seeded(device, "sample", seed):
             rows = torch.randperm(self.diagnostics.chains, device=device)[:n]
-            advance = _walk(self._chains.fork(rows))
-            latent = torch.cat([advance() for _ in range(0, n, len(rows))])
+            latent = _walk(self._chains.fork(rows))(n)
         return Samples(self._coupling, self._coupling.codes(latent[:n]), self.diagnostics)
 
     def parameter(self, name: str | None = None, points: ArrayLike | None = None) -> Marginal:
@@ -112,9 +115,6 @@ class SurrogatePosterior(Posterior):
     def _predicted(self) -> Floats:
         return self.state(self.observations.sites.points).mean.ravel()
 
-    def _potential(self, latent: Tensor) -> Tensor:
-        return self._coupling.energy(latent) + self._residuals(latent).square().sum(dim=1) / 2
-
     def _screen(self, chains: Chains) -> None:
         """Have the readings judged, once, if the chains' whole cost is suspect."""
         if self._accepted:
@@ -131,8 +131,12 @@ class SurrogatePosterior(Posterior):
             self._accepted = True
 
 
-def _walk(chains: Chains) -> Callable[[], Tensor]:
-    """A function that moves the chains on, and gives where they are."""
+def _potential(coupling: Coupling, residuals: Residuals, latent: Tensor) -> Tensor:
+    return coupling.energy(latent) + residuals(latent).square().sum(dim=1) / 2
+
+
+def _walk(chains: Chains) -> Callable[[int], Tensor]:
+    """A function that moves the chains on until they have given at least so many draws."""
     step = Repeated(chains.step, chains.position.device)
 
     def advance() -> Tensor:
@@ -140,4 +144,4 @@ def _walk(chains: Chains) -> Callable[[], Tensor]:
             step()
         return chains.position.clone()
 
-    return advance
+    return lambda count: torch.cat([advance() for _ in range(0, count, len(chains.position))])

@@ -13,8 +13,10 @@ from oedtoolkit.core.noise_model import NoiseModel
 from oedtoolkit.core.sites import Sites
 from oedtoolkit.design.monte_carlo import MonteCarloEig
 from oedtoolkit.surrogate.density.coupling import Coupling
-from oedtoolkit.surrogate.devices import seeded
+from oedtoolkit.surrogate.devices import backend, seeded
 from oedtoolkit.surrogate.sampling.tempering import Diagnostics
+
+FIRST_BATCH = 1024
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,19 +53,21 @@ class Reservoir:
 
     Args:
         coupling: Decodes the draws.
-        more: Gives the next batch of latent vectors.
+        more: Gives at least so many further latent vectors.
     """
 
-    def __init__(self, coupling: Coupling, more: Callable[[], Tensor]) -> None:
+    def __init__(self, coupling: Coupling, more: Callable[[int], Tensor]) -> None:
         self._coupling, self._more = coupling, more
-        self._batches: list[Tensor] = []
+        self._codes = torch.empty(0, coupling.transport.size, device=coupling.device)
 
     def first(self, count: int) -> Tensor:
         """The first `count` code pairs."""
-        while sum(map(len, self._batches)) < count:
-            with seeded(self._coupling.device, "reservoir", len(self._batches)):
-                self._batches.append(self._coupling.codes(self._more()))
-        return torch.cat(self._batches)[:count]
+        # Batches double, whatever is asked for, so that a sample number always means the same draw.
+        while (made := len(self._codes)) < count:
+            with seeded(self._coupling.device, "reservoir", made):
+                latent = self._more(max(made, FIRST_BATCH))
+            self._codes = torch.cat([self._codes, self._coupling.codes(latent)])
+        return self._codes[:count]
 
     def criterion(self, sensors: Sites, limit: int, **options: int) -> MonteCarloEig:
         """The expected information gain of these sensors, which read the draws' states."""
@@ -72,4 +76,5 @@ class Reservoir:
             states = self._coupling.state_at(self.first(count), sensors.points[design])
             return states.reshape(count, -1)
 
-        return MonteCarloEig(draw, NoiseModel(sensors), limit, **options)
+        sums = backend(self._coupling.device)
+        return MonteCarloEig(draw, NoiseModel(sensors), limit, backend=sums, **options)

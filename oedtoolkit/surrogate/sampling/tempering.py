@@ -1,5 +1,6 @@
 """Sequential Monte Carlo with tempering and Langevin moves, and its convergence diagnostics."""
 
+from bisect import bisect_left
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -8,7 +9,8 @@ from torch import Tensor
 
 from oedtoolkit.core.errors import ConvergenceError
 from oedtoolkit.surrogate.density.langevin import Chains, Potential
-from oedtoolkit.surrogate.devices import Repeated, rows_at_once
+from oedtoolkit.surrogate.devices import rows_at_once
+from oedtoolkit.surrogate.graphs import Repeated
 
 ISLANDS = 8
 PROPOSALS_PER_CHAIN = 16
@@ -123,17 +125,20 @@ def _attempt(
 def _next_stage(values: Tensor, beta: float, each: int) -> tuple[float, Tensor]:
     """The largest β with an effective sample size of `each`/2 per island, and resampled rows."""
     values = values.double().nan_to_num(1e300, 1e300).reshape(ISLANDS, -1)
-    deltas = (1 - beta) * 0.8 ** torch.arange(160.0, device=values.device).double()
-    effective = torch.stack(
-        [1 / torch.softmax(-delta * values, dim=1).square().sum(dim=1).mean() for delta in deltas]
-    )
-    choice = min(int((effective < each / 2).sum()), len(deltas) - 1)
+    deltas = [(1 - beta) * 0.8**power for power in range(160)]
+
+    def is_gentle(delta: float) -> bool:
+        weights = torch.softmax(-delta * values, dim=1)
+        return float(weights.square().sum(dim=1).mean()) <= 2 / each
+
+    # The effective size grows as the step shrinks, so bisection finds the longest step.
+    choice = bisect_left(deltas[:-1], True, key=is_gentle)
     cumulative = torch.softmax(-deltas[choice] * values, dim=1).cumsum(dim=1)
     # Systematic resampling, within each island.
     levels = (torch.arange(each, device=values.device) + torch.rand_like(values[:, :1])) / each
     rows = torch.searchsorted(cumulative, levels).clamp(max=values.shape[1] - 1)
     rows += values.shape[1] * torch.arange(ISLANDS, device=values.device)[:, None]
-    return 1.0 if choice == 0 else beta + float(deltas[choice]), rows.flatten()
+    return 1.0 if choice == 0 else beta + deltas[choice], rows.flatten()
 
 
 def _between_over_within(columns: Tensor) -> Tensor:
