@@ -11,7 +11,7 @@ CONDA := $(or $(FOUND),$(BOOTSTRAP)/bin/micromamba)
 NEEDS_CONDA := $(if $(FOUND),,.conda/bootstrap/bin/micromamba)
 RUN := env PATH="$(ENV)/bin:$$PATH"
 
-.PHONY: demo env env-gpu env-hippylib test test-hippylib lint bench bench-pde bench-posteriors bench-surrogate
+.PHONY: demo env env-gpu env-hippylib test test-hippylib lint bench bench-pde bench-posteriors bench-surrogate bench-gpu
 
 demo: env
 	$(RUN) oed design subsurface --budget 8 --out results/demo --force
@@ -58,6 +58,7 @@ bench-posteriors: env env-hippylib
 bench-surrogate: COMPARE = $(RUN) oed compare --force
 bench-surrogate: MODEL = paper-discrepancy.safetensors
 bench-surrogate: env
+	$(RUN) python benchmarks/surrogate_training.py
 	$(RUN) python benchmarks/surrogate_accuracy.py bvp --out results/bvp
 	$(RUN) python benchmarks/surrogate_accuracy.py darcy --out results/darcy
 	$(RUN) oed simulate subsurface --set n=32 --out results/subsurface.h5 --force
@@ -68,6 +69,11 @@ bench-surrogate: env
 	$(COMPARE) darcy --surrogate results/darcy/$(MODEL) --out results/darcy
 	$(RUN) python drivers/sequential_design.py results/darcy/$(MODEL) --force
 	$(RUN) python benchmarks/next_sensor.py results/darcy/$(MODEL)
+
+# It needs an NVIDIA GPU, and no FEniCSx. Where torch and the toolkit are installed
+# already, `make bench-gpu PYTHON=python` uses them and builds no environment.
+bench-gpu: $(if $(PYTHON),,$(if $(wildcard .conda/gpu/bin/oed),,env-gpu))
+	$(or $(PYTHON),.conda/gpu/bin/python) benchmarks/gpu.py
 
 .conda/default/.installed: .conda/default/.created pyproject.toml
 	$(RUN) python -m pip install --quiet --editable . import-linter==2.18

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.polynomial import chebyshev
 from numpy.typing import NDArray
 from scipy.linalg import solveh_banded
+from scipy.ndimage import map_coordinates
 from scipy.stats import norm, truncnorm
 
 type Floats = NDArray[np.float64]
@@ -110,3 +111,13 @@ def solve_darcy(ab: Floats, rng: np.random.Generator, n: int = 32) -> Floats:
     bands[1, :, :-1], bands[-1, :-1] = -along_y[:, 1:-1], -along_x[1:-1]
     forcing = 0.5 + 0.01 * n * rng.standard_normal((n - 1) ** 2)
     return np.pad(solveh_banded(bands.reshape(n, -1), forcing, lower=True).reshape(n - 1, -1), 1)
+
+
+def draw_darcy(points: Floats, rng: np.random.Generator, n: int = 32) -> tuple[Floats, Floats]:
+    """log κ and u, each (runs, P), for a draw from the prior at each run's points (runs, P, 2)."""
+    fields = np.empty((2, *points.shape[:2]))
+    for run, at in enumerate(points):
+        ab = rng.uniform(-1.5, 1.5, 2)
+        fields[0, run] = log_kappa(ab, *at.T)
+        fields[1, run] = map_coordinates(solve_darcy(ab, rng, n), n * at.T, mode="nearest")
+    return fields[0], fields[1]

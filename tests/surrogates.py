@@ -1,6 +1,10 @@
 """A black-box simulator whose Bayesian answers have closed forms, and a surrogate of it."""
 
+import fcntl
+import os
 from functools import cache
+from pathlib import Path
+from tempfile import TemporaryDirectory, gettempdir
 
 import numpy as np
 
@@ -35,7 +39,15 @@ def linear_dataset(runs=500, seed=0):
 
 @cache
 def linear_surrogate():
-    return oed.train(linear_dataset(), effort=0.3, device="cpu")
+    """Trained once in a test run: pytest-xdist's workers pass it on in a file."""
+    with TemporaryDirectory() as own:
+        run = os.environ.get("PYTEST_XDIST_TESTRUNUID")
+        path = Path(gettempdir(), f"oedtoolkit-linear-{run}") if run else Path(own, "linear")
+        with path.with_suffix(".lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if not path.exists():
+                oed.train(linear_dataset(), effort=0.6, device="cpu").save(path)
+        return oed.load(path, device="cpu")
 
 
 def whitened_response(points, noise):

@@ -36,5 +36,5 @@ class HeldOutReport:
         lines.append(
             f"90% intervals of the generated state hold {self.coverage:.0%} of its values."
         )
-        lines.append("Trust the surrogate only for noise well above the state's rms error.")
+        lines.append("Posteriors allow for the state's error. Gains need noise well above it.")
         return "\n".join(lines)

@@ -28,6 +28,7 @@ from oedtoolkit.surrogate.density.coupling import Coupling
 from oedtoolkit.surrogate.devices import choose_device, seeded
 from oedtoolkit.surrogate.domain import Domain
 from oedtoolkit.surrogate.encoding.codecs import FieldCodec, VectorCodec
+from oedtoolkit.surrogate.encoding.error_profile import ErrorProfile
 from oedtoolkit.surrogate.held_out import HeldOutReport
 from oedtoolkit.surrogate.sampling.posterior import SurrogatePosterior
 from oedtoolkit.surrogate.sampling.samples import Reservoir, Samples
@@ -96,7 +97,8 @@ class Surrogate:
     ) -> SurrogatePosterior:
         """The posterior given readings of the state, (n, components), at points (n, dim).
 
-        `Observations` take the place of both. Uncertain noise is taken at its nominal value.
+        `Observations` take the place of both. Uncertain noise is taken at its nominal value, and
+        the surrogate's own held-out error is added to it.
 
         Raises:
             InputError: If a point is outside the domain.
@@ -141,6 +143,7 @@ class Surrogate:
         settings = {
             "unknowns": {name: codec.settings() for name, codec in coupling.unknowns.items()},
             "state": coupling.state.settings(),
+            "state_error": coupling.state_error,
             "margin": coupling.domain.margin,
             "report": self.report,
             "sites": self.sites,
@@ -158,17 +161,27 @@ class Surrogate:
         tensors, settings = read_tensors(path, "surrogate")
         try:
             outline = {name: array.numpy() for name, array in under("outline/", tensors).items()}
+            networks, report = (
+                under("networks/", tensors),
+                from_tree(settings["report"], HeldOutReport),
+            )
             with seeded(target, "load"):
+                state = FieldCodec(**settings["state"])
+                if "state_error" in settings:
+                    profile = from_tree(settings["state_error"], ErrorProfile)
+                else:  # Format 1 has only the report's figure.
+                    profile = ErrorProfile.uniform(report.fields["state"].rms, state.scaling)
                 coupling = Coupling(
                     {
                         name: (FieldCodec if "code_size" in given else VectorCodec)(**given)
                         for name, given in settings["unknowns"].items()
                     },
-                    FieldCodec(**settings["state"]),
+                    state,
                     Domain(Simplices(**outline), settings["margin"]),
+                    profile,
+                    len(networks["energy.gate.weight"]),
                 )
-            coupling.load_state_dict(under("networks/", tensors))
-            report = from_tree(settings["report"], HeldOutReport)
+            coupling.load_state_dict(networks)
         except (KeyError, TypeError, RuntimeError) as error:
             raise InputError(f"{path} is damaged: {error}") from error
         return cls(

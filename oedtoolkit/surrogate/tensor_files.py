@@ -13,7 +13,8 @@ from oedtoolkit.core.errors import InputError
 from oedtoolkit.io.files import FilePath, check_version, replacing
 from oedtoolkit.io.records import to_json
 
-FORMAT_VERSION = 1
+# Version 2 added the state's error profile, unbounded vectors, and other widths of the energy.
+FORMAT_VERSION = 2
 
 
 def write_tensors(

@@ -1,7 +1,7 @@
 """The loop that fits every network, with progress, early stopping and checkpoints."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 import torch
@@ -65,16 +65,18 @@ class Trainer:
         steps: int,
         rate: float,
         score: Callable[[], Tensor] | None = None,
+        fewest_rounds: int = 4,
     ) -> float:
         """Minimise `loss`, which draws its own batch on the device.
 
         Given a held-out `score`, the weights at which it was least are kept. It may have an entry
-        for each index of the weights' first axis, and then each is kept separately.
+        for each index of the weights' first axis, and then each is kept separately. However
+        low the effort, `fewest_rounds` are run.
 
         Returns:
             How far the score fell; 0 without one.
         """
-        rounds = max(round(steps * self.effort / STEPS_PER_ROUND), 4)
+        rounds = max(round(steps * self.effort / STEPS_PER_ROUND), fewest_rounds)
         state = _State(network.requires_grad_(True))
         at_first = None if score is None else self._score(name, score)
         if stored := under(f"{name}/", self._stored):
@@ -101,6 +103,19 @@ class Trainer:
         network.requires_grad_(False)
         self._progress(name, rounds * STEPS_PER_ROUND, rounds * STEPS_PER_ROUND)
         return 0.0 if at_first is None else float((at_first - state.least).sum())
+
+    def once(self, name: str, compute: Callable[[], Mapping[str, Tensor]]) -> dict[str, Tensor]:
+        """What `compute` gives, or what it gave before the checkpoint was written.
+
+        This is for results that later fits build on, and that another device or library may give
+        otherwise, as it may the signs of singular vectors.
+        """
+        if not under(f"{name}/", self._stored):
+            self._stored |= {f"{name}/{key}": values.clone() for key, values in compute().items()}
+        return {
+            key: values.to(self.device, copy=True)
+            for key, values in under(f"{name}/", self._stored).items()
+        }
 
     def _round(self, name: str, state: "_State", step: Repeated, rate: float, rounds: int) -> None:
         first, steps = int(state.rounds) * STEPS_PER_ROUND, rounds * STEPS_PER_ROUND

@@ -21,6 +21,7 @@ from oedtoolkit.surrogate.encoding.codecs import Codec, FieldCodec, VectorCodec
 from oedtoolkit.surrogate.encoding.meta_learning import learn_field
 from oedtoolkit.surrogate.held_out import HeldOutReport
 from oedtoolkit.surrogate.model import Surrogate
+from oedtoolkit.surrogate.tensor_files import FORMAT_VERSION
 from oedtoolkit.surrogate.trainer import Trainer
 
 FEWEST_RUNS = 100
@@ -50,7 +51,7 @@ def train(
         code_size: The state's, or one by name for "state" and any unknown field. By default, the
             smallest that meets the tolerance in a short trial.
         tolerance: The mean squared relative error that held-out functions must meet, named in
-            the same way. By default trials aim at a median of 5e-4, and may miss it.
+            the same way. By default trials aim at a median of 1e-3, and may miss it.
         loss: Trains the energy by energy "discrepancy" or contrastive "divergence".
         effort: Multiplies the number of steps.
         checkpoint: A file that is kept up to date, and from which the same call resumes.
@@ -85,10 +86,10 @@ def train(
 
     domain = Domain(dataset.outline, dataset.margin)
     codecs: dict[str, Codec] = {}
-    codes, errors = [], {}
+    codes, errors, profiles = [], {}, {}
     for name, runs in (dataset.parameters | {"state": dataset.state}).items():
         if isinstance(runs, Scattered):
-            codecs[name], own, errors[name] = learn_field(
+            codecs[name], own, errors[name], profiles[name] = learn_field(
                 name, runs[used], runs[held_out], domain, sizes.get(name), limits.get(name), trainer
             )
         else:
@@ -100,7 +101,7 @@ def train(
     assert isinstance(state, FieldCodec)
 
     with seeded(target, seed, "coupling"):
-        coupling = Coupling(codecs, state, domain).to(target)
+        coupling = Coupling(codecs, state, domain, profiles["state"]).to(target)
     pairs = torch.cat(codes, dim=1)
     gain = coupling.learn(pairs[: len(used)], pairs[len(used) :], loss, trainer)
     coverage = _coverage(coupling, dataset.state[held_out])
@@ -138,7 +139,7 @@ def _refuse_long_vectors(dataset: Dataset) -> None:
 
 
 def _fingerprint(dataset: Dataset, *settings: object) -> str:
-    digest = hashlib.sha256(repr((list(dataset.parameters), settings)).encode())
+    digest = hashlib.sha256(repr((FORMAT_VERSION, list(dataset.parameters), settings)).encode())
     for runs in (*dataset.parameters.values(), dataset.state):
         for array in (
             (runs.points, runs.values, runs.real) if isinstance(runs, Scattered) else (runs,)

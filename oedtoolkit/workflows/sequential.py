@@ -94,8 +94,8 @@ def bayesian_optimisation(gain: Gain, outline: Simplices, rng: np.random.Generat
 
     def value(**shares: float) -> float:
         point = low + extent * np.array([[shares[axis] for axis in axes]])
-        if not encloses(outline, point)[0]:
-            return 0.0
+        if not encloses(outline, point)[0]:  # A gain of 0 there would hide optima on the outline.
+            point = outline.vertices[[np.linalg.norm(outline.vertices - point, axis=1).argmin()]]
         tried.append((float(gain(point)[0]), point[0]))
         return tried[-1][0]
 

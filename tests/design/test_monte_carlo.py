@@ -6,6 +6,7 @@ from scipy.stats import norm
 
 import oedtoolkit as oed
 from oedtoolkit.core.noise_model import NoiseModel
+from oedtoolkit.design.estimators.backends import NUMPY, Backend
 from oedtoolkit.design.estimators.mixtures import kernel_sums
 from oedtoolkit.design.monte_carlo import MonteCarloEig, UnresolvedGainError
 
@@ -38,14 +39,28 @@ def exact_eig(noise, design, theta):
     return np.linalg.slogdet(np.eye(3) + whitened.T @ whitened)[1] / 2
 
 
+@pytest.fixture(params=["numpy", "torch, in many blocks", "torch, in batches", "torch, on a GPU"])
+def backend(request):
+    if request.param == "numpy":
+        return NUMPY
+    torch = pytest.importorskip("torch")
+    if "GPU" not in request.param:
+        return Backend(torch, "cpu", *((128, 512) if "many" in request.param else (1024, 4096)))
+    if not torch.cuda.is_available():
+        pytest.skip("there is no GPU")
+    from oedtoolkit.surrogate import devices
+
+    return devices.backend(devices.choose_device("cuda"))
+
+
 @pytest.mark.parametrize("size", [1, 2, 5])
 @pytest.mark.parametrize("spread", [0.3, 30.0])
-def test_rival_sums_are_the_plain_double_sum(size, spread):
+def test_rival_sums_are_the_plain_double_sum(size, spread, backend):
     rng = np.random.default_rng(size)
     centres, noise = spread * rng.standard_normal((1500, size)), rng.standard_normal((200, size))
     squares = (((centres[:200] + noise)[:, None] - centres) ** 2).sum(axis=2)
     totals = np.exp((np.diag(squares)[:, None] - squares) / 2).sum(axis=1)
-    np.testing.assert_allclose(1 + kernel_sums(centres, noise), totals, rtol=1e-9)
+    np.testing.assert_allclose(1 + kernel_sums(centres, noise, backend=backend), totals, rtol=1e-9)
 
 
 @pytest.mark.parametrize("design", [[1], [4], [0, 1, 3], [4, 2, 0, 3, 1]])
@@ -78,9 +93,9 @@ def test_the_standard_error_is_the_scatter_between_seeds():
     assert values.std() == pytest.approx(std_errors.mean(), rel=0.25)
 
 
-def test_the_gradient_matches_differences_and_order_is_immaterial():
+def test_the_gradient_matches_differences_and_order_is_immaterial(backend):
     noise, design, rng = noise_model(), np.array([3, 0, 4, 1]), np.random.default_rng(3)
-    criterion, theta = linear_criterion(noise), rng.random(len(noise.nominal))
+    criterion, theta = linear_criterion(noise, backend=backend), rng.random(len(noise.nominal))
     value, gradient = criterion.value_and_gradient(design, theta)
     assert criterion.values(design[None, ::-1], theta)[0] == pytest.approx(value, rel=1e-12)
     for entry, step in enumerate(1e-5 * np.eye(len(theta))):
@@ -95,6 +110,20 @@ def test_extensions_are_values(scale, base):
     criterion = linear_criterion(noise)
     expected = oed.Criterion.extensions(criterion, base, noise.nominal)
     np.testing.assert_allclose(criterion.extensions(base, noise.nominal), expected, atol=1e-5)
+
+
+def test_every_back_end_gives_numpy_s_values_and_the_exact_gain(backend):
+    noise, base, design = noise_model(), np.array([1]), np.array([0, 1, 3])
+    plain, other = (
+        linear_criterion(noise, outer_samples=2500, backend=b) for b in (NUMPY, backend)
+    )
+    # These designs have two or three readings, so they fall into different batches.
+    np.testing.assert_allclose(
+        other.extensions(base, noise.nominal), plain.extensions(base, noise.nominal), atol=1e-5
+    )
+    assert other.bounds(design, noise.nominal) == pytest.approx(plain.bounds(design, noise.nominal))
+    value, std_error = other.estimate(design, noise.nominal)
+    assert abs(value - exact_eig(noise, design, noise.nominal)) < 3 * std_error < 0.1
 
 
 def test_more_samples_are_drawn_until_the_bounds_agree():

@@ -18,7 +18,7 @@ def surrogate(exact):
     dataset = oed.Dataset.from_arrays(
         {"a": ab[:, 0], "b": ab[:, 1]}, x, exact.bvp_values(series, x)
     )
-    return oed.train(dataset, code_size=11, effort=0.4)
+    return oed.train(dataset, code_size=11, effort=0.6, device="cpu")
 
 
 def test_the_referee_solves_the_equation(exact):
@@ -69,4 +69,13 @@ def test_the_joint_law_is_the_simulator_s(surrogate, exact):
     x = np.array([-1.0, 0.0, 0.9])
     generated = np.hstack([draws.parameter("a"), draws.parameter("b"), draws.state(x)[..., 0]])
     assert ks_2samp(generated, np.hstack([ab, exact.bvp_values(series, x)])).statistic.max() < 0.07
-    assert np.abs(generated[:, :2]).max() <= 3
+
+
+def test_a_uniform_prior_keeps_its_edges_before_the_decoder_clips(surrogate):
+    coupling = surrogate.coupling
+    codes = coupling.codes(coupling.energy.draw(20_000)).cpu().numpy()
+    for column, codec in enumerate(coupling.unknowns.values()):
+        sizes = np.abs(codec.mean + codec.std * codes[:, column])
+        assert np.mean(sizes > 3) < 0.01  # A normal law of the same spread has 8% there.
+        assert np.mean(sizes > 2.7) == pytest.approx(0.1, abs=0.02)
+        assert [*codec.low, *codec.high] == pytest.approx([-3, 3], abs=0.02)

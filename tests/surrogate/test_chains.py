@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+from scipy.stats import f_oneway
 
 import oedtoolkit as oed
 from oedtoolkit.surrogate.density.langevin import Chains
@@ -37,7 +38,11 @@ def test_a_narrow_gaussian_in_many_dimensions():
     standard = (chains.position - mean) @ torch.linalg.cholesky(precision)
     assert standard.mean(dim=0).abs().max() < 0.15
     assert (standard.T.cov() - torch.eye(30)).abs().max() < 0.15
-    assert diagnostics.r_hat < 1.05 < diagnostics.stages
+    assert diagnostics.stages > 1
+    # Nested R̂ follows from the F statistic of an analysis of variance between the islands.
+    islands = torch.column_stack([chains.position, chains.value]).double().reshape(8, 256, 31)
+    largest = f_oneway(*islands.numpy()).statistic.max()
+    assert diagnostics.r_hat**2 - 1 == pytest.approx(largest / 256)
 
 
 def test_separate_modes_get_their_weights():
@@ -57,3 +62,11 @@ def test_chains_that_are_stuck_are_an_error(monkeypatch):
 
     with pytest.raises(oed.ConvergenceError, match="did not mix"):
         equilibrate(rugged, 4, 512, CPU)
+
+
+def test_a_stage_takes_the_longest_step_that_keeps_half_of_the_sample():
+    # For exponential values, a step δ leaves an effective share of (1 + 2δ)/(1 + δ)².
+    values = 100 * torch.empty(8 * 20_000).exponential_()
+    beta, rows = tempering._next_stage(values, 0.25, 20_000)
+    assert 0.8 * (1 + 2**0.5) < 100 * (beta - 0.25) < 1 + 2**0.5
+    assert values[rows].mean() == pytest.approx(100 / (1 + 100 * (beta - 0.25)), rel=0.02)

@@ -12,8 +12,10 @@ from typer.testing import CliRunner
 
 import oedtoolkit as oed
 from oedtoolkit.cli import app
+from oedtoolkit.core.geometry.simplices import Simplices
 from oedtoolkit.core.noise_model import NoiseModel
 from oedtoolkit.design.monte_carlo import MonteCarloEig
+from oedtoolkit.surrogate.domain import Domain
 
 
 def example(language):
@@ -33,7 +35,7 @@ def folder(tmp_path_factory):
     for name in ("dolfinx", "petsc4py", "slepc4py", "ufl", "mpi4py"):
         (folder / f"{name}.py").write_text("raise ImportError('not installed')")
     (folder / "example.py").write_text(example("python"))
-    script = f"export PYTHONPATH=$PWD\npython example.py\n{example('sh')}"
+    script = f"export PYTHONPATH=$PWD:$PYTHONPATH\npython example.py\n{example('sh')}"
     launch("bash", "-e", "-c", script, cwd=folder)
     return folder
 
@@ -55,7 +57,8 @@ def test_the_manual_s_design_and_posterior_are_the_simulator_s(folder):
         "mean": np.average(decay, weights=weights),
         "std": np.cov(decay, aweights=weights) ** 0.5,
     }
-    assert posterior["unknowns"]["decay"] == pytest.approx(expected, abs=0.025)
+    found = {moment: posterior["unknowns"]["decay"][moment] for moment in expected}
+    assert found == pytest.approx(expected, abs=0.025)
     assert not list(folder.glob("*.checkpoint"))
 
 
@@ -115,8 +118,11 @@ def test_the_driver_designs_for_a_built_in_problem(tmp_path):
 
 
 @pytest.fixture
-def surveyed(linear):
+def surveyed(linear, monkeypatch):
     """A surrogate with its own three sites, of which the first is by far the most precise."""
+    # These tests do not read the maps, which take most of the command's time.
+    triangle = Simplices(on_map([[0.2, 0.2], [0.8, 0.2], [0.5, 0.8]]), np.array([[0, 1, 2]]))
+    monkeypatch.setattr(Domain, "mesh", lambda domain: triangle)
     sites = oed.Sites(on_map([[0.5, 0.1], [0.1, 0.9], [0.9, 0.8]]), list("abc"), widths=2)
     return replace(linear, sites=sites, noise=oed.Noise([0.03, 3.0, 1.0]))
 

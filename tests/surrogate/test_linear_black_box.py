@@ -1,14 +1,18 @@
 """500 runs of a vector-valued simulator in map coordinates, against closed forms."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
+from launching import ROOT
 from safetensors.torch import save_file
-from surrogates import RESTING, exact_eig, exact_posterior, on_map, response
+from surrogates import RESTING, exact_eig, exact_posterior, linear_dataset, on_map, response
 
 import oedtoolkit as oed
 from oedtoolkit.design.monte_carlo import UnresolvedGainError
 from oedtoolkit.surrogate import tensor_files
+from oedtoolkit.surrogate.training import _coverage
 
 POINTS = on_map([[0.5, 0.1], [0.1, 0.9], [0.9, 0.8], [0.55, 0.15]])
 ELSEWHERE = on_map([[0.3, 0.4], [0.8, 0.3]])
@@ -20,7 +24,24 @@ def test_the_chosen_code_size_is_the_number_of_things_that_vary(linear):
     state = linear.report.fields["state"]
     assert state.code_size == 3
     assert state.rms < 0.02
-    assert linear.report.coverage == pytest.approx(0.9, abs=0.1)
+    assert 0.1 * state.rms < np.median(linear.coupling.state_error.rms) < 2 * state.rms
+
+
+def test_the_coverage_is_that_of_90_percent_intervals(linear):
+    # The report has only 50 runs, so the figure is measured again on more.
+    assert 0.8 <= linear.report.coverage <= 0.98
+    state = linear_dataset(1000, seed=1).state
+    assert 0.85 < _coverage(linear.coupling, state) < 0.95
+    # Of runs that vary twice as much, those within 0.82 of their standard deviation are held.
+    wider = replace(state, values=RESTING + 2 * (state.values - RESTING))
+    assert _coverage(linear.coupling, wider) == pytest.approx(0.59, abs=0.05)
+
+
+def test_a_normal_unknown_is_not_clipped_to_the_simulated_range(linear):
+    simulated = linear_dataset().parameters["load"]
+    beyond = [simulated[:, 0].max() + 1, simulated[:, 1].min() - 1]
+    draws = linear.sample(5, given={"load": beyond})
+    np.testing.assert_allclose(draws.parameter(), np.tile(beyond, (5, 1)), atol=0.01)
 
 
 @pytest.mark.parametrize("noise", NOISES)
@@ -102,10 +123,34 @@ def test_a_gain_beyond_the_samples_raises_with_both_bounds(linear):
 def test_a_saved_model_gives_the_same_answers(linear, tmp_path):
     linear.save(tmp_path / "model")
     stream = torch.get_rng_state()
-    loaded = oed.load(tmp_path / "model")
+    loaded = oed.load(tmp_path / "model", device="cpu")
     assert loaded.report == linear.report
     assert loaded.eig(POINTS, NOISES[1]) == pytest.approx(linear.eig(POINTS, NOISES[1]), abs=1e-3)
+    np.testing.assert_equal(vars(loaded.coupling.state_error), vars(linear.coupling.state_error))
+    assert loaded.coupling.unknowns["load"].high.tolist() == [np.inf, np.inf]
     assert torch.equal(torch.get_rng_state(), stream)
+
+
+def test_a_draw_s_number_means_the_same_draw_whatever_was_asked_before(linear):
+    first, second = (replace(linear)._reservoir for _ in range(2))
+    first.first(10), first.first(1500)
+    assert torch.equal(first.first(3000), second.first(5000)[:3000])
+
+
+def test_a_stored_file_of_format_2_gives_the_closed_forms():
+    stored = oed.load(ROOT / "tests" / "stored" / "surrogate-2.safetensors")
+    assert stored.eig(POINTS, NOISES[0]) == pytest.approx(exact_eig(POINTS, NOISES[0]), abs=0.15)
+    load = stored.condition(POINTS, READINGS, NOISES[0]).parameter()
+    mean = exact_posterior(POINTS, READINGS, NOISES[0])[0]
+    assert (np.abs(load.mean - 10 - 2 * mean[:2]) < 0.3 * load.std).all()
+
+
+def test_a_stored_file_of_format_1_takes_its_error_from_its_report():
+    stored = oed.load(ROOT / "tests" / "stored" / "surrogate-1.safetensors")
+    errors = stored.coupling.state_error.at(np.array([[-2.0], [3.0]]))
+    np.testing.assert_allclose(errors, stored.report.fields["state"].rms)
+    state = stored.condition([-1.0], [1.0], oed.Noise(0.3), chains=512).state([-1.0])
+    assert np.ravel(state) == pytest.approx([1.0, 0.3], abs=0.1)
 
 
 def test_damaged_foreign_and_newer_files_are_refused(linear, tmp_path, monkeypatch):

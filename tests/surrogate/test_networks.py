@@ -2,6 +2,7 @@ import pytest
 import torch
 
 from oedtoolkit.core.progress import silent
+from oedtoolkit.surrogate.density import energy as energy_module
 from oedtoolkit.surrogate.density.energy import Energy
 from oedtoolkit.surrogate.density.transport import Transport
 from oedtoolkit.surrogate.encoding.siren import Siren
@@ -31,7 +32,7 @@ def test_the_transport_learns_a_thin_curve_and_inverts():
         return torch.cat([t, torch.sin(2 * t), t**2 - 1], dim=1) + 0.01 * torch.randn(count, 3)
 
     transport, unseen = Transport(1, 2), curve(500)
-    transport.learn(curve(4000), unseen, Trainer(CPU, 0, 0.12, silent))
+    transport.learn(curve(4000), unseen, Trainer(CPU, 0, 0.4, silent))
     torch.testing.assert_close(transport(transport.inverse(unseen)), unseen, atol=1e-4, rtol=0)
     t, sine, square = transport(torch.randn(2000, 3)).T
     assert (sine - torch.sin(2 * t)).std() < 0.03
@@ -46,3 +47,13 @@ def test_the_energy_learns_a_coupling_and_both_samplers_draw_it(loss):
     assert energy.learn(pairs[:8000], pairs[8000:], loss, Trainer(CPU, 0, 0.2, silent)) > 0.03
     for draws in (energy.draw(4096), equilibrate(energy, 2, 4096, CPU)[0].position):
         torch.testing.assert_close(draws.T.cov(), covariance, atol=0.07, rtol=0)
+
+
+def test_rejection_sampling_proposes_little_more_than_it_needs(monkeypatch):
+    monkeypatch.setattr(energy_module, "rows_at_once", lambda device: 2**18)  # As on a GPU.
+    energy, proposed = Energy(1, 1), []
+    energy.register_forward_hook(lambda module, given, values: proposed.append(len(values)))
+    assert energy.draw(4000).shape == (4000, 2)
+    # An untrained network is log 2 everywhere, so half of the proposals are accepted.
+    assert 7500 < sum(proposed) < 9000
+    assert len(proposed) <= 3

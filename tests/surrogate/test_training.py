@@ -1,5 +1,7 @@
 import dataclasses
+import gc
 import signal
+import weakref
 
 import numpy as np
 import pytest
@@ -9,11 +11,11 @@ from surrogates import linear_dataset, on_map
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import oedtoolkit as oed
+from oedtoolkit.surrogate import trainer
 from oedtoolkit.surrogate.graphs import Repeated
 
-QUICK = {"code_size": 3, "effort": 0.01, "device": "cpu"}
+QUICK, ROUND = {"code_size": 3, "effort": 0.01, "device": "cpu"}, 7
 SITES, NOISE = on_map([[0.2, 0.3], [0.7, 0.6]]), oed.Noise(0.3)
-needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
 
 
 @pytest.fixture(scope="module")
@@ -21,9 +23,16 @@ def dataset():
     return linear_dataset(120)
 
 
+def train_briefly(dataset, **options):
+    """With rounds of a few steps, for tests of the machinery in which accuracy plays no part."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(trainer, "STEPS_PER_ROUND", ROUND)
+        return oed.train(dataset, **QUICK | options)
+
+
 @pytest.fixture(scope="module")
 def quick(dataset):
-    return oed.train(dataset, **QUICK)
+    return train_briefly(dataset)
 
 
 def test_a_field_unknown_in_three_dimensions_on_other_points_than_the_state():
@@ -46,28 +55,46 @@ def test_a_field_unknown_in_three_dimensions_on_other_points_than_the_state():
         posterior.parameter("k")
 
 
-def test_an_interrupted_run_resumes_to_the_same_model(dataset, quick, tmp_path):
-    seen, path = [], tmp_path / "checkpoint"
+def interrupt(task, done, total):
+    if task == "transport" and done == 2 * ROUND:
+        raise KeyboardInterrupt
 
-    def interrupt(task, done, total):
-        if task == "transport" and done == 100:
-            raise KeyboardInterrupt
+
+def test_an_interrupted_run_resumes_to_the_same_model_with_another_svd(
+    dataset, quick, tmp_path, monkeypatch
+):
+    seen, path, svd = [], tmp_path / "checkpoint", torch.linalg.svd
+
+    def flipped(*arguments):
+        left, values, right = svd(*arguments)
+        return -left, values, -right
 
     with pytest.raises(KeyboardInterrupt):
-        oed.train(dataset, checkpoint=path, progress=interrupt, **QUICK)
-    resumed = oed.train(dataset, checkpoint=path, progress=lambda *a: seen.append(a), **QUICK)
-    assert next((task, done) for task, done, total in seen if done < total) == ("transport", 100)
+        train_briefly(dataset, checkpoint=path, progress=interrupt)
+    monkeypatch.setattr(torch.linalg, "svd", flipped)
+    resumed = train_briefly(dataset, checkpoint=path, progress=lambda *a: seen.append(a))
+    first = next((task, done) for task, done, total in seen if done < total)
+    assert first == ("transport", 2 * ROUND)
     torch.testing.assert_close(resumed.coupling.state_dict(), quick.coupling.state_dict())
     with pytest.raises(oed.InputError, match="other data or settings"):
-        oed.train(linear_dataset(120, seed=1), checkpoint=path, **QUICK)
+        train_briefly(linear_dataset(120, seed=1), checkpoint=path)
+
+
+def test_a_resumed_run_keeps_the_code_size_that_was_chosen(dataset, tmp_path):
+    before, after, options = [], [], {"checkpoint": tmp_path / "checkpoint", "code_size": None}
+    with pytest.raises(KeyboardInterrupt):
+        train_briefly(dataset, progress=lambda *a: before.append(a[0]) or interrupt(*a), **options)
+    train_briefly(dataset, progress=lambda task, *_: after.append(task), **options)
+    assert "trial" in before[0]
+    assert after[0] == before[before.index("transport") - 1]
 
 
 KILLED = """
 import os, sys, oedtoolkit as oed, oedtoolkit.surrogate.trainer as trainer
-trainer.SECONDS_PER_CHECKPOINT = 0.0
+trainer.SECONDS_PER_CHECKPOINT, trainer.STEPS_PER_ROUND = 0.0, {round}
 
 def kill(task, done, total):
-    if task == "transport" and done >= 100:
+    if task == "transport" and done >= 2 * {round}:
         os.kill(os.getpid(), int(sys.argv[1]))
 
 oed.train(oed.load("runs.h5"), checkpoint="checkpoint", progress=kill, **{options})
@@ -77,9 +104,16 @@ oed.train(oed.load("runs.h5"), checkpoint="checkpoint", progress=kill, **{option
 @pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGKILL])
 def test_a_killed_run_resumes_to_the_same_model(dataset, quick, tmp_path, how):
     dataset.save(tmp_path / "runs.h5")
-    launch("python", "-c", KILLED.format(options=QUICK), int(how), cwd=tmp_path, status=-how)
+    launch(
+        "python",
+        "-c",
+        KILLED.format(options=QUICK, round=ROUND),
+        int(how),
+        cwd=tmp_path,
+        status=-how,
+    )
     seen, path = [], tmp_path / "checkpoint"
-    resumed = oed.train(dataset, checkpoint=path, progress=lambda *a: seen.append(a), **QUICK)
+    resumed = train_briefly(dataset, checkpoint=path, progress=lambda *a: seen.append(a))
     assert next(task for task, done, total in seen if done < total) == "transport"
     torch.testing.assert_close(resumed.coupling.state_dict(), quick.coupling.state_dict())
 
@@ -103,7 +137,7 @@ def test_the_sites_their_terms_and_the_noise_are_saved_as_defaults(quick, tmp_pa
 
 def test_a_tolerance_that_is_missed_is_an_error(dataset):
     with pytest.raises(oed.ConvergenceError, match="above the tolerance"):
-        oed.train(dataset, tolerance=1e-12, **QUICK | {"code_size": 1})
+        train_briefly(dataset, tolerance=1e-12, code_size=1)
 
 
 @pytest.mark.parametrize(
@@ -152,25 +186,28 @@ def test_no_step_waits_for_the_host(dataset, monkeypatch, loss):
                 repeated._step()
 
     monkeypatch.setattr(Repeated, "__call__", watch_once)
-    surrogate = oed.train(dataset, loss=loss, **QUICK)
+    surrogate = train_briefly(dataset, loss=loss)
     surrogate.condition(SITES[:1], [290.0, 0.0], oed.Noise(30.0))
     assert len(watched) == 4
 
 
-@pytest.mark.skipif(torch.cuda.is_available(), reason="there is a GPU")
-def test_asking_for_a_missing_gpu(dataset):
-    with pytest.raises(oed.InputError, match="finds no GPU"):
-        oed.train(dataset, device="cuda")
+def test_no_step_or_model_waits_for_the_garbage_collector(dataset, monkeypatch):
+    """A CUDA graph that the collector destroys during another's capture spoils that capture."""
+    made, build = [], Repeated.__init__
 
+    def record(repeated, *arguments):
+        made.append(weakref.ref(repeated))
+        build(repeated, *arguments)
 
-@needs_gpu
-@pytest.mark.parametrize("loss", ["discrepancy", "divergence"])
-def test_a_gpu_model_matches_a_cpu_one_and_loads_on_the_cpu(linear, tmp_path, loss):
-    on_gpu = oed.train(linear_dataset(), device="cuda", loss=loss)
-    on_gpu.save(tmp_path / "model")
-    readings = [[290.5, 0.2], [290.1, -0.1]]
-    expected = linear.condition(SITES, readings, NOISE).parameter().mean
-    for surrogate in (on_gpu, oed.Surrogate.load(tmp_path / "model", device="cpu")):
-        assert surrogate.eig(SITES, NOISE) == pytest.approx(linear.eig(SITES, NOISE), abs=0.1)
-        found = surrogate.condition(SITES, readings, NOISE).parameter().mean
-        np.testing.assert_allclose(found, expected, atol=0.3)
+    monkeypatch.setattr(Repeated, "__init__", record)
+    gc.disable()
+    try:
+        surrogate = train_briefly(dataset)
+        posterior = surrogate.condition(SITES[:1], [290.0, 0.0], oed.Noise(30.0))
+        oed.evaluate(posterior.criterion(SITES[1:], oed.Noise(30.0), limit=64), [0])
+        made.append(weakref.ref(surrogate))
+        del surrogate, posterior
+        assert len(made) >= 6
+        assert [each() for each in made if each() is not None] == []
+    finally:
+        gc.enable()

@@ -3,6 +3,7 @@ from dataclasses import replace
 from itertools import combinations
 
 import models
+import numpy as np
 from launching import ROOT, launch
 from studies import dense_eig
 
@@ -27,6 +28,13 @@ def build(comm):
 """
 
 
+def exact_worst_eig(design):
+    """From that problem's solution in closed form, at its largest noise."""
+    x = np.linspace(0.04, 1, 9)[list(design)]
+    jacobian = np.array([x - x**2 / 2, (np.cos(6 * x) - 1) / 3 + 2 * np.sin(6) * x]) / 0.2
+    return np.linalg.slogdet(np.eye(2) + jacobian @ jacobian.T)[1] / 2
+
+
 def test_on_a_linear_problem_all_engines_agree_with_the_referee(tmp_path):
     (tmp_path / "line.py").write_text(PROBLEM)
     sizes = ["--samples", 2, "--simulations", 1000, "--referee-samples", 1500, "--effort", 0.1]
@@ -40,9 +48,13 @@ def test_on_a_linear_problem_all_engines_agree_with_the_referee(tmp_path):
         assert engine["rank_correlation"] > 0.9
     exact = found["contenders"]["adjoint"]
     assert exact["worst"]["lower"] <= exact["estimates"]["adjoint"] <= exact["worst"]["upper"]
-    assert all(
-        row["worst"]["lower"] <= exact["worst"]["upper"] for row in found["contenders"].values()
-    )
+    ranked = sorted(map(exact_worst_eig, combinations(range(9), 2)), reverse=True)
+    for name, row in found["contenders"].items():
+        value = exact_worst_eig(row["indices"])
+        assert row["worst"]["lower"] <= value <= row["worst"]["upper"]
+        if name not in ("Sobol", "random"):
+            # Of the 36 designs. The Monte Carlo engines cannot tell the first few apart.
+            assert value >= ranked[2 if name in ("surrogate", "simulation") else 0]
     assert (tmp_path / "out" / "comparison.png").stat().st_size > 10_000
 
 
@@ -67,3 +79,5 @@ def test_installed_sensors_count_in_every_design_and_forbidden_sites_in_none():
     allowed = [dense_eig(study, [0, *pair], study.noise) for pair in combinations(range(3, 7), 2)]
     for estimate in found.agreement["adjoint"].estimates:
         assert min(abs(estimate - value) for value in allowed) < 1e-9
+    chosen = found.contenders["adjoint"].indices
+    assert dense_eig(study, [0, *chosen], study.noise) > max(allowed) - 1e-9 > np.median(allowed)

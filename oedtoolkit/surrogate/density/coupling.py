@@ -17,6 +17,7 @@ from oedtoolkit.surrogate.density.transport import Transport
 from oedtoolkit.surrogate.devices import rows_at_once, seeded
 from oedtoolkit.surrogate.domain import Domain
 from oedtoolkit.surrogate.encoding.codecs import Codec, FieldCodec
+from oedtoolkit.surrogate.encoding.error_profile import ErrorProfile
 from oedtoolkit.surrogate.trainer import Trainer
 
 
@@ -26,20 +27,29 @@ class Coupling(nn.Module):
     Attributes:
         unknowns: The codec of each unknown.
         state: The state's codec.
+        state_error: What that codec leaves out, as measured on held-out runs.
         transport: From latent vectors to code pairs.
         energy: The energy-based model of the latent vectors.
         parameter_size: How many entries of a pair belong to the unknowns.
     """
 
-    def __init__(self, unknowns: Mapping[str, Codec], state: FieldCodec, domain: Domain) -> None:
+    def __init__(
+        self,
+        unknowns: Mapping[str, Codec],
+        state: FieldCodec,
+        domain: Domain,
+        state_error: ErrorProfile,
+        energy_width: int | None = None,
+    ) -> None:
         super().__init__()
+        self.state_error = state_error
         self.unknowns, self.state, self.domain = dict(unknowns), state, domain
         self.codecs = nn.ModuleList(unknowns.values())
         ends = list(accumulate(codec.code_size for codec in unknowns.values()))
         self._entries = dict(zip(unknowns, map(slice, [0, *ends], ends), strict=True))
         self.parameter_size = ends[-1]
         self.transport = Transport(self.parameter_size, state.code_size)
-        self.energy = Energy(self.parameter_size, state.code_size)
+        self.energy = Energy(self.parameter_size, state.code_size, energy_width)
 
     @property
     def device(self) -> torch.device:
@@ -52,7 +62,7 @@ class Coupling(nn.Module):
         gain = self.energy.learn(latent, unseen, loss, trainer)
         # Recalibrate the marginals: the EIG is sensitive to tail mass, but neither loss is.
         with seeded(self.device, trainer.seed, "calibration"):
-            self.transport.calibrate(codes, self.energy.draw(min(8 * len(codes), 2**17)))
+            self.transport.calibrate(codes, self.energy.draw(min(32 * len(codes), 2**17)))
         return gain
 
     @torch.no_grad()

@@ -10,8 +10,8 @@ from oedtoolkit.surrogate.density.langevin import Chains
 from oedtoolkit.surrogate.devices import rows_at_once
 from oedtoolkit.surrogate.trainer import Trainer
 
-WIDTH = 128
-STEPS, BATCH, RATE = 1500, 128, 1e-3
+WIDTH = 64
+STEPS, BATCH, RATE = 300, 128, 2e-3
 CONTRASTS = 4
 SHORTEST_TIME, LONGEST_TIME = 0.1, 5.0
 DIVERGENCE_STEPS = 4
@@ -24,18 +24,19 @@ class Energy(nn.Module):
 
     The network is never negative, so exp(−E) is integrable and can be drawn from by rejection.
     Each half of the pair has an encoder. A gate, shared by the two branches, mixes each with the
-    other, and two blocks reduce the result from 256 to 128 to 64.
+    other, and two blocks reduce the result from twice `width` to half of it.
     """
 
-    def __init__(self, parameter_size: int, state_size: int) -> None:
+    def __init__(self, parameter_size: int, state_size: int, width: int | None = None) -> None:
         super().__init__()
+        width = width or WIDTH
         self.sizes = [parameter_size, state_size]
-        self.encoders = nn.ModuleList(_Encoder(size) for size in self.sizes)
-        self.branches = nn.ModuleList(nn.Linear(WIDTH, WIDTH) for _ in self.sizes)
-        self.gate = nn.Linear(WIDTH, WIDTH)
-        self.merge = nn.Linear(2 * WIDTH, WIDTH)
-        self.narrow = nn.Linear(WIDTH, WIDTH // 2)
-        self.last = nn.Linear(WIDTH // 2, 1, bias=False)
+        self.encoders = nn.ModuleList(_Encoder(size, width) for size in self.sizes)
+        self.branches = nn.ModuleList(nn.Linear(width, width) for _ in self.sizes)
+        self.gate = nn.Linear(width, width)
+        self.merge = nn.Linear(2 * width, width)
+        self.narrow = nn.Linear(width, width // 2)
+        self.last = nn.Linear(width // 2, 1, bias=False)
         nn.init.zeros_(self.last.weight)
 
     def forward(self, latent: Tensor) -> Tensor:
@@ -112,11 +113,11 @@ class Energy(nn.Module):
 
 
 class _Encoder(nn.Module):
-    def __init__(self, size: int) -> None:
+    def __init__(self, size: int, width: int) -> None:
         super().__init__()
-        self.lift = nn.Linear(size, WIDTH)
-        self.inner = nn.Linear(WIDTH, WIDTH)
-        self.outer = nn.Linear(WIDTH, WIDTH)
+        self.lift = nn.Linear(size, width)
+        self.inner = nn.Linear(width, width)
+        self.outer = nn.Linear(width, width)
 
     def forward(self, code: Tensor) -> Tensor:
         lifted = gelu(self.lift(code))

@@ -14,7 +14,7 @@ from torch.nn.functional import silu
 from oedtoolkit.surrogate.trainer import Trainer
 
 KNOTS = 33
-STEPS, BATCH, RATE = 5000, 256, 3e-3
+STEPS, BATCH, RATE = 1500, 256, 6e-3
 
 
 class Transport(nn.Module):
@@ -90,7 +90,8 @@ class Transport(nn.Module):
             losses = self._negative_log_density(unseen)
             return torch.stack([losses[start:stop].sum() for start, stop in self.blocks])
 
-        trainer.fit("transport", self, loss, STEPS, RATE, score)
+        # The loss on a curved manifold stays on a plateau for the first few hundred steps.
+        trainer.fit("transport", self, loss, STEPS, RATE, score, fewest_rounds=8)
         self.calibrate(codes)
 
     def calibrate(self, codes: Tensor, draws: Tensor | None = None) -> None:
@@ -107,7 +108,9 @@ class Transport(nn.Module):
         if draws is not None:
             levels = torch.stack([(draws < knot).float().mean(dim=0) for knot in knots])
         residuals = self._residuals(self._whiten(codes))[0].sort(dim=0).values
-        ranked = residuals.gather(0, (levels * count).long().clamp(max=count - 1)).T
+        # The k-th least of n values lies at the level k/(n + 1), on average.
+        ranks = (levels * (count + 1)).round().long().clamp(1, count)
+        ranked = residuals.gather(0, ranks - 1).T
         curve = nn.functional.interpolate(ranked[None], KNOTS, mode="linear", align_corners=True)
         self.quantiles = (curve[0] + 1e-5 * torch.arange(KNOTS).to(curve)).contiguous()
 

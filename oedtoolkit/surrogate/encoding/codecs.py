@@ -13,15 +13,21 @@ from oedtoolkit.surrogate.devices import floats, rows_at_once, tensor
 from oedtoolkit.surrogate.encoding.functions import Functions, Scaling
 from oedtoolkit.surrogate.encoding.siren import Siren
 
-ROUGH_STEPS = 8
-FINE_STEPS = 2
+# Gauss-Newton steps on a few points, and then on FINE_POINTS times as many.
+ROUGH_STEPS, FINE_STEPS, FINE_POINTS = 4, 1, 9
 # Training codes get noise that changes their functions by this fraction of their variation. Then
 # exactly dependent entries still have a density, and the model does not fit encoding error.
 JITTER = 1e-3
+# The runs show a bound where the gaps between the outermost are at most this many times those
+# further in. The ratio is about 1 for a uniform prior, and 4 or more for a normal one.
+WIDEST_GAPS_AT_A_BOUND = 2.0
 
 
 class VectorCodec(nn.Module):
-    """A vector is its own code. Its settings are statistics of the training runs, each (size,)."""
+    """A vector is its own code. Its settings are statistics of the training runs, each (size,).
+
+    `low` and `high` bound the prior. They are infinite where the runs thin out into a tail.
+    """
 
     def __init__(self, mean: Any, std: Any, low: Any, high: Any) -> None:
         super().__init__()
@@ -31,8 +37,8 @@ class VectorCodec(nn.Module):
     @classmethod
     def of(cls, vectors: Floats) -> Self:
         """The codec for vectors like these, (n, size)."""
-        low, high = vectors.min(axis=0), vectors.max(axis=0)
-        return cls(vectors.mean(axis=0), vectors.std(axis=0) * (high > low), low, high)
+        std = vectors.std(axis=0) * (np.ptp(vectors, axis=0) > 0)
+        return cls(vectors.mean(axis=0), std, _lower_bound(vectors), -_lower_bound(-vectors))
 
     def settings(self) -> dict[str, Any]:
         """The constructor's arguments, as plain values."""
@@ -50,8 +56,15 @@ class VectorCodec(nn.Module):
         return self.encode(vector, device)
 
     def decode(self, codes: Tensor) -> Floats:
-        """The vectors (n, size), kept within the range that was simulated."""
+        """The vectors (n, size), kept within the prior's bounds."""
         return np.clip(self.mean + self.std * floats(codes), self.low, self.high)
+
+
+def _lower_bound(vectors: Floats) -> Floats:
+    """Each entry's least value if the runs end abruptly there, and otherwise −∞."""
+    ordered, count = np.sort(vectors, axis=0), round(len(vectors) ** 0.5)
+    outer, inner = ordered[count] - ordered[0], (ordered[4 * count] - ordered[count]) / 3
+    return np.where(outer <= WIDEST_GAPS_AT_A_BOUND * inner, ordered[0], -np.inf)
 
 
 class FieldCodec(nn.Module):
@@ -138,7 +151,7 @@ class FieldCodec(nn.Module):
         """Fit unstandardised codes: first by cheap steps on a few points, then on many."""
         device, available = functions.points.device, functions.points.shape[1]
         codes = torch.zeros(len(functions), self.code_size, device=device)
-        for steps, wanted in ((ROUGH_STEPS, 1), (FINE_STEPS, 9)):
+        for steps, wanted in ((ROUGH_STEPS, 1), (FINE_STEPS, FINE_POINTS)):
             size = min(wanted * self.points_to_fit, available)
             all_rows = torch.arange(len(functions), device=device)
             for rows in all_rows.split(max(rows_at_once(device) // size, 1)):

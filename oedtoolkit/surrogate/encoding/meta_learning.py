@@ -12,19 +12,21 @@ from oedtoolkit.core.geometry.scattered import Scattered
 from oedtoolkit.surrogate.devices import seeded
 from oedtoolkit.surrogate.domain import Domain
 from oedtoolkit.surrogate.encoding.codecs import FieldCodec
+from oedtoolkit.surrogate.encoding.error_profile import ErrorProfile
 from oedtoolkit.surrogate.encoding.filling import filled
 from oedtoolkit.surrogate.encoding.functions import Functions, Scaling
 from oedtoolkit.surrogate.trainer import Trainer
 
 CODE_SIZES = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64)
-STEPS = 6000
-PILOT_STEPS = 800
-RATE = 3e-3
+STEPS = 1200
+PILOT_STEPS = 200
+RATE = 8e-3
+POINTS_PER_STEP = 1536
 # Inner-loop steps. The first ones run without gradients; only the last is backpropagated through.
-DETACHED_STEPS, LEARNED_STEPS = 4, 1
+DETACHED_STEPS, LEARNED_STEPS = 2, 1
 # With no tolerance given, a short pilot fit must meet both limits. They apply to medians, because a
-# pilot fits a few extreme functions badly at every code size.
-DEFAULT_ERROR, DEFAULT_UNEXPLAINED = 5e-4, 5e-3
+# pilot fits a few extreme functions badly at every code size. A full fit does better.
+DEFAULT_ERROR, DEFAULT_UNEXPLAINED = 1e-3, 5e-3
 
 
 @dataclass(frozen=True)
@@ -53,7 +55,7 @@ def learn_field(
     code_size: int | None,
     tolerance: float | None,
     trainer: Trainer,
-) -> tuple[FieldCodec, Tensor, Reconstruction]:
+) -> tuple[FieldCodec, Tensor, Reconstruction, ErrorProfile]:
     """A codec, the codes of `training` and then of `held_out`, and the held-out errors."""
     scaling = Scaling.of(training)
     functions = Functions.of(filled(training, domain), scaling, trainer.device)
@@ -62,8 +64,7 @@ def learn_field(
         pilot = _meta_learn(
             f"{name}, trial of code size {size}", functions, scaling, size, PILOT_STEPS, trainer
         )
-        pilot.standardise(functions[:200])
-        errors = reconstruction(pilot, held_out[:200])
+        errors = reconstruction(pilot, held_out[:100])[0]
         if tolerance is not None:
             return errors.mean <= tolerance
         return errors.median <= DEFAULT_ERROR and errors.unexplained <= DEFAULT_UNEXPLAINED
@@ -74,23 +75,36 @@ def learn_field(
         sizes = [
             size for size in CODE_SIZES if size <= max(min(values_each / 2, len(training) / 16), 1)
         ]
-        code_size = sizes[bisect_left(sizes[:-1], True, key=suffices)]
+        chosen = trainer.once(
+            f"{name}, choice",
+            lambda: {"index": torch.tensor(bisect_left(sizes[:-1], True, key=suffices))},
+        )
+        code_size = sizes[int(chosen["index"])]
     codec = _meta_learn(
         f"{name}, code size {code_size}", functions, scaling, code_size, STEPS, trainer
     )
-    codes = codec.standardise(functions)
-    codes = torch.cat([codes, codec.encode(filled(held_out, domain), trainer.device)])
-    errors = reconstruction(codec, held_out)
+
+    def encoded() -> dict[str, Tensor]:
+        codes = [
+            codec.standardise(functions),
+            codec.encode(filled(held_out, domain), trainer.device),
+        ]
+        return {"codes": torch.cat(codes), **dict(codec.named_buffers())}
+
+    stored = trainer.once(f"{name}, codes", encoded)
+    codes = stored.pop("codes")
+    codec.load_state_dict(stored, strict=False)
+    errors, profile = reconstruction(codec, held_out)
     if tolerance is not None and not errors.mean <= tolerance:
         raise ConvergenceError(
             f"{name} has a held-out squared relative error of {errors.mean:.2g} at code size "
             f"{code_size}, above the tolerance {tolerance:g}: raise the tolerance, the code size "
             "or the effort"
         )
-    return codec, codes, errors
+    return codec, codes, errors, profile
 
 
-def reconstruction(codec: FieldCodec, field: Scattered) -> Reconstruction:
+def reconstruction(codec: FieldCodec, field: Scattered) -> tuple[Reconstruction, ErrorProfile]:
     """The errors left after encoding and decoding `field`."""
     codes = codec.encode(field, codec.mean.device)
     decoded = codec.decode(codes, field.points)
@@ -101,13 +115,15 @@ def reconstruction(codec: FieldCodec, field: Scattered) -> Reconstruction:
         for values in (decoded - field.values, field.values, others - field.values)
     )
     relative = error / np.maximum(size, 1e-6 * size.mean() or 1.0)
-    return Reconstruction(
+    summary = Reconstruction(
         codec.code_size,
         float(np.median(relative)),
         float(relative.mean()),
         float(2 * np.median(error) / (np.median(apart) or 1.0)),
         float(np.sqrt(error.mean())),
     )
+    values = field.values[field.real]
+    return summary, ErrorProfile.of(values, decoded[field.real] - values, codec.scaling)
 
 
 def _meta_learn(
@@ -121,7 +137,7 @@ def _meta_learn(
     # Fitting codes to at most half of the points teaches the network to bridge wide gaps.
     support_size = min(codec.points_to_fit, max(round(0.5 * typical), 1))
     query_size = min(max(support_size, 40), typical, 128)
-    batch = int(np.clip(1536 // support_size, 8, 32))
+    batch = int(np.clip(POINTS_PER_STEP // support_size, 8, 32))
 
     def loss() -> Tensor:
         rows = torch.randint(len(functions), (batch, 1), device=device)

@@ -1,7 +1,6 @@
 """How well a surrogate can fit some readings, and their refusal if it cannot."""
 
 from collections.abc import Callable
-from functools import partial
 
 import numpy as np
 import torch
@@ -26,24 +25,36 @@ DRAWS, STARTS, MOST_STEPS, SYNTHETIC_FITS = 2048, 3, 40, 16
 
 
 class Residuals:
-    """The predicted readings less the observed, whitened, at latent vectors (n, size)."""
+    """The predicted readings less the observed, whitened, at latent vectors (n, size).
+
+    Their covariance is the noise's plus the surrogate's own error, which is taken as independent
+    between readings. Without it, precise readings would force the codes to fit what they cannot.
+    """
 
     def __init__(self, coupling: Coupling, read: Observations) -> None:
         self._coupling, sensors = coupling, read.sites
         scaling, device = coupling.state.scaling, coupling.device
         units = np.tile(scaling.amplitude, len(sensors))
-        self.units = tensor(units, device)
-        scaled = (read.values.reshape(len(sensors), -1) - scaling.offset) / scaling.amplitude
+        values = read.values.reshape(len(sensors), -1)
+        scaled = (values - scaling.offset) / scaling.amplitude
         self._points = scaling.points(sensors.points[None], device)
         self._readings = tensor(scaled.ravel(), device)
-        self._whitening = tensor(read.whitening.whitened(np.diag(units)), device)
+        errors = read.whitening.whitened(np.diag(coupling.state_error.at(values).ravel()))
+        # The symmetric root of the whitened covariance keeps each residual with its own reading.
+        _, sizes, axes = np.linalg.svd(errors)
+        shrinking = (axes.T / np.hypot(1, sizes)) @ axes
+        whitening = read.whitening.whitened(np.diag(units)) @ shrinking
+        self._whitening = tensor(whitening, device)
 
-    def __call__(self, latent: Tensor, readings: Tensor | None = None) -> Tensor:
-        """`readings`, in the units of `predicted`, take the place of the observed ones."""
-        observed = self._readings if readings is None else readings
-        return (self.predicted(latent) - observed) @ self._whitening
+    def __call__(self, latent: Tensor) -> Tensor:
+        return (self._predicted(latent) - self._readings) @ self._whitening
 
-    def predicted(self, latent: Tensor) -> Tensor:
+    def synthetic(self, truth: Tensor, noise: Tensor) -> Callable[[Tensor], Tensor]:
+        """The residuals for the readings of a latent vector (size,), plus whitened noise."""
+        readings = self._predicted(truth[None]).detach()
+        return lambda latent: (self._predicted(latent) - readings) @ self._whitening - noise
+
+    def _predicted(self, latent: Tensor) -> Tensor:
         """The readings in the state's standard units."""
         coupling = self._coupling
         codes = coupling.transport(latent)[:, coupling.parameter_size :]
@@ -72,9 +83,8 @@ def refuse_misfit(coupling: Coupling, read: Observations) -> None:
         return
     residuals, rng, costs = Residuals(coupling, noisiest), np.random.default_rng(0), []
     for truth in draws[:SYNTHETIC_FITS]:
-        noise = tensor(noisiest.whitening.coloured(rng.standard_normal(count)), coupling.device)
-        readings = residuals.predicted(truth[None]).detach() + noise / residuals.units
-        costs.append(_descend(partial(residuals, readings=readings), truth).chi2)
+        noise = tensor(rng.standard_normal(count), coupling.device)
+        costs.append(_descend(residuals.synthetic(truth, noise), truth).chi2)
     if chi2 > (limit := calibrated_limit(np.array(costs), count)):
         raise explanation(noisiest, fit, limit, "the surrogate")
 
