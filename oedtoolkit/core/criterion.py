@@ -12,15 +12,10 @@ from oedtoolkit.core.results.design import LABELS, Goal
 
 
 class Estimate(NamedTuple):
-    """A Monte Carlo mean and its standard error.
-
-    Attributes:
-        bounds: If the value is only known to lie in a wide range, its ends, which the error spans.
-    """
+    """A Monte Carlo mean and its standard error."""
 
     value: float
     std_error: float
-    bounds: tuple[float, float] | None = None
 
 
 class Criterion(ABC):
@@ -70,6 +65,10 @@ class Criterion(ABC):
             np.column_stack([np.tile(base, (len(others), 1)), others]), theta
         )
         return values
+
+    def wide_range(self, design: Indices, theta: Floats) -> tuple[float, float] | None:
+        """If a gain's `estimate` is only known to lie in a wide range, the ends of that."""
+        return None
 
     def information(self) -> "Criterion":
         """The criterion that gives this engine's expected information gain."""

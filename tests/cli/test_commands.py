@@ -105,7 +105,7 @@ def test_results_are_not_replaced_unasked(designed):
 
 @pytest.mark.parametrize("method", ["nested", "importance"])
 def test_the_verified_range_comes_first_and_holds_a_linear_gain(own, tmp_path, method):
-    options = ["--budget", 2, "--samples", 1, "--verify-samples", 128, "--out", tmp_path]
+    options = ["--budget", 2, "--samples", 1, "--noise", 0.1, "--out", tmp_path]
     output = run("design", own, *options, *["--importance"] * (method == "importance"))
     found = read(tmp_path)["verified"]
     assert found["method"] == method

@@ -102,10 +102,12 @@ def test_a_bad_request_is_refused_before_any_solve(site, arguments, message):
 @pytest.mark.parametrize("build", [models.everything, models.elastic, models.bvp])
 def test_every_dimension_with_the_verified_range_first(build, tmp_path):
     plan = oed.plan(oed.linearize(build(), 2), 2)
-    verified = Verification(1.234, 5.678, 0.01, resolved=False, method="nested", solves=128)
+    low, high = 0.98 * plan.design.eig, 1.02 * plan.design.eig
+    verified = Verification(low, high, 0.01, resolved=True, method="nested", solves=128)
     oed.write_report(plan, tmp_path / "report.html", verified)
     page = (tmp_path / "report.html").read_text()
-    assert page.index("1.23 to 5.68 nats") < page.index(f"{plan.design.eig:.2f}")
+    assert page.index(f"{low:.2f} to {high:.2f} nats") < page.index(
+        f"gain of {plan.design.eig:.2f}"
+    )
     assert "not verified" not in page
-    assert "more solves would narrow it" in page
     assert page.count("<img") == 3

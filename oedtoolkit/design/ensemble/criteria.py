@@ -27,7 +27,7 @@ from oedtoolkit.design.estimators.bounds import (
     nested_means,
     nested_variance_bracket,
 )
-from oedtoolkit.design.estimators.brackets import MARGIN, Bracket, Interval
+from oedtoolkit.design.estimators.brackets import MARGIN, UNKNOWN, Bracket, Interval
 
 FEWEST_MEMBERS = 32
 # The numbers of clusters that are tried, while each would have at least SMALLEST draws.
@@ -128,6 +128,15 @@ class EnsembleGain(_EnsembleCriterion):
     def estimate(self, design: Indices, theta: Floats) -> Estimate:
         if (sensing := self._sensing(design, theta)) is None:
             return Estimate(0.0, 0.0)
+        found = self._bounds(sensing)
+        value, error = _held(self._value(sensing), found, _are_close(found))
+        return Estimate(max(value, 0.0), error)
+
+    def wide_range(self, design: Indices, theta: Floats) -> tuple[float, float] | None:
+        found = self._bounds(sensing) if (sensing := self._sensing(design, theta)) else UNKNOWN
+        return None if _are_close(found) or not math.isfinite(found.gap) else found.gain()[:2]
+
+    def _bounds(self, sensing: Sensing) -> Interval:
         found = self._nested(sensing, nested_bracket)
         if blocks := self._blocks:
             rng, centres = (
@@ -137,8 +146,7 @@ class EnsembleGain(_EnsembleCriterion):
             pairs = zip(centres, blocks.weights, strict=True)
             means = np.array([nested_means(x[w > 0], w[w > 0], rng) for x, w in pairs])
             found = found.minus(Bracket(*means.T).weighted(blocks.weights.sum(axis=1)).interval())
-        value, error, ends = _held(self._value(sensing), found, GAP + RELATIVE_GAP * found.lower)
-        return Estimate(max(value, 0.0), error, ends and (max(ends[0], 0.0), ends[1]))
+        return found
 
 
 class EnsembleVariance(_EnsembleCriterion):
@@ -183,7 +191,7 @@ class EnsembleVariance(_EnsembleCriterion):
         if (sensing := self._sensing(design, theta)) is None:
             return Estimate(-self._before, 0.0)
         found = self._nested(sensing, nested_variance_bracket, self._members.values[0])
-        value, error, _ = _held(-self._value(sensing), found, GAP * found.lower)
+        value, error = _held(-self._value(sensing), found, found.gap <= GAP * found.lower)
         return Estimate(-value, error)
 
     def goal(self, design: Indices, theta: Floats) -> Goal:
@@ -200,14 +208,18 @@ class EnsembleVariance(_EnsembleCriterion):
         )
 
 
-def _held(value: float, bounds: Interval, close: float) -> Estimate:
-    """The bounds' midpoint if their gap is `close`. Else `value`, with an error to span them."""
+def _are_close(gain: Interval) -> bool:
+    return gain.gap <= GAP + RELATIVE_GAP * gain.lower
+
+
+def _held(value: float, bounds: Interval, close: bool) -> Estimate:
+    """The bounds' midpoint if they are `close`. Else `value`, with an error to span them."""
     if not math.isfinite(bounds.gap):
         return Estimate(value, math.nan)
-    if bounds.gap <= close:
+    if close:
         return Estimate((bounds.lower + bounds.upper) / 2, max(bounds[2:]) / MARGIN)
     value, (low, high) = min(max(value, bounds.lower), bounds.upper), bounds.ends
-    return Estimate(value, max(value - low, high - value) / MARGIN, (low, high))
+    return Estimate(value, max(value - low, high - value) / MARGIN)
 
 
 def _log_densities(seen: Seen) -> Floats:

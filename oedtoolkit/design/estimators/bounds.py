@@ -8,6 +8,7 @@ from numpy.typing import DTypeLike
 from scipy.special import gammaln, softmax
 
 from oedtoolkit.core.arrays import Floats
+from oedtoolkit.design.estimators.backends import NUMPY, Backend
 from oedtoolkit.design.estimators.brackets import Bracket, std_error
 from oedtoolkit.design.estimators.mixtures import kernel_blocks, kernel_sums
 
@@ -50,17 +51,21 @@ def contrastive_bound(centres: Floats, noise: Floats, precision: DTypeLike = np.
     return float(np.log(len(centres) / (1 + kernel_sums(centres, noise, precision))).mean())
 
 
-def nested_bracket(centres: Floats, noise: Floats, weights: Floats | None = None) -> Bracket:
+def nested_bracket(
+    centres: Floats, noise: Floats, weights: Floats | None = None, backend: Backend = NUMPY
+) -> Bracket:
     """Per-draw contrastive (lower) and nested Monte Carlo (upper) estimates of the gain.
 
     Args:
         centres: Each draw's whitened noise-free readings, (samples, k).
         noise: Standard normal noise for the first `draws` of them, (draws, k).
         weights: The draws' importance weights, (samples,), which the result still needs.
+        backend: Does the sums, where there are no weights.
     """
     outer = len(noise)
     if weights is None or not np.ptp(weights):
-        weights, sums = np.ones(len(centres)), kernel_sums(centres, noise, _precision(centres))
+        precision = _precision(centres) if backend is NUMPY else np.float64
+        weights, sums = np.ones(len(centres)), kernel_sums(centres, noise, precision, backend)
     else:
         sums = _weighted_sums(centres, noise, weights[:, None])[:, 0]
     own, data, upper = weights[:outer], centres[:outer] + noise, np.empty(outer)

@@ -15,7 +15,8 @@ from oedtoolkit.core.results.design import Design, Setback
 from oedtoolkit.design.criteria.objective import Objective
 from oedtoolkit.design.criteria.worst_case import noisiest, worst_case
 from oedtoolkit.design.ensemble.criteria import ensemble_criterion
-from oedtoolkit.design.ensemble.members import Ensemble
+from oedtoolkit.design.ensemble.members import Ensemble, Members
+from oedtoolkit.design.monte_carlo import MonteCarloEig
 from oedtoolkit.design.search.constraints import Constraints
 from oedtoolkit.design.search.exchange import exchange
 from oedtoolkit.design.search.exhaustive import exhaustive
@@ -79,8 +80,7 @@ def criterion_of(source: Source, request: Request) -> Criterion:
         if request.criterion not in (None, "eig"):
             raise InputError(f"the criterion {request.criterion!r} needs the adjoint engine")
         ensemble = source if isinstance(source, Ensemble) else Ensemble.of(source, request)
-        limits = Constraints(ensemble.sites.replace(noise=None), request)
-        return ensemble_criterion(ensemble, request.noise, limits.budget + len(limits.installed))
+        return _of_ensemble(ensemble, request)
     if not isinstance(source, Criterion):
         raise InputError(
             f"designs come from a Study, a Dataset or a Criterion, not a {type(source).__name__}: "
@@ -91,7 +91,14 @@ def criterion_of(source: Source, request: Request) -> Criterion:
         raise InputError(
             "criterion=, goal=, nuisance= and noise= are for a Study; a Criterion has its own"
         )
+    if isinstance(source, MonteCarloEig) and source.readings is not None:
+        return _of_ensemble(Ensemble(source.noise.sites, Members.single(source.readings)), request)
     return source
+
+
+def _of_ensemble(ensemble: Ensemble, request: Request) -> Criterion:
+    limits = Constraints(ensemble.sites.replace(noise=None), request)
+    return ensemble_criterion(ensemble, request.noise, limits.budget + len(limits.installed))
 
 
 def search(
@@ -192,5 +199,5 @@ def record(
         nuisance=list(information.nuisance),
         given=criterion.read.tolist(),
         readings=criterion.given.values.tolist() if criterion.given else [],
-        eig_bounds=gain.bounds,
+        eig_bounds=information.wide_range(whole, theta),
     )
