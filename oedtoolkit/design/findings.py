@@ -32,7 +32,7 @@ class Findings(Printable):
         notes: What else happened on the way, such as draws that failed.
         inputs: A fingerprint of each file that was used, and the settings.
         fit: The readings in hand beside their predictions, if their posterior was found.
-        overruled: Whether real solves contradicted the adjoint engine, and took its place.
+        set_aside: The adjoint engine's study, if real solves took its place as the source.
     """
 
     request: Request
@@ -45,12 +45,17 @@ class Findings(Printable):
     notes: list[str] = field(default_factory=list)
     inputs: dict[str, str] = field(default_factory=dict)
     fit: Fit | None = None
-    overruled: bool = False
+    set_aside: Study | None = None
 
     @property
     def study(self) -> Study | None:
-        """The linearisations, if the adjoint engine made the design."""
-        return self.source if isinstance(self.source, Study) else None
+        """The linearisations, if there are any."""
+        return self.source if isinstance(self.source, Study) else self.set_aside
+
+    @property
+    def overruled(self) -> bool:
+        """Whether real solves contradicted the adjoint engine, and took its place."""
+        return self.set_aside is not None
 
     @cached_property
     def constraints(self) -> Constraints:
@@ -60,7 +65,8 @@ class Findings(Printable):
     @cached_property
     def uncertainty(self) -> Uncertainty | None:
         """Every forecast and unknown before and after, where there is a study to be believed."""
-        return None if self.study is None or self.misled else uncertainty(self.study, self.design)
+        believed = isinstance(self.source, Study) and not self.misled
+        return uncertainty(self.study, self.design) if self.study and believed else None
 
     @property
     def claim(self) -> tuple[float, float] | None:
@@ -88,7 +94,7 @@ class Findings(Printable):
         ):
             return not self.misled
         of_rival = self.design.setback and self.design.setback.rival is not None
-        error = self.claim[1] if self.study else 0.0
+        error = self.claim[1] if isinstance(self.source, Study) else 0.0
         return bool(
             of_rival or not self.verified.headline.contradicts(self.assessment.figure, error)
         )
@@ -134,7 +140,7 @@ class Findings(Printable):
             said.append(f"Real solves contradict the engine's {what}, so none is shown.")
         elif self.verified and self.claim and self.verified.headline.excludes(*self.claim):
             said.append("The engine's estimates are somewhat off: quote the verified range.")
-        if self.misled and self.study and self.request.layout is None:
+        if self.misled and isinstance(self.source, Study) and self.request.layout is None:
             said.append(
                 "A much better design may exist: try engine='simulation' (--engine simulation)."
             )

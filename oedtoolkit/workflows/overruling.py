@@ -48,15 +48,16 @@ def verified(
         return found
 
     assert found.study
-    ensemble = draw_ensemble(law, found.study.sites, request, OVERRULING_DRAWS, jobs, SHARE)
-    again = replace(searcher.plan(ensemble), overruled=True)
+    study = replace(found.study, provenance=replace(found.study.provenance, overruled=True))
+    ensemble = draw_ensemble(law, study.sites, request, OVERRULING_DRAWS, jobs, SHARE)
+    again = replace(searcher.plan(ensemble), set_aside=study)
     keep(again)
     again = replace(again, verified=(second := verification(again, Stream.REVERIFY)))
     old, of_goal = found.design.indices, bool(first.goal)
     assured = _ends(second.headline, of_goal)[0]
     if again.design.indices != old and assured < _ends(first.headline, of_goal)[1]:
         # Clusters are a model too. So the engine's sites stay if real solves like them better.
-        kept = replace(searcher.plan(ensemble, np.array(old)), overruled=True)
+        kept = replace(searcher.plan(ensemble, np.array(old)), set_aside=study)
         if SHARE * jobs.left >= FEWEST_SOLVES:
             first = verification(
                 kept, Stream.RERANK, lambda headline: _ends(headline, of_goal)[1] < assured

@@ -50,9 +50,7 @@ class Plan(Findings):
         from oedtoolkit.report.page import write_report
 
         sites = self.design.sites
-        # An overruled study goes, lest it be designed on again.
-        names = (*FILES, STUDY) if self.study or self.overruled else FILES
-        with replacing_files(folder, names) as scratch:
+        with replacing_files(folder, (*FILES, STUDY) if self.study else FILES) as scratch:
             write_json(scratch / "design.json", self._tree())
             write_csv(scratch / "design.csv", self.columns())
             if report:
@@ -131,12 +129,12 @@ class Plan(Findings):
             from_tree(tree["assessment"], Assessment),
             design(tree["nominal_design"]) if "nominal_design" in tree else None,
             from_tree(tree["verified"], Verification | None),
-            study,
+            None if tree.get("overruled") else study,
             domain,
             tree.get("notes", []),
             tree.get("inputs", {}),
             from_tree(tree.get("fit"), Fit | None),
-            tree.get("overruled", False),
+            study if tree.get("overruled") else None,
         )
 
 

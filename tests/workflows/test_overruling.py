@@ -43,15 +43,16 @@ def overruled(tmp_path_factory):
 
 
 def test_the_search_runs_again_on_real_solves_for_the_same_goal_and_limits(overruled):
-    plan, _ = overruled
+    plan, folder = overruled
     allowed = [(i, j) for i in range(1, 10) for j in range(i + 2, 10)]
     exact = {pair: left_of_the_wavenumber(pair) for pair in allowed}
-    engine = oed.optimize(oed.linearize(wave()), plan.request)
+    engine = oed.optimize(plan.study, plan.request)
     own, found = exact[tuple(plan.design.indices)], plan.verified.goal
     assert exact[tuple(engine.indices)] > 3 * own
     assert plan.overruled and own < 1.1 * min(exact.values())
     assert found.lower <= own <= found.upper < 1.2 * found.lower
     assert not plan.contradicted
+    assert "have contradicted this study" in str(oed.plan(oed.load(folder).study, 1))
 
 
 def test_one_headline_is_in_the_terminal_the_picture_and_the_report(overruled):

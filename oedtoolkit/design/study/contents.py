@@ -60,6 +60,7 @@ class Provenance:
         tolerance: The nats a sensor that low-rank factors may lose.
         versions: Those of the libraries that made it.
         inputs: A fingerprint of each file that it was made from, and the settings.
+        overruled: Whether real solves contradicted the design that it was made for.
     """
 
     at: str = "prior"
@@ -70,3 +71,4 @@ class Provenance:
     tolerance: float = 0.0
     versions: dict[str, str] = field(default_factory=dict)
     inputs: dict[str, str] = field(default_factory=dict)
+    overruled: bool = False
