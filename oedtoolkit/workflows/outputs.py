@@ -26,7 +26,11 @@ class Output:
 
     def claim(self, names: Iterable[str] = ("",)) -> None:
         """Refuse at once if these files of the folder, or else the file, cannot be written."""
-        self.write(lambda path: claim([path / name for name in names], self._force))
+        self.claim_these(lambda path: [path / name for name in names])
+
+    def claim_these(self, files: Callable[[Path], list[Path]]) -> None:
+        """As `claim`, for files that depend on what is there already."""
+        self.write(lambda path: claim(files(path), self._force))
 
     def claim_for(self, job: str, checkpoint: str, names: Sequence[str]) -> None:
         """As `claim`, but what this same `job` wrote provisionally before it stopped may go.

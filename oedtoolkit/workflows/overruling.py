@@ -10,9 +10,10 @@ from oedtoolkit.core.randomness import Stream
 from oedtoolkit.core.results.verification import Range, Verification
 from oedtoolkit.inference.referee.law import Law
 from oedtoolkit.inference.referee.simulations import draw_ensemble
+from oedtoolkit.workflows.placing import Placed
 from oedtoolkit.workflows.plans import Plan
 from oedtoolkit.workflows.searching import Searcher
-from oedtoolkit.workflows.verifier import Placed, Verifier
+from oedtoolkit.workflows.verifier import Verifier
 
 # The second search has up to this many draws, for at most this share of the solves that are left.
 OVERRULING_DRAWS, SHARE = 4096, 0.5
@@ -32,7 +33,8 @@ def verified(
     request, jobs = searcher.request, verifier.jobs
 
     def verification(plan: Plan, stream: Stream, *enough: Callable[[Range], bool]) -> Verification:
-        return verifier.verification(Placed(law.model, plan.design, None, False), stream, *enough)
+        placed = Placed(law.model, jobs.agreed(plan.design), None, elsewhere=False)
+        return verifier.verification(placed, stream, *enough)
 
     def may_overrule() -> bool:
         # Real solves give no frozen-kl, and cannot overrule themselves.

@@ -2,91 +2,34 @@
 
 from __future__ import annotations
 
-import hashlib
 import time
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from oedtoolkit.core.errors import InputError
-from oedtoolkit.core.indices import Selection, as_indices
+from oedtoolkit.core.indices import as_indices
 from oedtoolkit.core.model import Model
-from oedtoolkit.core.noise import NoiseByKind, StatedNoise
 from oedtoolkit.core.noise_model import NoiseModel
 from oedtoolkit.core.observations import Observations
 from oedtoolkit.core.progress import Progress, duration
 from oedtoolkit.core.randomness import Key, Stream
-from oedtoolkit.core.results.design import Design
 from oedtoolkit.core.results.verification import Range, Verification
-from oedtoolkit.design.search.constraints import Constraints
 from oedtoolkit.inference.choosing import LONG, Inference, logger, posterior_of
 from oedtoolkit.inference.jobs import Jobs
 from oedtoolkit.inference.posterior import ModelPosterior
 from oedtoolkit.inference.referee.goal_values import GoalValues
 from oedtoolkit.inference.referee.judge import Claim, Effort, Judge
 from oedtoolkit.inference.referee.law import Law
-from oedtoolkit.io.checkpoints import Checkpoint
+from oedtoolkit.io.checkpoints import Checkpoint, digest
+from oedtoolkit.workflows.placing import Placed
 
 if TYPE_CHECKING:
     from mpi4py.MPI import Intracomm
-
-
-class Placed:
-    """A design, or a layout of your own, on a model that reads its sensors. Collective on the mesh.
-
-    Args:
-        noise: One to use in place of the design's own.
-        elsewhere: Whether a design may be at other sites than the model's.
-
-    Attributes:
-        sensors: Where the new and the installed ones are among the model's sites.
-        read: Likewise, those that were read.
-    """
-
-    def __init__(
-        self, model: Model, design: Design | Selection, noise: StatedNoise | None, elsewhere: bool
-    ) -> None:
-        self.model, self._noise = model, noise
-        self.design = design if isinstance(design, Design) else None
-        if not isinstance(design, Design):
-            allowed = Constraints(model.sites.with_noise(noise), layout=design)
-            assert allowed.layout is not None
-            self.sensors, self.read = (
-                np.append(allowed.layout, allowed.installed),
-                allowed.layout[:0],
-            )
-            return
-        self._members = [*design.indices, *design.installed, *design.given]
-        sensors = design.sites.select(self._members)
-        places = model.sites.own(sensors)
-        # Away from the candidates, only point values of the state have a known meaning.
-        if places is None and elsewhere and set(model.sites.kinds) == set(model.state_kinds):
-            self.model, places = model.reading(sensors), as_indices(range(len(sensors)))
-        sites, kinds = self.model.sites, {kind.removesuffix(" (read)") for kind in sensors.kinds}
-        fits = places is not None and len(kinds) <= len(set(sites.kinds))
-        if places is None or not fits or (sites.widths[places] != sensors.widths).any():
-            raise InputError("this design was made for other sites or sensors than the problem's")
-        self.sensors, self.read = np.split(np.asarray(places), [len(places) - len(design.given)])
-
-    def noise_at(self, own: NoiseByKind | None) -> NoiseModel:
-        """The noise on the model's sites, from one on the design's own candidates."""
-        if (design := self.design) is None:
-            return NoiseModel(self.model.sites, self._noise)
-        stated = design.sites.with_noise(own)
-        if design.given:
-            read = Observations(stated, as_indices(design.given), np.array(design.readings))
-            stated = read.noise_beside(self._noise)
-        else:
-            stated = stated.with_noise(self._noise)
-        stated, places = stated.select(self._members), np.append(self.sensors, self.read)
-        # The design's kinds say which sensors share their noise. The other sites play no part.
-        kinds = np.full(len(self.model.sites), "(unused)", dtype=object)
-        kinds[places] = stated.kinds
-        sites = self.model.sites.replace(kinds=kinds.tolist(), noise=None)
-        return NoiseModel(sites.with_noise_of(stated, as_indices(places)))
 
 
 class Verifier:
@@ -129,18 +72,11 @@ class Verifier:
         key, judged = Key(self._inference.seed, stream, 0), np.append(sensors, placed.read)
         if design and design.given and not self._posteriors:
             self._law(placed, placed.noise_at(None))  # Readings are judged at their stated noise.
-        judge = Judge(
-            lambda noise: self._law(placed, noise),
-            judged,
-            values,
-            nuisance,
-            self._effort,
-            key,
-            self.jobs,
-        )
+        laws = partial(self._law, placed)
+        judge = Judge(laws, judged, values, nuisance, self._effort, key, self.jobs)
         noise = placed.noise_at(design.worst_noise if design else None)
         own = placed.noise_at(goal.noise) if goal else noise
-        self._law(placed, own)
+        laws(own)  # Now, so that its time is not taken for that of the draws.
         claims, started, spent = dict[str, Claim](), time.perf_counter(), self.jobs.spent
         setback = design.setback if design else None
         if setback and setback.lost is not None and len(sensors) > 1:
@@ -169,9 +105,8 @@ class Verifier:
             setback=ranges.get("setback"),
         )
         if headline.lost is not None and design:
-            found = replace(
-                found, lost=design.sites.ids[[*design.indices, *design.installed][headline.lost]]
-            )
+            lost = [*design.indices, *design.installed][headline.lost]
+            found = replace(found, lost=design.sites.ids[lost])
         return replace(found, goal_label=goal.label) if goal else found
 
     def _law(self, placed: Placed, noise: NoiseModel) -> Law:
@@ -184,7 +119,10 @@ class Verifier:
                 return Law(placed.model, known)
         number = len(self._posteriors)
         options = replace(self._inference, allow_misfit=self._inference.allow_misfit or number > 0)
-        folder = self._checkpoint and self._checkpoint / f"inference-{_digest(read)}"
+        folder = (
+            self._checkpoint
+            and self._checkpoint / f"inference-{digest(np.float32(_signature(read)))[:8]}"
+        )
         read = replace(read, candidates=noise.sites.with_noise(noise.at(noise.nominal)))
         self._posteriors.append(
             posterior_of(placed.model, read, options, self._comm, folder, self._progress)
@@ -229,7 +167,3 @@ def _signature(read: Observations) -> np.ndarray:
 def _same_likelihood(one: Observations, other: Observations) -> bool:
     first, second = _signature(one), _signature(other)
     return first.shape == second.shape and np.allclose(first, second, rtol=1e-6, atol=0)
-
-
-def _digest(read: Observations) -> str:
-    return hashlib.sha256(_signature(read).astype(np.float32).tobytes()).hexdigest()[:8]

@@ -18,8 +18,9 @@ from oedtoolkit.inference.studies.in_hand import inference_for
 from oedtoolkit.io.files import FilePath
 from oedtoolkit.io.records import to_json, write_json
 from oedtoolkit.workflows.outputs import Output
+from oedtoolkit.workflows.placing import Placed
 from oedtoolkit.workflows.plans import FILES, STUDY, VERIFICATION, Plan
-from oedtoolkit.workflows.verifier import Placed, Verifier
+from oedtoolkit.workflows.verifier import Verifier
 
 if TYPE_CHECKING:
     from mpi4py.MPI import Intracomm

@@ -27,6 +27,7 @@ class Discretization:
     Attributes:
         placements: Each kind of sensor, located on the mesh.
         sites: All of them, with their noise.
+        forward_solves: How many its models have been asked for.
     """
 
     def __init__(
@@ -46,6 +47,7 @@ class Discretization:
         self.sites = NoiseModel(self.sites_of(sensors, self.placements), noise).sites
         self.forecasts = checked_forecasts(forecasts, ["eig", "variance", *self.unknowns.kinds])
         self.functionals = [Functional(*named, self.equation) for named in self.forecasts.items()]
+        self.forward_solves = 0
         self._readers: dict[str, PointValues] = {}
 
     @cached_property

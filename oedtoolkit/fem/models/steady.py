@@ -60,7 +60,7 @@ class SteadyModel:
 
     @property
     def forward_solves(self) -> int:
-        return self.solver.count
+        return self.discrete.forward_solves
 
     @property
     def switches(self) -> bool:
@@ -70,6 +70,7 @@ class SteadyModel:
         return any(switches_on(source, each) for source in sources for each in equation.functions)
 
     def at(self, parameter: Floats) -> "Solution":
+        self.discrete.forward_solves += 1
         start = self._start
         if start is not self._guess and everywhere(
             self.prior.comm, (parameter == self.prior.mean).all()
@@ -139,6 +140,7 @@ class Solution:
             raise ConvergenceError("a sensor's reading is not finite")
 
     def moved(self, parameter: Floats) -> "Solution":
+        self.model.discrete.forward_solves += 1
         return Solution(self.model, self.model.solver.solve_near(parameter, self.w))
 
     def jacobian(self, block: Floats) -> Floats:

@@ -20,16 +20,12 @@ MOST_STAGES = 100
 
 
 class StateSolver:
-    """Gives points w = (u, z) that solve an equation, or raises ConvergenceError. Collective.
-
-    Attributes:
-        count: How many have been asked for.
-    """
+    """Gives points w = (u, z) that solve an equation, or raises ConvergenceError. Collective."""
 
     def __init__(self, equation: Equation, options: Options) -> None:
         self._equation, self._comm = equation, equation.unknowns.comm
         self._options = {k: v for k, v in options.items() if k.startswith("snes_")}
-        self._probed, self.count = False, 0
+        self._probed = False
         if not equation.linear:
             check_options(self._options)
 
@@ -39,7 +35,7 @@ class StateSolver:
         If Newton's method fails, the parameter, the boundary data and the residual at `start` are
         all moved to their targets in stages.
         """
-        equation, self.count = self._equation, self.count + 1
+        equation = self._equation
         prescribed = equation.boundary.values(z)
         if equation.linear:
             return self._solve_linear(z, prescribed)
@@ -49,7 +45,7 @@ class StateSolver:
 
     def solve_near(self, z: Floats, solution: Floats) -> Floats:
         """The solution at z, from one nearby. If it fails, the caller should step less far."""
-        equation, self.count = self._equation, self.count + 1
+        equation = self._equation
         prescribed = equation.boundary.values(z)
         if equation.linear:
             return self._solve_linear(z, prescribed)

@@ -1,0 +1,65 @@
+"""A design's sensors and noise, among the sites of the model that is to verify it."""
+
+import numpy as np
+
+from oedtoolkit.core.errors import InputError
+from oedtoolkit.core.indices import Selection, as_indices
+from oedtoolkit.core.model import Model
+from oedtoolkit.core.noise import NoiseByKind, StatedNoise
+from oedtoolkit.core.noise_model import NoiseModel
+from oedtoolkit.core.observations import Observations
+from oedtoolkit.core.results.design import Design
+from oedtoolkit.design.search.constraints import Constraints
+
+
+class Placed:
+    """A design, or a layout of your own, on a model that reads its sensors. Collective on the mesh.
+
+    Args:
+        noise: One to use in place of the design's own.
+        elsewhere: Whether a design may be at other sites than the model's.
+
+    Attributes:
+        sensors: Where the new and the installed ones are among the model's sites.
+        read: Likewise, those that were read.
+    """
+
+    def __init__(
+        self, model: Model, design: Design | Selection, noise: StatedNoise | None, elsewhere: bool
+    ) -> None:
+        self.model, self._noise = model, noise
+        self.design = design if isinstance(design, Design) else None
+        if not isinstance(design, Design):
+            allowed = Constraints(model.sites.with_noise(noise), layout=design)
+            assert allowed.layout is not None
+            self.sensors = np.append(allowed.layout, allowed.installed)
+            self.read = self.sensors[:0]
+            return
+        self._members = [*design.indices, *design.installed, *design.given]
+        sensors = design.sites.select(self._members)
+        places = model.sites.own(sensors)
+        # Away from the candidates, only point values of the state have a known meaning.
+        if places is None and elsewhere and set(model.sites.kinds) == set(model.state_kinds):
+            self.model, places = model.reading(sensors), as_indices(range(len(sensors)))
+        sites, kinds = self.model.sites, {kind.removesuffix(" (read)") for kind in sensors.kinds}
+        fits = places is not None and len(kinds) <= len(set(sites.kinds))
+        if places is None or not fits or (sites.widths[places] != sensors.widths).any():
+            raise InputError("this design was made for other sites or sensors than the problem's")
+        self.sensors, self.read = np.split(np.asarray(places), [len(places) - len(design.given)])
+
+    def noise_at(self, own: NoiseByKind | None) -> NoiseModel:
+        """The noise on the model's sites, from one on the design's own candidates."""
+        if (design := self.design) is None:
+            return NoiseModel(self.model.sites, self._noise)
+        stated = design.sites.with_noise(own)
+        if design.given:
+            read = Observations(stated, as_indices(design.given), np.array(design.readings))
+            stated = read.noise_beside(self._noise)
+        else:
+            stated = stated.with_noise(self._noise)
+        stated, places = stated.select(self._members), np.append(self.sensors, self.read)
+        # The design's kinds say which sensors share their noise. The other sites play no part.
+        kinds = np.full(len(self.model.sites), "(unused)", dtype=object)
+        kinds[places] = stated.kinds
+        sites = self.model.sites.replace(kinds=kinds.tolist(), noise=None)
+        return NoiseModel(sites.with_noise_of(stated, as_indices(places)))
