@@ -282,4 +282,4 @@ def _closed(gap: float, growth: np.ndarray | float) -> np.ndarray:
     """
     saturated = max(gap - 1, 0) / 2
     left = saturated - np.log(growth)
-    return np.where(left > 0, 1 + 2 * left, min(gap, 1) * np.exp(0.75 * left.clip(max=0)))
+    return np.where(left > 0, 1 + 2 * left, min(gap, 1) * np.exp(0.65 * left.clip(max=0)))
