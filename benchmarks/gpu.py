@@ -1,6 +1,6 @@
 """Check a GPU's surrogate against a CPU's, and time training, posteriors and the search on both.
 
-    python benchmarks/gpu.py [--device cuda:1] [--runs 20000]
+    python benchmarks/gpu.py [--device cuda:1] [--runs 20000] [--without-graphs]
 
 The runs come from the NumPy simulators in surrogate_exact.py, so neither FEniCSx nor a data file is
 needed. Times are wall seconds, and the CPU has one thread. It exits with 1 if a check fails.
@@ -109,24 +109,24 @@ def moved_difference(surrogate: oed.Surrogate, points: Floats) -> float:
     return float(np.linalg.norm(own - moved) / np.linalg.norm(own))
 
 
-def compare(problem: str, card: str, runs: int, effort: float, report: Report) -> bool:
+def compare(problem: str, card: str, given: argparse.Namespace, report: Report) -> bool:
     """Add one problem's tables to the report, and say whether its checks pass."""
-    dataset = simulated(problem, runs)
-    trials = []
-    for device, graphs in ((card, "0"), (card, "1"), ("cpu", "0")):
-        with patch.dict(os.environ, OED_CUDA_GRAPHS=graphs):
-            trials.append(trial(problem, dataset, device, effort))
-    gpu, replayed, cpu = trials
-    report.table(f"{problem}, {runs:,} runs: seconds", "Task", "GPU", "GPU with graphs", "CPU")
+    dataset = simulated(problem, given.runs)
+    gpu, cpu = (trial(problem, dataset, device, given.effort) for device in (card, "cpu"))
+    trials = {"GPU": gpu, "CPU": cpu}
+    if given.without_graphs:
+        with patch.dict(os.environ, OED_CUDA_GRAPHS="0"):
+            trials["GPU without graphs"] = trial(problem, dataset, card, given.effort)
+    report.table(f"{problem}, {given.runs:,} runs: seconds", "Task", *trials)
     for task in gpu.seconds:
-        report.row(task, *(f"{each.seconds[task]:.3g}" for each in trials))
+        report.row(task, *(f"{each.seconds[task]:.3g}" for each in trials.values()))
 
-    means = np.array([gpu.posteriors[:, 0], replayed.posteriors[:, 0]])
-    gaps = (means - cpu.posteriors[:, 0]) / cpu.posteriors[:, 1]
+    gaps = (gpu.posteriors[:, 0] - cpu.posteriors[:, 0]) / cpu.posteriors[:, 1]
     checks = [
-        ("the GPU model's largest EIG error, nats", 0.05, np.abs(gpu.eig_errors).max()),
-        ("the same with graphs", 0.05, np.abs(replayed.eig_errors).max()),
-        ("the CPU model's", 0.05, np.abs(cpu.eig_errors).max()),
+        *(
+            (f"{name}: the largest EIG error, nats", 0.05, np.abs(each.eig_errors).max())
+            for name, each in trials.items()
+        ),
         ("rms gap between the models' posterior means, in σ", 0.25, np.sqrt(np.mean(gaps**2))),
         (
             "relative change in states, when the GPU's model is loaded on the CPU",
@@ -147,6 +147,7 @@ def main() -> None:
     parser.add_argument("--problems", nargs="+", choices=list(BUDGETS), default=list(BUDGETS))
     parser.add_argument("--runs", type=int, default=20_000)
     parser.add_argument("--effort", type=float, default=1.0)
+    parser.add_argument("--without-graphs", action="store_true", help="add a trial without them")
     given = parser.parse_args()
     try:
         card = choose_device(given.device)
@@ -163,7 +164,7 @@ def main() -> None:
         report.table("The machine", "Card", "torch", "Seconds for a first, tiny model")
         name = torch.cuda.get_device_name(card) if card.type == "cuda" else "none"
         report.row(name, torch.__version__, f"{starting:.3g}")
-        passed = [compare(p, str(card), given.runs, given.effort, report) for p in given.problems]
+        passed = [compare(p, str(card), given, report) for p in given.problems]
     sys.exit(0 if all(passed) else 1)
 
 
