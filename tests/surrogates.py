@@ -46,7 +46,7 @@ def linear_surrogate():
         with path.with_suffix(".lock").open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             if not path.exists():
-                oed.train(linear_dataset(), effort=0.6, device="cpu").save(path)
+                oed.train(linear_dataset(), effort=0.8, device="cpu").save(path)
         return oed.load(path, device="cpu")
 
 

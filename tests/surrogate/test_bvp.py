@@ -18,7 +18,7 @@ def surrogate(exact):
     dataset = oed.Dataset.from_arrays(
         {"a": ab[:, 0], "b": ab[:, 1]}, x, exact.bvp_values(series, x)
     )
-    return oed.train(dataset, code_size=11, device="cpu")
+    return oed.train(dataset, code_size=11, effort=0.8, device="cpu")
 
 
 def test_the_referee_solves_the_equation(exact):

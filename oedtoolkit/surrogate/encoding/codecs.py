@@ -14,7 +14,7 @@ from oedtoolkit.surrogate.encoding.functions import Functions, Scaling
 from oedtoolkit.surrogate.encoding.siren import Siren
 
 # Gauss-Newton steps on a few points, and then on FINE_POINTS times as many.
-ROUGH_STEPS, FINE_STEPS, FINE_POINTS = 4, 1, 9
+ROUGH_STEPS, FINE_STEPS, FINE_POINTS = 5, 1, 9
 # Training codes get noise that changes their functions by this fraction of their variation. Then
 # exactly dependent entries still have a density, and the model does not fit encoding error.
 JITTER = 1e-3

@@ -2,6 +2,7 @@
 
 from bisect import bisect_left
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -18,12 +19,19 @@ from oedtoolkit.surrogate.encoding.functions import Functions, Scaling
 from oedtoolkit.surrogate.trainer import Trainer
 
 CODE_SIZES = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64)
-STEPS = 1200
-PILOT_STEPS = 200
-RATE = 8e-3
 POINTS_PER_STEP = 1536
-# Inner-loop steps. The first ones run without gradients; only the last is backpropagated through.
-DETACHED_STEPS, LEARNED_STEPS = 2, 1
+
+
+class Schedule(NamedTuple):
+    """A fit's steps, its learning rate, and the Gauss-Newton steps of its inner loop."""
+
+    steps: int
+    rate: float
+    inner_steps: int
+
+
+# A pilot's settings learn faster, but a long fit with them sometimes ends far from a good minimum.
+FULL, PILOT = Schedule(1000, 3e-3, 5), Schedule(200, 8e-3, 3)
 # With no tolerance given, a short pilot fit must meet both limits. They apply to medians, because a
 # pilot fits a few extreme functions badly at every code size. A full fit does better.
 DEFAULT_ERROR, DEFAULT_UNEXPLAINED = 1e-3, 5e-3
@@ -62,7 +70,7 @@ def learn_field(
 
     def suffices(size: int) -> bool:
         pilot = _meta_learn(
-            f"{name}, trial of code size {size}", functions, scaling, size, PILOT_STEPS, trainer
+            f"{name}, trial of code size {size}", functions, scaling, size, PILOT, trainer
         )
         errors = reconstruction(pilot, held_out[:100])[0]
         if tolerance is not None:
@@ -81,7 +89,7 @@ def learn_field(
         )
         code_size = sizes[int(chosen["index"])]
     codec = _meta_learn(
-        f"{name}, code size {code_size}", functions, scaling, code_size, STEPS, trainer
+        f"{name}, code size {code_size}", functions, scaling, code_size, FULL, trainer
     )
 
     def encoded() -> dict[str, Tensor]:
@@ -127,7 +135,12 @@ def reconstruction(codec: FieldCodec, field: Scattered) -> tuple[Reconstruction,
 
 
 def _meta_learn(
-    task: str, functions: Functions, scaling: Scaling, code_size: int, steps: int, trainer: Trainer
+    task: str,
+    functions: Functions,
+    scaling: Scaling,
+    code_size: int,
+    schedule: Schedule,
+    trainer: Trainer,
 ) -> FieldCodec:
     """Meta-learning as in COIN++, with Gauss-Newton inner steps and separate query points."""
     device = trainer.device
@@ -144,13 +157,14 @@ def _meta_learn(
         start = torch.randint(2**30, (batch, 1), device=device)
         support = functions.window(rows, start, support_size)
         codes = torch.zeros(batch, code_size, device=device)
-        for step in range(DETACHED_STEPS + LEARNED_STEPS):
-            with torch.set_grad_enabled(step >= DETACHED_STEPS):
+        for step in range(1, schedule.inner_steps + 1):
+            # Only the last inner step is backpropagated through.
+            with torch.set_grad_enabled(step == schedule.inner_steps):
                 codes = siren.refine(codes, *support)
         points, values, weights = functions.window(rows, start + support_size, query_size)
         errors = ((siren(points, codes) - values) * weights).square().mean(dim=(1, 2))
         # The root stops one hard function from dominating; the log keeps the gradients' scale.
         return (errors + 1e-10).sqrt().mean().log()
 
-    trainer.fit(task, siren, loss, steps, RATE)
+    trainer.fit(task, siren, loss, schedule.steps, schedule.rate)
     return codec
