@@ -41,7 +41,7 @@ def test_a_gpu_s_model_is_right_there_and_on_the_cpu(tmp_path, monkeypatch, loss
     monkeypatch.setenv("OED_CUDA_GRAPHS", graphs)
     last = torch.device("cuda", torch.cuda.device_count() - 1)
     surrogate = oed.train(
-        linear_dataset(2000), device=str(last), loss=loss, code_size=3, effort=0.6
+        linear_dataset(2000), device=str(last), loss=loss, code_size=3, effort=0.8
     )
     assert surrogate.coupling.device == last
     check_against_closed_forms(surrogate)
@@ -55,7 +55,7 @@ def test_training_resumes_on_another_device(tmp_path, first, second):
         if task == "energy":
             raise KeyboardInterrupt
 
-    dataset, options = linear_dataset(2000), {"code_size": 3, "effort": 0.6}
+    dataset, options = linear_dataset(2000), {"code_size": 3, "effort": 0.8}
     with pytest.raises(KeyboardInterrupt):
         oed.train(dataset, device=first, out=tmp_path / "model", progress=interrupt, **options)
     check_against_closed_forms(oed.train(dataset, device=second, out=tmp_path / "model", **options))

@@ -43,7 +43,7 @@ def test_a_field_unknown_in_three_dimensions_on_other_points_than_the_state():
     z, x = rng.standard_normal((500, 2)), rng.random((500, 60, 3))
     grid = np.stack(np.meshgrid(*[np.linspace(0, 1, 5)] * 3), axis=-1).reshape(-1, 3)
     dataset = oed.Dataset.from_arrays({"k": (x, field(z, x))}, grid, np.tanh(field(z, grid) / 2))
-    surrogate = oed.train(dataset, code_size={"k": 2, "state": 3}, effort=0.15)
+    surrogate = oed.train(dataset, code_size={"k": 2, "state": 3}, effort=0.5)
 
     truth, at = np.array([[0.9, -0.7]]), rng.uniform(0.1, 0.9, (12, 3))
     state = np.tanh(field(truth, at) / 2)[0]
