@@ -69,4 +69,4 @@ if __name__ == "__main__":
     from oedtoolkit.cli import app
 
     request = ["--goal", "deflection", "--budget", "6", "--min-spacing", "0.02", "--sensor-loss"]
-    app(["design", __file__, *request, "--samples", "16", "--verify-samples", "128", *sys.argv[1:]])
+    app(["design", __file__, *request, "--samples", "16", "--max-solves", "512", *sys.argv[1:]])

@@ -17,7 +17,7 @@ def test_robust_design_on_two_ranks(tmp_path):
 
 
 def test_aquifer(tmp_path):
-    options = ["--samples", 4, "--verify-samples", 128, "--out", tmp_path]
+    options = ["--samples", 4, "--max-solves", 128, "--out", tmp_path]
     launch("python", DRIVERS / "aquifer.py", *options)
     design = json.loads((tmp_path / "design.json").read_text())
     wells = oed.read_sites(DRIVERS / "aquifer_wells.csv")
@@ -30,7 +30,8 @@ def test_aquifer(tmp_path):
 
 
 def test_bracket(tmp_path):
-    launch("python", DRIVERS / "bracket.py", "--samples", 2, "--set", "degree=1", "--out", tmp_path)
+    options = ["--samples", 2, "--set", "degree=1", "--max-solves", 128, "--out", tmp_path]
+    launch("python", DRIVERS / "bracket.py", *options)
     design = json.loads((tmp_path / "design.json").read_text())
     assert len(design["ids"]) == 6
     assert pdist(design["points"]).min() >= 0.02

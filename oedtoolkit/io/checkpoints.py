@@ -122,6 +122,11 @@ class Journal:
             self.keeper.add(key, outcome)
         return outcome
 
+    def flush(self) -> None:
+        """Write the steps that have gathered."""
+        if self.keeper:
+            self.keeper.flush()
+
 
 def digest(record: Any) -> str:
     """A hash of a record's contents."""

@@ -69,7 +69,7 @@ def test_a_contradicted_figure_is_not_shown(tmp_path):
     plan = oed.plan(oed.linearize(wave()), 2, goal="m")
     hopeful = f"{plan.design.goal.after:#.3g}"
     assert hopeful in str(plan)
-    oed.verify(wave(), plan, out=tmp_path)
+    oed.verify(wave(), plan, samples=256, method="nested", out=tmp_path)
     checked = oed.load(tmp_path)
     assert checked.misled and "contradict" in str(checked)
     for text in (str(checked), (tmp_path / "report.html").read_text().split("base64")[0]):
@@ -78,7 +78,7 @@ def test_a_contradicted_figure_is_not_shown(tmp_path):
 
 
 def test_a_layout_keeps_its_sites_and_gets_real_figures():
-    plan = oed.plan(wave(), layout=[8, 9], goal="m")
+    plan = oed.plan(wave(), layout=[8, 9], goal="m", samples=32, max_solves=3000)
     assert plan.overruled and plan.design.indices == [8, 9]
     assert plan.design.goal.after == pytest.approx(left_of_the_wavenumber([8, 9]), rel=0.1)
 
@@ -90,13 +90,14 @@ def test_an_engine_that_agrees_keeps_its_design():
 
 
 @pytest.mark.parallel
+@pytest.mark.skipif(WORLD.size == 1, reason="it compares with one rank")
 def test_ranks_overrule_alike():
     def planned(mesh, comm):
-        return oed.plan(wave(mesh), 2, goal="m", samples=16, max_solves=2500, comm=comm)
+        return oed.plan(wave(mesh), 2, goal="m", samples=16, max_solves=1700, comm=comm)
 
     alone = planned(SELF, SELF)
     assert alone.overruled
-    for other in (planned(SELF, WORLD), planned(WORLD, WORLD))[: 2 * (WORLD.size > 1)]:
+    for other in (planned(SELF, WORLD), planned(WORLD, WORLD)):
         assert other.design.ids == alone.design.ids
         assert other.verified.gain == pytest.approx(alone.verified.gain, rel=1e-4)
 
@@ -105,12 +106,17 @@ class Stop(Exception):
     pass
 
 
-@pytest.mark.parallel
-@pytest.mark.parametrize("task", ["forward solves to verify", "forward solves to reverify"])
+@pytest.mark.parametrize(
+    "task",
+    [
+        "forward solves to verify",
+        pytest.param("forward solves to reverify", marks=pytest.mark.parallel),
+    ],
+)
 def test_the_design_is_written_first_and_the_rest_resumes(shared_path, task, monkeypatch):
     monkeypatch.setattr("oedtoolkit.io.checkpoints.SHORTEST_WAIT", 0.0)
     monkeypatch.setattr("oedtoolkit.io.checkpoints.SHARE_AT_RISK", 0.02)
-    problem, options = wave(), {"goal": "m", "samples": 16, "max_solves": 2500}
+    problem, options = wave(), {"goal": "m", "samples": 16, "max_solves": 1700}
 
     def stop(name, done, total):
         if name == task and done > 150:

@@ -101,12 +101,11 @@ def test_new_places_share_the_old_readings_noise():
     assert oed.evaluate(criterion, [0, 1]).eig == pytest.approx(both - before)
 
 
-def test_a_gain_over_readings_is_never_verified_as_one_over_the_prior(posterior):
-    problem = models.source(n=4)
-    after_laplace = oed.next_sensors(oed.laplace(problem, {0: 0.1}), NOISE, sites=problem.sites)
-    for design in (after_laplace, oed.next_sensors(posterior, NOISE, sites=GRID[::50])):
-        with pytest.raises(oed.InputError, match="readings in hand"):
-            oed.verify(problem, design)
+def test_a_gain_over_readings_is_never_verified_as_one_over_the_prior():
+    problem, noise = models.source(n=4), oed.Noise(0.01)
+    design = oed.next_sensors(oed.laplace(problem, {0: 0.1}), noise, sites=problem.sites)
+    found, alone = (oed.verify(problem, each, noise=noise) for each in (design, design.ids))
+    assert found.lower <= design.eig <= found.upper < alone.lower
 
 
 def test_a_surrogate_neither_reads_a_site_twice_nor_takes_correlated_noise_as_new(posterior):

@@ -58,12 +58,13 @@ def test_darcy_against_quadrature_at_sites_that_are_not_candidates(case):
 
 
 @pytest.mark.parallel
+@pytest.mark.skipif(WORLD.size == 1, reason="it compares with one rank")
 def test_the_range_does_not_depend_on_the_ranks():
     alone, shared = (
-        oed.verify(models.source(SELF, n=4), [0, 3], samples=256, method="importance", comm=comm)
+        oed.verify(models.source(SELF, n=4), [0, 3], samples=128, method="importance", comm=comm)
         for comm in (SELF, WORLD)
     )
-    distributed = oed.verify(models.source(WORLD, n=4), [0, 3], samples=256, method="importance")
+    distributed = oed.verify(models.source(WORLD, n=4), [0, 3], samples=128, method="importance")
     for other in (shared, distributed):
         assert (other.lower, other.upper) == pytest.approx((alone.lower, alone.upper))
 

@@ -125,6 +125,7 @@ def search(
         probe = np.float32(pool.extensions(installed[:0]))
         pool.journal = journal.about(probe, constraints.facts(request))
     found = pool.journal(["all"], lambda: _rounds(pool, constraints, request, progress))
+    pool.journal.flush()
     return record(objective, constraints, found["best"].astype(np.intp), list(found["thetas"]))
 
 
