@@ -53,7 +53,7 @@ class MonteCarloEig(Criterion):
         backend: Does the sums over pairs of samples.
 
     Attributes:
-        readings: All the samples, if they are a table. A search then works on their clusters.
+        readings: All the samples, if they are a table. A search that `saturates` uses clusters.
     """
 
     readings: Floats | None = None
@@ -123,6 +123,12 @@ class MonteCarloEig(Criterion):
         sensitivity = whitening.sensitivity(backend.host(slope) / len(noise))
         value = float(xp.log(len(centres) / totals).mean())
         return value, self.noise.gradient(design, theta, sensitivity)
+
+    def saturates(self, sensors: int) -> bool:
+        """Whether random designs of so many sensors come within 2 nats of the search's ceiling."""
+        sites = np.tile(np.arange(len(self.noise.sites)), (8, 1))
+        designs = np.random.default_rng(0).permuted(sites, axis=1)[:, :sensors]
+        return self.values(designs, self.noise.nominal).max() > np.log(self.search_samples) - 2
 
     def estimate(self, design: Indices, theta: Floats) -> Estimate:
         """The midpoint of the bounds, whose biases cancel to first order."""

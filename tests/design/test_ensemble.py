@@ -6,6 +6,8 @@ import pytest
 from known_values import linear
 
 import oedtoolkit as oed
+from oedtoolkit.core.noise_model import NoiseModel
+from oedtoolkit.design.monte_carlo import MonteCarloEig
 
 
 @pytest.fixture(scope="module")
@@ -35,6 +37,8 @@ def test_a_gain_beyond_the_runs_comes_with_a_wide_range(runs):
         < oed.evaluate(runs[1], design.ids, noise=oed.Noise(1e-3)).eig
         < high
     )
+    bare = MonteCarloEig.from_readings(runs[0].readings, NoiseModel(runs[0].sites, oed.Noise(1e-3)))
+    assert oed.optimize(bare, 6).eig_bounds == design.eig_bounds
     assert f"only to {low:.2f} to {high:.2f} nats" in str(design)
 
 

@@ -12,6 +12,7 @@ from oedtoolkit.core.indices import Index, Selection, as_indices
 from oedtoolkit.core.progress import Progress, silent
 from oedtoolkit.core.request import Request
 from oedtoolkit.core.results.design import Design, Setback
+from oedtoolkit.core.sites import Sites
 from oedtoolkit.design.criteria.objective import Objective
 from oedtoolkit.design.criteria.worst_case import noisiest, worst_case
 from oedtoolkit.design.ensemble.criteria import ensemble_criterion
@@ -80,7 +81,7 @@ def criterion_of(source: Source, request: Request) -> Criterion:
         if request.criterion not in (None, "eig"):
             raise InputError(f"the criterion {request.criterion!r} needs the adjoint engine")
         ensemble = source if isinstance(source, Ensemble) else Ensemble.of(source, request)
-        return _of_ensemble(ensemble, request)
+        return ensemble_criterion(ensemble, request.noise, _sensor_count(ensemble.sites, request))
     if not isinstance(source, Criterion):
         raise InputError(
             f"designs come from a Study, a Dataset or a Criterion, not a {type(source).__name__}: "
@@ -92,13 +93,17 @@ def criterion_of(source: Source, request: Request) -> Criterion:
             "criterion=, goal=, nuisance= and noise= are for a Study; a Criterion has its own"
         )
     if isinstance(source, MonteCarloEig) and source.readings is not None:
-        return _of_ensemble(Ensemble(source.noise.sites, Members.single(source.readings)), request)
+        sites = source.noise.sites
+        if source.saturates(sensors := _sensor_count(sites, request)):
+            return ensemble_criterion(
+                Ensemble(sites, Members.single(source.readings)), None, sensors
+            )
     return source
 
 
-def _of_ensemble(ensemble: Ensemble, request: Request) -> Criterion:
-    limits = Constraints(ensemble.sites.replace(noise=None), request)
-    return ensemble_criterion(ensemble, request.noise, limits.budget + len(limits.installed))
+def _sensor_count(sites: Sites, request: Request) -> int:
+    limits = Constraints(sites.replace(noise=None), request)
+    return limits.budget + len(limits.installed)
 
 
 def search(
