@@ -112,11 +112,12 @@ def plan(
     if inference != "auto" and (given is None or problem is None):
         raise InputError("--inference goes with a problem and its readings (--data)")
     if problem is None:
-        if samples is not None or at is not None or engine != "adjoint" or max_solves:
+        if samples is not None or at is not None or engine != "adjoint":
             raise InputError(
-                "the source is already made, so --engine, --samples, --at and --max-solves cannot "
-                "change it"
+                "the source is already made, so --engine, --samples and --at cannot change it"
             )
+        if max_solves:
+            raise InputError("--max-solves goes with a problem: nothing else solves the PDE")
         searcher = Searcher(request, domain, inputs or {}, None, progress)
         return ready_made_plan(source, searcher, sites, given, how, output)
 

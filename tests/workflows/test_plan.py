@@ -182,7 +182,7 @@ def test_a_design_for_other_sites_is_not_verified_with_other_sensors():
 
 def test_the_command_verifies_a_saved_design_or_a_layout(tmp_path):
     (tmp_path / "own.py").write_text("from models import source as build")
-    problem, quick = models.source(), ["--samples", 256, "--method", "nested"]
+    problem, quick = models.source(), ["--samples", 256]
     plan = oed.plan(problem, 2, samples=1, verify=False, out=tmp_path / "plan")
     saved = ["--design", tmp_path / "plan", "--out", tmp_path / "plan"]
     assert "--force" in command("verify", tmp_path / "own.py", *quick, *saved, status=1)
