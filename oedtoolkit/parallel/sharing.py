@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+from bisect import bisect
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Protocol, Self
 
-import numpy as np
 from scipy.special import bdtrc
 from threadpoolctl import threadpool_limits
 
@@ -130,8 +130,8 @@ def _attempt[T](work: Callable[[int], T], sample: int) -> T | str:
 
 def _failures_allowed(samples: int) -> int:
     """As many as could be chance, short of all."""
-    rare = bdtrc(np.arange(samples), samples, MOST_FAILED) < SIGNIFICANCE
-    return int((~rare[:-1]).sum())
+    counts = range(samples - 1)
+    return bisect(counts, -SIGNIFICANCE, key=lambda count: -bdtrc(count, samples, MOST_FAILED))
 
 
 def _successes[T](outcomes: list[T | str], allowed: int, before: tuple[int, int]) -> list[T]:

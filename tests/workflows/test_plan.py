@@ -38,8 +38,10 @@ def command(*arguments, status=0):
 
 
 def test_the_call_and_the_command_give_one_plan(tmp_path):
-    plan = oed.plan(oed.problems.subsurface(n=6), 3, seed=2, forbidden=[16], **QUICK)
-    options = ["--budget", 3, "--seed", 2, "--forbidden", 16, "--samples", 2]
+    plan = oed.plan(
+        oed.problems.subsurface(n=6), 3, seed=2, forbidden=[16], **QUICK | {"samples": 32}
+    )
+    options = ["--budget", 3, "--seed", 2, "--forbidden", 16, "--samples", 32]
     shown = command(
         "design", "subsurface", "--set", "n=6", *options, "--verify-samples", 256, "--out", tmp_path
     )
