@@ -48,7 +48,7 @@ bench-pde: env env-hippylib
 	    $(RUN) python benchmarks/$$name.py || exit 1; \
 	done
 
-# About an hour.
+# About three hours.
 bench-posteriors: export OMP_NUM_THREADS = 1
 bench-posteriors: env env-hippylib
 	$(RUN) mpirun -n 2 python benchmarks/intervals.py
