@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import math
 from collections.abc import Callable
 from typing import TYPE_CHECKING
@@ -11,7 +10,7 @@ import numpy as np
 
 from oedtoolkit.core.model import Model
 from oedtoolkit.core.progress import Progress, silent
-from oedtoolkit.io.checkpoints import Checkpoint, Outcome
+from oedtoolkit.io.checkpoints import Checkpoint, Outcome, entry_of
 from oedtoolkit.parallel.sharing import group_count, require_memory_on_each, share_samples
 
 if TYPE_CHECKING:
@@ -141,4 +140,4 @@ class Jobs:
         self._checkpoint.flush()
 
     def _key(self, position: int) -> int:
-        return int(hashlib.sha256(f"{self._history} {position}".encode()).hexdigest()[:15], 16)
+        return entry_of([self._history, position])

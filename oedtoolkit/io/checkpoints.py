@@ -4,7 +4,7 @@ import hashlib
 import json
 import time
 import uuid
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -115,7 +115,7 @@ class Journal:
     def __call__(self, facts: Any, compute: Callable[[], Outcome]) -> Outcome:
         if self.stored is None:
             return compute()
-        if (key := int(digest([self.context, facts])[:15], 16)) in self.stored:
+        if (key := entry_of([self.context, facts])) in self.stored:
             return self.stored[key]
         outcome = compute()
         if self.keeper:
@@ -131,6 +131,16 @@ class Journal:
 def digest(record: Any) -> str:
     """A hash of a record's contents."""
     return hashlib.sha256(to_json(record).encode()).hexdigest()
+
+
+def entry_of(record: Any) -> int:
+    """The number under which a checkpoint keeps the outcome that depends on this record."""
+    return int(digest(record)[:15], 16)
+
+
+def stacked(outcomes: Sequence[Outcome]) -> Outcome:
+    """Outcomes of like shapes as one, whose arrays have the sample as their first axis."""
+    return {name: np.array([each[name] for each in outcomes]) for name in outcomes[0]}
 
 
 def remove_checkpoint(folder: Path) -> None:

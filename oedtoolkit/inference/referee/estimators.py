@@ -13,7 +13,7 @@ from oedtoolkit.core.randomness import Key, Stream
 from oedtoolkit.core.whitening import Sensing
 from oedtoolkit.design.estimators.brackets import FEWEST_DRAWS, MARGIN, UNKNOWN, Interval
 from oedtoolkit.inference.referee.referee import Referee
-from oedtoolkit.io.checkpoints import Outcome
+from oedtoolkit.io.checkpoints import Outcome, stacked
 from oedtoolkit.io.records import to_json
 
 # A batch multiplies the draws so far by at least the first of these, and at most the second.
@@ -242,8 +242,7 @@ class Repeated(Estimator):
             count -= step
         self._stuck, outcomes = count > 0, self._outcomes
         if len(outcomes) >= FEWEST_DRAWS:
-            columns = {name: np.array([each[name] for each in outcomes]) for name in outcomes[0]}
-            self._latest = jobs.agreed(self._interval(columns))
+            self._latest = jobs.agreed(self._interval(stacked(outcomes)))
             self.interval = self._latest.within(self._earlier)
 
     def _dearer(self, growth: float) -> float:

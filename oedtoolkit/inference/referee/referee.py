@@ -30,7 +30,7 @@ from oedtoolkit.inference.laplace.spectrum import spectrum_of
 from oedtoolkit.inference.referee.goal_values import GoalValues
 from oedtoolkit.inference.referee.law import Law, Tails
 from oedtoolkit.inference.restricted import Restricted
-from oedtoolkit.io.checkpoints import Outcome
+from oedtoolkit.io.checkpoints import Outcome, stacked
 from oedtoolkit.io.records import to_json
 from oedtoolkit.parallel.collectives import summed
 
@@ -129,7 +129,7 @@ class Referee:
         self.tried, self.spent = first + count, self.spent + self.jobs.spent - spent
         if not outcomes:
             return
-        self._batches.append({name: np.array([x[name] for x in outcomes]) for name in outcomes[0]})
+        self._batches.append(stacked(outcomes))
         self._samples, logs, self._ratios, self.readings, self.values, self._signals = (
             np.concatenate([batch[name] for batch in self._batches])
             for name in ("sample", "log_weight", "ratio", "readings", "values", "signals")

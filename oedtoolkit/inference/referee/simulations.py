@@ -12,7 +12,7 @@ from oedtoolkit.inference.referee.goal_values import GoalValues
 from oedtoolkit.inference.referee.law import Law
 from oedtoolkit.inference.referee.nuisances import nuisance_block
 from oedtoolkit.inference.referee.referee import Referee
-from oedtoolkit.io.checkpoints import Outcome
+from oedtoolkit.io.checkpoints import Outcome, stacked
 
 SMALLEST_GROUP = 8
 
@@ -56,11 +56,9 @@ def draw_ensemble(
             outcomes += jobs.run("groups of nuisances", step, work, later, floats, detail)
             each = np.mean([float(outcome["solves"]) for outcome in outcomes] or [size])
             step = int(min(GROUPS - len(outcomes), (jobs.left - spare) / (2 * each)))
-        logs, readings, weights = (
-            np.array([each[name] for each in outcomes])
-            for name in ("log_weight", "readings", "weights")
-        )
-        blocks = Members(readings, relative_weights(logs)[:, None] * weights, readings[..., :0])
+        groups = stacked(outcomes)
+        weights = relative_weights(groups["log_weight"])[:, None] * groups["weights"]
+        blocks = Members(groups["readings"], weights, groups["readings"][..., :0])
     given = law.posterior.observations.among(sites) if law.posterior else None
     failed = referee.tried - len(referee.readings)
     return Ensemble(sites, members, goal.subject if goal else None, nuisance, blocks, given, failed)

@@ -16,7 +16,7 @@ from oedtoolkit.inference.sampling.bending import BENDING_SOLVES, Bending
 from oedtoolkit.inference.sampling.kernel import DURATION, Kernel
 from oedtoolkit.inference.sampling.modes import Mode, shares
 from oedtoolkit.inference.sampling.records import Convergence, Recorder, Sampled, varying
-from oedtoolkit.io.checkpoints import Outcome
+from oedtoolkit.io.checkpoints import Outcome, stacked
 
 CHAINS, ACCEPTANCE = 8, 0.88
 WARM_UP, ROUND, SHORTEST = (12, 24, 16), 25, 4
@@ -120,8 +120,7 @@ class HamiltonianSampler:
                     step_sizes.append(min(step_sizes[-1] * change, DURATION))
                 if (done + 1) % stride == 0:
                     records.append(self._recorder(point))
-            stacked = {name: np.array([each[name] for each in records]) for name in records[0]}
-            return stacked | {
+            return stacked(records) | {
                 "step_size": np.exp(np.log(step_sizes[len(step_sizes) // 2 :]).mean())
             }
 
