@@ -7,9 +7,16 @@ from known_values import CASES, linear, problem_of, two_loads
 from models import SELF, WORLD
 from references import reference
 from scipy.special import entr, ndtr
-from ufl import dx, sqrt
+from ufl import dx, max_value, sqrt
 
 import oedtoolkit as oed
+from oedtoolkit.core.noise_model import NoiseModel
+from oedtoolkit.core.progress import silent
+from oedtoolkit.core.randomness import Key, Stream
+from oedtoolkit.core.whitening import Sensing
+from oedtoolkit.design.estimators.brackets import UNKNOWN
+from oedtoolkit.inference.referee.estimators import Linear
+from oedtoolkit.inference.referee.referee import Referee
 
 
 @pytest.mark.parametrize(
@@ -208,3 +215,14 @@ def test_a_small_cap_is_shared_by_the_posteriors_at_two_noises():
     plan = oed.plan(noisy, 2, samples=1, given={2: 0.3, 6: 0.1}, goal="a", verify=False)
     found = oed.verify(noisy, plan, max_solves=200)
     assert found.solves <= 200 and found.lower <= plan.design.eig <= found.upper
+
+
+def test_a_closed_form_is_withdrawn_when_any_later_draw_is_not_linear():
+    problem = models.algebraic(lambda m: [m + 50 * max_value(m - 2.8, 0)], oed.Normal(), 0.3)
+    model, site = problem.model(), np.array([0])
+    referee = Referee.of_prior(model, site, 16, Key(0, Stream.VERIFY, 0), SELF, silent)
+    closed = Linear(referee, Sensing(NoiseModel(model.sites), site))
+    closed.narrow(0.1)
+    assert closed.interval.lower == pytest.approx(np.log1p(1 / 0.3**2) / 2)
+    referee.grow(3000)
+    assert closed.interval is UNKNOWN

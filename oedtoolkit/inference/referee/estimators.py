@@ -125,7 +125,8 @@ class Linear(Estimator):
     def __init__(self, referee: Referee, sensing: Sensing, nuisance: Sequence[str] = ()) -> None:
         super().__init__(referee, sensing)
         self._nuisance, self._gain = nuisance, 0.0
-        self._linear = referee.is_linear(sensing)
+        self._reconsider()
+        referee.watchers.append(self._reconsider)
 
     def can_reach(self, width: float) -> bool:
         fits = self.interval is UNKNOWN or self._size_for(width) <= self._referee.most
@@ -144,8 +145,12 @@ class Linear(Estimator):
             self._gain = float(np.log1p(np.linalg.eigvalsh(gram).clip(0)).sum() / 2)
         else:
             referee.grow_within_cap(self._size_for(width) - referee.tried)
-        self._linear = referee.jobs.agreed(referee.is_linear(self._sensing))
         self.interval = referee.jobs.agreed(self._at(referee.tried)) if self._linear else UNKNOWN
+
+    def _reconsider(self) -> None:
+        """Withdraw the closed form if a draw is not linear, whichever estimator asked for it."""
+        self._linear = self._referee.jobs.agreed(self._referee.is_linear(self._sensing))
+        self.interval = self.interval if self._linear else UNKNOWN
 
     def _at(self, draws: int) -> Interval:
         return Interval(self._gain, self._gain, *_unseen(draws, self._gain))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING, Self
@@ -72,6 +72,7 @@ class Referee:
         readings: At the judged sites, with no noise, (draws, rows).
         values: The goal's, (draws, ·).
         weights: The draws' importance weights, the greatest of which is 1.
+        watchers: Called whenever there are more draws.
     """
 
     def __init__(
@@ -92,6 +93,7 @@ class Referee:
         if law.gaussian and controlled:
             self._gram = law.gaussian.gram(self.jacobian)
         self._batches: list[Outcome] = []
+        self.watchers: list[Callable[[], None]] = []
         self.tried, self.spent, self.most = 0, 0, math.inf
 
     @classmethod
@@ -138,6 +140,8 @@ class Referee:
         self._exact = (
             np.ptp((logs - np.log(self._ratios.clip(1e-300)))[self._ratios > 1e-3]) < LINEAR
         )
+        for watcher in self.watchers:
+            watcher()
 
     def grow_within_cap(self, count: int, share: float = 1.0) -> None:
         """Add up to so many draws, for at most this share of the solves that are left."""
