@@ -20,11 +20,13 @@ from .design.search.constraints import Constraints as Constraints
 from .design.search.robust import evaluate as evaluate
 from .design.search.robust import optimize as optimize
 from .design.study.study import Study as Study
+from .fem.forms.clock import history as history
 from .fem.forms.sides import on_side as on_side
 from .fem.mesh.candidates import candidates as candidates
 from .fem.mesh.reading import read_mesh as read_mesh
 from .fem.models.forecasts import Forecast as Forecast
 from .fem.models.problem import Problem as Problem
+from .fem.models.series import TimeSeries as TimeSeries
 from .fem.priors.independent import WhiteNoise as WhiteNoise
 from .fem.priors.matern import MaternPrior as MaternPrior
 from .fem.priors.vectors import LogNormal as LogNormal
@@ -34,6 +36,7 @@ from .fem.sensors.instruments import PointSensors as PointSensors
 from .fem.sensors.instruments import SegmentSensors as SegmentSensors
 from .fem.solve.pde import PDE as PDE
 from .fem.solve.pde import Dirichlet as Dirichlet
+from .fem.solve.pde import TransientPDE as TransientPDE
 from .inference.laplace.posterior import laplace as laplace
 from .inference.likelihood import log_posterior as log_posterior
 from .inference.studies.linearize import linearize as linearize

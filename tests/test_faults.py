@@ -18,16 +18,16 @@ TESTS = {"PYTHONPATH": str(ROOT / "tests")}
 # Each solve is slowed down while a file named "slow" exists, and is counted in a log.
 SLOW = """
 import os, time, models
-from oedtoolkit.fem.models.steady import SteadyModel
+from oedtoolkit.fem.models.model import FemModel
 
-def at(self, parameter, solve=SteadyModel.at):
+def at(self, parameter, solve=FemModel.at):
     with open("solves", "a") as log:
         log.write(".")
     time.sleep(0.2 * os.path.exists("slow"))
     return solve(self, parameter)
 
 def build(comm):
-    SteadyModel.at = at
+    FemModel.at = at
     return models.advection(comm, n=3)
 """
 

@@ -22,7 +22,9 @@ def option(group: str, text: str, metavar: str | None = None, flag: str = "", **
     return Option(*[flag] * bool(flag), help=text, metavar=metavar, rich_help_panel=group, **more)
 
 
-_PROBLEM = "subsurface, bvp, darcy, source, or a Python file with build(comm, **settings)"
+_PROBLEM = (
+    "subsurface, bvp, darcy, source, plume, pumping, or a Python file with build(comm, **settings)"
+)
 ProblemName = Annotated[str, Argument(metavar="PROBLEM", help=f"One of {_PROBLEM}.")]
 SourceName = Annotated[
     str, Argument(metavar="PROBLEM", help=f"A saved study, dataset or surrogate, or {_PROBLEM}.")

@@ -15,7 +15,7 @@ import oedtoolkit as oed
 from oedtoolkit.core.errors import InputError, listing
 
 # The built-in problems, with their usual budgets.
-BUILT_IN = {"subsurface": 8, "bvp": 4, "darcy": 8, "source": 4}
+BUILT_IN = {"subsurface": 8, "bvp": 4, "darcy": 8, "source": 4, "plume": 10, "pumping": 6}
 
 
 def usual_budget(name: str, budget: int | None) -> int:

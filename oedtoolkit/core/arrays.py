@@ -1,5 +1,6 @@
 """Array types, and the conversion of users' numbers to them."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +11,9 @@ from oedtoolkit.core.errors import InputError
 type Floats = NDArray[np.float64]
 type Indices = NDArray[np.intp]
 
+# Blocks of this many vectors solve about as fast as wider ones, and stay in cache.
+BLOCK = 16
+
 
 class Moments(NamedTuple):
     """A mean and a standard deviation, of one shape."""
@@ -18,14 +22,14 @@ class Moments(NamedTuple):
     std: Floats
 
 
-def finite(values: ArrayLike, what: str) -> Floats:
-    """A float64 copy of `values`, which must all be finite; `what` names them in the error."""
+def finite(values: ArrayLike, what: str, gaps: bool = False) -> Floats:
+    """A float64 copy of `values`, which must be finite, or NaN if `gaps`; `what` names them."""
     try:
         array = np.array(values, dtype=np.float64)
     except (TypeError, ValueError) as error:
         raise InputError(f"{what} must be numbers: {error}") from error
-    if not np.isfinite(array).all():
-        where = np.argwhere(~np.isfinite(array))[0].tolist()
+    if (wrong := np.isinf(array) if gaps else ~np.isfinite(array)).any():
+        where = np.argwhere(wrong)[0].tolist()
         found = array[tuple(where)]
         raise InputError(f"{what} must be finite, not {found}" + (f" at {where}" if where else ""))
     return array
@@ -39,8 +43,38 @@ def positive(values: ArrayLike, what: str) -> Floats:
     return array
 
 
+def increasing(values: ArrayLike, what: str, least: int = 1) -> Floats:
+    """As `finite`, for a list of at least so many values, each above the one before."""
+    array = finite(values, what)
+    if array.ndim != 1 or len(array) < least:
+        raise InputError(f"{what} must be a list of at least {least}, not of shape {array.shape}")
+    if (wrong := np.flatnonzero(np.diff(array) <= 0)).size:
+        before, after = array[wrong[0] : wrong[0] + 2]
+        raise InputError(f"{what} must increase, but {after:.10g} follows {before:.10g}")
+    return array
+
+
 def whole_number(value: object, what: str, least: int = 1) -> int:
     """`value` as an int of at least `least`."""
     if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < least:
         raise InputError(f"{what} must be a whole number of at least {least}, not {value!r}")
     return int(value)
+
+
+def in_blocks(
+    act: Callable[[np.ndarray], Floats], vectors: np.ndarray, size: int = BLOCK
+) -> Floats:
+    """Apply `act` to many vectors (k, ·), a few at a time."""
+    first = act(vectors[:size])
+    if len(vectors) <= size:
+        return first
+    results = np.empty((len(vectors), first.shape[1]))
+    results[:size] = first
+    for start in range(size, len(vectors), size):
+        results[start : start + size] = act(vectors[start : start + size])
+    return results
+
+
+def unit_vectors(rows: Indices, size: int) -> Floats:
+    """Some rows of the identity matrix, (rows, size)."""
+    return (rows[:, None] == np.arange(size)).astype(np.float64)

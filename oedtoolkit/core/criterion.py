@@ -1,7 +1,8 @@
 """The interface between engines and searches: the value of any design at any noise setting."""
 
 from abc import ABC, abstractmethod
-from typing import NamedTuple
+from copy import copy
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from oedtoolkit.core.arrays import Floats, Indices
 from oedtoolkit.core.noise_model import NoiseModel
 from oedtoolkit.core.observations import Observations
 from oedtoolkit.core.results.design import LABELS, Goal
+from oedtoolkit.core.schedule import Occasions
 
 
 class Estimate(NamedTuple):
@@ -28,7 +30,8 @@ class Criterion(ABC):
         name: What the value is called. Only "eig" is an expected information gain.
         noise: The candidate sites, and the meaning of θ.
         label: The name and unit of what `reported` returns.
-        given: Readings that the values are conditioned on. No design may include their sites.
+        given: Readings that the values are conditioned on. No design may include a site that
+            has none left to give.
         nuisance: The unknowns that are marginalised out.
         cheap: Whether `extensions` costs little more than one value, so searches can try more.
     """
@@ -44,6 +47,16 @@ class Criterion(ABC):
     def read(self) -> Indices:
         """The sites of `given`."""
         return np.asarray(self.given.indices if self.given else (), dtype=np.intp)
+
+    def on(self, occasions: Occasions) -> Self:
+        """This criterion, where new sensors are read on some of their occasions alone."""
+        return self.under(self.noise.on(occasions))
+
+    def under(self, noise: NoiseModel) -> Self:
+        """This criterion for other `groups` of the same noise. It must cost little."""
+        other = copy(self)
+        other.noise = noise
+        return other
 
     @abstractmethod
     def values(self, designs: Indices, theta: Floats) -> Floats:

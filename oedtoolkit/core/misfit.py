@@ -62,7 +62,7 @@ def calibrated_limit(costs: Floats, count: int) -> float:
 
 
 def noisiest_settings(read: Observations) -> list[Observations]:
-    """The readings at their highest σ, with uncertain lengths at their middle and at either end."""
+    """The readings at their highest σ, with uncertain scales at their middle and at either end."""
     noise, settings = NoiseModel(read.candidates), []
     for length in (0.5, 0.0, 1.0) if noise.uncertain[len(noise.sites) :].any() else (0.5,):
         theta = np.where(np.arange(len(noise.nominal)) < len(noise.sites), 1.0, length)
@@ -82,7 +82,7 @@ def explanation(
             inflated = _least_factor(rest, fit)[1]
         before, (row, *others) = rest, _least_expected(rest, inflated)
         rest = before.without(row)
-        wrong.append(repr(before.sites.ids[row]))
+        wrong.append(_named(before, row, inflated))
         if fit(rest, 1.0).chi2 <= limit:
             # With few readings, leaving out another may do as well.
             alike = [x for x in others[:MOST_RIVALS] if fit(before.without(x), 1.0).chi2 <= limit]
@@ -97,6 +97,15 @@ def explanation(
         "largest that was stated, and leaving out a few does not mend that. Check their units and "
         f"ids, the model and the prior. To go on, state that noise, or {GO_ON}"
     )
+
+
+def _named(read: Observations, row: int, fitted: Fitted) -> str:
+    """The sensor at this position among those read, and the occasion on which it fits worst."""
+    sites, misfit = read.sites, read.whitening.coloured(fitted.residual)
+    own = sites.readings_of(np.array([row]))
+    worst = own[np.abs(misfit / sites.reading_std_bounds()[1])[own].argmax()]
+    occasion = sites.schedule.occasion(worst)
+    return repr(sites.ids[row]) + f" (which is furthest off {occasion})" * bool(occasion)
 
 
 def _least_factor(read: Observations, fit: Fitter) -> tuple[float, Fitted]:

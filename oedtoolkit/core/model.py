@@ -9,9 +9,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal, Protocol
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol
 
-from oedtoolkit.core.arrays import Floats
+from numpy.typing import ArrayLike
+
+from oedtoolkit.core.arrays import Floats, Indices
 from oedtoolkit.core.geometry.simplices import Simplices
 from oedtoolkit.core.randomness import Key
 from oedtoolkit.core.sites import Sites
@@ -31,6 +33,17 @@ class ForecastScale:
 
     unit: str = ""
     log: bool = False
+
+
+class When(NamedTuple):
+    """At which time or times, and in which experiment, a state is wanted."""
+
+    time: ArrayLike | None = None
+    experiment: str | None = None
+
+
+AT_THE_END = When()
+"""At the last time of each experiment in turn."""
 
 
 class Gaussian(Protocol):
@@ -141,6 +154,12 @@ class Linearization(Protocol):
     def transpose(self, block: Floats) -> Floats:
         """Jᵀ applied to a vector or a block of weights on the readings."""
 
+    def rows(self, rows: Indices) -> Floats:
+        """This rank's columns of some rows of J, (rows, n), by the fewest adjoint solves."""
+
+    def solves_for(self, rows: Indices) -> float:
+        """About how many adjoint solves those rows cost."""
+
     def expand(self, weights: Floats) -> Expansion:
         """The first and second derivatives of the weighted sum of the readings."""
 
@@ -157,7 +176,7 @@ class Linearization(Protocol):
         """This solution with the readings of another model that `Model.reading` gave."""
 
     def snapshot(self) -> Floats:
-        """The whole solution on every rank, in an order that does not depend on the partition."""
+        """What `Model.restored` needs, on every rank, in an order that any partition can use."""
 
 
 class Model(Protocol):
@@ -183,7 +202,7 @@ class Model(Protocol):
 
     @property
     def solves(self) -> int:
-        """Linear PDE solves so far, counting each right-hand side."""
+        """Linear PDE solves so far, counting each right-hand side. A sweep through time is one."""
 
     @property
     def forward_solves(self) -> int:
@@ -193,20 +212,35 @@ class Model(Protocol):
     def switches(self) -> bool:
         """Whether a condition tests the state or an unknown, so that the outputs may jump."""
 
+    @property
+    def affine(self) -> bool:
+        """Whether the readings and the forecasts are affine in z, so that J never changes."""
+
     def at(self, parameter: Floats) -> Linearization:
         """Solve the PDE, whatever was solved before. Raises ConvergenceError if that fails."""
 
     def restored(self, snapshot: Floats) -> Linearization:
-        """The solution that gave this snapshot, on any group of ranks, with no PDE solve."""
+        """The solution that gave this snapshot, on any group of ranks, with no PDE solve.
 
-    def reading(self, sites: Sites, read: Callable[..., Any] | str | None = None) -> Model:
+        A transient one solves again when more than its readings are wanted.
+        """
+
+    def reading(
+        self, sites: Sites, read: Callable[..., Any] | str | None = None, when: When = AT_THE_END
+    ) -> Model:
         """The same PDE with point sensors of the state, of `read(u, m)`, or of a named field."""
+
+    def only(self, rows: Indices) -> Model:
+        """This model, which gives zero for some other readings if that saves solves."""
 
     def interpolation(self, field: str, points: Floats) -> csr_array:
         """This rank's columns of the map from a field's entries to its values at points."""
 
     def write_fields(self, path: Path, field: str, parameters: Mapping[str, Floats]) -> None:
         """Write a field at each of some labelled parameters, as one file for ParaView."""
+
+    def write_states(self, folder: Path, parameter: Floats) -> None:
+        """Write the state of each experiment, as a time series for ParaView."""
 
     def fingerprints(self) -> dict[str, str]:
         """A digest of each part of the model, which is the same on any number of ranks."""

@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from oedtoolkit.core.arrays import Floats, finite, positive
+from oedtoolkit.core.arrays import Floats, Indices, finite, positive
 from oedtoolkit.core.errors import InputError, listing
 
 
@@ -31,12 +31,15 @@ class Noise:
     """Gaussian noise with covariance Γᵢⱼ = σᵢσⱼρᵢⱼ. A number is known, a `Between` uncertain.
 
     Attributes:
-        std: σ in the readings' units: one value, one a site (n,), or one a reading of each
-            site, (n, width) or (1, width). An uncertain σ varies separately for each sensor.
+        std: σ in the readings' units: one value, one a site (n,), or one for each reading
+            or component of a site, (n, width) or (1, width). An uncertain σ varies separately for
+            each sensor.
         correlation_length: In the mesh's units. One length ℓ gives ρ = exp(−distance/ℓ), one for
-            each axis gives ρ = exp(−Σₖ|Δxₖ|/ℓₖ), and None gives independent readings. A sensor's
-            different readings are always independent.
+            each axis gives ρ = exp(−Σₖ|Δxₖ|/ℓₖ), and None gives independent sites. Components
+            and experiments are always independent.
         nugget: The share of the variance, in [0, 1], that is independent between sites.
+        correlation_time: τ, in the PDE's unit of time, by which ρ gains a factor exp(−|Δt|/τ).
+            With None, readings at different times are independent.
         origin: Set by the `Sites` that carry it, to those sites and the kind. With it, each σ
             follows its site into a selection, or into another order.
     """
@@ -44,11 +47,13 @@ class Noise:
     std: ArrayLike | Between
     correlation_length: Lengths = None
     nugget: float = 0.0
+    correlation_time: float | Between | None = None
     origin: Any = field(default=None, repr=False, kw_only=True)
 
     def __post_init__(self) -> None:
         self.std_bounds()
         self.length_bounds()
+        self.time_bounds()
         if finite(self.nugget, "the noise's nugget").ndim or not 0 <= self.nugget <= 1:
             raise InputError(f"the noise's nugget is a share between 0 and 1, not {self.nugget}")
 
@@ -67,9 +72,20 @@ class Noise:
             raise InputError("correlation_length takes a number or a Between, or one for each axis")
         return np.column_stack(bounds)
 
-    def std_by_reading(self, count: int, width: int) -> Floats:
-        """The bounds on σ, (2, count, width), for `count` sensors of `width` readings."""
-        bounds = self.std_bounds()
+    def time_bounds(self) -> Floats:
+        """The shortest and longest correlation time, (2, 1); or (2, 0) if there is none."""
+        if self.correlation_time is None:
+            return np.empty((2, 0))
+        bounds = _bounds(self.correlation_time, "the noise's correlation_time")
+        if bounds.shape != (2,):
+            raise InputError("correlation_time takes a number or a Between")
+        return bounds[:, None]
+
+    def std_by_reading(self, count: int, components: Indices) -> Floats:
+        """The bounds on σ, (2, count, width), for sensors whose readings are these components."""
+        bounds, width = self.std_bounds(), len(components)
+        if bounds.ndim == 3 and width != bounds.shape[2] == components.max() + 1:
+            bounds = bounds[:, :, components]
         shape = bounds.shape[1:]
         if shape not in ((), (1,), (count,), (count, 1), (1, width), (count, width)):
             raise InputError(
@@ -92,6 +108,7 @@ class NoiseChange:
     std: ArrayLike | Between | EllipsisType = ...
     correlation_length: Lengths | EllipsisType = ...
     nugget: float | EllipsisType = ...
+    correlation_time: float | Between | EllipsisType | None = ...
 
     def applied_to(self, noise: Noise | None) -> Noise:
         """`noise` after the change. Without one, the change must give a std."""

@@ -1,13 +1,17 @@
 """Noise laid over sites: the covariance of any design, at any setting θ."""
 
+from copy import copy
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 from scipy.spatial import KDTree
 
 from oedtoolkit.core.arrays import Floats, Indices
 from oedtoolkit.core.errors import InputError, listing
+from oedtoolkit.core.groups import NONE, Groups
 from oedtoolkit.core.noise import Noise, NoiseByKind, StatedNoise, simplest
+from oedtoolkit.core.schedule import Occasions
 from oedtoolkit.core.sites import Sites
 
 # Two sites whose correlation is this close to 1 count as one place.
@@ -20,74 +24,86 @@ MOST_CORRELATED = 0.99
 class NoiseModel:
     """The noise of every candidate site, as a function of a point θ of the unit cube.
 
-    θ has an entry for each site's σ, then one for each correlation length. Entry t sets its value
-    to low·(high/low)ᵗ, so ½ is nominal and a known setting ignores its entry.
+    θ has an entry for each site's σ, then one for each correlation length and time. Entry t sets
+    its value to low·(high/low)ᵗ, so ½ is nominal and a known setting ignores its entry.
 
-    Covariances follow `Sites.slots`: a padding slot has variance 1 and no correlation, so that it
-    adds no information. Nothing of size sites² is stored.
+    Designs are lists of `groups`, and covariances follow their slots: a padding slot has variance
+    1 and no correlation, so that it adds no information. Nothing of size sites² is stored.
 
     Args:
         sites: The candidates.
         noise: Their noise, if it is not the one that they carry.
+        in_hand: As for `Groups`.
 
     Attributes:
         uncertain: Which entries of θ matter, (size,).
         nominal: The θ at the geometric midpoints, (size,).
     """
 
-    def __init__(self, sites: Sites, noise: StatedNoise | None = None) -> None:
+    def __init__(
+        self, sites: Sites, noise: StatedNoise | None = None, in_hand: Indices = NONE
+    ) -> None:
         self.sites = sites = sites.with_noise(noise)
-        self._std, self.by_kind = sites.std_bounds(), sites.noise or {}
-        count, dim = sites.points.shape
+        self._bounds, self.by_kind = sites.reading_std_bounds(), sites.noise or {}
         self._kind = np.array([list(self.by_kind).index(kind) for kind in sites.kinds])
+        # Each kind's correlation lengths, and then its correlation time, among all the scales.
         self._length_entries: list[slice] = []
-        lengths = np.empty((2, 0))
-        for stated in self.by_kind.values():
-            bounds = stated.length_bounds()
-            if bounds.shape[1] not in (0, 1, dim):
-                raise InputError(
-                    f"the noise has {bounds.shape[1]} correlation lengths, but the sites are in "
-                    f"{dim}-D: give one length, or one for each axis"
-                )
-            self._length_entries.append(slice(lengths.shape[1], lengths.shape[1] + bounds.shape[1]))
-            lengths = np.hstack([lengths, bounds])
-        self._lengths = lengths
-        self._std_span = np.log(self._std[1] / self._std[0])
-        self._length_span = np.log(lengths[1] / lengths[0])
-        self.uncertain = np.concatenate([self._std_span.any(axis=1), self._length_span > 0])
-        self.nominal: Floats = np.full(count + lengths.shape[1], 0.5)
+        self._time_entries: list[slice] = []
+        scales = np.empty((2, 0))
+        for kind, stated in self.by_kind.items():
+            self._check(kind, stated)
+            for entries, bounds in [
+                (self._length_entries, stated.length_bounds()),
+                (self._time_entries, stated.time_bounds()),
+            ]:
+                entries.append(slice(scales.shape[1], scales.shape[1] + bounds.shape[1]))
+                scales = np.hstack([scales, bounds])
+        self._scales, self._scale_span = scales, np.log(scales[1] / scales[0])
+        self._span = np.log(self._bounds[1] / self._bounds[0])
+        by_site = np.bincount(sites.site_of_reading, self._span, len(sites))
+        self.uncertain = np.concatenate([by_site, self._scale_span]) > 0
+        self.nominal: Floats = np.full(len(self.uncertain), 0.5)
+        self._lay_out(Groups(sites, in_hand=in_hand))
         if len(pairs := self._closest_pairs(1 - SINGULAR_GAP)):
             raise _singular(listing(f"{sites.ids[i]!r} and {sites.ids[j]!r}" for i, j in pairs))
+
+    def on(self, occasions: Occasions) -> Self:
+        """The same noise and θ, where new sensors are read on these occasions alone."""
+        other = copy(self)
+        other._lay_out(self.groups.on(occasions))
+        return other
 
     @property
     def independent(self) -> bool:
         """Whether Γ is diagonal."""
-        return not self._length_span.size
+        return not self._scale_span.size
 
     def entries_of(self, design: Indices) -> Indices:
         """The uncertain entries of θ on which a design (k,) depends."""
-        entries = np.concatenate([design, np.arange(len(self.sites), len(self.nominal))])
+        count = len(self.sites)
+        entries = np.concatenate([design[design < count], np.arange(count, len(self.nominal))])
         return entries[self.uncertain[entries]]
 
     def std(self, designs: Indices, theta: Floats) -> Floats:
-        """σ, (..., k, widest), of designs (..., k)."""
-        return self._std[0, designs] * np.exp(theta[designs, None] * self._std_span[designs])
+        """σ, (..., k, width), of designs (..., k)."""
+        setting = theta[self.groups.site[designs], None]
+        return self._slot_low[designs] * np.exp(setting * self._slot_span[designs])
 
     def reading_std(self, theta: Floats) -> Floats:
         """σ of all the candidates' readings, (readings,)."""
-        return self.std(np.arange(len(self.sites)), theta)[self.sites.slots >= 0]
+        return self._bounds[0] * np.exp(theta[self.sites.site_of_reading] * self._span)
 
     def cancelling(self, rows: Indices, columns: Indices) -> np.ndarray:
         """Which sites, paired by broadcasting, differ in σ and may be above `MOST_CORRELATED`."""
         longest = np.ones_like(self.nominal)
-        ratios = self.std(rows, self.nominal) / self.std(columns, self.nominal)
+        ratios = self._nominal_std[rows] / self._nominal_std[columns]
         unequal = (np.abs(ratios - 1) > 1e-9).any(axis=-1)
         return unequal & (self.correlation(rows, columns, longest) > MOST_CORRELATED)
 
     @cached_property
     def may_cancel(self) -> bool:
         """False if no pair is `cancelling`, as a quick test shows for most noise."""
-        std = self.std(np.arange(len(self.sites)), self.nominal)
+        std = self._nominal_std
         varied = any(np.ptp(std[self._kind == kind], axis=0).any() for kind in set(self._kind))
         return varied and bool(len(self._closest_pairs(MOST_CORRELATED)))
 
@@ -114,20 +130,17 @@ class NoiseModel:
         return rho
 
     def covariance(self, designs: Indices, theta: Floats, others: Indices | None = None) -> Floats:
-        """Γ of designs (..., k), (..., k × widest, k × widest), or between them and `others`."""
-        others = designs if others is None else others
-        rho = self.correlation(designs[..., :, None], others[..., None, :], theta)
+        """Γ of designs (..., k), (..., k × width, k × width), or between them and `others`."""
+        others, site = designs if others is None else others, self.groups.site
+        rho = self.correlation(site[designs][..., :, None], site[others][..., None, :], theta)
         *batch, rows, columns = rho.shape
-        width = self.sites.slots.shape[1]
-        blocks = np.zeros((*batch, rows, width, columns, width))
-        left, right = self.std(designs, theta), self.std(others, theta)
-        for part in range(width):
-            real = (self.sites.widths[designs] > part)[..., :, None]
-            real = real & (self.sites.widths[others] > part)[..., None, :]
-            linked = real | (designs[..., :, None] == others[..., None, :])
-            scale = left[..., :, None, part] * right[..., None, :, part]
-            blocks[..., part, :, part] = rho * linked * scale
-        return blocks.reshape(*batch, rows * width, columns * width)
+        blocks = rho[..., :, None, :, None] * self._in_time(designs, others, theta)
+        blocks *= _pairs(np.multiply, self.std(designs, theta), self.std(others, theta))
+        return blocks.reshape(*batch, rows * self.groups.width, columns * self.groups.width)
+
+    def own_covariances(self, theta: Floats) -> Floats:
+        """Γ of each group alone, (groups, width, width)."""
+        return self.covariance(np.arange(len(self.groups))[:, None], theta)
 
     def cholesky(self, designs: Indices, theta: Floats) -> Floats:
         """The lower factor of `covariance`. A singular design is refused, never given jitter."""
@@ -137,43 +150,55 @@ class NoiseModel:
         except np.linalg.LinAlgError:
             smallest = np.linalg.eigvalsh(covariance)[..., 0]
             design = designs[np.unravel_index(smallest.argmin(), smallest.shape)]
-            raise _singular(listing(self.sites.ids[site] for site in design)) from None
+            raise _singular(
+                listing(self.sites.ids[site] for site in self.groups.site[design])
+            ) from None
 
     def gradient(self, design: Indices, theta: Floats, sensitivity: Floats) -> Floats:
         """The gradient in θ, (size,), of a value whose derivative in a design's Γ is given."""
-        size, width = len(design), self.sites.slots.shape[1]
+        size, width, sites = len(design), self.groups.width, self.groups.site[design]
         weights = (sensitivity + sensitivity.T) * self.covariance(design, theta)
         weights = weights.reshape(size, width, size, width)
-        gradient = np.zeros_like(theta)
-        gradient[design] = (weights.sum(axis=(2, 3)) * self._std_span[design]).sum(axis=1)
-        by_pair = weights.sum(axis=(1, 3)) / 2
-        for number, entries in enumerate(self._length_entries):
-            if entries.stop > entries.start:
-                gaps = self._scaled_gaps(design[:, None], design, number, theta)
-                slopes = np.einsum("i,ij,ijl->l", self._kind[design] == number, by_pair, gaps)
-                gradient[len(self.sites) :][entries] = slopes * self._length_span[entries]
-        return gradient
+        by_std = (weights.sum(axis=(2, 3)) * self._slot_span[design]).sum(axis=1)
+        by_pair, slopes = weights.sum(axis=(1, 3)) / 2, np.zeros(len(self._scale_span))
+        for number in range(len(self.by_kind)):
+            alike = self._kind[sites] == number
+            if slopes[entries := self._length_entries[number]].size:
+                gaps = self._scaled_gaps(sites[:, None], sites, number, theta)
+                slopes[entries] = np.einsum("i,ij,ijl->l", alike, by_pair, gaps)
+            if slopes[entries := self._time_entries[number]].size:
+                times = self._times[design] / self._scales_at(theta)[entries]
+                slopes[entries] = (weights * abs(_pairs(np.subtract, times, times)))[
+                    alike
+                ].sum() / 2
+        return np.append(np.bincount(sites, by_std, len(self.sites)), slopes * self._scale_span)
 
     def at(self, theta: Floats) -> NoiseByKind:
         """The known noise that θ stands for, with a σ for every candidate site."""
-        known = {}
+        known, scales, by_site = {}, self._scales_at(theta), self._std_by_site(theta)
         for number, (kind, stated) in enumerate(self.by_kind.items()):
             members = np.flatnonzero(self._kind == number)
-            std = self.std(members, theta)[:, : self.sites.widths[members].max()]
-            lengths = self._lengths_at(theta)[self._length_entries[number]].tolist()
+            std = by_site[members, : self.sites.widths[members].max()]
+            lengths = scales[self._length_entries[number]].tolist()
             known[kind] = Noise(
                 std[:, 0] if (std == std[:, :1]).all() else std,
                 lengths[0] if len(lengths) == 1 else tuple(lengths) or None,
                 stated.nugget,
+                *scales[self._time_entries[number]].tolist(),
             )
         return simplest(known)
+
+    def correlation_times(self, theta: Floats) -> Floats:
+        """Each site's, (sites,); infinite where there is none."""
+        scales = self._scales_at(theta)
+        return np.array([scales[x].min(initial=np.inf) for x in self._time_entries])[self._kind]
 
     def nearest_neighbours(self, theta: Floats) -> Indices:
         """For each site, the other with which it is most correlated; itself if there is none."""
         nearest = np.arange(len(self.sites))
         for number, entries in enumerate(self._length_entries):
             members = np.flatnonzero(self._kind == number)
-            lengths = self._lengths_at(theta)[entries]
+            lengths = self._scales_at(theta)[entries]
             if lengths.size and len(members) > 1:
                 points = self.sites.points[members] / lengths
                 _, pairs = KDTree(points).query(points, k=2, p=2 if lengths.size == 1 else 1)
@@ -181,12 +206,55 @@ class NoiseModel:
                 nearest[members] = np.where(first == members, second, first)
         return nearest
 
-    def _lengths_at(self, theta: Floats) -> Floats:
-        return self._lengths[0] * np.exp(theta[len(self.sites) :] * self._length_span)
+    def _check(self, kind: str, stated: Noise) -> None:
+        lengths, dim = stated.length_bounds().shape[1], self.sites.points.shape[1]
+        if lengths not in (0, 1, dim):
+            raise InputError(
+                f"the noise has {lengths} correlation lengths, but the sites are in "
+                f"{dim}-D: give one length, or one for each axis"
+            )
+        if stated.correlation_time is not None and not self.sites.schedule.occasions.times:
+            raise InputError(
+                f"the noise of {kind!r} has a correlation_time, but no sensor is read at any times"
+            )
+
+    def _lay_out(self, groups: Groups) -> None:
+        self.groups, slots, schedule = groups, groups.slots, self.sites.schedule
+        real = slots >= 0
+        self._slot_low = np.where(real, self._bounds[0, slots], 1.0)
+        self._slot_span = np.where(real, self._span[slots], 0.0)
+        self._times = np.nan_to_num(schedule.time[slots])
+        # Readings of different series have independent noise, and each padding slot is a series.
+        timed = np.isfinite(self.correlation_times(self.nominal))[groups.site, None]
+        moments = np.searchsorted(schedule.occasions.times, schedule.time[slots]) * ~timed
+        labels = schedule.experiment[slots] + 1, schedule.component[slots], moments
+        series = np.ravel_multi_index(labels, [each.max() + 1 for each in labels])
+        self._series = np.where(real, series, -1 - np.arange(slots.size).reshape(slots.shape))
+
+    def _in_time(self, rows: Indices, columns: Indices, theta: Floats) -> np.ndarray:
+        """The factor on ρ that the readings' occasions and components give, as `_pairs`."""
+        linked = _pairs(np.equal, self._series[rows], self._series[columns])
+        if all(each.correlation_time is None for each in self.by_kind.values()):
+            return linked
+        rates = 1 / self.correlation_times(theta)[self.groups.site[rows]]
+        gaps = np.abs(_pairs(np.subtract, self._times[rows], self._times[columns]))
+        return linked * np.exp(-gaps * rates[..., None, None, None])
+
+    def _std_by_site(self, theta: Floats) -> Floats:
+        """σ as `Sites.slots` lays the readings out, with a site's first in place of padding."""
+        slots = self.sites.slots
+        return self.reading_std(theta)[np.where(slots < 0, slots[:, :1], slots)]
+
+    @cached_property
+    def _nominal_std(self) -> Floats:
+        return self._std_by_site(self.nominal)
+
+    def _scales_at(self, theta: Floats) -> Floats:
+        return self._scales[0] * np.exp(theta[len(self.sites) :] * self._scale_span)
 
     def _scaled_gaps(self, rows: Indices, columns: Indices, kind: int, theta: Floats) -> Floats:
         """Separations in correlation lengths, (..., number of this kind's lengths)."""
-        lengths = self._lengths_at(theta)[self._length_entries[kind]]
+        lengths = self._scales_at(theta)[self._length_entries[kind]]
         gaps = np.abs(self.sites.points[rows] - self.sites.points[columns])
         return (
             np.linalg.norm(gaps, axis=-1, keepdims=True) if lengths.size == 1 else gaps
@@ -198,6 +266,11 @@ class NoiseModel:
         sites, nearest = np.arange(len(self.sites)), self.nearest_neighbours(longest)
         close = (sites != nearest) & (self.correlation(sites, nearest, longest) > above)
         return np.unique(np.sort(np.column_stack([sites, nearest])[close]), axis=0)
+
+
+def _pairs(combine: np.ufunc, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    """For each pair of slots, (..., k, w, l, w), from (..., k, w) and (..., l, w)."""
+    return combine(rows[..., :, :, None, None], columns[..., None, None, :, :])
 
 
 def _singular(sites: str) -> InputError:

@@ -1,7 +1,6 @@
 """Readings in hand: which sensors gave them, their values and their noise, together."""
 
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -9,9 +8,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from oedtoolkit.core.arrays import Floats, Indices, finite
-from oedtoolkit.core.errors import InputError
+from oedtoolkit.core.errors import InputError, listing
 from oedtoolkit.core.indices import Selection, as_indices
-from oedtoolkit.core.noise import StatedNoise, simplest
+from oedtoolkit.core.noise import Noise, StatedNoise, simplest
 from oedtoolkit.core.noise_model import NoiseModel
 from oedtoolkit.core.results.printing import Printable, Sections, TextTable
 from oedtoolkit.core.sites import Sites
@@ -21,50 +20,75 @@ type Given = Observations | Mapping[Any, ArrayLike] | tuple[Selection, ArrayLike
 """Readings as users give them: `Observations`, a dict by site, or a pair of sites and values."""
 
 
-@dataclass(eq=False, repr=False)
 class Observations(Printable):
-    """Readings at some of the candidate sites. It unpacks as the pair `indices, values`.
+    """Readings at some of the candidate sites. It unpacks as the pair `indices, with_gaps`.
 
-    Attributes:
+    Args:
         candidates: All the sites, with their noise if that is known.
         indices: Those that were read, (k,). They may be given by id.
-        values: Their readings, flat: by sensor, and then by component.
+        values: Their readings, flat: by sensor, experiment, time and component. Where there are
+            experiments or times, NaN marks a reading that was not taken.
         adopts_noise: Whether they take the noise of the problem that they are given to, as those
             from a table do. Otherwise they keep that of their `candidates`, if those have one.
+
+    Attributes:
+        with_gaps: The values as they were given.
+        values: Those that were taken.
+        rows: Their numbers among all the candidates' readings.
     """
 
-    candidates: Sites
-    indices: Indices
-    values: Floats
-    adopts_noise: bool = False
-
-    def __post_init__(self) -> None:
-        self.indices = self.candidates.find(self.indices)
-        values = np.atleast_1d(finite(self.values, "the readings"))
-        sensors, count = len(self.indices), int(self.candidates.widths[self.indices].sum())
-        if not count or values.shape not in ((count,), (sensors, count / sensors)):
+    def __init__(
+        self, candidates: Sites, indices: Selection, values: ArrayLike, adopts_noise: bool = False
+    ) -> None:
+        self.candidates, self.adopts_noise = candidates, adopts_noise
+        read = candidates.find(indices)
+        given, rows = np.atleast_1d(_numbers(values, candidates)), candidates.readings_of(read)
+        flat = given.ndim == 1 or len(given) == len(read)
+        if not rows.size or given.size != rows.size or not flat:
             raise InputError(
-                f"the {sensors} sites give {count} readings, but the readings have shape "
-                f"{values.shape}: say which sites were read"
+                f"the {len(read)} sites give {len(rows)} readings, but the readings have shape "
+                f"{given.shape}: say which sites were read"
             )
-        self.values = values.ravel()
+        taken, owners = ~np.isnan(given.ravel()), candidates.site_of_reading[rows]
+        if not taken.any():
+            raise InputError("every one of the readings is missing")
+        self.indices: Indices = read[np.isin(read, owners[taken])]
+        self.with_gaps: Floats = given.ravel()[np.isin(owners, self.indices)]
+        self.rows: Indices = rows[taken]
+        self.values: Floats = given.ravel()[taken]
+
+    @classmethod
+    def of_rows(
+        cls, candidates: Sites, rows: Indices, values: Floats, adopts_noise: bool = False
+    ) -> "Observations":
+        """From the numbers of distinct readings. Sites come in the order of their first."""
+        everything = np.full(candidates.reading_count, np.nan)
+        everything[rows] = values
+        read = as_indices(list(dict.fromkeys(candidates.site_of_reading[rows].tolist())))
+        return cls(candidates, read, everything[candidates.readings_of(read)], adopts_noise)
 
     def __iter__(self) -> Iterator[Any]:
-        return iter((self.indices, self.values))
+        return iter((self.indices, self.with_gaps))
 
     def __getitem__(self, position: int) -> Any:
         return tuple(self)[position]
 
     @cached_property
     def sites(self) -> Sites:
-        """The sites that were read, with their ids, kinds and noise."""
-        return self.candidates.select(self.indices)
+        """The sites that were read, with their ids, kinds and noise, and just these readings."""
+        return self.candidates.select(self.indices).only(~np.isnan(self.with_gaps))
+
+    @property
+    def unfinished(self) -> Indices:
+        """Those of `indices` that could give more readings."""
+        taken = np.bincount(self.candidates.site_of_reading[self.rows])[self.indices]
+        return self.indices[taken < self.candidates.widths[self.indices]]
 
     @cached_property
     def whitening(self) -> Whitening:
         """From all the candidates' readings to these, in units of their nominal noise."""
-        noise, read = NoiseModel(self.candidates), np.asarray(self.indices)
-        whitening = Whitening(noise, read)
+        noise, read = NoiseModel(self.candidates, in_hand=self.rows), np.asarray(self.indices)
+        whitening = Whitening(noise, noise.groups.read)
         noise.refuse_cancelling(read, read)
         return whitening
 
@@ -84,27 +108,37 @@ class Observations(Printable):
         """The same readings, where the candidates have another noise."""
         if noise is None:
             return self
-        return Observations(self.candidates.with_noise(noise), self.indices, self.values)
+        return Observations(self.candidates.with_noise(noise), *self)
 
     def without(self, row: int) -> "Observations":
         """These readings, less those of the sensor at this position among them."""
-        kept = np.repeat(np.arange(len(self.indices)) != row, self.sites.widths)
-        indices = as_indices(np.delete(self.indices, row))
-        return replace(self, indices=indices, values=self.values[kept])
+        kept = self.candidates.site_of_reading[self.rows] != self.indices[row]
+        return self.of_rows(self.candidates, self.rows[kept], self.values[kept], self.adopts_noise)
 
     def noise_beside(self, noise: StatedNoise | None) -> Sites:
         """The candidates under another noise, but with the σ of these readings as it was."""
         sites = self.candidates.with_noise(noise)
-        bounds = sites.std_bounds()
-        bounds[:, self.indices] = np.sqrt(self.candidates.std_bounds().prod(axis=0))[self.indices]
-        return sites.with_std(bounds, sites.noise or {})
+        bounds = sites.reading_std_bounds()
+        bounds[:, self.rows] = np.sqrt(self.candidates.reading_std_bounds().prod(axis=0))[self.rows]
+        return sites.with_reading_std(bounds, sites.noise or {})
+
+    def noise_model(self, noise: StatedNoise | None = None) -> NoiseModel:
+        """That of `noise_beside`, with these readings in hand."""
+        return NoiseModel(self.noise_beside(noise), in_hand=self.rows)
 
     def among(self, sites: Sites) -> "Observations":
         """The same readings, as those of `sites`, which may be listed in another order."""
-        moved = Observations(sites, sites.counterparts(self.candidates, self.indices), self.values)
+        places = sites.counterparts(self.candidates, self.indices)
+        if sites.schedule.is_plain and self.candidates.schedule.is_plain:
+            moved = Observations(sites, places, self.values)
+        else:
+            moved = self.of_rows(sites, self._rows_among(sites, places), self.values)
         if self.adopts_noise or not self.candidates.noise or sites is self.candidates:
             return moved
-        return replace(moved, candidates=sites.with_noise_of(self.sites, moved.indices))
+        own = self.candidates.select(self.indices)
+        if not own.schedule.same_as(sites.select(places).schedule):
+            own = self._noise_spread_over(sites.select(places))
+        return Observations(sites.with_noise_of(own, places), *moved)
 
     def beside(self, new: Sites, same_kinds: Collection[str]) -> "Observations":
         """The same readings, among the `new` sites followed by any others that were read.
@@ -148,8 +182,25 @@ class Observations(Printable):
 
     def sections(self) -> Sections:
         by_sensor = np.split(self.values, np.cumsum(self.sites.widths)[:-1])
-        cells = [", ".join(f"{value:.6g}" for value in values) for values in by_sensor]
+        cells = [listing((f"{value:.6g}" for value in values), 12) for values in by_sensor]
         return [TextTable(["id", "readings"], list(zip(self.sites.ids, cells, strict=True)))]
+
+    def _rows_among(self, sites: Sites, places: Indices) -> Indices:
+        own = self.sites
+        rows = sites.schedule.find(sites.site_of_reading, own.schedule, places[own.site_of_reading])
+        if (rows < 0).any():
+            labels = np.array(own.labels())[rows < 0]
+            raise InputError(f"the problem's sensors take no reading {listing(labels, 4)}")
+        return rows
+
+    def _noise_spread_over(self, sites: Sites) -> Sites:
+        """The read sites under another schedule: these readings keep their σ and correlation."""
+        own = self.sites
+        bounds = (sites if sites.noise else sites.with_noise(Noise(1.0))).reading_std_bounds()
+        rows = sites.schedule.find(sites.site_of_reading, own.schedule, own.site_of_reading)
+        bounds[:, rows] = own.reading_std_bounds()
+        kinds = zip(sites.kinds, own.kinds, strict=True)
+        return sites.with_reading_std(bounds, {new: (own.noise or {})[old] for new, old in kinds})
 
     def _kinds_apart_from(self, new: Sites, same_kinds: Collection[str]) -> Sites:
         """The read sites at nominal σ. Kinds that share no noise with `new` get other names."""
@@ -173,7 +224,7 @@ def observed(sites: Sites, given: Given) -> Observations:
         return given.among(sites)
     if isinstance(given, Mapping) and given:
         read = sites.find(given)
-        values = [finite(value, "the readings").ravel() for value in given.values()]
+        values = [_numbers(value, sites).ravel() for value in given.values()]
         for site, own in zip(read, values, strict=True):
             if len(own) != (width := sites.widths[site]):
                 raise InputError(
@@ -184,4 +235,10 @@ def observed(sites: Sites, given: Given) -> Observations:
         raise InputError(
             "give readings as read_readings returns them, or as a dict of at least one site's"
         )
-    return Observations(sites, sites.find(given[0]), finite(given[1], "the readings"))
+    return Observations(sites, *given)
+
+
+def _numbers(values: ArrayLike, sites: Sites) -> Floats:
+    if np.ma.isMaskedArray(values):
+        values = np.ma.filled(np.ma.asarray(values, np.float64), np.nan)
+    return finite(values, "the readings", gaps=not sites.schedule.is_plain)

@@ -1,6 +1,6 @@
 """What a user asks for: what to maximise, and under which limits."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any
 
@@ -22,6 +22,9 @@ class Request:
     Attributes:
         budget: How many new sensors to place; with `max_cost`, the most.
         layout: Sites of your own to value, in place of a budget and a search.
+        experiments: Those in which the sensors are read: how many to choose, or a list of names.
+            By default, all.
+        times: Likewise, how many of the loggers' times to choose, or a list of them.
         goal: "eig" for the greatest expected information gain; the name of a forecast or an
             unknown, for its least variance; or "variance", for that of all the unknowns.
         nuisance: Unknowns that blur the readings, but are of no interest themselves.
@@ -36,7 +39,9 @@ class Request:
         forbidden: Sites that no new sensor may take.
         min_spacing: The least distance from a new sensor to any other, in the mesh's units.
         costs: One for all sites, one each, or a dict by site. By default, the sites' own.
-        max_cost: The most that the new sensors may cost together.
+        occasion_costs: One for every experiment and time, or a dict by name or by time.
+        max_cost: The most that the new sensors and the occasions may cost together. A count of
+            experiments or times is then the most, like the budget.
         method: The search: "exchange", "policy" or "exhaustive".
         seed: Keys every random draw.
     """
@@ -44,6 +49,8 @@ class Request:
     budget: int | None = None
     _: KW_ONLY
     layout: Selection | None = None
+    experiments: int | Sequence[str] | None = None
+    times: int | Sequence[float] | None = None
     goal: str = "eig"
     nuisance: Sequence[str] = ()
     criterion: str | None = None
@@ -55,6 +62,7 @@ class Request:
     forbidden: Selection = ()
     min_spacing: float = 0.0
     costs: ArrayLike | Mapping[int | str, float] | None = None
+    occasion_costs: float | Mapping[str | float, float] | None = None
     max_cost: float | None = None
     method: str = "exchange"
     seed: int = 0
@@ -63,6 +71,15 @@ class Request:
         for name in ("layout", "installed", "forbidden", "rivals"):
             if isinstance(listed := getattr(self, name), Iterator):  # It is read more than once.
                 object.__setattr__(self, name, list(listed))
+        for name, example in {"experiments": '["north"]', "times": "[0.5]"}.items():
+            if isinstance(asked := getattr(self, name), Iterable) and not isinstance(asked, str):
+                object.__setattr__(self, name, list(asked))
+            elif isinstance(asked, str | float):
+                raise InputError(
+                    f"{name} takes a count, or a list such as {example}, not {asked!r}"
+                )
+            elif asked is not None:
+                object.__setattr__(self, name, whole_number(asked, f"the number of {name}"))
         if not isinstance(self.rivals, Sequence):
             object.__setattr__(self, "rivals", [self.rivals])
         check_choice(self.method, METHODS, "method")

@@ -14,6 +14,7 @@ from oedtoolkit.core.arrays import Floats, Indices, finite
 from oedtoolkit.core.errors import InputError, listing
 from oedtoolkit.core.indices import Index, Selection, as_indices
 from oedtoolkit.core.noise import Noise, StatedNoise, noise_by_kind
+from oedtoolkit.core.schedule import Mask, Schedule
 
 # Coordinates that went through a text file still name one place if they are this close, as a share
 # of the sites' extent.
@@ -48,9 +49,10 @@ class Sites:
         ids: A distinct text for each site. By default, its index.
         kinds: The kind of sensor, for all sites or for each. Kinds have independent noise.
         widths: How many readings a sensor gives, for all sites or for each. Readings are
-            numbered by sensor, and then by component.
+            numbered by sensor, then by experiment, then by time, and then by component.
         terms: Their costs, and which are installed or forbidden. Every search respects them.
         noise: One for all sites, or one for each kind.
+        schedule: The experiment and the time of every reading, if they have any.
 
     Attributes:
         noise: By kind, or None if it was not stated.
@@ -65,6 +67,7 @@ class Sites:
         widths: ArrayLike = 1,
         terms: SiteTerms | None = None,
         noise: StatedNoise | None = None,
+        schedule: Schedule | None = None,
     ) -> None:
         coordinates = finite(points, "site coordinates")
         self.points: Floats = coordinates[:, None] if coordinates.ndim == 1 else coordinates
@@ -83,6 +86,12 @@ class Sites:
                 raise InputError(f"there are {count} sites but {len(listed)} {what}")
         if twice := repeated(self.ids):
             raise InputError(f"site ids must be distinct, but these repeat: {listing(twice)}")
+        self.schedule = Schedule.plain(self.widths) if schedule is None else schedule
+        if len(self.schedule) != self.reading_count:
+            raise InputError(
+                f"the sites give {self.reading_count} readings, but their schedule has "
+                f"{len(self.schedule)}"
+            )
         self.noise: dict[str, Noise] | None = None
         if noise is not None:
             by_kind = noise_by_kind(noise, self.kinds).items()
@@ -107,20 +116,36 @@ class Sites:
 
     @cached_property
     def slots(self) -> Indices:
-        """Each site's reading numbers, (n, widest), padded with −1 so that designs batch."""
+        """Each site's reading numbers, (n, widest), padded with −1."""
         component = np.arange(self.widths.max())
         first = np.cumsum(self.widths) - self.widths
         return np.where(component < self.widths[:, None], first[:, None] + component, -1)
 
-    def slots_of(self, designs: Indices) -> Indices:
-        """The padded reading numbers (..., k × widest) of designs (..., k)."""
-        *batch, size = designs.shape
-        return self.slots[designs].reshape(*batch, size * self.slots.shape[1])
+    @cached_property
+    def site_of_reading(self) -> Indices:
+        """The site that gives each reading, (readings,)."""
+        return np.arange(len(self)).repeat(self.widths)
+
+    def slots_of(self, design: Indices) -> Indices:
+        """The padded reading numbers (k × widest,) of some sites (k,)."""
+        return self.slots[np.asarray(design)].ravel()
 
     def readings_of(self, design: Indices) -> Indices:
-        """The reading numbers of one design (k,), without padding."""
+        """The same without the padding."""
         slots = self.slots_of(design)
         return slots[slots >= 0]
+
+    def labels(self) -> list[str]:
+        """Each reading's site, its component where there are several, and its occasion."""
+        schedule, owners = self.schedule, self.site_of_reading
+        several = np.isin(owners, owners[schedule.component > 0])
+        names = (
+            self.ids[site] + f"[{part}]" * bool(numbered)
+            for site, part, numbered in zip(owners, schedule.component, several, strict=True)
+        )
+        return [
+            f"{name} {at}" if (at := schedule.occasion(n)) else name for n, name in enumerate(names)
+        ]
 
     def of_kind(self, kind: str) -> Indices:
         """The sites that hold one kind of sensor."""
@@ -134,15 +159,21 @@ class Sites:
         for kind, noise in self.noise.items():
             members = self.of_kind(kind)
             width = int(self.widths[members].max())
-            bounds[:, members, :width] = noise.std_by_reading(len(members), width)
+            components = self.schedule.component[self.slots[members[0], :width]]
+            bounds[:, members, :width] = noise.std_by_reading(len(members), components)
         bounds[:, self.slots < 0] = 1.0
         return bounds
+
+    def reading_std_bounds(self) -> Floats:
+        """The same without the padding, (2, readings)."""
+        return self.std_bounds()[:, self.slots >= 0]
 
     def replace(self, **changes: Any) -> "Sites":
         """These sites with some of the constructor's arguments changed."""
         names = ("points", "kinds", "widths", "terms", "noise")
         kept = {name: getattr(self, name) for name in names}
         kept["ids"] = self.ids if self.named else None
+        kept["schedule"] = None if "widths" in changes else self.schedule
         return Sites(**kept | changes)
 
     def with_noise(self, noise: StatedNoise | None) -> "Sites":
@@ -160,6 +191,12 @@ class Sites:
             by_kind[kind] = noise[kind].with_std(bounds[:, members, : self.widths[members].max()])
         return self.replace(noise=by_kind)
 
+    def with_reading_std(self, bounds: Floats, noise: dict[str, Noise]) -> "Sites":
+        """As `with_std`, for σ as `reading_std_bounds` would give it."""
+        return self.with_std(
+            bounds[:, np.where(self.slots < 0, self.slots[:, :1], self.slots)], noise
+        )
+
     def with_noise_of(self, others: "Sites", places: Indices) -> "Sites":
         """These sites, with the σ of `others` at `places`, and those kinds' correlation."""
         own = self if self.noise else self.with_noise(Noise(1.0))
@@ -175,8 +212,21 @@ class Sites:
         rows = self.find(selection)
         ids, kinds = ([names[row] for row in rows] for names in (self.ids, self.kinds))
         terms = SiteTerms(*(column[rows] for column in vars(self.terms).values()))
-        chosen = Sites(self.points[rows], ids, kinds, self.widths[rows], terms)
+        schedule = self.schedule[self.readings_of(rows)]
+        chosen = Sites(self.points[rows], ids, kinds, self.widths[rows], terms, None, schedule)
         return chosen.with_std(self.std_bounds()[:, rows], self.noise) if self.noise else chosen
+
+    def only(self, taken: Mask) -> "Sites":
+        """These sites, giving just some of their readings. Each must keep at least one."""
+        if taken.all():
+            return self
+        widths = np.bincount(self.site_of_reading[taken], minlength=len(self))
+        fewer = self.replace(widths=widths, noise=None, schedule=self.schedule[taken])
+        return (
+            fewer.with_reading_std(self.reading_std_bounds()[:, taken], self.noise)
+            if self.noise
+            else fewer
+        )
 
     @staticmethod
     def joined(groups: Sequence["Sites"]) -> "Sites":
@@ -188,13 +238,12 @@ class Sites:
             [kind for group in groups for kind in group.kinds],
             np.concatenate([group.widths for group in groups]),
             SiteTerms(*map(np.concatenate, terms)),
+            schedule=Schedule.joined([group.schedule for group in groups]),
         )
         if not all(group.noise for group in groups):
             return whole
-        bounds, real = np.ones((2, *whole.slots.shape)), whole.slots >= 0
-        bounds[:, real] = np.hstack([g.std_bounds()[:, g.slots >= 0] for g in groups])
         noise = {kind: each for g in reversed(groups) for kind, each in (g.noise or {}).items()}
-        return whole.with_std(bounds, noise)
+        return whole.with_reading_std(np.hstack([g.reading_std_bounds() for g in groups]), noise)
 
     def marked(self, **terms: Any) -> "Sites":
         """These sites with some columns of their terms replaced."""
@@ -255,6 +304,9 @@ class Sites:
         """Refuse `others` unless they are the `same_as` these."""
         if not self.same_as(others):
             raise InputError(f"{which} has other sites, {others}, than {owner}'s, {self}")
+        plain = self.schedule.is_plain and others.schedule.is_plain
+        if not (plain or self.schedule.same_as(others.schedule)):
+            raise InputError(f"{which} has other experiments or times than {owner}")
 
     def _index(self, site: int | str) -> int:
         if isinstance(site, str):
@@ -288,7 +340,8 @@ class Sites:
         )
         if places is None or not np.isin(places, theirs).all():
             return noise
-        bounds = noise.std_by_reading(len(theirs), int(origin.widths[theirs].max()))
+        first = origin.slots[theirs[0], : origin.widths[theirs].max()]
+        bounds = noise.std_by_reading(len(theirs), origin.schedule.component[first])
         return noise.with_std(bounds[:, np.searchsorted(theirs, places)])
 
     @cached_property

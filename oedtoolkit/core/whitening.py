@@ -23,24 +23,24 @@ class Whitening:
 
     Args:
         noise: That of all the candidates.
-        design: The sites that are read, (k,).
+        design: The groups that are read, (k,).
         theta: The noise setting; by default, the nominal one.
 
     Attributes:
-        rows: Those sites' readings among all the candidates', (count,).
+        rows: Their readings among all the candidates', (count,).
         total: How many readings all the candidates give.
     """
 
     def __init__(self, noise: NoiseModel, design: Indices, theta: Floats | None = None) -> None:
         theta = noise.nominal if theta is None else theta
-        self.rows, self.total = noise.sites.readings_of(design), noise.sites.reading_count
-        self._real = real = noise.sites.slots_of(design) >= 0
+        self.rows, self.total = noise.groups.readings_of(design), noise.sites.reading_count
+        self._real = real = noise.groups.slots_of(design) >= 0
         self._std = noise.std(design, theta).ravel()[real]
         self._matrix: Floats | None = None
         if not noise.independent:
-            if len(real) > MOST_CORRELATED_READINGS:
+            if len(self.rows) > MOST_CORRELATED_READINGS:
                 raise InputError(
-                    f"{len(real):,} readings with correlated noise are above the limit of "
+                    f"{len(self.rows):,} readings with correlated noise are above the limit of "
                     f"{MOST_CORRELATED_READINGS:,}"
                 )
             self._matrix = self._inverse_root(noise.cholesky(design, theta)[np.ix_(real, real)])
@@ -81,7 +81,7 @@ class Sensing:
 
     Args:
         design: The sites that are to be read, (k,).
-        given: Readings in hand, on the same candidates as `noise`.
+        given: The readings that `noise` has in hand.
 
     Attributes:
         joint: The whitening of the old readings and then the new.
@@ -97,9 +97,8 @@ class Sensing:
         given: "Observations | None" = None,
         theta: Floats | None = None,
     ) -> None:
-        read, values = given or (np.empty(0, dtype=np.intp), np.empty(0))
-        sites = np.concatenate([read, np.sort(design)]).astype(np.intp)
-        self.joint = Whitening(noise, sites, theta)
+        values = given.values if given else np.empty(0)
+        self.joint = Whitening(noise, np.append(noise.groups.read, np.sort(design)), theta)
         self.rows, self.old = self.joint.rows, len(values)
         self.past = self.joint.whitened(np.pad(values, (0, len(self.rows) - self.old)))[: self.old]
 
@@ -112,7 +111,7 @@ class SymmetricWhitening(Whitening):
     """W = ρ^(−½) σ⁻¹, which treats the sensors alike whatever their order."""
 
     def __init__(self, noise: NoiseModel, design: Indices, theta: Floats) -> None:
-        size = int(noise.sites.widths[design].sum())
+        size = len(noise.groups.readings_of(design))
         self._axes, self._roots = np.eye(size), np.ones(size)
         super().__init__(noise, design, theta)
 

@@ -60,7 +60,8 @@ class Findings(Printable):
     @cached_property
     def constraints(self) -> Constraints:
         """What the design satisfies."""
-        return Constraints(self.design.sites, self.request, given=self.design.given)
+        design = self.design
+        return Constraints(design.sites, self.request, given=design.in_hand).on(design.occasions)
 
     @cached_property
     def uncertainty(self) -> Uncertainty | None:
@@ -129,7 +130,7 @@ class Findings(Printable):
 
     def alternative(self) -> Design | None:
         """The best design for nominal noise, if it is another and its figures can be shown."""
-        differs = self.nominal and self.nominal.indices != self.design.indices
+        differs = self.nominal and not self.nominal.same_as(self.design)
         return self.nominal if differs and not self.contradicted else None
 
     def remarks(self) -> list[str]:

@@ -91,6 +91,11 @@ class MonteCarloEig(Criterion):
         criterion.readings = table
         return criterion
 
+    def under(self, noise: NoiseModel) -> Self:
+        if not noise.sites.schedule.is_plain:
+            raise InputError("to choose experiments or times, give a Dataset, and not a criterion")
+        return self
+
     def values(self, designs: Indices, theta: Floats) -> Floats:
         return self._values(designs, theta, approximate=False)
 

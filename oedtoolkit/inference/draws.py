@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from oedtoolkit.core.arrays import Floats
 from oedtoolkit.core.errors import InputError
-from oedtoolkit.core.model import Linearization, Model
+from oedtoolkit.core.model import Linearization, Model, When
 from oedtoolkit.core.results.posterior import chosen_name
 from oedtoolkit.core.sites import Sites
 from oedtoolkit.parallel.collectives import summed
@@ -57,13 +57,23 @@ class ModelDraws:
         partial = np.array([matrix @ z[field.entries] for z in self.parameters])
         return summed(self._prior.comm, partial).reshape(len(partial), len(sites), -1)
 
-    def state(self, points: ArrayLike) -> Floats:
-        """The PDE's solution at `points`, (n, P, components)."""
-        return self.predict(points, None)
+    def state(
+        self, points: ArrayLike, time: ArrayLike | None = None, experiment: str | None = None
+    ) -> Floats:
+        """The PDE's solution at `points`, (n, P, entries), as in a posterior's `state`."""
+        return self.predict(points, None, time, experiment)
 
-    def predict(self, points: Sites | ArrayLike, read: Read) -> Floats:
+    def predict(
+        self,
+        points: Sites | ArrayLike,
+        read: Read,
+        time: ArrayLike | None = None,
+        experiment: str | None = None,
+    ) -> Floats:
         """`read(u, m)` at `points`, (n, P, entries)."""
-        reader = self._model.reading(points if isinstance(points, Sites) else Sites(points), read)
+        reader = self._model.reading(
+            points if isinstance(points, Sites) else Sites(points), read, When(time, experiment)
+        )
         values = np.array([point.seen_by(reader).readings for point in self.solved])
         return values.reshape(len(values), len(reader.sites), -1)
 

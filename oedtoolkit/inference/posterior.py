@@ -93,32 +93,46 @@ class ModelPosterior(Posterior):
         """The model at one draw."""
 
     @abstractmethod
-    def predict(self, points: Sites | ArrayLike, read: Read) -> Marginal:
-        """`read(u, m)` at `points`, (n, entries)."""
+    def predict(
+        self,
+        points: Sites | ArrayLike,
+        read: Read,
+        time: ArrayLike | None = None,
+        experiment: str | None = None,
+    ) -> Marginal:
+        """`read(u, m)` at `points`, (n, entries); `time` and `experiment` are as for `state`."""
 
     @abstractmethod
     def _draws(self, keys: Sequence[Key]) -> ListedDraws: ...
 
     @property
     @abstractmethod
-    def _nodal(self) -> Moments:
+    def nodal(self) -> Moments:
         """Those of this rank's entries of z."""
 
     @cached_property
     def mean(self) -> Any:
         """The mean of each unknown."""
-        return self._by_unknown(self._nodal.mean, lambda marginal: marginal.mean)
+        return self._by_unknown(self.nodal.mean, lambda marginal: marginal.mean)
 
     def variance(self) -> Any:
         """The variance at each node of a field, and of each entry of a vector."""
-        return self._by_unknown(self._nodal.std**2, lambda marginal: marginal.std**2)
+        return self._by_unknown(self.nodal.std**2, lambda marginal: marginal.std**2)
 
     def sample(self, n: int, seed: int = 0) -> ListedDraws:
         seed = whole_number(seed, "the seed", least=0)
         return self._draws([Key(seed, Stream.POSTERIOR, i) for i in range(whole_number(n, "n"))])
 
-    def state(self, points: ArrayLike) -> Marginal:
-        return self.predict(points, None)
+    def state(
+        self, points: ArrayLike, time: ArrayLike | None = None, experiment: str | None = None
+    ) -> Marginal:
+        """The PDE's solution at `points`, (n, entries), ordered as a sensor's readings are.
+
+        Args:
+            time: One or a list, for a transient PDE. By default, the end.
+            experiment: By default, each in turn.
+        """
+        return self.predict(points, None, time, experiment)
 
     def is_stale(self) -> bool:
         """Whether the model gives other readings now, as after a change to a Constant."""
@@ -126,12 +140,17 @@ class ModelPosterior(Posterior):
         return bool(np.abs(self.observations.whitening.apply(change)).max() > 0.01)
 
     def write_paraview(self, folder: Path, draws: int, seed: int = 0) -> None:
-        """Write NAME.pvd for each field: its mean, its standard deviation and some draws."""
+        """Write NAME.pvd for each field: its mean, its standard deviation and some draws.
+
+        With experiments or times, the states at the mean are written too, as time series.
+        """
         drawn = self.sample(draws, seed).parameters
-        named = self._nodal._asdict() | {f"sample_{number}": z for number, z in enumerate(drawn)}
+        named = self.nodal._asdict() | {f"sample_{number}": z for number, z in enumerate(drawn)}
         on_root(self._prior.comm, lambda: folder.mkdir(parents=True, exist_ok=True))
         for name in self._prior.fields:
             self.model.write_fields(folder / f"{name}.pvd", name, named)
+        if not self.model.sites.schedule.is_plain:
+            self.model.write_states(folder, self.nodal.mean)
         self._prior.comm.barrier()
 
     def remarks(self) -> list[str]:
@@ -146,7 +165,7 @@ class ModelPosterior(Posterior):
         domain, fields = self.model.domain, {}
         for name, each in self._prior.fields.items():
             matrix = self.model.interpolation(name, domain.vertices)
-            pair = [summed(self._prior.comm, matrix @ x[each.entries]) for x in self._nodal]
+            pair = [summed(self._prior.comm, matrix @ x[each.entries]) for x in self.nodal]
             fields[name] = Moments(*(x.reshape(len(domain.vertices), -1) for x in pair))
         return domain, fields
 

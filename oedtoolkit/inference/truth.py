@@ -1,8 +1,8 @@
 """A synthetic truth and its noisy readings, for trying a design or an inference."""
 
+from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 from numpy.typing import ArrayLike
 
 from oedtoolkit.core.arrays import Floats, whole_number
@@ -11,6 +11,8 @@ from oedtoolkit.core.model import Specification
 from oedtoolkit.core.noise import StatedNoise
 from oedtoolkit.core.observations import Observations
 from oedtoolkit.core.randomness import Key, Stream
+from oedtoolkit.core.request import Request
+from oedtoolkit.design.search.occasions import OccasionChoice
 from oedtoolkit.inference.draws import ListedDraws
 from oedtoolkit.parallel.sharing import solved_draw
 
@@ -33,9 +35,11 @@ class Truth:
         """A vector unknown, (size,), or a field at `points`, (n, components)."""
         return self._draw.parameter(name, points)[0]
 
-    def state(self, points: ArrayLike) -> Floats:
-        """The PDE's solution at `points`, (n, components)."""
-        return self._draw.state(points)[0]
+    def state(
+        self, points: ArrayLike, time: ArrayLike | None = None, experiment: str | None = None
+    ) -> Floats:
+        """The PDE's solution at `points`, (n, entries)."""
+        return self._draw.state(points, time, experiment)[0]
 
     def forecast(self, name: str | None = None) -> float:
         """A forecast, in its own unit."""
@@ -46,6 +50,8 @@ def draw_truth(
     problem: Specification,
     sites: Selection | None = None,
     *,
+    experiments: Sequence[str] | None = None,
+    times: Sequence[float] | None = None,
     noise: StatedNoise | None = None,
     seed: int = 0,
 ) -> Truth:
@@ -53,14 +59,19 @@ def draw_truth(
 
     Args:
         sites: Those to read, by default all. The unknowns do not depend on them.
+        experiments, times: Those in which and at which they are read, by default all.
         noise: By default, the problem's. Uncertain settings take their nominal values.
         seed: Keys the draw.
     """
     model, key = problem.model(), Key(whole_number(seed, "the seed", least=0), Stream.TRUTH, 0)
     candidates = model.sites.with_noise(noise)
     read = candidates.find(as_indices(range(len(candidates))) if sites is None else sites)
-    point, rows = solved_draw(model, key), candidates.readings_of(np.asarray(read))
-    exact = Observations(candidates, read, point.readings[rows])
-    normals = key.generator("noise").standard_normal(len(point.readings))[rows]
-    readings = Observations(candidates, read, exact.values + exact.whitening.coloured(normals))
+    rows, choice = candidates.readings_of(read), Request(1, experiments=experiments, times=times)
+    rows = rows[candidates.schedule.on(OccasionChoice(candidates.schedule, choice).options)[rows]]
+    point = solved_draw(model, key)
+    exact = Observations.of_rows(candidates, rows, point.readings[rows])
+    noisy = exact.whitening.coloured(
+        key.generator("noise").standard_normal(len(point.readings))[rows]
+    )
+    readings = Observations.of_rows(candidates, rows, exact.values + noisy)
     return Truth(ListedDraws(model, [point.parameter], [point]), readings)

@@ -11,6 +11,7 @@ from cattrs.cols import is_namedtuple, namedtuple_dict_structure_factory
 from oedtoolkit.core.arrays import Floats, Indices
 from oedtoolkit.core.indices import Index
 from oedtoolkit.core.noise import Between, Noise, NoiseByKind
+from oedtoolkit.core.schedule import Schedule
 from oedtoolkit.core.sites import Sites, SiteTerms
 from oedtoolkit.io.files import FilePath, replacing
 
@@ -50,11 +51,14 @@ def _noise_tree(noise: Noise) -> dict[str, Any]:
         return low if low == high else {"low": low, "high": high}
 
     lengths = [setting(pair) for pair in noise.length_bounds().T]
+    in_time = (
+        {"correlation_time": setting(times[:, 0])} if (times := noise.time_bounds()).size else {}
+    )
     return {
         "std": setting(noise.std_bounds()),
         "correlation_length": lengths[0] if len(lengths) == 1 else lengths or None,
         "nugget": float(noise.nugget),
-    }
+    } | in_time
 
 
 def _noise(tree: Any, kind: Any = None) -> Any:
@@ -72,12 +76,19 @@ def _noise(tree: Any, kind: Any = None) -> Any:
 def _sites_tree(sites: Sites) -> dict[str, Any]:
     """Every format keeps the noise apart from the sites."""
     names = ("points", "widths", "ids", "kinds")
-    return {name: getattr(sites, name) for name in names} | {"terms": vars(sites.terms)}
+    tree = {name: getattr(sites, name) for name in names} | {"terms": vars(sites.terms)}
+    if not (schedule := sites.schedule).is_plain:
+        columns = {name: getattr(schedule, name) for name in ("experiment", "time", "component")}
+        tree["schedule"] = columns | {"experiments": json.dumps(schedule.experiments)}
+    return tree
 
 
 def _sites(tree: Any, kind: Any) -> Sites:
     terms = SiteTerms(**{name: np.asarray(column) for name, column in tree["terms"].items()})
-    return Sites(**tree | {"terms": terms})
+    if schedule := tree.get("schedule"):
+        columns = (np.asarray(schedule[name]) for name in ("experiment", "time", "component"))
+        schedule = Schedule(tuple(json.loads(schedule["experiments"])), *columns)
+    return Sites(**tree | {"terms": terms, "schedule": schedule})
 
 
 _converter.detailed_validation = False  # So that a record's own InputError comes through.

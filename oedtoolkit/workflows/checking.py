@@ -4,10 +4,13 @@ import time
 
 import numpy as np
 
+from oedtoolkit.core.arrays import Floats
 from oedtoolkit.core.errors import ConvergenceError
 from oedtoolkit.core.noise_model import NoiseModel
 from oedtoolkit.core.randomness import Key, Stream
 from oedtoolkit.core.results.checks import Check, Checks
+from oedtoolkit.fem.forms.assembly import owned_size
+from oedtoolkit.fem.models.model import FemModel
 from oedtoolkit.fem.models.problem import Problem
 from oedtoolkit.fem.priors.matern import MaternPrior
 from oedtoolkit.inference.derivative_checks import check_derivatives
@@ -16,10 +19,12 @@ from oedtoolkit.parallel.collectives import owned_range
 from oedtoolkit.parallel.sharing import solved_draw
 
 DRAWS = 8
+# At the prior's median and so many draws, halving the steps may move a reading by this many σ.
+HALVED_DRAWS, MOST_MOVED = 3, 0.5
 
 
 def check(problem: Problem, seed: int = 0) -> Checks:
-    """Test the sites, forward solves and derivatives. Collective on the mesh.
+    """Test the sites, forward solves, time steps and derivatives. Collective on the mesh.
 
     Returns:
         Each check's `name`, `finding` and whether it `passed`. They stop at the first failed solve.
@@ -29,7 +34,10 @@ def check(problem: Problem, seed: int = 0) -> Checks:
     std = noise.reading_std(noise.nominal)
     states, unknowns = (
         owned_range(problem.mesh.comm, count)[1]
-        for count in (model.equation.size, len(model.prior.mean))
+        for count in (
+            sum(owned_size(x.experiment.pde.space) for x in model.parts.values()),
+            len(model.prior.mean),
+        )
     )
     checks = [
         Check("sites", f"{len(sites)} on the mesh, giving {sites.reading_count} readings", True),
@@ -53,6 +61,10 @@ def check(problem: Problem, seed: int = 0) -> Checks:
         varies = f"the best reading varies by {signal:.3g} times its noise"
         checks.append(Check("signal", varies, bool(signal > 1e-8)))
 
+        if sites.schedule.occasions.times:
+            stage = "time steps"
+            checks.append(_halved_steps(model, std, seed))
+
         stage = "derivatives"
         if steps := stepped_unknowns(model):
             remedy = "Smooth it, as with ufl.tanh, or let `plan` search on real solves"
@@ -60,3 +72,14 @@ def check(problem: Problem, seed: int = 0) -> Checks:
         return Checks(checks + check_derivatives(model, std, seed))
     except ConvergenceError as error:
         return Checks([*checks, Check(stage, str(error), False)])
+
+
+def _halved_steps(model: FemModel, std: Floats, seed: int) -> Check:
+    drawn = (solved_draw(model, Key(seed, Stream.CHECK, n)) for n in range(HALVED_DRAWS))
+    finer, points = model.halved(), [model.at(model.prior.mean), *drawn]
+    moved = np.max([abs(finer.at(x.parameter).readings - x.readings) / std for x in points], axis=0)
+    finding = f"halving them moves a reading by at most {moved.max():.2g} σ"
+    if moved.max() <= MOST_MOVED:
+        return Check("time steps", finding, True)
+    worst = model.sites.labels()[moved.argmax()]
+    return Check("time steps", f"{finding} ({worst}), above {MOST_MOVED}: use shorter ones", False)

@@ -110,7 +110,7 @@ def compare(
     dataset, simulating = _timed(
         lambda: simulate(problem, simulations, seed, comm=comm, progress=progress)
     )
-    everywhere, key = np.arange(len(sites)), Key(seed, Stream.VERIFY, 0)
+    everywhere, key = np.arange(sites.reading_count), Key(seed, Stream.VERIFY, 0)
     referee = Referee.of_prior(problem.model(), everywhere, referee_samples, key, comm, progress)
 
     def trained() -> Surrogate:

@@ -119,7 +119,7 @@ def _save(posterior: Posterior, output: Output, draws: int, seed: int) -> None:
     output.write(lambda folder: shutil.rmtree(pieces, ignore_errors=True))
     if (
         isinstance(posterior, ModelPosterior)
-        and summary.fields
+        and (summary.fields or not posterior.model.sites.schedule.is_plain)
         and output.is_with(posterior.model.prior.comm)
     ):
         posterior.write_paraview(pieces, draws, seed)

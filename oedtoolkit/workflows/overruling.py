@@ -3,8 +3,6 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-import numpy as np
-
 from oedtoolkit.core.errors import listing
 from oedtoolkit.core.randomness import Stream
 from oedtoolkit.core.results.verification import Range, Verification
@@ -55,11 +53,11 @@ def verified(
     again = replace(searcher.plan(ensemble), set_aside=study)
     keep(again)
     again = replace(again, verified=(second := verification(again, Stream.REVERIFY)))
-    old, of_goal = found.design.indices, bool(first.goal)
+    old, of_goal = found.design, bool(first.goal)
     assured = _ends(second.headline, of_goal)[0]
-    if again.design.indices != old and assured < _ends(first.headline, of_goal)[1]:
+    if not again.design.same_as(old) and assured < _ends(first.headline, of_goal)[1]:
         # Clusters are a model too. So the engine's sites stay if real solves like them better.
-        kept = replace(searcher.plan(ensemble, np.array(old)), set_aside=study)
+        kept = replace(searcher.plan(ensemble, old), set_aside=study)
         if SHARE * jobs.left >= FEWEST_SOLVES:
             first = verification(
                 kept, Stream.RERANK, lambda headline: _ends(headline, of_goal)[1] < assured
@@ -69,9 +67,9 @@ def verified(
     assert again.verified
     draws = f"{ensemble.members.weights.size:,} real solves"
     note = f"Real solves contradicted the adjoint engine, so every estimate here is from {draws}."
-    if again.design.indices != old:
+    if not again.design.same_as(old):
         note += (
-            f" The search ran again on those. The engine had chosen {listing(found.design.ids)}, "
+            f" The search ran again on those. The engine had chosen {listing(old.ids)}, "
             f"for which real solves give {first.headline.text(of_goal)}."
         )
     return replace(

@@ -3,6 +3,7 @@
 import numpy as np
 
 from oedtoolkit.core.errors import InputError
+from oedtoolkit.core.groups import NONE
 from oedtoolkit.core.indices import Selection, as_indices
 from oedtoolkit.core.model import Model
 from oedtoolkit.core.noise import NoiseByKind, StatedNoise
@@ -35,7 +36,8 @@ class Placed:
             self.sensors = np.append(allowed.layout, allowed.installed)
             self.read = self.sensors[:0]
             return
-        self._members = [*design.indices, *design.installed, *design.given]
+        # A site that was read in part may be chosen again.
+        self._members = list(dict.fromkeys([*design.indices, *design.installed, *design.given]))
         sensors = design.sites.select(self._members)
         places = model.sites.own(sensors)
         # Away from the candidates, only point values of the state have a known meaning.
@@ -43,9 +45,26 @@ class Placed:
             self.model, places = model.reading(sensors), as_indices(range(len(sensors)))
         sites, kinds = self.model.sites, {kind.removesuffix(" (read)") for kind in sensors.kinds}
         fits = places is not None and len(kinds) <= len(set(sites.kinds))
-        if places is None or not fits or (sites.widths[places] != sensors.widths).any():
-            raise InputError("this design was made for other sites or sensors than the problem's")
-        self.sensors, self.read = np.split(np.asarray(places), [len(places) - len(design.given)])
+        if (
+            places is None
+            or not fits
+            or not sites.select(places).schedule.same_as(sensors.schedule)
+        ):
+            raise InputError(
+                "this design was made for other sites, sensors, experiments or times than the "
+                "problem's"
+            )
+        place_of = dict(zip(self._members, places, strict=True))
+        self._places = np.asarray(places)
+        self.sensors, self.read = (
+            np.array([place_of[site] for site in group], dtype=np.intp)
+            for group in ([*design.indices, *design.installed], design.given)
+        )
+        if not design.given:
+            taken = np.isin(sites.site_of_reading, self.sensors)
+            self.model = self.model.only(
+                np.flatnonzero(taken & sites.schedule.on(design.occasions))
+            )
 
     def noise_at(self, own: NoiseByKind | None) -> NoiseModel:
         """The noise on the model's sites, from one on the design's own candidates."""
@@ -57,9 +76,12 @@ class Placed:
             stated = read.noise_beside(self._noise)
         else:
             stated = stated.with_noise(self._noise)
-        stated, places = stated.select(self._members), np.append(self.sensors, self.read)
+        stated, places = stated.select(self._members), self._places
         # The design's kinds say which sensors share their noise. The other sites play no part.
         kinds = np.full(len(self.model.sites), "(unused)", dtype=object)
         kinds[places] = stated.kinds
         sites = self.model.sites.replace(kinds=kinds.tolist(), noise=None)
-        return NoiseModel(sites.with_noise_of(stated, as_indices(places)))
+        sites, in_hand = sites.with_noise_of(stated, as_indices(places)), NONE
+        if design.given:
+            in_hand = Observations(sites, as_indices(self.read), design.readings).rows
+        return NoiseModel(sites, in_hand=in_hand).on(design.occasions)

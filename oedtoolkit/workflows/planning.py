@@ -125,7 +125,7 @@ def plan(
     sites = with_terms_of(sites, model.sites)
     read = None if given is None else readings_in_hand(model, given, at)
     asked = _check(request, model, sites, read, engine, at).facts(request)
-    job = digest([asked, read and [read.indices, read.values], engine, count, at, inputs])
+    job = digest([asked, read and [read.rows, read.values], engine, count, at, inputs])
     output.claim_for(job, CHECKPOINT, [*FILES, *[STUDY] * (engine == "adjoint")])
     with output.checkpoint(lambda folder: folder / CHECKPOINT) as checkpoint:
         posterior = None
@@ -200,7 +200,7 @@ def _check(
     given = read.indices.tolist() if read else []
     replace(contents_of(model), given=given).check(request)
     noisy = read.noise_beside(request.noise) if read else sites.with_noise(request.noise)
-    constraints = Constraints(noisy, request, given=given)
+    constraints = Constraints(noisy, request, given=read)
     constraints.check_room()
     for number, rival in enumerate(request.rivals, 1):
         sites.require_same(criterion_of(rival, request).noise.sites, f"rival {number}")

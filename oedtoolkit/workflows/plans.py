@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
@@ -85,6 +86,8 @@ class Plan(Findings):
         request = {name: x for name, x in vars(self.request).items() if name not in WITH_THE_SITES}
         request["rivals"] = [type(rival).__name__ for rival in self.request.rivals]
         request["layout"] = None if self.request.layout is None else self.design.ids
+        if isinstance(costs := self.request.occasion_costs, Mapping):
+            request["occasion_costs"] = list(costs.items())  # JSON's keys cannot be numbers.
         tree = {"oedtoolkit": "plan", "version": FORMAT_VERSION, **without_sites(self.design)}
         tree |= {"verified": self.verified, "assessment": self.assessment, "request": request}
         if self.fit:
@@ -119,6 +122,8 @@ class Plan(Findings):
         limits = {"installed": ids[installed].tolist(), "noise": sites.noise if study else None}
         limits["forbidden"] = [] if request["layout"] is not None else ids[forbidden].tolist()
         limits["costs"] = {name: x for name, x in zip(sites.ids, cost, strict=True) if x >= 0}
+        if isinstance(costs := request.get("occasion_costs"), list):
+            request["occasion_costs"] = dict(costs)
 
         def design(fields: dict[str, Any]) -> Design:
             return replace(from_tree(fields | {"sites": to_tree(sites)}, Design), sites=sites)

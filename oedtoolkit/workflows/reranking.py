@@ -57,7 +57,10 @@ def rerank(
         return plan
     if plan.source is None:
         raise InputError("this plan was saved without its engine, so it cannot be re-ranked")
-    objective, installed = objective_of(plan.source, request), constraints.installed
+    objective, installed = (
+        objective_of(plan.source, request).on(design.occasions),
+        constraints.installed,
+    )
     criterion, noise = objective.criterion, objective.criterion.noise
 
     def hardest(layout: Indices, *warm_starts: Floats) -> tuple[float, Floats]:
@@ -65,7 +68,11 @@ def rerank(
             return worst_case(criterion, layout, warm_starts)
         return criterion.values(layout[None], noise.nominal)[0], noise.nominal
 
-    incumbents = [np.array(each.indices) for each in (design, plan.nominal) if each]
+    incumbents = [
+        np.array(each.indices)
+        for each in (design, plan.nominal)
+        if each and each.occasions == design.occasions
+    ]
     theta, rng = hardest(np.concatenate([installed, incumbents[0]]))[1], np.random.default_rng(seed)
     # Round-off may differ between machines, so one rank's choices hold for all.
     designs = comm.bcast(shortlist(objective, constraints, incumbents, theta, rng))
@@ -73,7 +80,9 @@ def rerank(
         return plan
     layouts = [np.concatenate([installed, each]) for each in designs]
     key = Key(seed, Stream.RERANK, 0)
-    referee = Referee.of_prior(model, np.concatenate(layouts), samples, key, comm, progress)
+    referee = Referee.of_prior(
+        model, noise.groups.readings_of(np.concatenate(layouts)), samples, key, comm, progress
+    )
 
     def corrected(
         rows: Iterable[int], values: Floats, thetas: Sequence[Floats]

@@ -4,10 +4,10 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from oedtoolkit.core.arrays import Indices
 from oedtoolkit.core.geometry.simplices import Simplices
 from oedtoolkit.core.progress import Progress
 from oedtoolkit.core.request import Request
+from oedtoolkit.core.results.design import Design
 from oedtoolkit.core.results.posterior import Posterior
 from oedtoolkit.design.ensemble.members import Ensemble
 from oedtoolkit.design.search.assessment import assess
@@ -35,25 +35,26 @@ class Searcher:
     progress: Progress
     journal: Journal = field(default_factory=Journal)
 
-    def plan(self, source: Source, chosen: Indices | None = None) -> Plan:
+    def plan(self, source: Source, chosen: Design | None = None) -> Plan:
         """With the best design for `source`, or else with the `chosen` one."""
         request, nominal, notes = self.request, None, []
         objective = objective_of(source, request)
         constraints = constraints_of(objective, request)
         if chosen is not None:
-            design = record(objective, constraints, chosen)
+            design = record(objective.on(chosen.occasions), constraints, np.array(chosen.indices))
         else:
             design = search(objective, constraints, request, self.progress, self.journal)
             if (
                 request.robust
-                and request.layout is None
+                and (request.layout is None or constraints.choice.free)
                 and objective.criterion.noise.uncertain.any()
             ):
                 for_nominal = replace(request, robust=False)
                 nominal = search(objective, constraints, for_nominal, journal=self.journal)
                 # Searches are heuristic, so the other one may have found the better worst case.
                 design = nominal if beats(nominal.value, design.value) else design
-        assessment = assess(objective, constraints, np.array(design.indices, dtype=np.intp))
+        sensors = np.array(design.indices, dtype=np.intp)
+        assessment = assess(objective.on(design.occasions), constraints, sensors)
         if posterior := self.posterior:
             notes += [*posterior.remarks(), posterior.fit.sentence()]
         if (

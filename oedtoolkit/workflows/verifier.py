@@ -69,12 +69,13 @@ class Verifier:
         if unknown := set(nuisance) - set(model.prior.kinds):
             raise InputError(f"this problem has no unknown {min(unknown)!r}, which is a nuisance")
         values = GoalValues(model, goal.name, nuisance) if goal else None
-        key, judged = Key(self._inference.seed, stream, 0), np.append(sensors, placed.read)
+        noise = placed.noise_at(design.worst_noise if design else None)
+        key = Key(self._inference.seed, stream, 0)
+        judged = noise.groups.readings_of(np.append(sensors, noise.groups.read))
         if design and design.given and not self._posteriors:
             self._law(placed, placed.noise_at(None))  # Readings are judged at their stated noise.
         laws = partial(self._law, placed)
         judge = Judge(laws, judged, values, nuisance, self._effort, key, self.jobs)
-        noise = placed.noise_at(design.worst_noise if design else None)
         own = placed.noise_at(goal.noise) if goal else noise
         laws(own)  # Now, so that its time is not taken for that of the draws.
         claims, started, spent = dict[str, Claim](), time.perf_counter(), self.jobs.spent
@@ -123,7 +124,7 @@ class Verifier:
             self._checkpoint
             and self._checkpoint / f"inference-{digest(np.float32(_signature(read)))[:8]}"
         )
-        read = replace(read, candidates=noise.sites.with_noise(noise.at(noise.nominal)))
+        read = read.with_noise(noise.at(noise.nominal))
         self._posteriors.append(
             posterior_of(placed.model, read, options, self._comm, folder, self._progress)
         )

@@ -55,7 +55,7 @@ def test_blocks_equal_single_vectors_and_points_stay_valid(problem):
 
 def test_the_checks_catch_a_wrong_derivative(monkeypatch):
     forward = models.advection(WORLD).model()
-    monkeypatch.setattr(forward.equation, "curvature", lambda *point: lambda block: 0.0)
+    monkeypatch.setattr(forward.parts[""].equation, "curvature", lambda *point: lambda block: 0.0)
     failed = [check.name for check in check_derivatives(forward, np.ones(9)) if not check.passed]
     assert failed == ["Hessian, by a Taylor test"]
 
@@ -80,7 +80,7 @@ def test_large_three_dimensional_problems_use_hypre(monkeypatch):
     monkeypatch.setattr("oedtoolkit.fem.forms.linear_solver.KRYLOV_ABOVE", 10)
     problem = models.elastic(WORLD)
     found = oed.linearize(problem, 1).blocks["gram"]
-    assert problem.model().equation.solver.ksp.pc.getType() == "hypre"
+    assert problem.model().parts[""].equation.solver.ksp.pc.getType() == "hypre"
     assert found == pytest.approx(expected, abs=1e-7 * expected.max())
 
 

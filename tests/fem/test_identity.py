@@ -11,7 +11,7 @@ from dolfinx import mesh as meshes
 from models import SELF, WORLD
 
 import oedtoolkit as oed
-from oedtoolkit.fem.models.steady import SteadyModel
+from oedtoolkit.fem.models.model import FemModel
 
 USUAL = {
     "cap": 50.0,
@@ -115,7 +115,7 @@ def test_an_edited_problem_cannot_resume(tmp_path, verb, change):
 
 
 def test_draws_that_failed_are_tried_again(tmp_path, monkeypatch):
-    problem, solve, calls = models.source(n=4), SteadyModel.at, []
+    problem, solve, calls = models.source(n=4), FemModel.at, []
 
     def flaky(model, z):
         calls.append(z)
@@ -123,7 +123,7 @@ def test_draws_that_failed_are_tried_again(tmp_path, monkeypatch):
             raise oed.ConvergenceError("this once")
         return solve(model, z)
 
-    monkeypatch.setattr(SteadyModel, "at", flaky)
+    monkeypatch.setattr(FemModel, "at", flaky)
     assert oed.simulate(problem, 60, points=1, checkpoint=tmp_path).failed == 1
     resumed = oed.simulate(problem, 60, points=1, checkpoint=tmp_path)
     assert (resumed.failed, len(calls)) == (0, 63)  # Each call also solves at the prior mean.

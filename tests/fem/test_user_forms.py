@@ -51,8 +51,8 @@ def test_a_step_in_the_state_is_not_taken_for_linear(step):
         lambda u, m, p: flow(u, m, p) - 0.1 * step(u) * p * dx, read=lambda u, m: [u, u + step(u)]
     )
     solution = at_mean(problem)
-    problem.model().equation.load(solution.w)
-    assert_allclose(problem.model().equation.residual(), 0, atol=1e-10)
+    problem.model().parts[""].equation.load(solution.part("").w)
+    assert_allclose(problem.model().parts[""].equation.residual(), 0, atol=1e-10)
     state, stepped = solution.readings.reshape(-1, 2).T
     assert_allclose(stepped, state + np.sign(state - 0.2))
 
@@ -127,7 +127,7 @@ def test_a_nearby_solution_needs_no_factorisation(monkeypatch):
         expected = forward.at(start.parameter + shift).state
         if shift == 0.01:
             start.jacobian(start.parameter)
-            monkeypatch.delattr(type(problem.model().equation), "factorise")
+            monkeypatch.delattr(type(problem.model().parts[""].equation), "factorise")
         assert_allclose(start.moved(start.parameter + shift).state, expected, atol=1e-10)
 
 

@@ -236,7 +236,7 @@ def test_an_option_changes_only_what_it_names(tmp_path, flags, noise):
 
 
 def test_an_output_of_the_wrong_kind_is_refused_before_the_work(tmp_path, monkeypatch):
-    monkeypatch.setattr("oedtoolkit.fem.models.steady.SteadyModel.at", stop)
+    monkeypatch.setattr("oedtoolkit.fem.models.model.FemModel.at", stop)
     (tmp_path / "file").touch()
     assert "is a folder" in command("simulate", "bvp", "--out", tmp_path, "--force", status=1)
     assert "cannot write" in command("design", "bvp", "--out", tmp_path / "file", status=1)

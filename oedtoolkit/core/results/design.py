@@ -8,10 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from oedtoolkit.core.arrays import Floats
-from oedtoolkit.core.errors import counted
+from oedtoolkit.core.errors import counted, listing
 from oedtoolkit.core.indices import Index, as_indices
 from oedtoolkit.core.noise import NoiseByKind, simplest
+from oedtoolkit.core.observations import Observations
 from oedtoolkit.core.results.printing import Printable, Sections, TextTable, money, number
+from oedtoolkit.core.schedule import Occasions
 from oedtoolkit.core.sites import Sites
 
 LABELS = {
@@ -116,13 +118,15 @@ class Design(Printable):
         criterion: The name of the criterion that was asked for.
         value: That criterion's own worst case, which is `eig` for the default, and minus the
             variance for a goal. It allows for the `setback`.
-        cost: That of the chosen sites, if they all have one.
+        cost: That of the chosen sites and occasions, if the sites all have one.
         goal: The variance that was minimised, if one was.
         setback: The worst case over lost sensors and rival studies, if those were asked for.
         nuisance: The unknowns that the gain is not about.
         given: The sites that were read beforehand. The gain is what the others add to them.
-        readings: Their values, flat: by sensor, and then by component.
+        readings: Their values, as `Observations.with_gaps`.
         eig_bounds: If simulations could only put `eig` in a wide range, the ends of that.
+        experiments: The names of those in which the sensors are read; none for a single PDE.
+        times: Those at which they are read; none for a steady problem.
     """
 
     sites: Sites
@@ -143,12 +147,42 @@ class Design(Printable):
     given: list[Index] = field(default_factory=list)
     readings: list[float] = field(default_factory=list)
     eig_bounds: tuple[float, float] | None = None
+    experiments: list[str] = field(default_factory=list)
+    times: list[float] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         for name in ("indices", "installed", "given"):
             object.__setattr__(self, name, as_indices(getattr(self, name), self.sites).tolist())
         worst = self.sites.replace(noise=self.worst_noise).noise
         object.__setattr__(self, "worst_noise", simplest(worst or {}))
+
+    @property
+    def occasions(self) -> Occasions:
+        """Its experiments and times together."""
+        return Occasions(tuple(self.experiments), tuple(self.times))
+
+    @property
+    def in_hand(self) -> Observations | None:
+        """The readings that were given."""
+        return Observations(self.sites, self.given, self.readings) if self.given else None
+
+    def same_as(self, other: "Design") -> bool:
+        """Whether it reads the same sites on the same occasions."""
+        return (self.indices, self.occasions) == (other.indices, other.occasions)
+
+    def schedule(self) -> list[str]:
+        """On which of the possible occasions the sensors are read, in words."""
+        possible, said = self.sites.schedule.occasions, []
+        for noun, chosen, count in [
+            ("in {} experiment", self.experiments, len(possible.experiments)),
+            ("at {} time", [f"{time:.10g}" for time in self.times], len(possible.times)),
+        ]:
+            if chosen:
+                share = f"{len(chosen)} of the {count}" if len(chosen) < count else f"all {count}"
+                names = listing(chosen, 40 if len(chosen) < count else 8)
+                which = noun.format(share) + "s" if count > 1 else noun.format("the")
+                said.append(f"The sensors are read {which}: {names}.")
+        return said
 
     def columns(self) -> dict[str, list[Any]]:
         """The new sensors' ids, kinds, coordinates and costs, with every digit."""
@@ -187,7 +221,8 @@ class Design(Printable):
 
     def remarks(self, contradicted: Collection[str] = ()) -> list[str]:
         """What else there is to say of it, less any of "gain", "goal" and "setback"."""
-        said = [self.goal.sentence()] if self.goal and "goal" not in contradicted else []
+        said = self.schedule()
+        said += [self.goal.sentence()] if self.goal and "goal" not in contradicted else []
         if self.eig_bounds and "gain" not in contradicted:
             low, high = self.eig_bounds
             said.append(
@@ -214,7 +249,8 @@ class Design(Printable):
         if self.installed:
             said.append("The gain includes that of the sensors that are installed.")
         if self.cost is not None and self.indices:
-            said.append(f"The new sensors cost {money(self.cost)}.")
+            more = bool(self.cost > (1 + 1e-9) * self.sites.terms.cost[self.indices].sum())
+            said.append(f"The new sensors{' and the occasions' * more} cost {money(self.cost)}.")
         return said
 
     def sections(self) -> Sections:

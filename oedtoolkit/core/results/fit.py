@@ -16,7 +16,7 @@ class Fit(Printable):
     """Every array is (readings,), in the readings' units.
 
     Attributes:
-        labels: The sensor's id, and the reading's number where a sensor gives several.
+        labels: The sensor's id, and any component, experiment and time.
         predicted: The posterior mean of the reading without its noise.
         std: The noise's nominal σ.
     """
@@ -30,12 +30,7 @@ class Fit(Printable):
     def of(cls, read: Observations, predicted: Floats) -> Self:
         """For readings, and their predictions in the same order."""
         noise = NoiseModel(read.sites)
-        labels = [
-            name if width == 1 else f"{name}[{part}]"
-            for name, width in zip(read.sites.ids, read.sites.widths, strict=True)
-            for part in range(width)
-        ]
-        return cls(labels, read.values, predicted, noise.reading_std(noise.nominal))
+        return cls(read.sites.labels(), read.values, predicted, noise.reading_std(noise.nominal))
 
     @property
     def residuals(self) -> Floats:

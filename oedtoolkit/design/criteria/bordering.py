@@ -57,6 +57,7 @@ class Border:
 
     def _pair(self, left: Floats, right: Floats) -> Floats:
         """leftᵀ right site by site, (stack, sites, w, w)."""
-        return np.einsum(
-            "sanv,sanw->snvw", left.reshape(self._by_site), right.reshape(self._by_site)
-        )
+        left, right = left.reshape(self._by_site), right.reshape(self._by_site)
+        if self._by_site[-1] < 4:  # Products of such thin matrices are slower one by one.
+            return np.einsum("sanv,sanw->snvw", left, right)
+        return left.transpose(0, 2, 3, 1) @ right.swapaxes(1, 2)

@@ -1,9 +1,12 @@
 """Criteria that are a difference of two gains, to allow for nuisances or for earlier readings."""
 
+from typing import Self
+
 import numpy as np
 
 from oedtoolkit.core.arrays import Floats, Indices
 from oedtoolkit.core.criterion import Criterion
+from oedtoolkit.core.noise_model import NoiseModel
 from oedtoolkit.core.observations import Observations
 from oedtoolkit.core.results.design import Goal
 from oedtoolkit.design.criteria.laplace import LaplaceEIG, SampleMean
@@ -16,6 +19,10 @@ class MarginalEIG(SampleMean):
     def __init__(self, whole: LaplaceEIG, rest: LaplaceEIG, nuisance: tuple[str, ...]) -> None:
         self._whole, self._rest = whole, rest
         self.noise, self.nuisance = whole.noise, nuisance
+        self.exact = whole.exact
+
+    def under(self, noise: NoiseModel) -> Self:
+        return type(self)(self._whole.under(noise), self._rest.under(noise), self.nuisance)
 
     def sample_values(self, design: Indices, theta: Floats) -> Floats:
         return self._whole.sample_values(design, theta) - self._rest.sample_values(design, theta)
@@ -37,7 +44,7 @@ class MarginalEIG(SampleMean):
 class AfterReadings(SampleMean):
     """A criterion for new sensors, given readings that were already taken.
 
-    The old sites are added to every design, so that noise correlated between old and new readings
+    The old readings are added to every design, so that noise correlated between old and new ones
     is handled exactly. For a gain, the gain of the old readings alone is then subtracted.
     """
 
@@ -45,8 +52,11 @@ class AfterReadings(SampleMean):
         self._inner, self.noise = inner, inner.noise
         self.given = self._given = given
         self.name, self.label, self.nuisance = inner.name, inner.label, inner.nuisance
-        self._read = self.read
+        self._read, self.exact = self.noise.groups.read, inner.exact
         self._is_gain = not isinstance(inner, PosteriorVariance)
+
+    def under(self, noise: NoiseModel) -> Self:
+        return type(self)(self._inner.under(noise), self._given)
 
     def sample_values(self, design: Indices, theta: Floats) -> Floats:
         baseline = self._inner.sample_values(self._read, theta) if self._is_gain else 0.0
@@ -63,7 +73,9 @@ class AfterReadings(SampleMean):
         return value - baseline, slope - subtracted_slope
 
     def extensions(self, base: Indices, theta: Floats) -> Floats:
-        return self._inner.extensions(self._joined(base), theta) - self._baseline(theta)
+        values = self._inner.extensions(self._joined(base), theta)[: len(self.noise.sites)]
+        values[np.setdiff1d(self.read, self._given.unfinished)] = -np.inf
+        return values - self._baseline(theta)
 
     def information(self) -> Criterion:
         gain = self._inner.information()

@@ -1,6 +1,6 @@
 """The pieces of each sample's Gram matrix G that a criterion asks for.
 
-Rows and columns follow `Sites.slots`, and are zero at padding. Below, w is the widest sensor.
+Rows and columns follow `Groups.slots`, and are zero at padding. Below, w is the groups' width.
 """
 
 from abc import ABC, abstractmethod
@@ -11,7 +11,7 @@ import numpy as np
 
 from oedtoolkit.core.arrays import Floats, Indices
 from oedtoolkit.core.errors import ConvergenceError
-from oedtoolkit.core.sites import Sites
+from oedtoolkit.core.groups import Groups
 
 # The size of the cache of rows during a search, in bytes.
 ROW_CACHE = 2**28
@@ -20,8 +20,12 @@ ROW_CACHE = 2**28
 class Grams(ABC):
     """One Gram matrix per sample."""
 
-    def __init__(self, sites: Sites, samples: int) -> None:
-        self.sites, self.samples = sites, samples
+    def __init__(self, groups: Groups, samples: int) -> None:
+        self.groups, self.samples = groups, samples
+
+    @abstractmethod
+    def over(self, groups: Groups) -> "Grams":
+        """The same matrices, with their readings in other groups."""
 
     @abstractmethod
     def within(self, designs: Indices) -> Floats:
@@ -29,7 +33,7 @@ class Grams(ABC):
 
     @abstractmethod
     def rows(self, design: Indices) -> Floats:
-        """A design's rows against every site, (samples, kw, sites × w)."""
+        """A design's rows against every group, (samples, kw, groups × w)."""
 
     @abstractmethod
     def floats_per_design(self, size: int) -> int:
@@ -40,8 +44,8 @@ class Grams(ABC):
 
     @cached_property
     def own(self) -> Floats:
-        """Each site's diagonal block, (samples, sites, w, w)."""
-        singles = np.arange(len(self.sites))[:, None]
+        """Each group's diagonal block, (samples, groups, w, w)."""
+        singles = np.arange(len(self.groups))[:, None]
         parts = np.array_split(singles, 1 + len(singles) // 256)
         return np.concatenate([self.within(part) for part in parts]).swapaxes(0, 1).copy()
 
@@ -55,23 +59,27 @@ class Grams(ABC):
 class DenseGrams(Grams):
     """Gram matrices stored in full, (samples, readings, readings)."""
 
-    def __init__(self, sites: Sites, grams: Floats) -> None:
-        super().__init__(sites, len(grams))
+    def __init__(self, groups: Groups, grams: Floats) -> None:
+        super().__init__(groups, len(grams))
         self._grams = grams
+        self._in_order = np.array_equal(groups.slots.ravel(), np.arange(grams.shape[1]))
+
+    def over(self, groups: Groups) -> Grams:
+        return DenseGrams(groups, self._grams)
 
     def within(self, designs: Indices) -> Floats:
-        slots = self.sites.slots_of(designs)
-        entries = slots[:, :, None] * self.sites.reading_count + slots[:, None, :]
+        slots = self.groups.slots_of(designs)
+        entries = slots[:, :, None] * self._grams.shape[1] + slots[:, None, :]
         entries[(slots[:, :, None] < 0) | (slots[:, None, :] < 0)] = -1
         return self._padded(self._grams.reshape(self.samples, -1), entries, 1).swapaxes(0, 1)
 
     def rows(self, design: Indices) -> Floats:
-        rows = self._padded(self._grams, self.sites.slots_of(design), 1)
-        slots = self.sites.slots.ravel()
-        return rows if len(slots) == rows.shape[2] else self._padded(rows, slots, 2)
+        rows = self._padded(self._grams, self.groups.slots_of(design), 1)
+        slots = self.groups.slots.ravel()
+        return rows if self._in_order else self._padded(rows, slots, 2)
 
     def floats_per_design(self, size: int) -> int:
-        return self.samples * (size * self.sites.slots.shape[1]) ** 2
+        return self.samples * (size * self.groups.width) ** 2
 
 
 class FactoredGrams(Grams):
@@ -83,28 +91,34 @@ class FactoredGrams(Grams):
         tolerance: The largest truncation error allowed in a reported design, in nats per sensor.
     """
 
-    def __init__(self, sites: Sites, factors: Floats, remainders: Floats, tolerance: float) -> None:
-        super().__init__(sites, len(factors))
+    def __init__(
+        self, groups: Groups, factors: Floats, remainders: Floats, tolerance: float
+    ) -> None:
+        super().__init__(groups, len(factors))
         self._factors, self._remainders, self._tolerance = factors, remainders, tolerance
-        row_bytes = 8 * self.samples * sites.slots.size * sites.slots.shape[1]
+        row_bytes = 8 * self.samples * groups.slots.size * groups.width
         self._site_rows = lru_cache(max(ROW_CACHE // row_bytes, 128))(self._compute_site_rows)
 
+    def over(self, groups: Groups) -> Grams:
+        return FactoredGrams(groups, self._factors, self._remainders, self._tolerance)
+
     def within(self, designs: Indices) -> Floats:
-        factors = self._padded(self._factors, self.sites.slots_of(designs), 1).swapaxes(0, 1)
+        factors = self._padded(self._factors, self.groups.slots_of(designs), 1).swapaxes(0, 1)
         return factors @ factors.mT
 
     def rows(self, design: Indices) -> Floats:
-        none = np.empty((self.samples, 0, self.sites.slots.size))
+        none = np.empty((self.samples, 0, self.groups.slots.size))
         return np.concatenate([none, *map(self._site_rows, design.tolist())], axis=1)
 
     def floats_per_design(self, size: int) -> int:
-        slots = size * self.sites.slots.shape[1]
+        slots = size * self.groups.width
         return self.samples * slots * max(slots, self._factors.shape[2])
 
     def check_truncation(self, design: Indices, inverse: Floats) -> None:
         # log det is concave, so ½ tr((F Fᵀ + Γ)⁻¹ (G − F Fᵀ)) bounds the loss.
-        remainders = self._padded(self._remainders, self.sites.slots_of(design), 1)
-        lost = np.vdot(remainders, inverse @ remainders) / (2 * self.samples * len(design))
+        remainders = self._padded(self._remainders, self.groups.slots_of(design), 1)
+        sensors = len(np.unique(self.groups.site[design]))
+        lost = np.vdot(remainders, inverse @ remainders) / (2 * self.samples * sensors)
         if lost > self._tolerance:
             raise ConvergenceError(
                 f"the study's low-rank factors lose about {lost:.2g} nats a sensor on this design, "
@@ -113,16 +127,19 @@ class FactoredGrams(Grams):
             )
 
     def _compute_site_rows(self, site: int) -> Floats:
-        own = self._padded(self._factors, self.sites.slots[site], 1)
-        return self._padded(own @ self._factors.mT, self.sites.slots.ravel(), 2)
+        own = self._padded(self._factors, self.groups.slots[site], 1)
+        return self._padded(own @ self._factors.mT, self.groups.slots.ravel(), 2)
 
 
 class GramSum(Grams):
     """A weighted sum of Gram matrices."""
 
     def __init__(self, parts: Sequence[tuple[float, Grams]]) -> None:
-        super().__init__(parts[0][1].sites, parts[0][1].samples)
+        super().__init__(parts[0][1].groups, parts[0][1].samples)
         self._parts = parts
+
+    def over(self, groups: Groups) -> Grams:
+        return GramSum([(weight, part.over(groups)) for weight, part in self._parts])
 
     def within(self, designs: Indices) -> Floats:
         return np.add.reduce([weight * part.within(designs) for weight, part in self._parts])

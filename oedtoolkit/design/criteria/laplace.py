@@ -7,6 +7,7 @@ repeat: Σ log(1 + λ) = log det K − log det Γ, and Σ λ/(1 + λ) = tr(K⁻�
 from abc import abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Self
 
 import numpy as np
 
@@ -23,9 +24,13 @@ BATCH_FLOATS = 2**18
 
 
 class SampleMean(Criterion):
-    """A mean over a study's samples."""
+    """A mean over a study's samples.
 
-    cheap = True
+    Attributes:
+        exact: Whether every draw would give the same, so that one sample has no error.
+    """
+
+    cheap, exact = True, False
 
     @abstractmethod
     def sample_values(self, design: Indices, theta: Floats) -> Floats:
@@ -33,7 +38,7 @@ class SampleMean(Criterion):
 
     def estimate(self, design: Indices, theta: Floats) -> Estimate:
         by_sample = self.sample_values(design, theta)
-        spread = by_sample.std(ddof=1) if len(by_sample) > 1 else np.nan
+        spread = by_sample.std(ddof=1) if len(by_sample) > 1 else 0.0 if self.exact else np.nan
         return Estimate(float(by_sample.mean()), float(spread / np.sqrt(len(by_sample))))
 
 
@@ -46,8 +51,16 @@ class GramCriterion(SampleMean):
 
     gain: Criterion | None = None
 
-    def __init__(self, grams: Grams, noise: NoiseModel) -> None:
-        self.grams, self.noise = grams, noise
+    def __init__(self, grams: Grams, noise: NoiseModel, exact: bool = False) -> None:
+        self.grams, self.noise, self.exact = grams.over(noise.groups), noise, exact
+
+    def under(self, noise: NoiseModel) -> Self:
+        other = super().under(noise)
+        other.grams, other.gain = (
+            self.grams.over(noise.groups),
+            self.gain and self.gain.under(noise),
+        )
+        return other
 
     @abstractmethod
     def _batch_values(self, designs: Indices, theta: Floats) -> Floats:
@@ -82,7 +95,7 @@ class GramCriterion(SampleMean):
         return (
             self
             if isinstance(self, LaplaceEIG)
-            else self.gain or LaplaceEIG(self.grams, self.noise)
+            else self.gain or LaplaceEIG(self.grams, self.noise, self.exact)
         )
 
     def _inverse(self, design: Indices, theta: Floats) -> tuple[Floats, Floats]:
@@ -91,11 +104,8 @@ class GramCriterion(SampleMean):
 
     def _noise_border(self, base: Indices, theta: Floats) -> tuple[Floats, Floats]:
         """The rows and diagonal blocks that extend the Γ of `base` by each site in turn."""
-        sites = self.noise.sites
-        everywhere, width = np.arange(len(sites)), sites.slots.shape[1]
-        rows = self.noise.covariance(base, theta, everywhere)[None]
-        own = (self.noise.std(everywhere, theta)[..., None] ** 2 * np.eye(width))[None]
-        return rows, own
+        rows = self.noise.covariance(base, theta, np.arange(len(self.noise.groups)))
+        return rows[None], self.noise.own_covariances(theta)[None]
 
     def _total_border(self, base: Indices, rows: Floats, own: Floats) -> Border:
         """The bordered K = G + Γ, given the result of `_noise_border`."""
@@ -148,7 +158,7 @@ class FrozenKL(GramCriterion):
 
     def extensions(self, base: Indices, theta: Floats) -> Floats:
         rows, own = self._noise_border(base, theta)
-        slots = (len(base) + 1) * self.noise.sites.slots.shape[1]
+        slots = (len(base) + 1) * self.noise.groups.width
         with explain_singular():
             total, noise = self._total_border(base, rows, own), Border(base, rows, own)
             gain = total.log_determinants() - noise.log_determinants()

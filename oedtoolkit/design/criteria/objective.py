@@ -1,6 +1,7 @@
 """The worst-case value of a design, if a sensor fails or a rival study is the right one."""
 
 from collections.abc import Sequence
+from copy import copy
 from typing import NamedTuple
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from oedtoolkit.core.arrays import Floats, Indices
 from oedtoolkit.core.criterion import Criterion
 from oedtoolkit.core.errors import InputError
+from oedtoolkit.core.schedule import Occasions
 from oedtoolkit.design.criteria.worst_case import worst_case
 
 # When the worst sensor to lose is the one being added, all candidate sites score the same. This
@@ -37,6 +39,19 @@ class Objective:
         self.sites = criterion.noise.sites
         for number, rival in enumerate(self.rivals):
             _check_rival(criterion, rival, f"rival {number + 1}")
+
+    def on(self, occasions: Occasions) -> "Objective":
+        """This objective, where new sensors are read on these occasions alone."""
+        if occasions == self.occasions:
+            return self
+        other = copy(self)
+        other.criterion, *other.rivals = (x.on(occasions) for x in (self.criterion, *self.rivals))
+        return other
+
+    @property
+    def occasions(self) -> Occasions:
+        """Those on which new sensors are read."""
+        return self.criterion.noise.groups.occasions
 
     @property
     def simple(self) -> bool:
@@ -87,10 +102,12 @@ def _check_rival(criterion: Criterion, rival: Criterion, which: str) -> None:
     criterion.noise.sites.require_same(rival.noise.sites, which)
     if rival.label != criterion.label:
         raise InputError(f"{which} measures {rival.label!r}, and the study {criterion.label!r}")
-    if set(rival.read) != set(criterion.read):
+    if set(rival.noise.groups.in_hand) != set(criterion.noise.groups.in_hand) or set(
+        rival.read
+    ) != set(criterion.read):
         raise InputError(f"{which} was not given readings at the same sites as the study")
     if rival.noise.nominal.shape != criterion.noise.nominal.shape:
         raise InputError(
-            f"the noise of {which} has another number of correlation lengths than the study's: "
+            f"the noise of {which} has another number of correlation scales than the study's: "
             "state one noise for them all"
         )

@@ -5,7 +5,8 @@ a weighted sum of variances this is tr(K⁻¹H), where H = Σ w c cᵀ is stored
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
@@ -49,10 +50,17 @@ class PosteriorVariance(GramCriterion):
 
     name = "variance"
 
-    def __init__(self, grams: Grams, noise: NoiseModel, target: Target) -> None:
-        super().__init__(grams, noise)
-        self.target = target
+    def __init__(
+        self, grams: Grams, noise: NoiseModel, target: Target, exact: bool = False
+    ) -> None:
+        super().__init__(grams, noise, exact)
+        self.target = replace(target, cross=target.cross.over(noise.groups))
         self.label = deviation_label(target.name, target.unit, target.logarithmic)
+
+    def under(self, noise: NoiseModel) -> Self:
+        other = super().under(noise)
+        other.target = replace(self.target, cross=self.target.cross.over(noise.groups))
+        return other
 
     def reported(self, value: float) -> float:
         return math.sqrt(max(-value, 0.0))

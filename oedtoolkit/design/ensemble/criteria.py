@@ -7,6 +7,7 @@ the nested Monte Carlo bounds of the draws themselves, which assume nothing.
 import math
 from abc import abstractmethod
 from collections.abc import Callable
+from typing import Self
 
 import numpy as np
 
@@ -48,7 +49,7 @@ def ensemble_criterion(ensemble: Ensemble, noise: StatedNoise | None, sensors: i
     if (size := ensemble.members.weights.size) < FEWEST_MEMBERS:
         raise InputError(f"a search needs at least {FEWEST_MEMBERS} simulations, not {size}")
     given = ensemble.given
-    model = NoiseModel(given.noise_beside(noise) if given else ensemble.sites.with_noise(noise))
+    model = given.noise_model(noise) if given else NoiseModel(ensemble.sites, noise)
     gain = EnsembleGain(ensemble, model, sensors)
     return EnsembleVariance(ensemble, ensemble.subject, gain, sensors) if ensemble.subject else gain
 
@@ -57,7 +58,8 @@ class _EnsembleCriterion(Criterion):
     def __init__(self, ensemble: Ensemble, noise: NoiseModel, sensors: int) -> None:
         self.noise, self.given, self.nuisance = noise, ensemble.given, ensemble.nuisance
         self._members = ensemble.members.part(slice(MOST_COMPARED))
-        free, rng = np.setdiff1d(np.arange(len(noise.sites)), self.read), np.random.default_rng(0)
+        free = np.flatnonzero(noise.groups.slots[: len(noise.sites), 0] >= 0)
+        rng = np.random.default_rng(0)
         # A search would find any site that the clusters flatter, so the trials cover many.
         count = int(np.clip(math.ceil(len(free) / max(sensors, 1)), *TRIAL_DESIGNS))
         order = np.resize(rng.permutation(free), (count * bool(free.size), sensors))
@@ -81,7 +83,7 @@ class _EnsembleCriterion(Criterion):
         return float(self.values(design[None], theta)[0]), gradient
 
     def _sensing(self, design: Indices, theta: Floats) -> Sensing | None:
-        design = np.setdiff1d(design, self.read)
+        design = design[self.noise.groups.slots[design, 0] >= 0]
         return Sensing(self.noise, design, self.given, theta) if design.size else None
 
     def _clusters(self, members: Members, score: Callable[[Clusters, Seen], float]) -> Clusters:
@@ -169,6 +171,11 @@ class EnsembleVariance(_EnsembleCriterion):
             )
         self._unseen = self._before - weights @ ((leading - weights @ leading) ** 2).sum(axis=1)
         self._fitted = self._clusters(members._replace(values=leading[None]), _log_accuracy)
+
+    def under(self, noise: NoiseModel) -> Self:
+        other = super().under(noise)
+        other._gain = self._gain.under(noise)
+        return other
 
     def information(self) -> Criterion:
         return self._gain

@@ -3,12 +3,13 @@
 The `figure` fields hold a criterion's value as shown to users: see `Criterion.reported`.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from oedtoolkit.core.arrays import Floats, Indices
 from oedtoolkit.core.indices import Index
+from oedtoolkit.core.schedule import Occasions
 from oedtoolkit.design.criteria.objective import Objective
 from oedtoolkit.design.search.constraints import Constraints
 from oedtoolkit.design.search.pool import Pool, first_best
@@ -16,6 +17,7 @@ from oedtoolkit.design.search.pool import Pool, first_best
 SUBSTITUTES = 3
 # The gain curve continues past the design for half as many sensors again, within these limits.
 FEWEST_BEYOND, MOST_BEYOND = 3, 10
+MOST_ARRIVALS = 32
 
 
 @dataclass(frozen=True)
@@ -51,6 +53,23 @@ class Sensor:
 
 
 @dataclass(frozen=True)
+class Arrival:
+    """The design's value from its readings up to a time."""
+
+    time: float
+    figure: float
+
+
+@dataclass(frozen=True)
+class Experiment:
+    """The design's value from one of its experiments alone, and from all the others."""
+
+    name: str
+    alone: float
+    without: float
+
+
+@dataclass(frozen=True)
 class Assessment:
     """Values of the objective, all at the noise setting that is worst for the design.
 
@@ -62,6 +81,8 @@ class Assessment:
         sensors: The new sensors, then the installed ones.
         retirement: The installed sensors, the least useful first, each with the value once it
             and all before it are removed.
+        arrivals: At the design's times, or an even spread of them.
+        experiments: Each of the design's, if it has several.
     """
 
     label: str
@@ -70,10 +91,13 @@ class Assessment:
     curve: list[Step]
     sensors: list[Sensor]
     retirement: list[Step]
+    arrivals: list[Arrival] = field(default_factory=list)
+    experiments: list[Experiment] = field(default_factory=list)
 
 
 def assess(objective: Objective, constraints: Constraints, chosen: Indices) -> Assessment:
     """Assess an allowed design (k,). This takes about as long as two greedy searches."""
+    constraints = constraints.on(objective.occasions)
     installed, ids, costs = constraints.installed, objective.sites.ids, constraints.costs
     whole, shown = np.concatenate([chosen, installed]), objective.criterion.reported
     theta = objective.worst(whole).theta
@@ -99,7 +123,7 @@ def assess(objective: Objective, constraints: Constraints, chosen: Indices) -> A
             Sensor(Index(site, sites), ids[site], old, without, abs(total - without), others)
         )
 
-    retirement = []
+    by_occasion, retirement = _by_occasion(objective, whole, theta), []
     while (left := np.intersect1d(whole, installed)).size:
         values = _without_each(objective, whole, left, theta)
         site = int(left[first_best(values)])
@@ -109,7 +133,25 @@ def assess(objective: Objective, constraints: Constraints, chosen: Indices) -> A
         whole = whole[whole != site]
 
     start, curve = shown(pool.value(chosen[:0])), _curve(pool, constraints, chosen)
-    return Assessment(objective.criterion.label, total, start, curve, sensors, retirement)
+    return Assessment(
+        objective.criterion.label, total, start, curve, sensors, retirement, *by_occasion
+    )
+
+
+def _by_occasion(
+    objective: Objective, design: Indices, theta: Floats
+) -> tuple[list[Arrival], list[Experiment]]:
+    names, times = objective.occasions
+
+    def value(names: tuple[str, ...], times: tuple[float, ...]) -> float:
+        fewer = objective.on(Occasions(names, times))
+        return objective.criterion.reported(fewer.values(design[None], theta)[0])
+
+    counts = np.linspace(1, len(times), min(len(times), MOST_ARRIVALS)).round().astype(int)
+    return [Arrival(times[count - 1], value(names, times[:count])) for count in counts], [
+        Experiment(name, value((name,), times), value(names[:n] + names[n + 1 :], times))
+        for n, name in enumerate(names if len(names) > 1 else ())
+    ]
 
 
 def _without_each(objective: Objective, design: Indices, sites: Indices, theta: Floats) -> Floats:

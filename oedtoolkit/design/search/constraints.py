@@ -12,8 +12,11 @@ from oedtoolkit.core.arrays import Floats, Indices, finite
 from oedtoolkit.core.errors import InputError, listing
 from oedtoolkit.core.indices import Selection, as_indices
 from oedtoolkit.core.noise_model import NoiseModel
+from oedtoolkit.core.observations import Observations
 from oedtoolkit.core.request import Request
+from oedtoolkit.core.schedule import Occasions
 from oedtoolkit.core.sites import Sites
+from oedtoolkit.design.search.occasions import OccasionChoice
 
 PACKING_SECONDS = 30.0
 # A design that is exactly on a limit is allowed, whatever round-off does to it.
@@ -28,7 +31,8 @@ class Constraints:
     Args:
         sites: The candidates, whose own terms count too.
         budget: A `Request`, or its budget, with its other limits as keywords.
-        given: Sites that have been read. They count in the spacing, and cannot be chosen.
+        given: Sites that have been read, or their readings. They count in the spacing, and cannot
+            be chosen unless they have more readings to give.
         noises: Each noise that the sensors may have; by default, the sites' own.
 
     Attributes:
@@ -40,6 +44,8 @@ class Constraints:
         installed: The sites that count in every design, outside the budget.
         forbidden: The sites that were ruled out by name.
         open: The sites that a new sensor could take.
+        choice: The sets of occasions that are allowed.
+        overhead: The cost of the occasions; until `on` has fixed them, that of the cheapest.
     """
 
     def __init__(
@@ -47,35 +53,44 @@ class Constraints:
         sites: Sites,
         budget: int | Request | None = None,
         *,
-        given: Selection = (),
+        given: Observations | Selection | None = None,
         noises: Sequence[NoiseModel] = (),
         **limits: Any,
     ) -> None:
-        request, read = Request.of(budget, **limits), np.asarray(sites.find(given))
+        request, (read, unfinished) = Request.of(budget, **limits), _read(sites, given)
+        self.choice = OccasionChoice(sites.schedule, request)
         self.min_spacing, self.max_cost = float(request.min_spacing), request.max_cost
         self._spacing = self.min_spacing * (1 - SLACK)
-        self._money = np.inf if self.max_cost is None else self.max_cost * (1 + SLACK)
         noises = noises or ([NoiseModel(sites)] if sites.noise else [])
         self._noises = [noise for noise in noises if noise.may_cancel]
         self._in_conflict: dict[int, np.ndarray] = {}
         self.layout = None if request.layout is None else np.asarray(sites.find(request.layout))
-        self.sites = _with_terms(sites, request, read, self.layout)
+        self.sites = _with_terms(sites, request, np.setdiff1d(read, unfinished), self.layout)
         terms = self.sites.terms
         self.installed, self.forbidden = map(_where, (terms.installed, terms.forbidden))
         self.costs, present = terms.cost, np.concatenate([self.installed, read])
         self._is_open = ~(self._blocked_by(present) | terms.forbidden)
         self._is_open[present] = False
+        self._is_open[unfinished] = ~(terms.forbidden | terms.installed)[unfinished]
         self.open = _where(self._is_open)
         own = self.installed if self.layout is None else np.append(self.installed, self.layout)
         for noise in self._noises:
             noise.refuse_cancelling(own, np.append(own, read))
-        if self.layout is not None:
-            self.counts = [len(self.layout)]
-            if not own.size:
-                raise InputError("a design needs at least one site")
-        else:
-            self.counts = self._counts(request.budget)
-        self.budget = self.counts[-1]
+        if self.layout is not None and not own.size:
+            raise InputError("a design needs at least one site")
+        self._asked = request.budget
+        self._pay_for(self.choice.cheapest())
+
+    def on(self, occasions: Occasions) -> Self:
+        """Those on the sites, once these occasions have been paid for."""
+        fixed = copy(self)
+        fixed._pay_for(occasions)
+        return fixed
+
+    def affords(self, occasions: Occasions) -> bool:
+        """Whether these occasions leave the money for a sensor."""
+        left = self._money + self.overhead - self.choice.cost(occasions)
+        return not self.flexible or bool(left >= self.costs[self.open].min())
 
     @property
     def flexible(self) -> bool:
@@ -93,7 +108,8 @@ class Constraints:
             self.costs,
             self.sites.noise,
         ]
-        return [plain, list(request.nuisance), len(request.rivals), sites]
+        occasions = [self.choice.options, list(self.choice.prices.values())]
+        return [plain, list(request.nuisance), len(request.rivals), sites, occasions]
 
     def allows(self, design: Selection) -> bool:
         """Whether these new sensors, by index or id, satisfy every constraint."""
@@ -180,6 +196,13 @@ class Constraints:
         if searched and self.random_design(np.random.default_rng(0)) is None:
             self.packed_design()
 
+    def _pay_for(self, occasions: Occasions) -> None:
+        self.overhead = self.choice.cost(occasions)
+        self._money = np.inf if self.max_cost is None else self.max_cost * (1 + SLACK)
+        self._money -= self.overhead
+        self.counts = self._counts(self._asked) if self.layout is None else [len(self.layout)]
+        self.budget = self.counts[-1]
+
     def _counts(self, budget: int | None) -> list[int]:
         self.budget = budget = budget or len(self.sites)
         if (1 if self.flexible else budget) > len(self.open):
@@ -201,6 +224,7 @@ class Constraints:
         if prices[0] > self._money:
             raise InputError(
                 f"a max_cost of {self.max_cost:g} buys no sensor: the cheapest costs {prices[0]:g}"
+                + f", and the occasions at least {self.overhead:g}" * bool(self.overhead)
             )
         prices = prices[prices <= self._money]
         most = min(self.budget, int((prices.cumsum() <= self._money).sum()))
@@ -234,8 +258,15 @@ def _where(mask: np.ndarray) -> Indices:
     return as_indices(np.flatnonzero(mask))
 
 
+def _read(sites: Sites, given: Observations | Selection | None) -> tuple[Indices, Indices]:
+    """The sites that were read, and those of them that have more readings to give."""
+    if isinstance(given, Observations):
+        return np.asarray(given.indices), np.asarray(given.unfinished)
+    return np.asarray(sites.find(() if given is None else given)), np.empty(0, dtype=np.intp)
+
+
 def _with_terms(sites: Sites, request: Request, read: Indices, layout: Indices | None) -> Sites:
-    """The sites with the request's terms. One that was read or is in a layout is not installed."""
+    """With the request's terms. A site that was `read` in full, or a layout's, is not installed."""
     cost, installed, forbidden = (column.copy() for column in vars(sites.terms).values())
     installed[named := sites.find(request.installed)] = True
     forbidden[sites.find(request.forbidden)] = True

@@ -54,6 +54,18 @@ def exchange(pool: Pool, constraints: Constraints, rng: np.random.Generator) -> 
     yield from repeat(best)
 
 
+def quick_design(pool: Pool, constraints: Constraints, start: Indices | None = None) -> Indices:
+    """A layout as it is, or else the local optimum from `start` or from greedy steps."""
+    if constraints.layout is not None:
+        return constraints.layout
+    if start is not None and not constraints.flexible:
+        return local_search(pool, constraints, start)
+    empty, exponents = constraints.open[:0], COST_EXPONENTS if constraints.flexible else (0.0,)
+    greedy = (_completed(pool, constraints, empty, exponent) for exponent in exponents)
+    starts = [each for each in greedy if each is not None] or [constraints.packed_design()]
+    return pool.best([local_search(pool, constraints, design) for design in starts])
+
+
 def random_starts(pool: Pool, constraints: Constraints) -> int:
     """The number of random starts: fewer for large designs, whose local optima differ little."""
     swaps = constraints.budget * len(constraints.open)

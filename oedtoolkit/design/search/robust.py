@@ -1,6 +1,7 @@
 """The design with the best worst case, and the worst case of any design."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ import numpy as np
 from oedtoolkit.core.arrays import Floats, Indices
 from oedtoolkit.core.criterion import Criterion
 from oedtoolkit.core.errors import ConvergenceError, InputError
-from oedtoolkit.core.indices import Index, Selection, as_indices
+from oedtoolkit.core.indices import Index, Selection
 from oedtoolkit.core.progress import Progress, silent
 from oedtoolkit.core.request import Request
 from oedtoolkit.core.results.design import Design, Setback
@@ -21,6 +22,8 @@ from oedtoolkit.design.monte_carlo import MonteCarloEig
 from oedtoolkit.design.search.constraints import Constraints
 from oedtoolkit.design.search.exchange import exchange
 from oedtoolkit.design.search.exhaustive import exhaustive
+from oedtoolkit.design.search.joint import joint_search
+from oedtoolkit.design.search.occasions import OccasionChoice
 from oedtoolkit.design.search.policy import policy
 from oedtoolkit.design.search.pool import Pool, beats
 from oedtoolkit.design.study.study import Study
@@ -63,13 +66,13 @@ def evaluate(source: Source, sites: Selection, **options: Any) -> Design:
 
 def objective_of(source: Source, request: Request) -> Objective:
     cases = [criterion_of(case, request) for case in (source, *request.rivals)]
-    return Objective(cases[0], cases[1:], request.sensor_loss)
+    objective = Objective(cases[0], cases[1:], request.sensor_loss)
+    return objective.on(OccasionChoice(objective.sites.schedule, request).options)
 
 
 def constraints_of(objective: Objective, request: Request) -> Constraints:
     noises = [case.noise for case in (objective.criterion, *objective.rivals)]
-    read = as_indices(objective.criterion.read)
-    return Constraints(objective.sites, request, given=read, noises=noises)
+    return Constraints(objective.sites, request, given=objective.criterion.given, noises=noises)
 
 
 def criterion_of(source: Source, request: Request) -> Criterion:
@@ -113,29 +116,49 @@ def search(
     progress: Progress = silent,
     journal: Journal | None = None,
 ) -> Design:
-    """The allowed design whose worst case is best. A `journal` keeps the steps, to resume from.
+    """The allowed design whose worst case is best. A `journal` keeps the steps, to resume from."""
+    sensors = constraints.budget + len(constraints.installed)
+    if objective.sensor_loss and sensors < 2 and constraints.layout is None:
+        raise InputError("a single sensor cannot outlive the loss of one: allow at least two")
+    noise = objective.criterion.noise
+    theta = noisiest(noise) if request.robust else noise.nominal
+    sites = partial(_best_sites, request=request, theta=theta, progress=progress, journal=journal)
+    if not constraints.choice.free:
+        return record(objective, constraints, *sites(objective, constraints))
+    occasions, chosen, thetas = joint_search(
+        objective, constraints, request, theta, sites, progress
+    )
+    return record(objective.on(occasions), constraints, chosen, thetas)
+
+
+def _best_sites(
+    objective: Objective,
+    constraints: Constraints,
+    request: Request,
+    theta: Floats,
+    progress: Progress,
+    journal: Journal | None,
+) -> tuple[Indices, list[Floats]]:
+    """For fixed occasions, the best sites and the noise settings that were worst on the way.
 
     This is a cutting-plane method for max-min problems. It finds the best design for a finite pool
     of noise settings, adds that design's worst setting to the pool, and repeats until no design's
     value on the pool beats the best true worst case so far.
     """
     if constraints.layout is not None:
-        return record(objective, constraints, constraints.layout)
-    noise, installed = objective.criterion.noise, constraints.installed
-    if objective.sensor_loss and constraints.budget + len(installed) < 2:
-        raise InputError("a single sensor cannot outlive the loss of one: allow at least two")
-    pool = Pool(objective, installed, noisiest(noise) if request.robust else noise.nominal)
+        return constraints.layout, []
+    installed = constraints.installed
+    pool = Pool(objective, installed, theta)
     if journal:
         # The values of single sites tell one engine from another.
         probe = np.float32(pool.extensions(installed[:0]))
-        pool.journal = journal.about(probe, constraints.facts(request))
+        pool.journal = journal.about(probe, constraints.facts(request), objective.occasions)
     found = pool.journal(["all"], lambda: _rounds(pool, constraints, request, progress))
     pool.journal.flush()
-    return record(objective, constraints, found["best"].astype(np.intp), list(found["thetas"]))
+    return found["best"].astype(np.intp), list(found["thetas"])
 
 
 def _rounds(pool: Pool, constraints: Constraints, request: Request, progress: Progress) -> Outcome:
-    """The best design, and the noise settings that were worst on the way."""
     proposals = SEARCHES[request.method](pool, constraints, np.random.default_rng(request.seed))
     best, best_value = next(proposals), -np.inf
     if not request.robust:
@@ -171,6 +194,10 @@ def record(
     installed, sites = constraints.installed, constraints.sites
     whole, criterion = np.sort(np.concatenate([installed, chosen])), objective.criterion
     information, noise = criterion.information(), criterion.noise
+    if not noise.groups.readings_of(whole).size:
+        raise InputError(
+            "these sensors take no new reading in these experiments and at these times"
+        )
     _, theta = worst_case(information, whole, warm_starts)
     gain = information.estimate(whole, theta)
     value, goal, setback = gain.value, None, None
@@ -186,7 +213,7 @@ def record(
         )
         sensor, at = None if lost is None else Index(lost), noise.at(its_theta)
         setback = Setback(criterion.reported(value), sensor, rival, at if rival is None else None)
-    cost = float(constraints.costs[chosen].sum())
+    cost = float(constraints.costs[chosen].sum()) + constraints.choice.cost(objective.occasions)
     return Design(
         sites=sites,
         indices=chosen.tolist(),
@@ -204,6 +231,8 @@ def record(
         setback=setback,
         nuisance=list(information.nuisance),
         given=criterion.read.tolist(),
-        readings=criterion.given.values.tolist() if criterion.given else [],
+        readings=criterion.given.with_gaps.tolist() if criterion.given else [],
         eig_bounds=information.wide_range(whole, theta),
+        experiments=list(objective.occasions.experiments),
+        times=list(objective.occasions.times),
     )

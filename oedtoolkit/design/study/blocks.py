@@ -24,6 +24,7 @@ from scipy.linalg.lapack import dpotrf
 
 from oedtoolkit.core.arrays import Floats, Indices
 from oedtoolkit.core.errors import InputError, check_choice, listing
+from oedtoolkit.core.groups import Groups
 from oedtoolkit.core.sites import Sites
 from oedtoolkit.design.criteria.grams import DenseGrams, FactoredGrams, Grams, GramSum
 from oedtoolkit.design.criteria.variances import Target
@@ -56,6 +57,7 @@ class Blocks(Mapping[str, Floats]):
         self, sites: Sites, arrays: Mapping[str, Floats], contents: Contents, tolerance: float
     ) -> None:
         self._sites, self._contents, self._tolerance = sites, contents, tolerance
+        self._groups = Groups(sites)
         self._arrays = {name: np.asarray(array, np.float64) for name, array in arrays.items()}
         for name in self:
             self._check_shape(name)
@@ -83,9 +85,16 @@ class Blocks(Mapping[str, Floats]):
     def grams(self, samples: int | None = None) -> Grams:
         """G, in all the samples or the first few."""
         if "gram" in self:
-            return DenseGrams(self._sites, self["gram"][:samples])
+            return DenseGrams(self._groups, self["gram"][:samples])
         factors, remainders = (self[name][:samples] for name in ("factor", "remainder"))
-        return FactoredGrams(self._sites, factors, remainders, self._tolerance)
+        return FactoredGrams(self._groups, factors, remainders, self._tolerance)
+
+    def covariances(self, rows: Indices, columns: Indices) -> tuple[Floats, Floats]:
+        """G's diagonal, (samples, columns), and its entries (samples, rows, columns)."""
+        if "gram" in self:
+            return self["gram"][:, columns, columns], self["gram"][:, rows[:, None], columns]
+        left, right = self["factor"][:, rows], self["factor"][:, columns]
+        return (right**2).sum(axis=2), left @ right.mT
 
     def share(self, unknowns: Sequence[str]) -> Grams:
         """The part of G that these unknowns give."""
@@ -135,12 +144,12 @@ class Blocks(Mapping[str, Floats]):
 
     def _held(self, prefix: str, name: str, samples: int | None = None) -> Grams | None:
         if (gram := self.get(f"{prefix}gram.{name}")) is not None:
-            return DenseGrams(self._sites, gram[:samples])
+            return DenseGrams(self._groups, gram[:samples])
         factor = self.get(f"{prefix}factor.{name}")
         return None if factor is None else self._factored(factor[:samples])
 
     def _factored(self, factors: Floats) -> Grams:
-        return FactoredGrams(self._sites, factors, factors[..., :0], self._tolerance)
+        return FactoredGrams(self._groups, factors, factors[..., :0], self._tolerance)
 
     def _check_shape(self, name: str) -> None:
         kind, _, unknown = name.partition(".")

@@ -16,7 +16,7 @@ class Contents:
         unknowns: Each one's kind, by name.
         forecasts: By name, in the order of their blocks.
         given: The sites that had been read.
-        readings: Their values.
+        readings: Their values, as `Observations.with_gaps`.
         fine_vertices: Those of the domain at which fields are mapped; see `maps`.
         coarse_vertices: Those at which every sample keeps a field's covariance with the readings.
     """
@@ -61,6 +61,7 @@ class Provenance:
         versions: Those of the libraries that made it.
         inputs: A fingerprint of each file that it was made from, and the settings.
         overruled: Whether real solves contradicted the design that it was made for.
+        exact: Whether the problem is linear, and its one sample stands for every draw.
     """
 
     at: str = "prior"
@@ -72,3 +73,4 @@ class Provenance:
     versions: dict[str, str] = field(default_factory=dict)
     inputs: dict[str, str] = field(default_factory=dict)
     overruled: bool = False
+    exact: bool = False

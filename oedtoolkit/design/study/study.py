@@ -114,26 +114,29 @@ class Study:
     ) -> Criterion:
         """The criterion "eig" or "frozen-kl", or a goal's. The arguments are as in `Request`."""
         self.contents.check(Request(1, criterion=name, goal=goal, nuisance=nuisance))
-        model = NoiseModel(
-            self.given.noise_beside(noise) if self.given else self.sites.with_noise(noise)
-        )
+        model = self.noise_model(noise)
         chosen = self._gain(model, nuisance)
         if name == "frozen-kl":
             chosen = FrozenKL(self.blocks.grams(), model, self._map_norms())
         elif goal != "eig":
             target = self.blocks.target(goal, nuisance)
-            variance = PosteriorVariance(self.blocks.grams(target.cross.samples), model, target)
+            variance = PosteriorVariance(
+                self.blocks.grams(target.cross.samples), model, target, self.provenance.exact
+            )
             variance.gain, chosen = chosen, variance
             # A variance that a few samples dominate is refused now, and not after the search.
-            read = np.array(self.contents.given, dtype=np.intp)
-            if not variance.sample_values(read, model.nominal).any():
+            if not variance.sample_values(model.groups.read, model.nominal).any():
                 raise InputError(
                     f"{goal!r} does not depend on the unknowns, so it cannot be a goal"
                 )
         return AfterReadings(chosen, self.given) if self.given else chosen
 
+    def noise_model(self, noise: StatedNoise | None = None) -> NoiseModel:
+        """The sites' noise, or another for new readings, with any `given` ones in hand."""
+        return self.given.noise_model(noise) if self.given else NoiseModel(self.sites, noise)
+
     def _gain(self, noise: NoiseModel, nuisance: Sequence[str]) -> SampleMean:
-        whole = LaplaceEIG(self.blocks.grams(), noise)
+        whole = LaplaceEIG(self.blocks.grams(), noise, self.provenance.exact)
         if not nuisance:
             return whole
         return MarginalEIG(whole, LaplaceEIG(self.blocks.share(nuisance), noise), tuple(nuisance))

@@ -28,7 +28,7 @@ class Uncertainty:
         figures: Each forecast's, then each unknown's.
         refused: By name, why any of those has no figure.
         fields: At the study's `contents.fine_vertices`.
-        readings: Of the first noise-free reading at each site.
+        readings: Of each site's first noise-free component, on its last occasion.
     """
 
     figures: list[Goal]
@@ -40,14 +40,13 @@ class Uncertainty:
 def uncertainty(study: Study, design: Design) -> Uncertainty:
     """Before and after a design that was made on this study. Not collective."""
     noise = design.goal.noise if design.goal else design.worst_noise
-    model = NoiseModel(study.sites, noise)
+    model = study.noise_model(noise).on(design.occasions)
     added = np.array([*design.installed, *design.indices], dtype=np.intp)
-    given = np.array(design.given, dtype=np.intp)
-    stages = (given, np.concatenate([given, added]))
+    stages = (model.groups.read, np.concatenate([model.groups.read, added]))
     figures, refused, fields = [], {}, {}
     for name in [*study.contents.forecasts, *study.contents.estimable]:
         try:
-            goal = study.criterion(noise=noise, goal=name).goal(added, model.nominal)
+            goal = study.criterion(noise=noise, goal=name).under(model).goal(added, model.nominal)
             figures += [goal] if goal else []
         except InputError as error:
             refused[name] = str(error)
@@ -61,7 +60,7 @@ def _field(study: Study, name: str, noise: NoiseModel, read: Indices) -> Floats:
     variance = study.blocks[f"field_variance.{name}"].mean(axis=(0, 2))
     if not read.size:
         return np.sqrt(variance)
-    slots, contents = study.sites.slots_of(read), study.contents
+    slots, contents = noise.groups.slots_of(read), study.contents
     fine = study.blocks.field_covariance(name, slots) * (slots >= 0)
     if study.domain and f"coarse_covariance.{name}" in study.blocks:
         coarse = study.blocks.field_covariance(name, slots, coarse=True) * (slots >= 0)
@@ -77,13 +76,15 @@ def _field(study: Study, name: str, noise: NoiseModel, read: Indices) -> Floats:
 
 
 def _readings(study: Study, noise: NoiseModel, read: Indices) -> Floats:
-    grams = study.blocks.grams()
-    rows = grams.rows(read)[:, :, :: study.sites.slots.shape[1]]
-    explained = ((_inverse(study, noise, read, grams.samples) @ rows) * rows).sum(axis=1)
-    return np.sqrt((grams.own[..., 0, 0] - explained).mean(axis=0).clip(0))
+    sites, slots = study.sites, noise.groups.slots_of(read)
+    last = np.cumsum(sites.widths) - 1
+    variances, rows = study.blocks.covariances(slots, last - sites.schedule.component[last])
+    rows *= (slots >= 0)[:, None]
+    explained = ((_inverse(study, noise, read, study.samples) @ rows) * rows).sum(axis=1)
+    return np.sqrt((variances - explained).mean(axis=0).clip(0))
 
 
 def _inverse(study: Study, noise: NoiseModel, read: Indices, samples: int) -> Floats:
     """K⁻¹ of the sites that were read, in the first samples."""
-    gram = study.blocks.grams(samples).within(read[None])[0]
+    gram = study.blocks.grams(samples).over(noise.groups).within(read[None])[0]
     return np.linalg.inv(gram + noise.covariance(read, noise.nominal))

@@ -4,6 +4,7 @@ An array is one vector (n,) or a block of them (k, n). Everything here is collec
 """
 
 from collections.abc import Callable, Sequence
+from copy import copy
 
 import dolfinx.fem.petsc
 import numpy as np
@@ -77,7 +78,24 @@ class Matrix:
 
     def __init__(self, form: ufl.Form, bcs: Sequence[fem.DirichletBC] = ()) -> None:
         self._form, self._bcs = compile_form(form), list(bcs)
-        spaces = [argument.ufl_function_space() for argument in form.arguments()]
+        self._spaces = [argument.ufl_function_space() for argument in form.arguments()]
+        self._allocate()
+
+    def twin(self) -> "Matrix":
+        """Another of the same form, with its own entries."""
+        other = copy(self)
+        other._allocate()
+        return other
+
+    @property
+    def entries(self) -> int:
+        """How many this rank stores."""
+        if self._csr is not None:
+            return len(self._csr.data)
+        return int(self.petsc.getInfo(PETSc.Mat.InfoType.LOCAL)["nz_allocated"])
+
+    def _allocate(self) -> None:
+        spaces = self._spaces
         self._csr: la.MatrixCSR | None = None
         self._shared: sparse.csr_array | None = None
         # dolfinx assembles its own matrix type faster than PETSc's. For scalar spaces on one rank,

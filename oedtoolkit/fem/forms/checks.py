@@ -1,5 +1,9 @@
 """Mistakes in a user's UFL that DOLFINx does not report: steps, and tags that match nothing."""
 
+import inspect
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
 import ufl
 from dolfinx.mesh import Mesh, MeshTags
@@ -34,3 +38,10 @@ def check_tags(form: ufl.Form, mesh: Mesh, what: str) -> None:
             present = np.unique(np.concatenate(mesh.comm.allgather(np.unique(tags.values))))
             if not np.isin(wanted, present).all():
                 raise InputError(f"{term}, but its measure's tags are: {listing(present)}")
+
+
+def required_arguments(function: Callable[..., Any]) -> int:
+    """How many a user's function needs. Those with defaults are its own affair."""
+    parameters = inspect.signature(function).parameters.values()
+    named = [each for each in parameters if each.kind is not each.VAR_KEYWORD]
+    return sum(each.default is each.empty for each in named)

@@ -2,16 +2,24 @@
 
 import fcntl
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cache
+from itertools import combinations_with_replacement
 from pathlib import Path
 from typing import IO, Any
 
 import ufl
 from dolfinx import fem, jit
 from mpi4py import MPI
-from ufl.algorithms import compute_form_data, expand_derivatives, strip_variables
+from ufl.algorithms import (
+    compute_form_data,
+    expand_derivatives,
+    extract_coefficients,
+    strip_variables,
+)
+from ufl.algorithms.analysis import extract_type
+from ufl.classes import Grad, Zero
 
 from oedtoolkit.core.arrays import Floats
 from oedtoolkit.core.errors import OEDError
@@ -36,6 +44,25 @@ def compile_expression(expression: ufl.core.expr.Expr, points: Floats) -> fem.Ex
 def differentiate(form: ufl.Form, function: fem.Function) -> ufl.Form:
     """The derivative of a form, which is `empty()` if it is zero."""
     return form if form.empty() else expand_derivatives(ufl.derivative(form, function))
+
+
+def second_derivatives(
+    form: ufl.Form, functions: Sequence[fem.Function], adjoint: fem.Function
+) -> list[tuple[int, int, ufl.Form]]:
+    """The non-zero upper blocks of the Hessian of a residual that is tested with `adjoint`."""
+    lagrangian, blocks = ufl.action(form, adjoint), []
+    for (row, first), (column, second) in combinations_with_replacement(enumerate(functions), 2):
+        if not (block := differentiate(differentiate(lagrangian, first), second)).empty():
+            blocks.append((row, column, block))
+    return blocks
+
+
+def with_zeros(form: ufl.Form, functions: Sequence[fem.Function]) -> ufl.Form:
+    """What is left of a form where some functions are zero."""
+    form = expand_derivatives(form)
+    # UFL cannot take the gradient of a bare zero, so gradients are replaced whole.
+    nodes = [x for x in extract_type(form, Grad) if set(extract_coefficients(x)) & set(functions)]
+    return ufl.replace(form, {each: Zero(each.ufl_shape) for each in [*functions, *nodes]})
 
 
 def with_fixed_quadrature(form: ufl.Form) -> ufl.Form:

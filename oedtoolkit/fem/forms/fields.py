@@ -1,6 +1,8 @@
 """What the priors on fields share: the user's values at nodes, and random numbers by cell."""
 
+import math
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import ufl
@@ -24,31 +26,53 @@ def nodal_values(space: fem.FunctionSpace, value: FieldValue, what: str) -> Floa
     function = fem.Function(space)
     with failing_together(space.mesh.comm):
         if isinstance(value, ufl.core.expr.Expr):
-            function.interpolate(_interpolable(space, value, what))
-        elif callable(value):
-            function.interpolate(value)
-        else:
-            constant, shape = finite(value, what), space.value_shape
-            if constant.shape not in ((), tuple(shape)):
+            _check_expression(space, value, what)
+        elif not callable(value):
+            value, shape = finite(value, what), tuple(space.value_shape)
+            if value.shape not in ((), shape):
                 raise InputError(
-                    f"{what} must be a constant of shape {tuple(shape)}, a Function, or a function "
-                    f"of x; it has shape {constant.shape}"
+                    f"{what} must be a constant of shape {shape}, a Function, or a function "
+                    f"of x; it has shape {value.shape}"
                 )
-            column = np.broadcast_to(constant, shape).reshape(-1, 1)
-            function.interpolate(lambda x: column.repeat(x.shape[1], axis=1))
+            value = np.broadcast_to(value, shape).ravel()
+        _interpolate(function, value)
         return finite(owned(function), what)
 
 
-def _interpolable(
-    space: fem.FunctionSpace, value: ufl.core.expr.Expr, what: str
-) -> fem.Function | fem.Expression:
+def _interpolate(function: fem.Function, value: Any) -> None:
+    space = function.function_space
+    if space.ufl_element().is_mixed and not isinstance(value, fem.Function):
+        # dolfinx interpolates into a mixed space one field at a time.
+        first = 0
+        for number in range(space.num_sub_spaces):
+            shape = tuple(space.sub(number).value_shape)
+            _interpolate(function.sub(number), _entries(value, first, shape))
+            first += math.prod(shape)
+    elif isinstance(value, np.ndarray):
+        function.interpolate(lambda x: value[:, None].repeat(x.shape[1], axis=1))
+    elif isinstance(value, fem.Function) or not isinstance(value, ufl.core.expr.Expr):
+        function.interpolate(value)
+    else:
+        # An entry that is a plain number has no mesh until it is given one.
+        if not ufl.domain.extract_domains(value):
+            value += fem.Constant(space.mesh, np.zeros(value.ufl_shape))
+        function.interpolate(compile_expression(value, space.element.interpolation_points))
+
+
+def _entries(value: Any, first: int, shape: tuple[int, ...]) -> Any:
+    """One field's, from a value for a whole mixed space."""
+    own = slice(first, first + math.prod(shape))
+    if isinstance(value, ufl.core.expr.Expr):
+        listed = np.array([value[n] for n in range(len(value))], dtype=object)[own].reshape(shape)
+        return ufl.as_tensor(listed.tolist()) if shape else listed.item()
+    return (lambda x: np.asarray(value(x))[own]) if callable(value) else value[own]
+
+
+def _check_expression(space: fem.FunctionSpace, value: ufl.core.expr.Expr, what: str) -> None:
     if set(ufl.domain.extract_domains(value)) != {space.mesh.ufl_domain()}:
         raise InputError(f"{what} is not on the PDE's mesh: interpolate it there first")
     if value.ufl_shape != tuple(space.value_shape):
         raise InputError(f"{what} has shape {value.ufl_shape}, not {tuple(space.value_shape)}")
-    if isinstance(value, fem.Function):
-        return value
-    return compile_expression(value, space.element.interpolation_points)
 
 
 def cell_noise(mesh: Mesh, rng: np.random.Generator, width: int) -> Floats:

@@ -21,6 +21,8 @@ type Options = Mapping[str, object]
 KRYLOV_ABOVE = 250_000
 # With fewer rows than this, MUMPS's overhead makes it slower than KLU.
 KLU_BELOW = 2_000
+# KLU's solves stay faster for longer, which counts where one factorisation serves many time steps.
+KLU_STEPS_BELOW = {1: 1_000_000, 2: 50_000, 3: 5_000}
 # PETSc's error codes for a zero pivot in LU, a failure inside KLU, and a zero pivot in Cholesky.
 FACTORISATION_FAILED = (71, 76, 81)
 
@@ -88,6 +90,7 @@ class LinearSolver:
         matrix: Assembled by the caller, who then calls `refresh`.
         space: The space it acts on.
         options: PETSc options, which override the defaults.
+        stepping: Whether it serves time steps, with many solves that come one at a time.
 
     Attributes:
         ksp: The solver for the present values.
@@ -95,8 +98,11 @@ class LinearSolver:
         count: The right-hand sides solved so far.
     """
 
-    def __init__(self, matrix: Matrix, space: fem.FunctionSpace, options: Options) -> None:
-        self._matrix, self._comm, self._options = matrix, space.mesh.comm, options
+    def __init__(
+        self, matrix: Matrix, space: fem.FunctionSpace, options: Options, stepping: bool = False
+    ) -> None:
+        self._klu_below = KLU_STEPS_BELOW[space.mesh.topology.dim] if stepping else KLU_BELOW
+        self.matrix, self._comm, self._options = matrix, space.mesh.comm, options
         self._right, self._left = matrix.petsc.createVecs()
         self._probe = np.random.default_rng(self._comm.rank).uniform(1, 2, self._left.local_size)
         self.iterative = _is_iterative(space, self._left.size, options)
@@ -109,10 +115,10 @@ class LinearSolver:
         """Factorise the present values, reusing the analysis of the sparsity pattern."""
         # A x and Aᵀx for one random x show whether A is finite and symmetric.
         forward, backward = (
-            self._matrix.apply(self._probe),
-            self._matrix.apply_transpose(self._probe),
+            self.matrix.apply(self._probe),
+            self.matrix.apply_transpose(self._probe),
         )
-        self._diagonal = self._matrix.diagonal()
+        self._diagonal = self.matrix.diagonal()
         if not everywhere(self._comm, np.isfinite(forward).all()):
             raise ConvergenceError("the PDE's matrix is not finite: a coefficient overflowed")
         scale = np.abs(self._diagonal) + np.abs(forward)
@@ -133,7 +139,7 @@ class LinearSolver:
         if (self.iterative and self._probed) or self._allows_singular():
             return
         scale = self._scale()
-        error = self._matrix.apply(self.solve(self._probe * scale)) / scale - self._probe
+        error = self.matrix.apply(self.solve(self._probe * scale)) / scale - self._probe
         self.count -= 1
         missed, asked = summed(self._comm, np.array([error @ error, self._probe @ self._probe]))
         if not missed < SINGULAR**2 * asked:
@@ -146,10 +152,10 @@ class LinearSolver:
         self.count += len(rows)
         if not self._checks_residuals:
             return self._solve(self.ksp, block, transpose)
-        ksp, multiply = self.ksp, self._matrix.apply
+        ksp, multiply = self.ksp, self.matrix.apply
         if transpose:
             # Some packages' transposed solves are missing, and superlu_dist's is silently wrong.
-            ksp, multiply = self._transposed_solver(), self._matrix.apply_transpose
+            ksp, multiply = self._transposed_solver(), self.matrix.apply_transpose
         solutions = refined(partial(self._solve, ksp), multiply, rows, self._scale(), self._comm)
         return solutions.reshape(block.shape)
 
@@ -191,7 +197,7 @@ class LinearSolver:
         return solutions
 
     def _set_up(self, kind: str) -> bool:
-        self.ksp = self._solver(kind, self._matrix.petsc)
+        self.ksp = self._solver(kind, self.matrix.petsc)
         return self._succeeds(self.ksp)
 
     def _succeeds(self, ksp: PETSc.KSP) -> bool:
@@ -226,16 +232,18 @@ class LinearSolver:
         if definite:
             return {**direct, **CHOLMOD}
         return (
-            direct | {"pc_factor_mat_solver_type": "klu"} if self._left.size < KLU_BELOW else direct
+            direct | {"pc_factor_mat_solver_type": "klu"}
+            if self._left.size < self._klu_below
+            else direct
         )
 
     @cached_property
     def _transpose(self) -> PETSc.Mat:
-        return self._matrix.petsc.transpose(PETSc.Mat())
+        return self.matrix.petsc.transpose(PETSc.Mat())
 
     def _transposed_solver(self) -> PETSc.KSP:
         if not self._transposed:
-            self._matrix.petsc.transpose(self._transpose)
+            self.matrix.petsc.transpose(self._transpose)
             if not self._succeeds(self._solver("transposed", self._transpose)):
                 raise singular()
             self._transposed = True

@@ -1,102 +1,91 @@
 """The compiled forms, solvers and located sensors that all of a problem's models share."""
 
-import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
 
+from oedtoolkit.core.errors import InputError, check_choice, listing
 from oedtoolkit.core.geometry.simplices import Simplices
 from oedtoolkit.core.noise import NoiseByKind
 from oedtoolkit.core.noise_model import NoiseModel
-from oedtoolkit.core.sites import Sites, repeated
+from oedtoolkit.fem.forms.reuse import Shared
 from oedtoolkit.fem.mesh.domain import gather_domain
 from oedtoolkit.fem.mesh.locating import Locator
-from oedtoolkit.fem.models.forecasts import Functional, checked_forecasts
+from oedtoolkit.fem.models.experiment import Experiment
+from oedtoolkit.fem.models.forecasts import Forecast, Functional, checked_forecasts
 from oedtoolkit.fem.models.garbage import free_dropped
+from oedtoolkit.fem.models.layout import Layout
 from oedtoolkit.fem.priors.unknowns import Prior, Unknowns
-from oedtoolkit.fem.sensors.instruments import Placement, PointSensors, on_mesh
-from oedtoolkit.fem.sensors.point_values import PointValues
-from oedtoolkit.fem.solve.equation import Equation
-from oedtoolkit.fem.solve.pde import PDE
-from oedtoolkit.fem.solve.state_solver import StateSolver
+from oedtoolkit.fem.sensors.instruments import PointSensors
+from oedtoolkit.fem.solve.pde import PDE, TransientPDE
+from oedtoolkit.fem.stepping.stepper import Stepper
 
 
 class Discretization:
-    """Its arguments are those of `Problem`. Collective on the mesh.
+    """Its arguments are those of `Problem`, with "" as the name of a lone PDE. Collective.
 
     Attributes:
-        placements: Each kind of sensor, located on the mesh.
-        sites: All of them, with their noise.
+        experiments: By name.
+        layout: The candidates on those.
+        sites: Those candidates, with their noise.
         forward_solves: How many its models have been asked for.
     """
 
     def __init__(
         self,
-        pde: PDE,
+        pdes: Mapping[str, PDE | TransientPDE],
         prior: Prior | Mapping[str, Prior],
         sensors: Mapping[str, PointSensors],
         noise: NoiseByKind,
         forecasts: Any,
     ) -> None:
-        self.pde, self.mesh = pde, pde.space.mesh
-        free_dropped(self.mesh, pde.petsc_options)
+        self.mesh = next(iter(pdes.values())).space.mesh
+        free_dropped(self.mesh, [pde.petsc_options for pde in pdes.values()])
         self.unknowns, self.locator = Unknowns(self.mesh, prior), Locator(self.mesh)
-        self.equation = Equation(pde, self.unknowns, self.locator)
-        self.solver = StateSolver(self.equation, pde.petsc_options)
-        self.placements = {kind: self.place(group) for kind, group in sensors.items()}
-        self.sites = NoiseModel(self.sites_of(sensors, self.placements), noise).sites
+        shared, self.experiments = Shared(self.mesh.comm), dict[str, Experiment]()
+        for name, pde in pdes.items():
+            try:
+                self.experiments[name] = Experiment(pde, self.unknowns, self.locator, shared)
+            except InputError as error:
+                if not name:
+                    raise
+                raise InputError(f"in the experiment {name!r}, {error}") from error
+        self.layout = self.lay_out(sensors)
+        self.sites = NoiseModel(self.layout.sites, noise).sites
         self.forecasts = checked_forecasts(forecasts, ["eig", "variance", *self.unknowns.kinds])
-        self.functionals = [Functional(*named, self.equation) for named in self.forecasts.items()]
+        for name, forecast in self.forecasts.items():
+            self._add(name, forecast)
         self.forward_solves = 0
-        self._readers: dict[str, PointValues] = {}
 
     @cached_property
     def domain(self) -> Simplices:
         """The whole mesh as straight simplices, with its tags, on every rank."""
         return gather_domain(self.mesh)
 
-    def place(self, sensors: PointSensors) -> Placement:
+    @property
+    def solves(self) -> int:
+        """As `Model.solves`."""
+        solvers = [experiment.solver for experiment in self.experiments.values()]
+        sweeps = sum(each.sweeps for each in solvers if isinstance(each, Stepper))
+        steady = {each.equation.solver for each in solvers if not isinstance(each, Stepper)}
+        return sweeps + sum(each.count for each in steady)
+
+    def lay_out(self, sensors: Mapping[str, PointSensors]) -> Layout:
         """Sensors on this mesh, reading the state and the unknowns."""
-        symbols = self.unknowns.packed(self.unknowns.symbols)
-        return sensors.place(self.locator, self.equation.state, symbols)
+        m = self.unknowns.packed(self.unknowns.symbols)
+        return Layout(sensors, self.experiments, self.locator, m)
 
-    def reader(self, kind: str, placement: Placement) -> PointValues:
-        """What placed sensors read. The candidates' are kept, unless they hold a user's data."""
-        own, kept = placement is self.placements.get(kind), self._readers.get(kind)
-        if own and kept and kept.lasting:
-            return kept
-        reader = PointValues(placement.expression, self.equation.functions, *placement[1:])
-        if own:
-            self._readers[kind] = reader
-        return reader
-
-    def sites_of(
-        self, sensors: Mapping[str, PointSensors], placements: Mapping[str, Placement]
-    ) -> Sites:
-        """Each kind's sites in turn."""
-        groups = zip(sensors.items(), _ids(list(sensors.values())), strict=True)
-        return Sites.joined(
-            [
-                Sites(
-                    on_mesh(group.sites.points, self.mesh),
-                    ids,
-                    kind,
-                    math.prod(placements[kind].expression.ufl_shape),
-                    group.sites.terms,
-                )
-                for (kind, group), ids in groups
-            ]
-        )
-
-
-def _ids(groups: Sequence[PointSensors]) -> list[Sequence[str]]:
-    """Bare points are numbered by their place in the problem, as are unnamed `Sites` that clash."""
-    for renumbered in (False, True):
-        ids: list[Sequence[str]] = []
-        for group in groups:
-            start, keeps = sum(map(len, ids)), group.sites.named if renumbered else group.has_ids
-            numbers = [str(start + site) for site in range(len(group.sites))]
-            ids.append(group.sites.ids if keeps else numbers)
-        if not repeated(name for names in ids for name in names):
-            break
-    return ids
+    def _add(self, name: str, forecast: Forecast) -> None:
+        """Give a forecast to its experiment. One of the unknowns alone needs none."""
+        if forecast.experiment is not None:
+            if "" in self.experiments:
+                raise InputError(f"the forecast {name!r} names an experiment, but there is one PDE")
+            check_choice(forecast.experiment, self.experiments, f"the experiment of {name!r}")
+        own = self.experiments[forecast.experiment or next(iter(self.experiments))]
+        functional = Functional(name, forecast, own.state, self.unknowns, own.clock, own.steps)
+        if forecast.experiment is None and len(self.experiments) > 1 and functional.reads_state:
+            raise InputError(
+                f"the forecast {name!r} depends on the state, so say in which experiment "
+                f"({listing(self.experiments)}): Forecast(..., experiment=)"
+            )
+        own.functionals[name] = functional

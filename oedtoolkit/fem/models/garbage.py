@@ -21,8 +21,8 @@ _anchors: list[tuple[weakref.ref[Mesh], PETSc.Vec]] = []
 _never_freed: list[Mesh] = []
 
 
-def free_dropped(mesh: Mesh, options: Options) -> None:
-    """Call it for each new problem, with its PETSc options. Collective on the mesh.
+def free_dropped(mesh: Mesh, options: list[Options]) -> None:
+    """Call it for each new problem, with its PDEs' PETSc options. Collective on the mesh.
 
     In parallel, PETSc defers freeing an object until `garbage_cleanup` is called on that object's
     communicator, and every mesh has its own communicator.
@@ -31,7 +31,7 @@ def free_dropped(mesh: Mesh, options: Options) -> None:
         gc.collect()
     if mesh.comm.size == 1:
         return
-    if "superlu_dist" in options.values():
+    if any("superlu_dist" in each.values() for each in options):
         _never_freed.append(mesh)
     kept = []
     for owner, anchor in _anchors:

@@ -6,7 +6,7 @@ depends on how many of them the process made before.
 
 import hashlib
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -19,10 +19,14 @@ from ufl.corealg.traversal import unique_post_traversal
 
 from oedtoolkit.core.arrays import Floats
 from oedtoolkit.core.randomness import Key, Stream
-from oedtoolkit.fem.forms.assembly import assign
-from oedtoolkit.fem.forms.fields import cell_noise
+from oedtoolkit.fem.forms.assembly import assign, owned_size
+from oedtoolkit.fem.forms.fields import cell_noise, nodal_values
 from oedtoolkit.fem.models.discretization import Discretization
-from oedtoolkit.fem.solve.pde import Dirichlet
+from oedtoolkit.fem.models.experiment import Experiment
+from oedtoolkit.fem.models.parts import Part
+from oedtoolkit.fem.models.transient import TransientPart
+from oedtoolkit.fem.sensors.instruments import Placement
+from oedtoolkit.fem.solve.pde import PDE, TransientPDE
 from oedtoolkit.parallel.collectives import summed
 
 # Numbers are compared to this many digits, since their last ones depend on the number of ranks.
@@ -38,41 +42,43 @@ class Identity:
     def __init__(self, discrete: Discretization) -> None:
         self._discrete, self._mesh = discrete, discrete.mesh
         # The state and the unknowns are known by name, and any other Function by its values.
-        self._functions = {each: each.name for each in discrete.equation.functions}
+        self._functions = {
+            each: each.name for own in discrete.experiments.values() for each in own.variables
+        }
+        self._clock = next((x.clock for x in discrete.experiments.values() if x.steps), None)
 
-    def parts(self, guess: Floats, state: Floats) -> dict[str, str]:
+    def parts(self, parts: Mapping[str, Part], points: Mapping[str, Floats]) -> dict[str, str]:
         """By the name that a message gives each part.
 
         Args:
-            guess: Where Newton's method starts.
-            state: The solution at the prior mean. It shows a change to values in the data that are
-                too small, beside the largest, for their own digest to show.
+            parts: Each experiment, by name.
+            points: Their solutions at the prior mean, where there are any. These show a change to
+                values in the data that are too small, beside the largest, for their own digest.
         """
-        discrete, pde = self._discrete, self._discrete.pde
-        sensors = [
-            (
-                self.expression(placement.expression),
-                placement.located.hosts.tolist(),
-                _rounded(summed(self._mesh.comm, _spread(placement.located)), absolute=True),
-                [_rounded(values) for values in placement.by_point.values()],
-            )
-            for placement in discrete.placements.values()
-        ]
-        start = _function(assign(fem.Function(pde.space), guess))
+        discrete, experiments = self._discrete, self._discrete.experiments
         nodes = self._mesh.geometry.x[self._mesh.geometry.dofmaps[0]]  # Those of curved cells too.
-        parts = {
-            "mesh": [
-                discrete.domain.fingerprint(),
-                _sketch(self._mesh, nodes.reshape(len(nodes), -1)),
-            ],
-            "PDE": (self.form(discrete.equation.form), self._conditions()),
-            "solver setting": (sorted(pde.petsc_options.items()), start),
+        mesh = [discrete.domain.fingerprint(), _sketch(self._mesh, nodes.reshape(len(nodes), -1))]
+        forecasts = [
+            (self.form(each.form), own.steps and [x.tolist() for x in each.rule(own.steps)], name)
+            for name, own in experiments.items()
+            for each in own.functionals.values()
+        ]
+        described: dict[str, Iterable[object]] = {
+            "mesh": mesh,
+            "PDE": [(name, *self._pde(part)) for name, part in parts.items()],
+            "solver setting": [self._settings(own.pde) for own in experiments.values()],
             "prior": self._prior(),
-            "sensor": sensors,
-            "solution": [_function(assign(fem.Function(pde.space), state), DRAWN_DIGITS)],
-            "forecast": [self.form(each.form) for each in discrete.functionals],
+            "sensor": [
+                (name, self._sensors(reader.placement), times.tolist())
+                for name, kinds in discrete.layout.logged.items()
+                for reader, times in kinds.values()
+            ],
+            "solution": [
+                _state(experiments[n].pde.space, w, DRAWN_DIGITS) for n, w in points.items()
+            ],
+            "forecast": forecasts,
         }
-        return {name: _digest(part) for name, part in parts.items()}
+        return {name: _digest(part) for name, part in described.items()}
 
     def form(self, form: ufl.Form) -> str:
         """That of its integrands, measures and tags."""
@@ -101,11 +107,39 @@ class Identity:
             digests[node] = _digest([type(node).__name__, held or self._leaf(node, counts)])
         return digests[expression]
 
+    def _pde(self, part: Part) -> list[object]:
+        own, pde = part.experiment, part.experiment.pde
+        described: list[object] = [self.form(own.form), self._conditions(own)]
+        if isinstance(part, TransientPart) and isinstance(pde, TransientPDE):
+            start, mean = part.start, self._discrete.unknowns.mean
+            described += [
+                pde.scheme,
+                pde.times.tolist(),
+                [*map(self.expression, start.expressions)],
+            ]
+            described.append(isinstance(pde.initial, str) or _state(pde.space, start.solve(mean)))
+        return described
+
+    def _settings(self, pde: PDE | TransientPDE) -> object:
+        guess = 0.0 if pde.initial_guess is None else pde.initial_guess
+        start = nodal_values(pde.space, guess, "the initial guess")
+        return sorted(pde.petsc_options.items()), _state(pde.space, start)
+
+    def _sensors(self, placement: Placement) -> object:
+        return (
+            self.expression(placement.expression),
+            placement.located.hosts.tolist(),
+            _rounded(summed(self._mesh.comm, _spread(placement.located)), absolute=True),
+            [_rounded(values) for values in placement.by_point.values()],
+        )
+
     def _leaf(self, node: Any, counts: list[int]) -> object:
         if isinstance(node, fem.Function):
             if node not in self._functions:
                 self._functions[node] = _function(node)
             return self._functions[node], repr(node.ufl_element())
+        if self._clock is not None and self._clock.drives(node):
+            return [_rounded(array) for array in self._clock.tables.get(node, ())]
         if isinstance(node, fem.Constant):
             return _rounded(node.value)
         if isinstance(node, classes.ScalarValue):
@@ -126,22 +160,16 @@ class Identity:
         values[tags.indices] = tags.values + 0.5
         return _sketch(self._mesh, values[of_cells.array].reshape(of_cells.num_nodes, -1))
 
-    def _conditions(self) -> list[object]:
+    def _conditions(self, experiment: Experiment) -> list[object]:
         """Where each boundary condition holds, and its data."""
-        discrete, digests = self._discrete, []
-        unknowns = discrete.unknowns.packed(discrete.unknowns.symbols)
-        pairs = zip(discrete.pde.bcs, discrete.equation.boundary.conditions, strict=True)
-        for stated, condition in pairs:
-            where, values = fem.Function(discrete.pde.space), fem.Function(discrete.pde.space)
+        space, boundary = experiment.pde.space, experiment.boundary
+        digests: list[object] = [self.expression(each) for each in boundary.expressions]
+        for condition in boundary.conditions:
+            where, values = fem.Function(space), fem.Function(space)
             where.x.array[condition.dof_indices()[0]] = 1.0
             condition.set(values.x.array)
-            data = []
-            if isinstance(stated, Dirichlet):
-                value = stated.value(unknowns)
-                entries = value if isinstance(value, list | tuple) else [value]
-                data = [self.expression(ufl.as_ufl(entry)) for entry in entries]
-            digests.append(_digest([_function(where, oriented=False), _function(values), data]))
-        return list(digests)
+            digests.append([_function(where, oriented=False), _function(values)])
+        return digests
 
     def _prior(self) -> list[object]:
         """A Gaussian is known by its mean and one draw, since any change to its law moves those."""
@@ -152,6 +180,10 @@ class Identity:
             for field in unknowns.fields.values()
         ]
         return [fields, [(name, self.expression(x)) for name, x in unknowns.symbols.items()]]
+
+
+def _state(space: fem.FunctionSpace, w: Floats, digits: int = DIGITS) -> str:
+    return _function(assign(fem.Function(space), w[: owned_size(space)]), digits)
 
 
 def _function(function: fem.Function, digits: int = DIGITS, oriented: bool = True) -> str:

@@ -14,7 +14,7 @@ from oedtoolkit.core.noise import simplest
 from oedtoolkit.core.randomness import Key, Stream
 from oedtoolkit.fem.models.identity import Identity
 from oedtoolkit.fem.models.problem import Problem
-from oedtoolkit.fem.models.steady import Solution
+from oedtoolkit.fem.models.solution import Solution
 from oedtoolkit.fem.priors.unknowns import VECTORS, Unknowns
 from oedtoolkit.fem.sensors.point_values import PointValues, as_expression
 from oedtoolkit.io.dataset import Dataset
@@ -41,23 +41,31 @@ class Recorder:
         count = whole_number(default if points is None else points, "points")
         require_memory(POOL * count * 1_000, f"{count:,} points a function", "ask for fewer")
         self.model, self._count, self._seed = problem.model(), count, seed
-        equation, locator = self.model.equation, self.model.discrete.locator
+        unknowns, locator = self.model.prior, self.model.discrete.locator
         rng = Key(seed, Stream.SIMULATE, 0).generator("pool")
         pool = self.model.domain.sample(max(POOL * count, 4_096), rng)
         # Straight simplices cut the corners of curved cells.
         self._pool = pool = np.delete(pool, locator.locate(pool).outside, axis=0)
         everywhere, anywhere = locator.locate(pool), locator.locate(pool[:1])
-        self._quantities = quantities = _quantities(problem, equation.unknowns)
+        self._quantities = quantities = _quantities(problem, unknowns)
         self.names = list(quantities)
         if not quantities or any(name == STATE or "/" in name for name in quantities):
             raise InputError(f"a dataset needs parameters, none called {STATE!r} or with a '/'")
         self._fields: dict[str, PointValues] = {}
         self._vectors: dict[str, PointValues] = {}
-        for name, expression in (quantities | {STATE: equation.state}).items():
-            varies = _varies_in_space(equation.unknowns, expression)
-            values = PointValues(expression, equation.functions, everywhere if varies else anywhere)
+        for name, expression in quantities.items():
+            varies, functions = (
+                _varies_in_space(unknowns, expression),
+                [*unknowns.functions.values()],
+            )
+            values = PointValues(expression, functions, everywhere if varies else anywhere)
             (self._fields if varies else self._vectors)[name] = values
-        widths = [1 + pool.shape[1] + 2 * each.size // len(pool) for each in self._fields.values()]
+        self._states = {
+            name: PointValues(own.state, own.functions, everywhere)
+            for name, own in self.model.discrete.experiments.items()
+        }
+        fields = [*self._fields.values(), *self._states.values()]
+        widths = [1 + pool.shape[1] + 2 * each.size // len(pool) for each in fields]
         self.size = 8 * (count * sum(widths) + 2 * problem.sites.reading_count) + 1_000
 
     def settings(self) -> dict[str, Any]:
@@ -70,12 +78,16 @@ class Recorder:
         key = Key(self._seed, Stream.SIMULATE, sample)
         solution, rng = solved_draw(self.model, key), key.generator("points")
         assert isinstance(solution, Solution)
-        record: dict[str, np.ndarray] = {
-            name: vector.values(solution.w) for name, vector in self._vectors.items()
-        }
-        for name in sorted(self._fields, key=lambda name: name != STATE):
-            chosen = rng.choice(len(self._pool), self._count, replace=False).astype(np.int32)
-            values = self._fields[name].values(solution.w).reshape(len(self._pool), -1)
+        z, size = solution.parameter, len(self._pool)
+        record: dict[str, np.ndarray] = {name: x.values(z) for name, x in self._vectors.items()}
+        # The state is that at the end, with each experiment's components in turn.
+        states = [
+            x.values(solution.part(name).point()).reshape(size, -1)
+            for name, x in self._states.items()
+        ]
+        fields = {name: x.values(z).reshape(size, -1) for name, x in self._fields.items()}
+        for name, values in ({STATE: np.hstack(states)} | fields).items():
+            chosen = rng.choice(size, self._count, replace=False).astype(np.int32)
             record[name], record[f"{name}/points"] = values[chosen], chosen
         return record | {READINGS: solution.readings}
 

@@ -6,11 +6,41 @@ from collections.abc import Sequence
 import numpy as np
 from dolfinx import fem
 
-from oedtoolkit.core.arrays import Indices
+from oedtoolkit.core.arrays import Floats, Indices
+from oedtoolkit.core.errors import InputError
 from oedtoolkit.fem.mesh.entities import original_cells
+from oedtoolkit.parallel.collectives import summed
 
 
-def global_places(functions: Sequence[fem.Function]) -> tuple[Indices, int]:
+class Order:
+    """That of some functions' entries. Collective.
+
+    Attributes:
+        size: The length of a gathered array, which ends with a mark of the partition.
+    """
+
+    def __init__(self, functions: Sequence[fem.Function]) -> None:
+        self._comm, self._mark = functions[0].function_space.mesh.comm, _orientation_mark(functions)
+        self._places, total = _global_places(functions)
+        self.size = total + 1
+
+    def gathered(self, own: Floats) -> Floats:
+        """All the entries on every rank, from this rank's."""
+        whole = np.zeros(self.size - 1)
+        whole[self._places] = own
+        return np.append(summed(self._comm, whole), self._mark)
+
+    def scattered(self, whole: Floats) -> Floats:
+        """This rank's entries of what `gathered` gave, on this partition or another."""
+        if whole[-1] != self._mark:
+            raise InputError(
+                "solutions in these elements cannot move to another partition of the mesh: use "
+                "the same number of ranks for each solve as before"
+            )
+        return whole[self._places]
+
+
+def _global_places(functions: Sequence[fem.Function]) -> tuple[Indices, int]:
     """Where this rank's entries of the functions lie among all ranks', and their total. Collective.
 
     Entries are ordered as the cells of the mesh's file first touch them.
@@ -32,7 +62,7 @@ def global_places(functions: Sequence[fem.Function]) -> tuple[Indices, int]:
     return np.concatenate(places), total
 
 
-def orientation_mark(functions: Sequence[fem.Function]) -> float:
+def _orientation_mark(functions: Sequence[fem.Function]) -> float:
     """A checksum of the cells' orientations, if the signs of some entries depend on them.
 
     The partition sets those orientations, as for Raviart-Thomas elements. Collective.

@@ -1,7 +1,6 @@
 """Sensor types: what each reads, and where."""
 
-import inspect
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,13 +10,15 @@ from dolfinx.mesh import Mesh
 from numpy.typing import ArrayLike
 from scipy import sparse
 
-from oedtoolkit.core.arrays import Floats, Indices, finite
+from oedtoolkit.core.arrays import Floats, Indices, finite, increasing
 from oedtoolkit.core.errors import InputError, listing
 from oedtoolkit.core.sites import Sites
+from oedtoolkit.fem.forms.checks import required_arguments
 from oedtoolkit.fem.mesh.locating import Located, Locator
 from oedtoolkit.fem.sensors.point_values import as_expression
 
 type Read = Callable[..., Any]
+type Times = ArrayLike | Mapping[str, ArrayLike]
 
 # This many bisections find where a segment crosses a facet, to within the locator's tolerance.
 BISECTIONS = 27
@@ -42,6 +43,9 @@ class PointSensors:
             or tensor is one reading. With `directions` it is called as `read(u, m, d)`.
         directions: One vector for all sites or one each, (n, dim); `d` is scaled to unit length.
         ids: A distinct text for each site. By default, its index in the problem.
+        times: Those at which a transient PDE is read, increasing, on steps or between them; or a
+            dict of them by experiment. A steady experiment is read once.
+        experiments: The names of those in which these sensors are read. By default, all.
     """
 
     def __init__(
@@ -50,19 +54,29 @@ class PointSensors:
         read: Read | None = None,
         directions: ArrayLike | None = None,
         ids: Iterable[object] | None = None,
+        *,
+        times: Times | None = None,
+        experiments: Iterable[str] | None = None,
     ) -> None:
         given = points if isinstance(points, Sites) else Sites(points)
         self.has_ids = ids is not None or isinstance(points, Sites)
         self.sites = given if ids is None else given.replace(ids=ids)
         self._read: Read = read or (lambda u, m: u)
         self._directions = None if directions is None else finite(directions, "directions")
+        names = [experiments] if isinstance(experiments, str) else experiments
+        self.experiments = None if names is None else list(names)
+        self.times: Floats | dict[str, Floats] | None = None
+        if isinstance(times, Mapping):
+            self.times = {name: _times(each) for name, each in times.items()}
+        elif times is not None:
+            self.times = _times(times)
 
     def place(self, locator: Locator, u: fem.Function, m: Any) -> Placement:
         """Find the sensors on a mesh, and refuse those outside it. Collective."""
         points, owners, weights = self._quadrature(locator)
         located = locate_sites(locator, points, owners, self.sites)
         sums = sparse.csr_array((weights, (owners, np.arange(len(points)))))
-        if not _takes_direction(self._read):
+        if required_arguments(self._read) != 3:
             if self._directions is not None:
                 raise InputError("sensors with directions need read(u, m, d), which uses them")
             return Placement(as_expression(self._read(u, m), "a reading"), located, sums, {})
@@ -93,8 +107,8 @@ class PointSensors:
 class SegmentSensors(PointSensors):
     """Sensors that each read an expression's average along a straight segment.
 
-    A well screen and a gauge length are examples. A site is its segment's midpoint. `read`,
-    `directions` and `ids` are as for `PointSensors`, and `d` defaults to the segment's direction.
+    A well screen and a gauge length are examples. A site is its segment's midpoint. The other
+    arguments are as for `PointSensors`, and `d` defaults to the segment's direction.
 
     Args:
         starts: One end of each segment, (n, dim).
@@ -108,11 +122,21 @@ class SegmentSensors(PointSensors):
         read: Read | None = None,
         directions: ArrayLike | None = None,
         ids: Iterable[object] | None = None,
+        *,
+        times: Times | None = None,
+        experiments: Iterable[str] | None = None,
     ) -> None:
         self._starts, self._ends = Sites(starts).points, Sites(ends).points
         if self._starts.shape != self._ends.shape:
             raise InputError(f"starts is {self._starts.shape}, but ends is {self._ends.shape}")
-        super().__init__((self._starts + self._ends) / 2, read, directions, ids)
+        super().__init__(
+            (self._starts + self._ends) / 2,
+            read,
+            directions,
+            ids,
+            times=times,
+            experiments=experiments,
+        )
 
     def _default_directions(self) -> Floats:
         return self._ends - self._starts
@@ -174,7 +198,5 @@ def locate_sites(locator: Locator, points: Floats, owners: Indices, sites: Sites
     return located
 
 
-def _takes_direction(read: Read) -> bool:
-    parameters = inspect.signature(read).parameters.values()
-    named = [each for each in parameters if each.kind is not each.VAR_KEYWORD]
-    return sum(each.default is each.empty for each in named) == 3
+def _times(times: ArrayLike) -> Floats:
+    return increasing(np.atleast_1d(finite(times, "the sensors' times")), "the sensors' times")

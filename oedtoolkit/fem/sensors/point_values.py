@@ -21,6 +21,7 @@ from ufl.classes import (
 from oedtoolkit.core.arrays import Floats
 from oedtoolkit.core.errors import InputError
 from oedtoolkit.fem.forms.assembly import owned_size
+from oedtoolkit.fem.forms.clock import Clock
 from oedtoolkit.fem.mesh.locating import Located
 from oedtoolkit.fem.sensors.pointwise import Pointwise
 from oedtoolkit.fem.sensors.sampling import sampled_values, sampling_matrix
@@ -55,8 +56,12 @@ class PointValues:
         located: The points.
         sums: W, (sums, points). By default, each point alone.
         by_point: Constants in the expression that take a value per point, (points, entries).
+        clock: If there is one, the Constants that it drives are not frozen.
 
     Attributes:
+        varies: Whether it depends on any of the functions.
+        linear: Whether it is affine in them.
+        timed: Whether it depends on the clock.
         lasting: Whether it can be cached: it froze no value that the user might change later.
     """
 
@@ -67,6 +72,7 @@ class PointValues:
         located: Located,
         sums: sparse.sparray | None = None,
         by_point: Mapping[fem.Constant, Floats] | None = None,
+        clock: Clock | None = None,
     ) -> None:
         self._comm, self._count = located.mesh.comm, len(located.hosts)
         self.expression = expression = expand_derivatives(expression)
@@ -79,6 +85,11 @@ class PointValues:
                 known[terminal] = np.broadcast_to(value, (self._count, value.shape[-1]))
             else:
                 known[terminal] = sampled_values(terminal, located)
+        self._known, self._driven = (
+            known,
+            [x for x in known if clock is not None and clock.drives(x)],
+        )
+        self.varies, self.timed = bool(varying), bool(self._driven)
         self.lasting = set(known) <= set(by_point or ())
         # `Pointwise` needs at least one input, even if the expression depends on none.
         varying = varying or {functions[-1]: functions[-1]}
@@ -88,7 +99,8 @@ class PointValues:
         self._sums = sparse.kron(sums, sparse.eye_array(self._pointwise.outputs), format="csr")
         self.size: int = self._sums.shape[0]
         self._affine: tuple[sparse.csr_array, Floats] | None = None
-        if self._pointwise.linear:
+        self.linear = self._pointwise.linear
+        if self.linear and not self.timed:
             origin = np.zeros(self._sampling.shape[1])
             self._affine = self.jacobian(origin), self.values(origin)
 
@@ -107,7 +119,7 @@ class PointValues:
 
     def curvature(self, w: Floats, weights: Floats) -> Callable[[Floats], Floats | float]:
         """The action of the Hessian of weights·values on a direction in w, or a block of them."""
-        if self._affine:
+        if self.linear:
             return lambda block: 0.0
         by_point = (weights @ self._sums).reshape(self._count, -1)
         hessians = _block_diagonal(self._pointwise.hessian(self._inputs(w), by_point))
@@ -115,6 +127,9 @@ class PointValues:
         return lambda block: (hessians @ summed(self._comm, sampling @ block.T)).T @ sampling
 
     def _inputs(self, w: Floats) -> Floats:
+        if self.timed:
+            self._known |= {x: np.tile(np.ravel(x.value), (self._count, 1)) for x in self._driven}
+            self._pointwise.change_known(self._known)
         return summed(self._comm, self._sampling @ w).reshape(self._count, -1)
 
 

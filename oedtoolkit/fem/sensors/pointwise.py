@@ -41,10 +41,9 @@ class Pointwise:
         self._variable = ufl.variable(self._inputs)
         mapping = _substitutions(varying, self._variable)
         if known:
-            values = np.hstack(list(known.values()))
-            mapping |= _substitutions(
-                list(known), self._fill(self._holder(values.shape[1]), values)
-            )
+            self._known = self._holder(sum(values.shape[1] for values in known.values()))
+            mapping |= _substitutions(list(known), self._known)
+            self.change_known(known)
         replaced = ufl.replace(expression, mapping)
         entries = [
             replaced[index] if index else replaced for index in np.ndindex(replaced.ufl_shape)
@@ -54,6 +53,10 @@ class Pointwise:
         nonlinear = self._inputs in extract_coefficients(self._slope)
         self.linear = not (nonlinear or switches_on(self._function, self._inputs))
         self._compiled: dict[Expr, fem.Expression] = {}
+
+    def change_known(self, known: dict[Expr, Floats]) -> None:
+        """Give the same terminals other values."""
+        self._fill(self._known, np.hstack(list(known.values())))
 
     def value(self, inputs: Floats) -> Floats:
         """f, (points, outputs)."""

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from functools import cached_property
-from itertools import combinations_with_replacement
 from typing import NamedTuple
 
 import numpy as np
@@ -14,14 +13,13 @@ from oedtoolkit.core.arrays import Floats
 from oedtoolkit.core.errors import InputError
 from oedtoolkit.fem.forms.assembly import Matrix, Vector, assign, owned_size
 from oedtoolkit.fem.forms.checks import check_tags, switches_on
-from oedtoolkit.fem.forms.compiling import differentiate, with_fixed_quadrature
-from oedtoolkit.fem.forms.linear_solver import LinearSolver
+from oedtoolkit.fem.forms.compiling import differentiate, second_derivatives, with_fixed_quadrature
+from oedtoolkit.fem.forms.linear_solver import Options
+from oedtoolkit.fem.forms.reuse import Shared, form_key
 from oedtoolkit.fem.forms.sides import check_sides, with_sides
-from oedtoolkit.fem.mesh.locating import Locator
 from oedtoolkit.fem.priors.unknowns import Unknowns
 from oedtoolkit.fem.solve.boundary import Boundary
-from oedtoolkit.fem.solve.pde import PDE
-from oedtoolkit.parallel.collectives import everywhere
+from oedtoolkit.fem.solve.operator import Operator
 
 
 class Multipliers(NamedTuple):
@@ -43,19 +41,30 @@ class Equation:
     assembled again only when a method is given another array than the last, so a point must never
     be changed in place.
 
+    Args:
+        form: The residual, as `checked_residual` gives it.
+        shared: Where a linear equation looks for another with the same operator.
+        stepping: As for `LinearSolver`.
+
     Attributes:
         functions: The state, then each part of z.
         size: This rank's number of state entries.
         linear: Whether the residual is affine in the state.
     """
 
-    def __init__(self, pde: PDE, unknowns: Unknowns, locator: Locator) -> None:
-        self.unknowns, self.size = unknowns, owned_size(pde.space)
-        self.state = fem.Function(pde.space, name="u")
-        self.functions = [self.state, *unknowns.functions.values()]
-        self.boundary = Boundary(pde, unknowns, locator)
-        self.form = with_sides(_residual_form(pde, self.state, unknowns), self.functions)
-        check_sides(self.form, self.functions, "the residual")
+    def __init__(
+        self,
+        form: ufl.Form,
+        state: fem.Function,
+        unknowns: Unknowns,
+        boundary: Boundary,
+        options: Options,
+        shared: Shared | None = None,
+        stepping: bool = False,
+    ) -> None:
+        self.form, self.state, self.unknowns, self.boundary = form, state, unknowns, boundary
+        self.size = owned_size(state.function_space)
+        self.functions = [state, *unknowns.functions.values()]
         self._by_state = differentiate(self.form, self.state)
         if self._by_state.empty():
             raise InputError("the residual does not depend on the state u")
@@ -63,13 +72,16 @@ class Equation:
             self.state in self._by_state.coefficients() or switches_on(self.form, self.state)
         )
         self._residual = Vector(self.form)
-        self.operator = Matrix(self._by_state, self.boundary.conditions)
-        options = {k: v for k, v in pde.petsc_options.items() if not k.startswith("snes_")}
-        self.solver = LinearSolver(self.operator, pde.space, options)
-        # Where only sources and boundary values are unknown, one factorisation serves every point.
-        self._fixed = self.linear and not set(self.functions) & set(self._by_state.coefficients())
-        self._data: Floats = np.zeros(0)
-        self._factorised: Floats | None = None
+        options, by_state = linear_options(options), self._by_state
+
+        def operator() -> Operator:
+            matrix = Matrix(by_state, boundary.conditions)
+            return Operator(by_state, matrix, options, self.linear, stepping)
+
+        key = Operator, form_key(by_state), boundary.dofs.tobytes(), repr(sorted(options.items()))
+        self.operator = shared.get(key, operator) if shared and self.linear else operator()
+        self.solver = self.operator.solver
+        self._factorised: tuple[Floats | None, int] = (None, 0)
         self._differentiated: Floats | None = None
         self._weighted: tuple[Floats, Multipliers] | None = None
 
@@ -88,15 +100,9 @@ class Equation:
         Pass that point as `w` to test for a singular matrix, and to let derivatives at `w` reuse
         the factorisation.
         """
-        if self._fixed and self._unchanged() and self._factorised is not None and w is not None:
-            self._factorised = w
-            return
-        self._factorised = None
-        self.operator.assemble()
-        self.solver.refresh()
-        if w is not None:
-            self.solver.check_regular()
-        self._factorised = w
+        self._factorised = (None, 0)
+        self.operator.factorise(checked=w is not None)
+        self._factorised = (w, self.operator.version)
 
     def lifted(self, change: Floats) -> Floats:
         """What a change in the prescribed entries adds to `residual`, at the loaded point."""
@@ -116,11 +122,19 @@ class Equation:
         change = self.solver.solve(self._free(loads)) + prescribed
         return np.concatenate([change, directions], axis=-1)
 
-    def reduce(self, w: Floats, loads: Floats) -> tuple[Floats, Multipliers]:
+    def adjoint(self, w: Floats, loads: Floats) -> Floats:
+        """The adjoint state for derivatives in w. Equations that share an operator share it too."""
+        self._differentiate(w)
+        on_state = self._free(loads[..., : self.size].copy())
+        return self._free(self.solver.solve(on_state, transpose=True))
+
+    def reduce(
+        self, w: Floats, loads: Floats, adjoint: Floats | None = None
+    ) -> tuple[Floats, Multipliers]:
         """The transpose of `extend`, which turns derivatives in w into total derivatives in z."""
         self._differentiate(w)
+        adjoint = self.adjoint(w, loads) if adjoint is None else adjoint
         on_state, total = loads[..., : self.size], loads[..., self.size :].copy()
-        adjoint = self._free(self.solver.solve(self._free(on_state.copy()), transpose=True))
         for part, matrix in self._sensitivities:
             total[..., part] -= matrix.apply_transpose(adjoint)
         if self.boundary.varies:
@@ -130,7 +144,7 @@ class Equation:
 
     def curvature(self, w: Floats, multipliers: Multipliers) -> Callable[[Floats], Floats]:
         """The action, on directions in w, of the PDE's share of the Lagrangian's Hessian."""
-        boundary = self.boundary.curvatures(w[self.size :], multipliers.prescribed)
+        boundary = self.boundary.curvature(w[self.size :], multipliers.prescribed)
         weighted = (w, multipliers)
 
         def act(directions: Floats) -> Floats:
@@ -146,29 +160,28 @@ class Equation:
                 result[..., rows] -= matrix.apply(directions[..., columns])
                 if rows is not columns:
                     result[..., columns] -= matrix.apply_transpose(directions[..., rows])
-            for curvature in boundary:
-                result[..., self.size :] += curvature(directions[..., self.size :])
+            result[..., self.size :] += boundary(directions[..., self.size :])
             return result
 
         return act
 
-    def _unchanged(self) -> bool:
-        """Whether the user's Constants, Functions and mesh are as when this was last asked."""
-        parts = [self.state.function_space.mesh.geometry.x]
-        parts += [each.value for each in self._by_state.constants()]
-        parts += [each.x.array for each in self._by_state.coefficients()]
-        before, self._data = self._data, np.concatenate(parts, axis=None)
-        return everywhere(self.unknowns.comm, np.array_equal(before, self._data))
+    @cached_property
+    def affine(self) -> bool:
+        """Whether the residual and the boundary data are affine in the state and z together."""
+        adjoint = fem.Function(self.state.function_space)
+        return self.boundary.affine and not second_derivatives(self.form, self.functions, adjoint)
 
     def _free(self, loads: Floats) -> Floats:
         loads[..., self.boundary.dofs] = 0.0
         return loads
 
     def _differentiate(self, w: Floats) -> None:
-        if self._factorised is w and self._differentiated is w:
+        point, version = self._factorised
+        factorised = point is w and version == self.operator.version
+        if factorised and self._differentiated is w:
             return
         self.load(w)
-        if self._factorised is not w:
+        if not factorised:
             self.factorise(w)
         for _, matrix in self._sensitivities:
             matrix.assemble()
@@ -193,32 +206,34 @@ class Equation:
     def _second_derivatives(self) -> tuple[fem.Function, list[tuple[slice, slice, Matrix]]]:
         """A holder for p, and the non-zero upper blocks of the Hessian of p·R in w."""
         adjoint = fem.Function(self.state.function_space)
-        lagrangian = ufl.action(self.form, adjoint)
         parts = [slice(0, self.size)]
         parts += [
             slice(self.size + s.start, self.size + s.stop) for s in self.unknowns.slices.values()
         ]
-        blocks = []
-        pairs = combinations_with_replacement(zip(parts, self.functions, strict=True), 2)
-        for (rows, first), (columns, second) in pairs:
-            form = differentiate(differentiate(lagrangian, first), second)
-            if not form.empty():
-                blocks.append((rows, columns, Matrix(form)))
-        return adjoint, blocks
+        blocks = second_derivatives(self.form, self.functions, adjoint)
+        return adjoint, [(parts[row], parts[column], Matrix(form)) for row, column, form in blocks]
 
 
-def _residual_form(pde: PDE, state: fem.Function, unknowns: Unknowns) -> ufl.Form:
-    test = ufl.TestFunction(pde.space)
-    form = pde.residual(state, unknowns.packed(unknowns.symbols), test)
+def linear_options(options: Options) -> Options:
+    """Those of a PDE's options that are for its linear solves."""
+    return {name: value for name, value in options.items() if not name.startswith("snes_")}
+
+
+def checked_residual(
+    form: object, test: ufl.Argument, functions: list[fem.Function], call: str
+) -> ufl.Form:
+    """What a user's `call` returned, ready to be differentiated in `functions`. Collective."""
     if isinstance(form, ufl.Form) and len(form.arguments()) > 1:
         raise InputError("the residual has a TrialFunction: write it with its argument u instead")
     if not isinstance(form, ufl.Form) or form.arguments() != (test,):
         raise InputError(
-            "residual(u, m, p) must return a UFL form in p, with every term multiplied by a "
+            f"{call} must return a UFL form in p, with every term multiplied by a "
             f"measure such as ufl.dx; it returned a {type(form).__name__}"
         )
-    check_tags(form, pde.space.mesh, "the residual")
+    check_tags(form, test.ufl_function_space().mesh, "the residual")
     try:
-        return with_fixed_quadrature(form)
+        form = with_sides(with_fixed_quadrature(form), functions)
     except ArityMismatch as error:
         raise InputError(f"every term of the residual must be linear in p: {error}") from error
+    check_sides(form, functions, "the residual")
+    return form

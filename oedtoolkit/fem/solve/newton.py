@@ -53,7 +53,7 @@ class Newton:
         # An exception in a callback would leave PETSc's vectors locked. So it is kept here, and
         # the callbacks return NaN, which ends the run.
         self._failure: Exception | None = None
-        matrix = equation.operator.petsc
+        matrix = equation.operator.matrix.petsc
         self._state, residual = matrix.createVecs()
         self._snes = snes = PETSc.SNES().create(equation.unknowns.comm)
         # Python cannot free a reference cycle that passes through PETSc.

@@ -23,7 +23,7 @@ class StateSolver:
     """Gives points w = (u, z) that solve an equation, or raises ConvergenceError. Collective."""
 
     def __init__(self, equation: Equation, options: Options) -> None:
-        self._equation, self._comm = equation, equation.unknowns.comm
+        self.equation, self._comm = equation, equation.unknowns.comm
         self._options = {k: v for k, v in options.items() if k.startswith("snes_")}
         self._probed = False
         if not equation.linear:
@@ -35,7 +35,7 @@ class StateSolver:
         If Newton's method fails, the parameter, the boundary data and the residual at `start` are
         all moved to their targets in stages.
         """
-        equation = self._equation
+        equation = self.equation
         prescribed = equation.boundary.values(z)
         if equation.linear:
             return self._solve_linear(z, prescribed)
@@ -43,9 +43,38 @@ class StateSolver:
             return self._newton(start[: equation.size], z, prescribed, 0.0)
         return self._continue(start, z, prescribed)
 
+    def warm_start(self, guess: Floats) -> tuple[Floats, bool]:
+        """A `start` that no draw has influenced, and whether it is the prior mean's solution."""
+        mean = self.equation.unknowns.mean
+        start = np.concatenate([guess, mean])
+        if not self.equation.linear:
+            with suppress(ConvergenceError):
+                return self.solve(mean, start), True
+        return start, False
+
+    def solve_step(
+        self, z: Floats, previous: Floats, guess: Floats, prescribed: Floats, fresh: bool
+    ) -> Floats:
+        """The state after a nonlinear time step. Unless `fresh`, the last factorisation serves."""
+        equation, w = self.equation, np.concatenate([guess, z])
+        w[equation.boundary.dofs] = prescribed
+        with suppress(ConvergenceError):
+            if not (self._options or equation.solver.iterative):
+                if fresh:
+                    equation.load(w)
+                    equation.factorise(w)
+                w, converged = chord_steps(equation, w)
+                if converged:
+                    return self._finite(w)[: equation.size].copy()
+        try:
+            w = self._newton(previous, z, prescribed, 0.0)
+        except ConvergenceError:
+            w = self._continue(np.concatenate([previous, z]), z, prescribed)
+        return w[: equation.size].copy()
+
     def solve_near(self, z: Floats, solution: Floats) -> Floats:
         """The solution at z, from one nearby. If it fails, the caller should step less far."""
-        equation = self._equation
+        equation = self.equation
         prescribed = equation.boundary.values(z)
         if equation.linear:
             return self._solve_linear(z, prescribed)
@@ -60,7 +89,7 @@ class StateSolver:
         return self._newton(w[: equation.size], z, prescribed, 0.0)
 
     def _solve_linear(self, z: Floats, prescribed: Floats) -> Floats:
-        equation = self._equation
+        equation = self.equation
         w = np.concatenate([np.zeros(equation.size), z])
         w[equation.boundary.dofs] = prescribed
         equation.load(w)
@@ -69,7 +98,7 @@ class StateSolver:
         return self._finite(w)
 
     def _continue(self, start: Floats, z: Floats, prescribed: Floats) -> Floats:
-        equation, size = self._equation, self._equation.size
+        equation, size = self.equation, self.equation.size
         equation.load(start)
         residual = self._finite(equation.residual())
         w, reached, stage = start, 0.0, 0.5
@@ -96,7 +125,7 @@ class StateSolver:
         self, guess: Floats, z: Floats, prescribed: Floats, offset: Floats | float
     ) -> Floats:
         """Solve R(u, z) = offset."""
-        equation = self._equation
+        equation = self.equation
         equation.load(np.concatenate([guess, z]))
         jump = np.zeros(equation.size)
         jump[equation.boundary.dofs] = prescribed - guess[equation.boundary.dofs]
@@ -128,12 +157,12 @@ class StateSolver:
         Options can make SNES report success anywhere, so only the default's verdict counts.
         """
         if set(self._options) <= {"snes_max_it"}:
-            return None, Newton(self._equation, self._options)
-        return Newton(self._equation, self._options), Newton(self._equation, {})
+            return None, Newton(self.equation, self._options)
+        return Newton(self.equation, self._options), Newton(self.equation, {})
 
     def _misfit(self, state: Floats, offset: Floats | float) -> float:
-        assign(self._equation.state, state)
-        residual = self._equation.residual() - offset
+        assign(self.equation.state, state)
+        residual = self.equation.residual() - offset
         return dot(self._comm, residual, residual)
 
     def _finite(self, values: Floats) -> Floats:

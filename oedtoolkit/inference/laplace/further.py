@@ -7,11 +7,14 @@ from numpy.typing import ArrayLike
 
 from oedtoolkit.core.arrays import Floats
 from oedtoolkit.core.criterion import Criterion
+from oedtoolkit.core.errors import InputError
+from oedtoolkit.core.groups import Groups
+from oedtoolkit.core.indices import as_indices
 from oedtoolkit.core.model import Gaussian, Linearization, Model
 from oedtoolkit.core.noise import StatedNoise
 from oedtoolkit.core.noise_model import NoiseModel
 from oedtoolkit.core.observations import Observations
-from oedtoolkit.core.sites import Sites
+from oedtoolkit.core.sites import Sites, SiteTerms
 from oedtoolkit.design.criteria.grams import DenseGrams
 from oedtoolkit.design.criteria.laplace import LaplaceEIG
 from oedtoolkit.design.study.contents import Contents
@@ -31,6 +34,8 @@ def further_criterion(
     """Averaged over `points`. `law` is the Laplace approximation at a lone one. Collective."""
     places = model.sites.own(sites) if isinstance(sites, Sites) else None
     sites = sites if isinstance(sites, Sites) else Sites(sites)
+    if not model.sites.schedule.is_plain:
+        return _on_a_schedule(model, points, read, sites, noise)
     if places is not None:
         own = model.sites.select(places)
         sites = own.replace(
@@ -56,10 +61,40 @@ def further_criterion(
     if not joint.shares_noise:
         laws = [law] if law else (laplace_at(x, model.prior, read.whitening) for x in points)
         grams = [gram(*pair, with_old=False) for pair in zip(points, laws, strict=True)]
-        criterion = LaplaceEIG(DenseGrams(everything, np.array(grams)), NoiseModel(everything))
+        criterion = LaplaceEIG(
+            DenseGrams(Groups(everything), np.array(grams)), NoiseModel(everything)
+        )
         criterion.given = joint
         return criterion
     # The old readings say something of the new ones' noise, so both are conditioned on together.
-    blocks = {"gram": np.array([gram(point, model.prior, with_old=True) for point in points])}
-    contents = Contents(given=joint.indices.tolist(), readings=joint.values.tolist())
-    return Study(everything, everything.noise or {}, blocks, contents=contents).criterion()
+    return _after(joint, [gram(point, model.prior, with_old=True) for point in points])
+
+
+def _on_a_schedule(
+    model: Model,
+    points: Sequence[Linearization],
+    read: Observations,
+    sites: Sites,
+    noise: StatedNoise | None,
+) -> Criterion:
+    """Some of the model's own sites, followed by any others that were read."""
+    if (places := model.sites.own(sites)) is None:
+        raise InputError(
+            "with experiments or times, further sensors must be among the problem's own sites"
+        )
+    order = as_indices([*places, *np.setdiff1d(read.indices, places)])
+    listed = read.noise_beside(noise).select(order)
+    terms = SiteTerms.blank(len(order))
+    terms.forbidden[:] = True
+    for name, column in vars(sites.terms).items():
+        getattr(terms, name)[: len(places)] = column
+    joint = Observations(listed.replace(terms=terms), read.sites.ids, read.with_gaps)
+    rows = model.sites.readings_of(order)
+    return _after(joint, [model.prior.gram(jacobian_rows(x, model.prior, rows)) for x in points])
+
+
+def _after(read: Observations, grams: list[Floats]) -> Criterion:
+    """The gain beyond some readings, from the prior's Gram matrices of all their candidates."""
+    sites, blocks = read.candidates, {"gram": np.array(grams)}
+    contents = Contents(given=read.indices.tolist(), readings=read.with_gaps.tolist())
+    return Study(sites, sites.noise or {}, blocks, contents=contents).criterion()

@@ -20,21 +20,21 @@ def under_likeliest_noise(
     A posterior at a σ that the readings contradict would be far too narrow. Collective.
     """
     sites, options = read.candidates, [(read, found)]
-    low, high = bounds = sites.std_bounds()
+    low, high = bounds = sites.reading_std_bounds()
     plausible = 2 * found.cost <= chi2_limit(len(read.values), SUSPECT)
-    if plausible or (low == high)[read.indices].all():
+    if plausible or (low == high)[read.rows].all():
         return read, found
     at_mean = model.at(model.prior.mean)
     for level in LEVELS:
         stated = bounds.copy()
-        stated[:, read.indices] = (low * (high / low) ** level)[read.indices]
-        noisier = read.with_noise(sites.with_std(stated, sites.noise or {}).noise)
+        stated[:, read.rows] = (low * (high / low) ** level)[read.rows]
+        noisier = read.with_noise(sites.with_reading_std(stated, sites.noise or {}).noise)
         newton = NewtonCG(model.prior, noisier.whitening, noisier.whitened)
         options.append((noisier, newton.solve(at_mean, options[-1][1].point)))
 
     def log_evidence(read: Observations, found: Iterate) -> float:
         eigenvalues = laplace_at(found.point, model.prior, read.whitening).spectrum.eigenvalues
-        spread = np.log(read.sites.std_bounds()).sum() + np.log1p(eigenvalues).sum()
+        spread = np.log(read.sites.reading_std_bounds()).sum() + np.log1p(eigenvalues).sum()
         return -found.cost - spread / 2
 
     return max(options, key=lambda option: log_evidence(*option))

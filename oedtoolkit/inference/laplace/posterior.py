@@ -7,11 +7,11 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from oedtoolkit.core.arrays import Floats, Moments, positive, whole_number
+from oedtoolkit.core.arrays import BLOCK, Floats, Moments, positive, whole_number
 from oedtoolkit.core.criterion import Criterion
 from oedtoolkit.core.errors import InputError, check_choice
 from oedtoolkit.core.indices import Selection, as_indices
-from oedtoolkit.core.model import Linearization, Model, Specification
+from oedtoolkit.core.model import Linearization, Model, Specification, When
 from oedtoolkit.core.noise import StatedNoise
 from oedtoolkit.core.observations import Observations, observed
 from oedtoolkit.core.randomness import Key
@@ -19,7 +19,7 @@ from oedtoolkit.core.results.marginal import Marginal
 from oedtoolkit.core.results.posterior import chosen_name
 from oedtoolkit.core.sites import Sites
 from oedtoolkit.inference.draws import ListedDraws, Read, field_sites
-from oedtoolkit.inference.jacobians import BLOCK, jacobian_rows
+from oedtoolkit.inference.jacobians import jacobian_rows
 from oedtoolkit.inference.laplace.fitting import best_fit
 from oedtoolkit.inference.laplace.further import further_criterion
 from oedtoolkit.inference.laplace.gaussian import Conditioned, laplace_at
@@ -129,11 +129,18 @@ class LaplacePosterior(ModelPosterior):
             return normals.transformed(vector.transform)
         return self.predict(field_sites(name, points), name)
 
-    def predict(self, points: Sites | ArrayLike, read: Read) -> Marginal:
+    def predict(
+        self,
+        points: Sites | ArrayLike,
+        read: Read,
+        time: ArrayLike | None = None,
+        experiment: str | None = None,
+    ) -> Marginal:
         sites = points if isinstance(points, Sites) else Sites(points)
-        point = self._point.seen_by(self.model.reading(sites, read))
+        point = self._point.seen_by(self.model.reading(sites, read, When(time, experiment)))
         rows, shape = np.arange(len(point.readings)), (len(sites), -1)
-        blocks = np.split(rows, rows[BLOCK::BLOCK])
+        size = BLOCK * len(rows) // len(sites)  # A logger's readings share their adjoint solves.
+        blocks = np.split(rows, rows[size::size])
         std = np.concatenate([self._std(jacobian_rows(point, self.law, part)) for part in blocks])
         return Marginal.normal(point.readings.reshape(shape), std.reshape(shape))
 
@@ -173,7 +180,7 @@ class LaplacePosterior(ModelPosterior):
         return self._point.readings[self.observations.whitening.rows]
 
     @cached_property
-    def _nodal(self) -> Moments:
+    def nodal(self) -> Moments:
         return Moments(self.law.mean, np.sqrt(self.law.variance()))
 
     @cached_property

@@ -22,14 +22,13 @@ class DataSpaceInverse:
 
     def __init__(self, prior: Gaussian, whitening: Whitening) -> None:
         self._prior, self._whitening = prior, whitening
-        self.ready = False
-        rows = len(whitening.rows)
-        solves = min(rows, owned_range(prior.comm, len(prior.mean))[1])
-        self._build_cost = solves / ROWS_PER_CG_STEP if rows <= MOST_PRECONDITIONED else np.inf
+        self.ready, self._build_cost = False, np.nan
         self._spent = 12.0  # About what the first Newton steps would cost without it.
 
     def refresh(self, point: Linearization, last_step: float, needed: bool) -> bool:
         """Rebuild at `point` if worthwhile, and say if so. `last_step` is in posterior stds."""
+        if np.isnan(self._build_cost):
+            self._build_cost = self._cost_at(point)
         # A short step means that convergence is near, with few iterations left to repay a rebuild.
         worthwhile = self._spent >= self._build_cost * (1 if last_step > 1 else 3)
         if not (worthwhile or (needed and np.isfinite(self._build_cost))):
@@ -55,6 +54,12 @@ class DataSpaceInverse:
         """The most probable step, and its dual, given this change in the whitened readings."""
         dual = self._data_space_solve(readings, weight)
         return self._prior.covariance(dual), dual
+
+    def _cost_at(self, point: Linearization) -> float:
+        """That of a build, in CG steps."""
+        rows, size = self._whitening.rows, owned_range(self._prior.comm, len(self._prior.mean))[1]
+        solves = min(point.solves_for(rows), size)
+        return solves / ROWS_PER_CG_STEP if len(rows) <= MOST_PRECONDITIONED else np.inf
 
     def _data_space_solve(self, readings: Floats, weight: float) -> Floats:
         # Apply Jᵀ(J C Jᵀ + I/weight)⁻¹ by eigenvectors, to stay accurate when λ is large.

@@ -6,12 +6,11 @@ import numpy as np
 from petsc4py import PETSc
 from slepc4py import SLEPc
 
-from oedtoolkit.core.arrays import Floats
+from oedtoolkit.core.arrays import Floats, in_blocks
 from oedtoolkit.core.errors import ConvergenceError
 from oedtoolkit.core.model import Gaussian, Linearization
 from oedtoolkit.core.randomness import Key, Stream
 from oedtoolkit.core.whitening import Whitening
-from oedtoolkit.inference.jacobians import in_blocks
 from oedtoolkit.inference.laplace.spectrum import Spectrum
 from oedtoolkit.parallel.collectives import owned_range
 

@@ -4,9 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from oedtoolkit.core.arrays import Floats
+from oedtoolkit.core.arrays import Floats, in_blocks
 from oedtoolkit.core.model import Gaussian
-from oedtoolkit.inference.jacobians import in_blocks
 from oedtoolkit.parallel.collectives import owned_range
 
 

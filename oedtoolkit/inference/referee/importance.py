@@ -13,12 +13,11 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import softmax
 
-from oedtoolkit.core.arrays import Floats
+from oedtoolkit.core.arrays import Floats, in_blocks
 from oedtoolkit.core.errors import ConvergenceError
 from oedtoolkit.core.model import Gaussian, Linearization, Model
 from oedtoolkit.core.randomness import Key, Stream
 from oedtoolkit.core.whitening import Whitening
-from oedtoolkit.inference.jacobians import in_blocks
 from oedtoolkit.inference.laplace.gaussian import laplace_at
 from oedtoolkit.inference.laplace.map_point import NewtonCG
 from oedtoolkit.parallel.collectives import dot, summed

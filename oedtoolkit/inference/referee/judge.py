@@ -87,11 +87,11 @@ class Claim:
 
 
 class Judge:
-    """Makes claims about the sites in `judged`, which share their draws. Collective.
+    """Makes claims about the readings in `judged`, which share their draws. Collective.
 
     Args:
         laws: For a noise, the prior or else the posterior of the readings in hand under it.
-        judged: The sites of the design, with those that are installed or were read.
+        judged: Those of the new and the installed sensors, and those in hand.
         key: The seed, and a stream that has not been used to choose the design.
     """
 

@@ -57,7 +57,7 @@ class Referee:
     and removes all the sampling error of the outer mean in a linear problem.
 
     Args:
-        judged: The sites that designs may use, with those that were read.
+        judged: The readings that designs may use, with those in hand.
         key: The seed, and a stream that no engine has used.
         goal: What else to record at each draw, for bounds on its posterior variance.
         controlled: Whether to record the linearisation too.
@@ -85,7 +85,7 @@ class Referee:
         controlled: bool = True,
     ) -> None:
         self.law, self.key, self.jobs, self.goal = law, key, jobs, goal
-        self.rows = law.model.sites.readings_of(np.unique(judged))
+        self.rows = np.unique(judged)
         self._controlled = controlled and law.gaussian is not None
         self.name = to_json([key, self.rows, goal and goal.names, law.name, controlled])
         self.draw = Tails(law, goal.names).draw if goal else law.draw

@@ -28,7 +28,7 @@ def draw_ensemble(
     """
     model, nuisance, key = law.model, tuple(request.nuisance), Key(request.seed, Stream.SIMULATE, 0)
     goal = None if request.goal == "eig" else GoalValues(model, request.goal, nuisance)
-    referee = Referee(law, np.arange(len(sites)), key, jobs, goal, controlled=False)
+    referee = Referee(law, np.arange(sites.reading_count), key, jobs, goal, controlled=False)
     spare = (1 - share) * min(jobs.left, 1e18)
     referee.grow_within_cap(count, share / (2 if nuisance else 1))
     members = Members.single(referee.readings, referee.weights, referee.values)

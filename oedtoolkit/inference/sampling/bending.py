@@ -10,10 +10,9 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from oedtoolkit.core.arrays import Floats
+from oedtoolkit.core.arrays import Floats, in_blocks
 from oedtoolkit.core.model import Gaussian, Linearization
 from oedtoolkit.core.randomness import Key, Stream
-from oedtoolkit.inference.jacobians import in_blocks
 from oedtoolkit.inference.jobs import Jobs
 from oedtoolkit.inference.laplace.gaussian import Conditioned
 from oedtoolkit.inference.laplace.spectrum import Spectrum, spectrum_of

@@ -48,8 +48,14 @@ class SampledPosterior(ModelPosterior):
     def parameter(self, name: str | None = None, points: ArrayLike | None = None) -> Marginal:
         return Marginal.of_draws(self.draws.parameter(name, points), self.weights)
 
-    def predict(self, points: Sites | ArrayLike, read: Read) -> Marginal:
-        return Marginal.of_draws(self.draws.predict(points, read), self.weights)
+    def predict(
+        self,
+        points: Sites | ArrayLike,
+        read: Read,
+        time: ArrayLike | None = None,
+        experiment: str | None = None,
+    ) -> Marginal:
+        return Marginal.of_draws(self.draws.predict(points, read, time, experiment), self.weights)
 
     def forecast(self, name: str | None = None) -> Marginal:
         return Marginal.of_draws(self.draws.forecast(name), self.weights)
@@ -84,7 +90,7 @@ class SampledPosterior(ModelPosterior):
         return chosen
 
     @cached_property
-    def _nodal(self) -> Moments:
+    def nodal(self) -> Moments:
         pairs = list(zip(self.weights, self.draws.parameters, strict=True))
         mean = sum(weight * z for weight, z in pairs)
         return Moments(mean, np.sqrt(sum(weight * (z - mean) ** 2 for weight, z in pairs)))

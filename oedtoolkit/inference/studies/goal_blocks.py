@@ -8,12 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from oedtoolkit.core.arrays import Floats
+from oedtoolkit.core.arrays import Floats, in_blocks
 from oedtoolkit.core.model import Gaussian, Linearization, Model
 from oedtoolkit.core.randomness import Key
 from oedtoolkit.design.study.contents import Contents
 from oedtoolkit.design.study.maps import FINE_SAMPLES, mapped_vertices
-from oedtoolkit.inference.jacobians import in_blocks
 from oedtoolkit.parallel.collectives import dot, summed
 
 # The step in z of the central difference of a vector unknown's transform.

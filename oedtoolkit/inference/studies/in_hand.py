@@ -68,4 +68,7 @@ def posterior_in_hand(
 
 
 def _correlations(sites: Sites) -> list[object]:
-    return [(each.length_bounds().tolist(), each.nugget) for each in (sites.noise or {}).values()]
+    return [
+        (each.length_bounds().tolist(), each.time_bounds().tolist(), each.nugget)
+        for each in (sites.noise or {}).values()
+    ]

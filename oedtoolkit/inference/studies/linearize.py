@@ -20,7 +20,7 @@ from oedtoolkit.core.randomness import Key, Stream
 from oedtoolkit.core.whitening import Whitening
 from oedtoolkit.design.study.contents import Provenance
 from oedtoolkit.design.study.study import Study
-from oedtoolkit.inference.jacobians import weighted_jacobian, whitened_jacobian
+from oedtoolkit.inference.jacobians import jacobian_rows, whitened_jacobian
 from oedtoolkit.inference.laplace.map_point import MOST_ITERATIONS, NewtonCG
 from oedtoolkit.inference.posterior import ModelPosterior
 from oedtoolkit.inference.steps import describe_steps, stepped_unknowns
@@ -35,8 +35,8 @@ from oedtoolkit.parallel.sharing import FailedDraw, share_samples, solved_draw
 if TYPE_CHECKING:
     from mpi4py.MPI import Intracomm
 
-# Above this many readings, a study holds low-rank factors.
-MOST_DENSE = 1_000
+# Above this many readings, a study holds low-rank factors. One of a single sample can hold more.
+MOST_DENSE, MOST_DENSE_ALONE = 1_000, 4_000
 # MAP points are fitted to at most this many readings, spread over the candidates.
 MOST_FITTED = 500
 
@@ -65,7 +65,8 @@ def linearize(
 
     Args:
         problem: Its mesh's communicator cuts `comm` into groups, which share the samples.
-        samples: How many linearisations to average over.
+        samples: How many linearisations to average over. A problem with experiments or times that
+            is linear in its unknowns needs just one, and gets that.
         seed: Keys the draws.
         at: "prior" for the draws themselves, or "map" for the MAP point of synthetic readings
             from each, taken at all the sites under nominal noise.
@@ -95,13 +96,15 @@ def linearize(
         posterior = posterior_in_hand(model, given, read, options, comm, checkpoint, progress)
         read = observed(model.sites, posterior.observations)  # Their σ may have been raised.
         model, sites, at = posterior.model, read.candidates, "posterior"
-        contents = replace(contents, given=read.indices.tolist(), readings=read.values.tolist())
+        contents = replace(contents, given=read.indices.tolist(), readings=read.with_gaps.tolist())
     if steps := stepped_unknowns(model):
         remedy = (
             "Smooth it, as with ufl.tanh, or give the problem to `plan`, which uses real solves"
         )
         warnings.warn(f"{describe_steps(steps)}, so this study misleads. {remedy}.", stacklevel=2)
-    sampler = Sampler(model, tolerance, max_iterations, variance_samples, posterior)
+    exact = at != "map" and not sites.schedule.is_plain and model.affine
+    samples = 1 if exact else samples
+    sampler = Sampler(model, tolerance, max_iterations, variance_samples, posterior, exact)
     settings = {
         "seed": seed,
         "at": at,
@@ -124,12 +127,12 @@ def linearize(
         "MAP points" if at == "map" else f"{at} draws",
         kept,
         # Low-rank factors have at least the columns of one block and its probes.
-        bytes_each=(4 + 8 * copies) * readings * (readings if readings <= MOST_DENSE else 128),
+        bytes_each=(4 + 8 * copies) * readings * (readings if sampler.dense else 128),
     )
     solves = int(sum(result.pop("solves") for result in results))
     failed = samples - len(results)
     mesh = model.domain.fingerprint()
-    provenance = Provenance(at, seed, failed, solves, mesh, tolerance, versions())
+    provenance = Provenance(at, seed, failed, solves, mesh, tolerance, versions(), exact=exact)
     blocks = _stacked(results)
     return Study(sites, sites.noise or {}, blocks, model.domain, provenance, contents)
 
@@ -138,7 +141,11 @@ class Sampler:
     """Makes one sample's blocks of a study. Collective on the mesh.
 
     The points are drawn from `posterior`, if there is one. G is the prior's all the same: the
-    criteria condition it on the readings.
+    criteria condition it on the readings. If the model is linear, so that one sample is `exact`,
+    its point is the mean, where the forecasts have their mean values.
+
+    Attributes:
+        dense: Whether G is stored in full.
     """
 
     def __init__(
@@ -148,11 +155,16 @@ class Sampler:
         max_iterations: int,
         variance_samples: int | None = 0,
         posterior: ModelPosterior | None = None,
+        exact: bool = False,
     ) -> None:
         self.model, self._noise = model, NoiseModel(model.sites)
         self._tolerance, self._max_iterations = tolerance, max_iterations
         self._goals = GoalBlocks(model, variance_samples)
         self._draw = posterior.solved_draw if posterior else partial(solved_draw, model)
+        self.dense = model.sites.reading_count <= (MOST_DENSE_ALONE if exact else MOST_DENSE)
+        if exact:
+            mean = posterior.nodal.mean if posterior else model.prior.mean
+            self._draw = lambda key: model.at(mean)
 
     def blocks(self, key: Key, at: str) -> dict[str, Floats]:
         """The named blocks, and under "solves" what they cost."""
@@ -161,8 +173,8 @@ class Sampler:
         if at == "map":
             point, blocks["map_norm"] = self.map_point(point, key)
         readings = len(point.readings)
-        if readings <= MOST_DENSE:
-            jacobian = weighted_jacobian(point, prior, np.eye(readings))
+        if self.dense:
+            jacobian = jacobian_rows(point, prior, np.arange(readings))
             blocks |= self._goals.dense(point, key, jacobian)
         else:
 

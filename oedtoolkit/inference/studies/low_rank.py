@@ -21,21 +21,23 @@ def low_rank_factor(
 ) -> tuple[Floats, Floats]:
     """F (readings, rank), and W (readings, probes) with E[W Wᵀ] = G − F Fᵀ. Collective.
 
-    The rank grows until no site would lose `tolerance` nats, alone or beside the site most
-    correlated with it, at the lowest σ and nominal correlation lengths.
+    The rank grows until no site would lose `tolerance` nats, alone or beside the readings most
+    correlated with its own, at the lowest σ and nominal correlations.
     """
     sites, theta = noise.sites, noise.nominal.copy()
     theta[: len(sites)] = 0.0
     std = noise.reading_std(theta)
-    partner, rho = _partners(noise, theta)
+    pairings = [_nearest_in_space(noise, theta), _nearest_in_time(noise, theta)]
     factors, tests = np.empty((0, len(std))), np.empty((0, len(std)))
     probe_seed = int(key.generator("probes").integers(2**62))
     for first in range(0, len(std) + 2 * BLOCK, BLOCK):
         keys = [Key(probe_seed, Stream.PROBES, first + probe) for probe in range(BLOCK)]
         drawn = point.jacobian(prior.deviations(keys)) / std
         residual = drawn - (drawn @ tests.T) @ factors
-        contrast = (residual - rho * residual[:, partner]) / np.sqrt(1 - rho**2)
-        lost = np.maximum((residual**2).mean(axis=0), (contrast**2).mean(axis=0)) / 2
+        lost = (residual**2).mean(axis=0) / 2
+        for partner, rho in pairings:
+            contrast = (residual - rho * residual[:, partner]) / np.sqrt(1 - rho**2)
+            lost = np.maximum(lost, (contrast**2).mean(axis=0) / 2)
         if np.add.reduceat(lost, sites.slots[:, 0]).max() <= tolerance:
             break
         # Take the next block from the residual, and make it uncorrelated with the earlier blocks.
@@ -50,9 +52,20 @@ def low_rank_factor(
     return (factors * std).T, (residual * std).T / np.sqrt(BLOCK)
 
 
-def _partners(noise: NoiseModel, theta: Floats) -> tuple[np.ndarray, Floats]:
-    """For each reading, the one most correlated with it and their ρ; else itself and 0."""
+def _nearest_in_space(noise: NoiseModel, theta: Floats) -> tuple[np.ndarray, Floats]:
+    """For each reading, the most correlated one of another site, and their ρ; else itself and 0."""
     sites = noise.sites
     own, nearest = np.arange(len(sites)), noise.nearest_neighbours(theta)
     rho = np.where(own == nearest, 0.0, noise.correlation(own, nearest, theta))
     return sites.slots[nearest][sites.slots >= 0], rho.repeat(sites.widths)
+
+
+def _nearest_in_time(noise: NoiseModel, theta: Floats) -> tuple[np.ndarray, Floats]:
+    """The same, for the reading before it in its own series."""
+    schedule, site = noise.sites.schedule, noise.sites.site_of_reading
+    series = np.array([schedule.component, schedule.experiment, site])
+    order = np.lexsort([schedule.time, *series])
+    partner, follows = np.arange(len(site)), ~np.diff(series[:, order]).any(axis=0)
+    partner[order[1:][follows]] = order[:-1][follows]
+    gaps = (schedule.time - schedule.time[partner]) / noise.correlation_times(theta)[site]
+    return partner, np.where(gaps > 0, np.exp(-gaps), 0.0)

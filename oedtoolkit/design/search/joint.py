@@ -1,0 +1,121 @@
+"""Choosing experiments and times together with the sites.
+
+Each set of occasions is screened by a quick search for its sites. The most promising then get the
+full search, whose worst noise also sharpens the screen.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from oedtoolkit.core.arrays import Floats, Indices
+from oedtoolkit.core.progress import Progress
+from oedtoolkit.core.request import Request
+from oedtoolkit.core.schedule import Occasions
+from oedtoolkit.design.criteria.objective import Objective
+from oedtoolkit.design.search.constraints import Constraints
+from oedtoolkit.design.search.exchange import quick_design
+from oedtoolkit.design.search.pool import Pool, beats
+
+type SiteSearch = Callable[[Objective, Constraints], tuple[Indices, list[Floats]]]
+"""Gives the best sites for fixed occasions, and noise settings that may be their worst."""
+
+# Up to this many sets are all screened. Among more, local searches climb from a few starts, and
+# screen the neighbours that look best with the sites in hand.
+MOST_LISTED, STARTS, NEIGHBOURS = 64, 4, 8
+# A quick search may fall short of the full one by this share of what the sites add.
+SHORTFALL = 0.02
+MOST_SEARCHED = 8
+
+
+def joint_search(
+    objective: Objective,
+    constraints: Constraints,
+    request: Request,
+    theta: Floats,
+    search: SiteSearch,
+    progress: Progress,
+) -> tuple[Occasions, Indices, list[Floats]]:
+    """The best occasions, with what `search` gives for them. The screen starts at `theta`."""
+    screen, choice = _Screen(objective, constraints, theta), constraints.choice
+    thorough = request.method == "exhaustive"
+    if thorough or choice.count <= MOST_LISTED:
+        listed = list(filter(constraints.affords, choice))
+        for done, occasions in enumerate(listed):
+            progress("sets of occasions", done, len(listed))
+            screen.add(occasions)
+    else:
+        rng = np.random.default_rng(request.seed)
+        for done in range(STARTS):
+            progress("searches among occasions", done, STARTS)
+            start = choice.spread(rng)
+            screen.climb(start if constraints.affords(start) else choice.cheapest())
+
+    found: list[tuple[float, Occasions, Indices, list[Floats]]] = []
+    best = -np.inf
+    while screen.values and (thorough or len(found) < MOST_SEARCHED):
+        occasions, promise = screen.pop_best()
+        if not thorough and promise + SHORTFALL * abs(promise - screen.start) < best:
+            break
+        pool = screen.pool(occasions)
+        sites, thetas = search(pool.objective, constraints.on(occasions))
+        value, worst = pool.worst(sites) if request.robust else (pool.value(sites), theta)
+        if not any(np.array_equal(worst, each) for each in screen.thetas):
+            screen.thetas.append(worst)
+        best = value if beats(value, best) else best
+        found.append((value, occasions, sites, thetas))
+    return next(each[1:] for each in found if each[0] == best)
+
+
+class _Screen:
+    """Good sites for sets of occasions, and their least value over some noise settings.
+
+    Attributes:
+        values: For each set, that value.
+        start: The value with no sensor.
+    """
+
+    def __init__(self, objective: Objective, constraints: Constraints, theta: Floats) -> None:
+        self._objective, self._constraints, self.thetas = objective, constraints, [theta]
+        self.values: dict[Occasions, float] = {}
+        self._sites: dict[Occasions, Indices] = {}
+        self._settings: dict[Occasions, int] = {}
+        self.start = float(objective.criterion.values(np.empty((1, 0), np.intp), theta)[0])
+
+    def pool(self, occasions: Occasions) -> Pool:
+        pool = Pool(self._objective.on(occasions), self._constraints.installed, self.thetas[0])
+        pool.thetas = list(self.thetas)
+        return pool
+
+    def add(self, occasions: Occasions, start: Indices | None = None) -> float:
+        """Screen a set, unless that was done at these same settings."""
+        if self._settings.get(occasions) != len(self.thetas):
+            pool = self.pool(occasions)
+            sites = quick_design(pool, self._constraints.on(occasions), start)
+            self._sites[occasions], self._settings[occasions] = sites, len(self.thetas)
+            self.values[occasions] = pool.value(sites)
+        return self.values[occasions]
+
+    def climb(self, occasions: Occasions) -> None:
+        """Move to a better neighbour until there seems to be none."""
+        constraints, value = self._constraints, self.add(occasions)
+        sites = self._sites[occasions]
+        while True:
+            near = list(filter(constraints.affords, constraints.choice.neighbours(occasions)))
+            order = np.argsort([-self.pool(each).value(sites) for each in near], kind="stable")
+            # Fewer occasions look worse with the same sites, but leave money for more.
+            fewer = [each for each in near if sum(map(len, each)) < sum(map(len, occasions))]
+            for other in [*(near[rank] for rank in order[:NEIGHBOURS]), *fewer]:
+                if beats(self.add(other, sites), value):
+                    occasions, value, sites = other, self.values[other], self._sites[other]
+                    break
+            else:
+                return
+
+    def pop_best(self) -> tuple[Occasions, float]:
+        """Further settings can only lower a value, so just the leaders are brought up to date."""
+        while True:
+            leader = max(self.values, key=self.values.__getitem__)
+            if self._settings[leader] == len(self.thetas):
+                return leader, self.values.pop(leader)
+            self.add(leader, self._sites[leader])

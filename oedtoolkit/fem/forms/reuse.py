@@ -1,0 +1,55 @@
+"""When one assembled form can serve again: for other values of the unknowns, or another PDE."""
+
+from collections.abc import Callable, Hashable
+from typing import Any
+
+import numpy as np
+import ufl
+from mpi4py.MPI import Intracomm
+
+from oedtoolkit.core.arrays import Floats
+from oedtoolkit.parallel.collectives import everywhere
+
+
+class FormData:
+    """The numbers that a form's value depends on: its mesh, Functions and Constants.
+
+    Args:
+        ignored: Says which Constants to leave out.
+    """
+
+    def __init__(self, form: ufl.Form, ignored: Callable[[object], bool] = lambda x: False) -> None:
+        self._mesh = form.arguments()[0].ufl_function_space().mesh
+        self._constants = [each for each in form.constants() if not ignored(each)]
+        self._functions, self._seen = form.coefficients(), np.zeros(0)
+
+    def unchanged(self) -> bool:
+        """Whether they are as when this was last asked. Collective."""
+        parts: list[Floats] = [self._mesh.geometry.x, *(each.value for each in self._constants)]
+        parts += [each.x.array for each in self._functions]
+        before, self._seen = self._seen, np.concatenate(parts, axis=None)
+        return everywhere(self._mesh.comm, np.array_equal(before, self._seen))
+
+
+def form_key(form: ufl.Form) -> Hashable:
+    """What two forms have in common if they are the same in the same Functions and Constants."""
+    held = [*form.coefficients(), *form.constants()]
+    held += [argument.ufl_function_space() for argument in form.arguments()]
+    held += [integral.subdomain_data() for integral in form.integrals()]
+    return form.signature(), tuple(map(id, held))
+
+
+class Shared:
+    """Objects that several experiments can use together, by what defines them."""
+
+    def __init__(self, comm: Intracomm) -> None:
+        self._comm = comm
+        self._made: list[tuple[Hashable, Any]] = []
+
+    def get[T](self, key: Hashable, make: Callable[[], T]) -> T:
+        """The one with this key on every rank, made now if there is none. Collective."""
+        for other, made in self._made:
+            if everywhere(self._comm, other == key):
+                return made
+        self._made.append((key, made := make()))
+        return made

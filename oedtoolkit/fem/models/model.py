@@ -1,0 +1,196 @@
+"""The model of a problem's experiments; `oedtoolkit.core.model` states what each method does."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from copy import copy
+from functools import cache, cached_property
+from itertools import accumulate
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+import numpy as np
+from dolfinx.io import VTKFile
+from scipy import sparse
+
+from oedtoolkit.core.arrays import Floats, Indices
+from oedtoolkit.core.errors import ConvergenceError
+from oedtoolkit.core.geometry.simplices import Simplices
+from oedtoolkit.core.model import AT_THE_END, ForecastScale, When
+from oedtoolkit.core.sites import Sites
+from oedtoolkit.fem.forms.checks import switches_on
+from oedtoolkit.fem.models.discretization import Discretization
+from oedtoolkit.fem.models.identity import Identity
+from oedtoolkit.fem.models.layout import Layout, Reader
+from oedtoolkit.fem.models.loggers import Logger
+from oedtoolkit.fem.models.parts import Part, PartSolution
+from oedtoolkit.fem.models.series import TimeSeries
+from oedtoolkit.fem.models.snapshots import Order
+from oedtoolkit.fem.models.solution import Solution
+from oedtoolkit.fem.models.steady import SteadyPart
+from oedtoolkit.fem.models.transient import TransientPart
+from oedtoolkit.fem.sensors.instruments import PointSensors, Read
+from oedtoolkit.fem.sensors.sampling import sampling_matrix
+
+
+class FemModel:
+    """Solves each experiment, and reads its sensors.
+
+    Args:
+        halved: Whether each time step is cut in two.
+
+    Attributes:
+        parts: Each experiment with its sensors, by name.
+        rows: For those that are read, the numbers of their readings.
+        hosts: For each forecast, its experiment's name and its functional.
+    """
+
+    def __init__(
+        self, discrete: Discretization, sites: Sites, layout: Layout, halved: bool = False
+    ) -> None:
+        self.discrete, self.sites, self.prior = discrete, sites, discrete.unknowns
+        self._layout, values = layout, cache(Reader.values)
+        self.parts: dict[str, Part] = {}
+        self.rows: dict[str, Indices] = {}
+        for number, (name, experiment) in enumerate(discrete.experiments.items()):
+            loggers = [
+                Logger(values(each), each.components, times)
+                for each, times in layout.logged[name].values()
+            ]
+            if steps := experiment.steps:
+                self.parts[name] = TransientPart(
+                    experiment, loggers, steps.halved() if halved else steps
+                )
+            else:
+                self.parts[name] = SteadyPart(experiment, [each.reader for each in loggers])
+            if loggers:
+                self.rows[name] = np.flatnonzero(
+                    sites.schedule.experiment == (number if name else -1)
+                )
+        owners = {
+            n: (name, x)
+            for name, each in discrete.experiments.items()
+            for n, x in each.functionals.items()
+        }
+        self.hosts = {name: owners[name] for name in discrete.forecasts}
+        self.forecasts = {
+            name: ForecastScale(str(each.unit), bool(each.log))
+            for name, each in discrete.forecasts.items()
+        }
+
+    @property
+    def state_kinds(self) -> list[str]:
+        if not self.sites.schedule.is_plain:
+            return []
+        state, logged = self.discrete.experiments[""].state, self._layout.logged[""]
+        placements = {kind: each.reader.placement for kind, each in logged.items()}
+        return [
+            kind
+            for kind, (expression, located, _, _) in placements.items()
+            if expression is state and len(located.hosts) == len(self.sites.of_kind(kind))
+        ]
+
+    @property
+    def domain(self) -> Simplices:
+        return self.discrete.domain
+
+    @property
+    def solves(self) -> int:
+        return self.discrete.solves
+
+    @property
+    def forward_solves(self) -> int:
+        return self.discrete.forward_solves
+
+    @property
+    def switches(self) -> bool:
+        for part in self.parts.values():
+            own = part.experiment
+            sources = [own.form, *own.boundary.expressions, *part.expressions]
+            sources += [each.form for each in own.functionals.values()]
+            if any(switches_on(source, each) for source in sources for each in own.variables):
+                return True
+        return False
+
+    @property
+    def affine(self) -> bool:
+        forecasts = (functional.affine for _, functional in self.hosts.values())
+        return not self.switches and all(x.affine for x in self.parts.values()) and all(forecasts)
+
+    def at(self, parameter: Floats) -> Solution:
+        self.discrete.forward_solves += 1
+        return Solution(self, {name: self.solve(name, parameter) for name in self.rows})
+
+    def solve(self, name: str, parameter: Floats) -> PartSolution:
+        """One experiment."""
+        try:
+            return self.parts[name].at(parameter)
+        except ConvergenceError as error:
+            if not name:
+                raise
+            raise ConvergenceError(f"in the experiment {name!r}, {error}") from error
+
+    def restored(self, snapshot: Floats) -> Solution:
+        sizes = [self.order.size, *(self.parts[name].snapshot_size for name in self.rows)]
+        first, *pieces = np.split(snapshot, list(accumulate(sizes[:-1])))
+        z, named = self.order.scattered(first), zip(self.rows, pieces, strict=True)
+        return Solution(self, {name: self.parts[name].restored(z, own) for name, own in named})
+
+    def reading(
+        self, sites: Sites, read: Read | str | None = None, when: When = AT_THE_END
+    ) -> "FemModel":
+        experiments, symbols = self.discrete.experiments, self.prior.symbols
+        names, times = None if when.experiment is None else [when.experiment], when.time
+        if isinstance(read, str):
+            # Any one experiment can read an unknown, and one that is solved does so for nothing.
+            names = None if "" in experiments else [next(iter(self.rows))]
+            sensors = PointSensors(sites, lambda u, m: symbols[read], experiments=names)
+        else:
+            ends = {
+                n: x.steps.times[-1]
+                for n, x in experiments.items()
+                if x.steps and n in (names or experiments)
+            }
+            at_the_end: Any = ends.get("", ends or None)
+            sensors = PointSensors(
+                sites, read, times=at_the_end if times is None else times, experiments=names
+            )
+        layout = self.discrete.lay_out({"sensor": sensors})
+        return FemModel(self.discrete, layout.sites, layout)
+
+    def only(self, rows: Indices) -> "FemModel":
+        fewer = copy(self)
+        fewer.rows = {name: own for name, own in self.rows.items() if np.isin(own, rows).any()}
+        return fewer if fewer.rows else self
+
+    def halved(self) -> "FemModel":
+        """This model, with time steps of half the length."""
+        return FemModel(self.discrete, self.sites, self._layout, halved=True)
+
+    def interpolation(self, field: str, points: Floats) -> sparse.csr_array:
+        function = self.prior.functions[field]
+        return sampling_matrix(function, function, self.discrete.locator.locate(points))
+
+    def write_fields(self, path: Path, field: str, parameters: Mapping[str, Floats]) -> None:
+        functions = [self.prior.fields[field].value(z) for z in parameters.values()]
+        for label, function in zip(parameters, functions, strict=True):
+            function.name = label
+        with VTKFile(self.prior.comm, path, "w") as file:
+            file.write_function(functions)
+
+    def write_states(self, folder: Path, parameter: Floats) -> None:
+        for name, part in self.parts.items():
+            series = TimeSeries(part, self.solve(name, parameter))
+            series.write(folder / f"state{'-' * bool(name)}{quote(name, safe='')}.pvd")
+
+    def fingerprints(self) -> dict[str, str]:
+        states = {}
+        for name, part in self.parts.items():
+            with suppress(ConvergenceError):
+                states[name] = part.at(self.prior.mean).point()
+        return Identity(self.discrete).parts(self.parts, states)
+
+    @cached_property
+    def order(self) -> Order:
+        """That of z in a snapshot."""
+        return Order(list(self.prior.functions.values()))

@@ -1,0 +1,1 @@
+"""Time stepping, with the exact derivatives of the discrete scheme."""
