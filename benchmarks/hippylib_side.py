@@ -59,11 +59,7 @@ class Inversion:
                 setattr(self.pde, name, direct_solver(packages[not case.symmetric]))
             for solver in (self.prior.Asolver, self.prior.Msolver):
                 use_package(solver, packages[0])
-        theirs, ours = (
-            np.lexsort(nodes.round(9).T)
-            for nodes in (field.tabulate_dof_coordinates(), job["nodes"])
-        )
-        self.order = ours[np.argsort(theirs)]
+        self.order = their_order(field, job["nodes"])
         self.model = self.reading(np.arange(len(job["points"])))
         self.subset = self.reading(job["subset"])
 
@@ -154,6 +150,12 @@ class Inversion:
             kernel.sample(current, proposed)
             trace.append([current.cost, *directions @ current.m.get_local()])
         return time.process_time() - started, np.array(trace)
+
+
+def their_order(field: dl.FunctionSpace, nodes: Floats) -> NDArray[np.intp]:
+    """For each of a field's nodes, its position among ours."""
+    theirs, ours = (np.lexsort(x.round(9).T) for x in (field.tabulate_dof_coordinates(), nodes))
+    return ours[np.argsort(theirs)]
 
 
 def direct_solver(package: str) -> dl.PETScLUSolver:

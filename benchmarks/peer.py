@@ -94,8 +94,6 @@ def run_hippylib(
     chains: dict[str, Any] | None = None,
 ) -> dict[str, Floats]:
     """What `Inversion.solve` in hippylib_side.py gives, stacked over the samples."""
-    if not (python := PREFIX / "bin" / "python").exists():
-        raise FileNotFoundError(f"hIPPYlib is not installed in {PREFIX}: run `make env-hippylib`")
     field = problem.model().prior.functions["m"].function_space
     job = {
         "case": name,
@@ -110,9 +108,16 @@ def run_hippylib(
         "warm_up": warm_up,
         "chains": chains,
     }
+    return run_script("hippylib_side.py", job)
+
+
+def run_script(script: str, job: dict[str, Any]) -> dict[str, Floats]:
+    """The answers that a script in hIPPYlib's environment gives to a job's samples, stacked."""
+    if not (python := PREFIX / "bin" / "python").exists():
+        raise FileNotFoundError(f"hIPPYlib is not installed in {PREFIX}: run `make env-hippylib`")
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "job").write_bytes(pickle.dumps(job))
-        command = [str(python), str(HERE / "hippylib_side.py"), folder]
+        command = [str(python), str(HERE / script), folder]
         run = subprocess.run(
             command, env=_environment(), cwd=folder, capture_output=True, text=True
         )

@@ -51,8 +51,8 @@ def build(
         carried = (u_t + ufl.dot(velocity, ufl.grad(u))) * upwind
         return (carried + DIFFUSIVITY * ufl.inner(ufl.grad(u), ufl.grad(p))) * ufl.dx(degree=4)
 
-    lattice = np.mgrid[2:99, 2:99].reshape(2, -1).T / 100
-    lattice = lattice[~_indoors(lattice, margin=0.015)]
+    lattice = np.mgrid[10:91, 10:91].reshape(2, -1).T / 100
+    lattice = lattice[~_indoors(lattice, margin=0.025)]
     chosen = np.sort(space_filling(lattice, whole_number(sites, "sites")))
     return Problem(
         pde=TransientPDE(space, residual, np.linspace(0, 4, steps + 1), initial=lambda m: m),

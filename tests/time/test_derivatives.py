@@ -17,6 +17,7 @@ CASES = {
     "linear": transients.heated,
     "linear, from the steady state": partial(transients.heated, initial="steady"),
     "linear, uneven steps": partial(transients.heated, times=UNEVEN),
+    "linear, probed": partial(transients.heated, times=np.linspace(0, 0.6, 17)),
     "nonlinear": transients.reacting,
     "nonlinear, from the unknown": partial(transients.reacting, initial=lambda m: m / 2),
     "mixed": transients.stokes,

@@ -16,7 +16,7 @@ from scipy import sparse
 from oedtoolkit.core.arrays import Floats
 from oedtoolkit.fem.forms.compiling import compile_form
 
-# SciPy multiplies blocks of these sizes at once, faster than PETSc does a vector at a time.
+# SciPy multiplies one vector, or blocks of these sizes, faster than PETSc does a vector at a time.
 FAST_BLOCKS = range(8, 33)
 
 
@@ -108,6 +108,7 @@ class Matrix:
                 shape, arrays, comm=spaces[0].mesh.comm
             )
             self._shared = sparse.csr_array(arrays[::-1], shape=shape, copy=False)
+            self._shared_transpose = self._shared.T
         else:
             self.petsc = dolfinx.fem.petsc.create_matrix(self._form)
         self._right, self._left = self.petsc.createVecs()
@@ -124,15 +125,21 @@ class Matrix:
 
     def apply(self, block: Floats) -> Floats:
         """The matrix times each vector."""
-        if self._shared is not None and block.ndim == 2 and len(block) in FAST_BLOCKS:
+        if self._shared is not None and (block.ndim == 1 or len(block) in FAST_BLOCKS):
             return np.ascontiguousarray((self._shared @ block.T).T)
         return each_vector(self.petsc.mult, self._right, self._left, block)
 
     def apply_transpose(self, block: Floats) -> Floats:
         """Its transpose times each vector."""
-        if self._shared is not None and block.ndim == 2 and len(block) in FAST_BLOCKS:
-            return np.ascontiguousarray(block @ self._shared)
+        if self._shared is not None and (block.ndim == 1 or len(block) in FAST_BLOCKS):
+            return np.ascontiguousarray((self._shared_transpose @ block.T).T)
         return each_vector(self.petsc.multTranspose, self._left, self._right, block)
+
+    def as_sparse(self) -> sparse.csr_array:
+        """On one rank, the whole matrix, with every entry that it stores. It may be a view."""
+        if self._shared is not None:
+            return self._shared
+        return sparse.csr_array(self.petsc.getValuesCSR()[::-1], shape=self.petsc.size)
 
     def diagonal(self) -> Floats:
         """This rank's part of the diagonal."""

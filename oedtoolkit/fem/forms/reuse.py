@@ -15,13 +15,14 @@ class FormData:
     """The numbers that a form's value depends on: its mesh, Functions and Constants.
 
     Args:
-        ignored: Says which Constants to leave out.
+        ignored: Says which of them to leave out.
     """
 
     def __init__(self, form: ufl.Form, ignored: Callable[[object], bool] = lambda x: False) -> None:
         self._mesh = form.arguments()[0].ufl_function_space().mesh
         self._constants = [each for each in form.constants() if not ignored(each)]
-        self._functions, self._seen = form.coefficients(), np.zeros(0)
+        self._functions = [each for each in form.coefficients() if not ignored(each)]
+        self._seen = np.zeros(0)
 
     def unchanged(self) -> bool:
         """Whether they are as when this was last asked. Collective."""

@@ -33,11 +33,13 @@ def impulse_responses(
     """
     lead, regular = runs[0], runs[0].steps.regular_from
     assert regular
-    found = [{m: np.zeros((len(loads), len(lead.z))) for m in steps} for _ in runs]
+    found = [{m: np.zeros((len(loads), len(lead.z)), order="F") for m in steps} for _ in runs]
 
     def pass_over(sweep: Adjoint, numbers: dict[int, int]) -> None:
         """One step back, which for the reading at each step m is the step `numbers[m]`."""
         multipliers = sweep.solve(_step(lead, max(numbers.values())))
+        # Sparse products with a block are fastest in this order.
+        multipliers = multipliers._replace(free=np.asfortranarray(multipliers.free))
         for run, totals in zip(runs, found, strict=True):
             for m, number in numbers.items():
                 run.stepper.add_gradient(_step(run, number), multipliers, totals[m])

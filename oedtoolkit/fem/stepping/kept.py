@@ -40,7 +40,7 @@ class Kept[T](ABC):
         self._moves = bool(moving & set(form.coefficients()))
         self._timed = any(map(clock.drives, form.constants()))
         self._scaled = bool(scales & set(form.constants()))
-        self._data = FormData(form, lambda each: clock.drives(each) or each in scales)
+        self._data = FormData(form, lambda each: clock.drives(each) or any(each is x for x in scales))
         self.constant = not (self._moves or self._timed)
         self._owner: Hashable = None
         self._held: dict[Hashable, T] = {}
@@ -63,8 +63,7 @@ class Kept[T](ABC):
             # Sweeps go round all the steps, so it is best to give up the newest.
             if len(self._held) >= self.capacity:
                 self._spare.append(self._held.popitem()[1])
-            self._symbols.load(step)
-            self._held[key] = self._assembled(self._spare.pop() if self._spare else None)
+            self._held[key] = self._assembled(step, self._spare.pop() if self._spare else None)
         return self._held[key]
 
     def holds(self, steps: int) -> bool:
@@ -72,8 +71,8 @@ class Kept[T](ABC):
         return self.constant or steps <= self.capacity
 
     @abstractmethod
-    def _assembled(self, spare: T | None) -> T:
-        """For the loaded step, in the storage of one that is no longer needed."""
+    def _assembled(self, step: Step, spare: T | None) -> T:
+        """For a step, in the storage of one that is no longer needed."""
 
     def _fitting(self, memory: int, each: float) -> int:
         return max(2, int(memory / max(*self._comm.allgather(each), 1)))
@@ -87,7 +86,8 @@ class KeptVector(Kept[Floats]):
             MATRIX_BYTES, 8 * owned_size(form.arguments()[0].ufl_function_space())
         )
 
-    def _assembled(self, spare: Floats | None) -> Floats:
+    def _assembled(self, step: Step, spare: Floats | None) -> Floats:
+        self._symbols.load(step)
         return self._vector.assemble()
 
 
@@ -98,7 +98,8 @@ class KeptMatrix(Kept[Matrix]):
         self._spare.append(self._pattern)
         self.capacity = self._fitting(MATRIX_BYTES, BYTES_PER_ENTRY * self._pattern.entries)
 
-    def _assembled(self, spare: Matrix | None) -> Matrix:
+    def _assembled(self, step: Step, spare: Matrix | None) -> Matrix:
+        self._symbols.load(step)
         return (spare or self._pattern.twin()).assemble()
 
 
@@ -122,9 +123,10 @@ class KeptSolver(Kept[LinearSolver]):
         self._spare.append(self._solver(self._pattern))
         self.capacity = self._fitting(FACTOR_BYTES, FILL * BYTES_PER_ENTRY * self._pattern.entries)
 
-    def _assembled(self, spare: LinearSolver | None) -> LinearSolver:
+    def _assembled(self, step: Step, spare: LinearSolver | None) -> LinearSolver:
         solver = spare or self._solver(self._pattern.twin())
         self._spare.append(solver)  # In case it fails.
+        self._symbols.load(step)
         solver.matrix.assemble()
         solver.refresh()
         if self._checked:

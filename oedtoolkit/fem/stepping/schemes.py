@@ -91,9 +91,12 @@ class Steps:
 
 def combined(weights: Sequence[float | Floats], window: Window) -> Floats:
     """Σ wⱼ xₙ₋ⱼ. Some weight must not be zero."""
-    pairs = zip(weights, window, strict=False)
-    first, *rest = (w * x for w, x in pairs if isinstance(w, np.ndarray) or w)
-    return sum(rest, first)
+    total = None
+    for weight, state in zip(weights, window, strict=False):
+        if isinstance(weight, np.ndarray) or weight:
+            total = weight * state if total is None else total + weight * state
+    assert total is not None
+    return total
 
 
 def _bracket(knots: Floats, time: float, first: int) -> tuple[int, float]:

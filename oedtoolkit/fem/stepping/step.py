@@ -50,13 +50,18 @@ class Symbols:
         self.rate, self.adjoint = fem.Function(space, name="u_t"), fem.Function(space)
         self.scales = [fem.Constant(space.mesh, np.float64(1.0)) for _ in range(2)]
 
+    def values(self, function: fem.Function, step: Step) -> Floats:
+        """What u, u_t or the adjoint is in a step."""
+        if function is self.adjoint:
+            assert step.adjoint is not None
+            return step.adjoint
+        return combined(step.state if function is self.state else step.rate, step.window)
+
     def load(self, step: Step) -> None:
         """Make the forms see a step. Collective."""
         self.unknowns.load(step.z)
         self.clock.set(step.time)
         self.scales[0].value, self.scales[1].value = step.rate[0], step.state[0]
-        if step.window:
-            assign(self.state, combined(step.state, step.window))
-            assign(self.rate, combined(step.rate, step.window))
-        if step.adjoint is not None:
-            assign(self.adjoint, step.adjoint)
+        known = [self.state, self.rate] * bool(step.window) + [self.adjoint] * (step.adjoint is not None)
+        for function in known:
+            assign(function, self.values(function, step))

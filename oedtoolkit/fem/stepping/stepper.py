@@ -20,6 +20,7 @@ from oedtoolkit.fem.solve.boundary import Boundary
 from oedtoolkit.fem.solve.equation import Equation, Multipliers, checked_residual, linear_options
 from oedtoolkit.fem.solve.pde import TransientPDE
 from oedtoolkit.fem.solve.state_solver import StateSolver
+from oedtoolkit.fem.stepping.derivatives import Derivatives
 from oedtoolkit.fem.stepping.kept import KeptMatrix, KeptSolver, KeptVector
 from oedtoolkit.fem.stepping.schemes import Window, combined
 from oedtoolkit.fem.stepping.starts import Start, StatedStart, SteadyStart
@@ -73,6 +74,8 @@ class Stepper:
 
         key = form_key(operator), self.boundary.dofs.tobytes(), repr(sorted(options.items()))
         self._solver = shared.get((KeptSolver, key), solver) if self.linear else solver()
+        steps = len(pde.times) - 1
+        self._derivatives = Derivatives(self.form, symbols, shared, operator if self.linear else None, steps)
         self._last: tuple[Hashable, int, float] = (None, 0, 0.0)
         self._start: Start | None = None
         self.start()
@@ -105,7 +108,7 @@ class Stepper:
     def tangent(self, step: Step, past: Window, directions: Floats) -> Floats:
         """The change in the newest state, from those in the `past` two and in z."""
         loads, lifted = np.zeros(past[0].shape), None
-        for part, matrix in self._sensitivities:
+        for part, matrix in self._derivatives.first:
             loads -= matrix.at(step).apply(directions[..., part])
         if self.boundary.varies:
             lifted = self.boundary.apply(self._boundary_jacobians(step), directions)
@@ -124,7 +127,7 @@ class Stepper:
 
     def add_gradient(self, step: Step, multipliers: Multipliers, total: Floats) -> None:
         """Add the step's share of a derivative in z."""
-        for part, matrix in self._sensitivities:
+        for part, matrix in self._derivatives.first:
             total[..., part] -= matrix.at(step).apply_transpose(multipliers.free)
         if self.boundary.varies:
             jacobians = self._boundary_jacobians(step)
@@ -139,7 +142,13 @@ class Stepper:
         given = [combined(step.state, changes), combined(step.rate, changes)]
         loads = [np.zeros(each.shape) for each in given] + [on_z[..., part] for part in parts]
         given += [directions[..., part] for part in parts]
-        for row, column, kept in self._curvatures:
+        each_step, sums = self._derivatives.second
+        for row, column, total in sums:
+            total.add(step)
+            if step.number == 1:
+                loads[row] -= (total.total(step.z) @ given[column].T).T
+                loads[column] -= given[row] @ total.total(step.z) if row != column else 0.0
+        for row, column, kept in each_step:
             matrix = kept.at(step)
             loads[row] -= matrix.apply(given[column])
             if row != column:
@@ -157,11 +166,11 @@ class Stepper:
     @property
     def acts_in_steps(self) -> bool:
         """Whether the unknowns enter anywhere but in the initial state."""
-        return bool(self._sensitivities) or self.boundary.varies
+        return bool(self._derivatives.first) or self.boundary.varies
 
     def holds(self, steps: int) -> bool:
         """Whether so many steps' first derivatives can all be kept."""
-        kept = [self._solver, *self._matrices, *(matrix for _, matrix in self._sensitivities)]
+        kept = [self._solver, *self._matrices, *(matrix for _, matrix in self._derivatives.first)]
         return all(each.holds(steps) for each in kept if each)
 
     @cached_property
@@ -222,38 +231,16 @@ class Stepper:
         self.symbols.clock.set(step.end)
         return self.boundary.jacobians(step.z)
 
-    def _kept[T: (KeptMatrix, KeptVector)](self, kind: type[T], form: ufl.Form) -> T:
-        """Shared with other experiments, unless it depends on their different states."""
-        own = bool(set(self.functions[:2]) & set(form.coefficients()))
-        make = partial(kind, form, self.symbols)
-        return make() if own else self._shared.get((kind, form_key(form)), make)
-
     @cached_property
     def _matrices(self) -> list[KeptMatrix | None]:
         """M and K."""
-        return [None if form.empty() else self._kept(KeptMatrix, form) for form in self._slopes]
+        return [None if form.empty() else self._derivatives.kept(form) for form in self._slopes]
 
     @cached_property
     def _load(self) -> KeptVector | None:
         """R where the state and its rate are zero."""
         form = with_zeros(self.form, self.functions[:2])
-        return None if form.empty() else self._kept(KeptVector, form)
-
-    @cached_property
-    def _sensitivities(self) -> list[tuple[slice, KeptMatrix]]:
-        """B, for each part of z that the residual uses."""
-        forms = {n: differentiate(self.form, f) for n, f in self.unknowns.functions.items()}
-        slices = self.unknowns.slices
-        return [
-            (slices[n], self._kept(KeptMatrix, form))
-            for n, form in forms.items()
-            if not form.empty()
-        ]
-
-    @cached_property
-    def _curvatures(self) -> list[tuple[int, int, KeptMatrix]]:
-        blocks = second_derivatives(self.form, self.functions, self.symbols.adjoint)
-        return [(row, column, KeptMatrix(form, self.symbols)) for row, column, form in blocks]
+        return None if form.empty() else KeptVector(form, self.symbols)
 
     @cached_property
     def _stepping(self) -> tuple[StateSolver, list[fem.Function]]:
