@@ -27,7 +27,7 @@ class EulerStep:
         return self._case.residual(u, self._rate * (u - u_old), m, p, self._x)
 
 
-class ForgivingProblem(hp.ImplicitEulerTimeDependentPDEVariationalProblem):
+class ForgivingProblem(hp.TimeDependentPDEVariationalProblem):
     """Lets the line search reject a step at which the PDE fails."""
 
     def solveFwd(self, state: Any, x: list[Any]) -> None:
@@ -44,13 +44,19 @@ class TimedInversion(Inversion):
         space = dl.FunctionSpace(mesh, "P", 1)
         held = [dl.DirichletBC(space, dl.Constant(0.0), "on_boundary")]
         end, step = case.steps * case.step, EulerStep(case, mesh)
-        pde = ForgivingProblem([space] * 3, step, held, held, dl.Function(space), 0.0, end, case.linear)
+        pde = ForgivingProblem(
+            [space] * 3, step, held, held, dl.Function(space), 0.0, end, case.linear
+        )
         for name in ("solverA", "solverAadj", "solver_fwd_inc", "solver_adj_inc"):
             setattr(pde, name, direct_solver(self.settings["packages"][not case.linear]))
-        self.prior = hp.BiLaplacianPrior(space, case.gamma, case.delta, robin_bc=True, solver_type="lu")
+        self.prior = hp.BiLaplacianPrior(
+            space, case.gamma, case.delta, robin_bc=True, solver_type="lu"
+        )
         self.order = their_order(space, job["nodes"])
         operator = hp.assemblePointwiseObservation(space, job["points"])
-        self.misfits = [hp.DiscreteStateObservation(operator, None, case.std**2) for _ in job["times"]]
+        self.misfits = [
+            hp.DiscreteStateObservation(operator, None, case.std**2) for _ in job["times"]
+        ]
         self.model = hp.Model(pde, self.prior, hp.MisfitTD(self.misfits, job["times"]))
 
     def solve(self, sample: dict[str, Any]) -> dict[str, Any]:

@@ -43,5 +43,7 @@ def invasion(u: Any, u_t: Any, m: Any, p: Any, x: Any) -> ufl.Form:
 
 TIMED_CASES = {
     "pumping": TimedCase(pumping, 32, 40, 0.01, sites=30, readings=10, std=0.01),
-    "invasion": TimedCase(invasion, 28, 24, 0.05, 20, 6, std=0.02, gamma=0.3, delta=1.5, linear=False),
+    "invasion": TimedCase(
+        invasion, 28, 24, 0.05, 20, 6, std=0.02, gamma=0.3, delta=1.5, linear=False
+    ),
 }

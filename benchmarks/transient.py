@@ -26,7 +26,13 @@ def build(case: TimedCase, points: np.ndarray, comm: MPI.Intracomm = MPI.COMM_SE
     held = fem.dirichletbc(0.0, fem.locate_dofs_topological(space, 1, edge), space)
     times, every = case.step * np.arange(case.steps + 1), case.steps // case.readings
     return oed.Problem(
-        oed.TransientPDE(space, lambda u, u_t, m, p, t: case.residual(u, u_t, m, p, x), times, bcs=[held], scheme="euler"),
+        oed.TransientPDE(
+            space,
+            lambda u, u_t, m, p, t: case.residual(u, u_t, m, p, x),
+            times,
+            bcs=[held],
+            scheme="euler",
+        ),
         oed.MaternPrior.from_coefficients(space, case.gamma, case.delta),
         oed.PointSensors(points, times=times[every::every]),
         oed.Noise(case.std),
@@ -42,7 +48,9 @@ def main() -> None:
         problem = build(case, points)
         readings = oed.draw_truth(problem).readings
         ours, posterior = timed(partial(oed.laplace, problem, readings), repeats=3)
-        task = Sample(readings.values.reshape(case.sites, -1), 0 * posterior.law.mean, posterior.law.mean)
+        task = Sample(
+            readings.values.reshape(case.sites, -1), 0 * posterior.law.mean, posterior.law.mean
+        )
         job = {
             "case": name,
             "nodes": problem.pde.space.tabulate_dof_coordinates()[:, :2],
@@ -59,7 +67,9 @@ def main() -> None:
         speed_ups[name] = (run["map"] + run["spectrum"]) / ours
         mine = {"parameter": task.rival, "cost": posterior.cost}
         mine["eigenvalues"] = posterior.eigenvalues[: job["rank"]]
-        differences[name] = max(np.linalg.norm(x - run[key]) / np.linalg.norm(x) for key, x in mine.items())
+        differences[name] = max(
+            np.linalg.norm(x - run[key]) / np.linalg.norm(x) for key, x in mine.items()
+        )
     report.targets("Speed-up over hIPPYlib")
     for name, speed_up in speed_ups.items():
         report.at_least(TITLES[name], TARGETS[name], speed_up, "×")

@@ -34,5 +34,15 @@ def test_bracket(tmp_path):
     launch("python", DRIVERS / "bracket.py", *options)
     design = json.loads((tmp_path / "design.json").read_text())
     assert len(design["ids"]) == 6
+    assert design["experiments"] == ["down", "sideways", "pull"]
     assert pdist(design["points"]).min() >= 0.02
     assert design["goal"]["after"] < design["setback"]["figure"] < design["goal"]["before"] / 2
+
+
+def test_tomography_on_two_ranks(tmp_path):
+    options = ["--n", 8, "--samples", 4, "--max-solves", 256, "--out", tmp_path]
+    launch("python", DRIVERS / "tomography.py", *options, ranks=2)
+    first, second = (oed.load(tmp_path / name).design for name in ("first", "second"))
+    assert len(first.experiments) == 2 and second.indices == first.indices == second.given
+    assert len(second.experiments) == 1 and second.experiments[0] not in first.experiments
+    assert (tmp_path / "posterior" / "paraview" / "state-centre.pvd").is_file()

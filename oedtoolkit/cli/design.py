@@ -16,6 +16,11 @@ def design(
     problem: options.SourceName,
     budget: Annotated[int | None, option(LIMITS, "How many new sensors to place.")] = None,
     max_cost: Annotated[float | None, option(LIMITS, "The most that they may cost.")] = None,
+    occasion_cost: Annotated[
+        list[str] | None, option(LIMITS, "Of each; or NAME=COST, or t=TIME=COST.", "COST")
+    ] = None,
+    experiments: options.Experiments = None,
+    times: options.Times = None,
     installed: options.Installed = "",
     forbidden: Annotated[str, option(LIMITS, "Sites that may not be used.", "IDS")] = "",
     min_spacing: Annotated[float, option(LIMITS, "The least distance between sensors.")] = 0.0,
@@ -32,6 +37,7 @@ def design(
     ] = True,
     noise: options.NoiseStd = None,
     correlation_length: options.CorrelationLength = None,
+    correlation_time: options.CorrelationTime = None,
     nugget: options.Nugget = None,
     verify: options.Verify = True,
     verify_samples: options.VerifySamples = None,
@@ -57,6 +63,8 @@ def design(
     sites: Annotated[Path | None, option(FILES, "For a surrogate: the candidates.", "CSV")] = None,
     id: options.IdColumn = None,
     values: options.ValueColumns = None,
+    time_column: options.TimeColumn = None,
+    experiment_column: options.ExperimentColumn = None,
     coordinates: options.Coordinates = None,
     decimal: options.Decimal = None,
     encoding: options.Encoding = "utf-8-sig",
@@ -71,7 +79,7 @@ def design(
             goal=goal,
             nuisance=names(nuisance),
             criterion=criterion,
-            noise=options.noise_change(noise, correlation_length, nugget),
+            noise=options.noise_change(noise, correlation_length, nugget, correlation_time),
             robust=robust,
             sensor_loss=sensor_loss,
             rivals=[oed.Study.load(path) for path in rivals or ()],
@@ -81,10 +89,11 @@ def design(
             max_cost=max_cost,
             method=method,
             seed=seed,
+            **options.occasions(experiments, times, occasion_cost),
         )
         if values and data is None:
             raise InputError("--values goes with --data")
-        tables = Tables(id, coordinates, decimal, encoding, values)
+        tables = Tables(id, coordinates, decimal, encoding, values, time_column, experiment_column)
         source = open_source(problem, settings, ranks_per_solve, device)
         listed = tables.sites(sites)
         if listed and not is_surrogate(source):

@@ -11,6 +11,8 @@ from oedtoolkit.cli.terminal import job, progress, show
 def evaluate(
     problem: options.SourceName,
     sites: options.Layout,
+    experiments: options.Experiments = None,
+    times: options.Times = None,
     installed: options.Installed = "",
     goal: options.GoalName = "eig",
     nuisance: options.Nuisance = "",
@@ -19,6 +21,7 @@ def evaluate(
     rivals: options.Rivals = None,
     noise: options.NoiseStd = None,
     correlation_length: options.CorrelationLength = None,
+    correlation_time: options.CorrelationTime = None,
     nugget: options.Nugget = None,
     verify: options.Verify = True,
     verify_samples: options.VerifySamples = None,
@@ -50,7 +53,7 @@ def evaluate(
             goal=goal,
             nuisance=names(nuisance),
             criterion=criterion,
-            noise=options.noise_change(noise, correlation_length, nugget),
+            noise=options.noise_change(noise, correlation_length, nugget, correlation_time),
             sensor_loss=sensor_loss,
             rivals=[oed.Study.load(path) for path in rivals or ()],
             seed=seed,
@@ -65,5 +68,6 @@ def evaluate(
             force=force,
             inputs=described(problem, settings, sites, *rivals or ()),
             progress=shown,
+            **options.occasions(experiments, times),
         )
     show(plan, out)

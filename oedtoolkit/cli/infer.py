@@ -27,6 +27,7 @@ def infer(
     force: options.Force = False,
     noise: options.NoiseStd = None,
     correlation_length: options.CorrelationLength = None,
+    correlation_time: options.CorrelationTime = None,
     nugget: options.Nugget = None,
     method: Annotated[str, option(ENGINE, "auto, laplace or sampling.")] = "auto",
     ess: Annotated[int, option(ENGINE, "The effective draws at which sampling stops.")] = 2000,
@@ -41,6 +42,8 @@ def infer(
     device: options.Device = "auto",
     id: options.IdColumn = None,
     values: options.ValueColumns = None,
+    time_column: options.TimeColumn = None,
+    experiment_column: options.ExperimentColumn = None,
     coordinates: options.Coordinates = None,
     decimal: options.Decimal = None,
     encoding: options.Encoding = "utf-8-sig",
@@ -59,11 +62,11 @@ def infer(
             raise InputError("give a PROBLEM, which has its own sites, or else --surrogate MODEL")
         else:
             source = build_problem(problem, settings, ranks_per_solve)
-        tables = Tables(id, coordinates, decimal, encoding, values)
+        tables = Tables(id, coordinates, decimal, encoding, values, time_column, experiment_column)
         posterior = oed.infer(
             source,
             tables.readings(data, source, tables.sites(sites)),
-            noise=options.noise_change(noise, correlation_length, nugget),
+            noise=options.noise_change(noise, correlation_length, nugget, correlation_time),
             method=method,
             ess=ess,
             max_solves=max_solves,

@@ -32,6 +32,12 @@ SourceName = Annotated[
 
 Layout = Annotated[str, option(LIMITS, "A layout: ids with commas, or a CSV file of them.", "IDS")]
 Installed = Annotated[str, option(LIMITS, "Sensors that are there already.", "IDS")]
+Experiments = Annotated[
+    str | None, option(LIMITS, "How many to choose, or their names.", "N|NAMES")
+]
+Times = Annotated[
+    str | None, option(LIMITS, "How many to choose, or a list such as 0.5,2 or 2.0.", "N|TIMES")
+]
 
 GoalName = Annotated[str, option(GOAL, "eig, variance, a forecast or an unknown.", "NAME")]
 Nuisance = Annotated[str, option(GOAL, "Unknowns that are of no interest.", "NAMES")]
@@ -47,6 +53,7 @@ NoiseStd = Annotated[str | None, option(NOISE, "Change σ: such as 0.1, or 0.05:
 CorrelationLength = Annotated[
     str | None, option(NOISE, "Change it: 0.3, 0.1:2, one an axis with commas, or none.", "LENGTH")
 ]
+CorrelationTime = Annotated[str | None, option(NOISE, "Change it: 0.3, 0.1:2, or none.", "TIME")]
 Nugget = Annotated[float | None, option(NOISE, "Change the share of it that is independent.")]
 
 Verify = Annotated[bool, option(VERIFICATION, "Check the design with real solves.")]
@@ -82,6 +89,8 @@ AllowMisfit = Annotated[
 
 IdColumn = Annotated[str | None, option(COLUMNS, "The column of ids.", "COLUMN", "--id")]
 ValueColumns = Annotated[str | None, option(COLUMNS, "The columns of readings.", "COLUMNS")]
+TimeColumn = Annotated[str | None, option(COLUMNS, "The column of times.", "COLUMN")]
+ExperimentColumn = Annotated[str | None, option(COLUMNS, "The column of experiments.", "COLUMN")]
 Coordinates = Annotated[str | None, option(COLUMNS, "Those of a surrogate's sites.", "COLUMNS")]
 Decimal = Annotated[str | None, option(COLUMNS, "The decimal mark, if it is in doubt.")]
 Encoding = Annotated[str, option(COLUMNS, "The text's encoding.")]
@@ -92,8 +101,40 @@ def names(text: str | None) -> list[str]:
     return [item.strip() for item in (text or "").split(",") if item.strip()]
 
 
-def noise_change(std: str | None, lengths: str | None, nugget: float | None) -> NoiseChange | None:
-    """What --noise, --correlation-length and --nugget change. Each changes only what it names."""
+def occasions(
+    experiments: str | None, times: str | None, costs: list[str] | None = None
+) -> dict[str, Any]:
+    """The options of a `Request` that --experiments, --times and --occasion-cost stand for."""
+    options: dict[str, Any] = {}
+    if experiments is not None:
+        options["experiments"] = int(experiments) if experiments.isdecimal() else names(experiments)
+    if times is not None:
+        listed = [_number(each, "--times") for each in names(times)]
+        options["times"] = int(times) if times.isdecimal() else listed
+    if costs and len(costs) == 1 and "=" not in costs[0]:
+        options["occasion_costs"] = _number(costs[0], "--occasion-cost")
+    elif costs:
+        pairs = (each.rpartition("=") for each in costs)
+        options["occasion_costs"] = {
+            _number(name[2:], "--occasion-cost") if name.startswith("t=") else name: _number(
+                cost, "--occasion-cost"
+            )
+            for name, _, cost in pairs
+        }
+    return options
+
+
+def _number(text: str, flag: str) -> float:
+    try:
+        return float(text)
+    except ValueError:
+        raise InputError(f"{flag} needs a number, not {text!r}") from None
+
+
+def noise_change(
+    std: str | None, lengths: str | None, nugget: float | None, time: str | None = None
+) -> NoiseChange | None:
+    """What the options for noise change. Each changes only what it names."""
     from oedtoolkit.core.noise import NoiseChange
 
     changes: dict[str, Any] = {} if nugget is None else {"nugget": nugget}
@@ -104,6 +145,10 @@ def noise_change(std: str | None, lengths: str | None, nugget: float | None) -> 
         changes["correlation_length"] = [
             _setting(x, "--correlation-length") for x in listed
         ] or None
+    if time is not None:
+        changes["correlation_time"] = (
+            None if time.casefold() == "none" else _setting(time, "--correlation-time")
+        )
     return NoiseChange(**changes) if changes else None
 
 

@@ -15,13 +15,15 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Tables:
-    """The text of --id, --coordinates, --decimal, --encoding and --values."""
+    """The text of the options that say how to read a table."""
 
     id: str | None
     coordinates: str | None
     decimal: str | None
     encoding: str
     values: str | None = None
+    time: str | None = None
+    experiment: str | None = None
 
     def read(self, path: Path | str) -> Table:
         """Any table."""
@@ -40,7 +42,9 @@ class Tables:
         table, values = self.read(path), names(self.values)
         if is_surrogate(source):
             return source.read_readings(table, listed, self.id, values, names(self.coordinates))
-        return oed.read_readings(table, source.sites, self.id, values)
+        return oed.read_readings(
+            table, source.sites, self.id, values, time=self.time, experiment=self.experiment
+        )
 
 
 def is_table(text: str) -> bool:

@@ -18,6 +18,7 @@ def verify(
     sites: options.Layout = "",
     noise: options.NoiseStd = None,
     correlation_length: options.CorrelationLength = None,
+    correlation_time: options.CorrelationTime = None,
     nugget: options.Nugget = None,
     max_solves: options.MaxSolves = None,
     samples: options.VerifySamples = None,
@@ -43,7 +44,7 @@ def verify(
         found = oed.verify(
             build_problem(problem, settings, ranks_per_solve),
             chosen,
-            noise=options.noise_change(noise, correlation_length, nugget),
+            noise=options.noise_change(noise, correlation_length, nugget, correlation_time),
             max_solves=max_solves,
             samples=samples,
             seed=seed,

@@ -180,6 +180,30 @@ class Observations(Printable):
         joint = both.select(as_indices(rows)).replace(ids=ids)
         return Observations(joint, as_indices(indices), self.values)
 
+    def columns(self) -> dict[str, list[Any]]:
+        """For `write_csv`: a row for each sensor and occasion, as `read_readings` takes."""
+        sites, schedule = self.sites, self.sites.schedule
+        keys = [
+            sites.site_of_reading,
+            schedule.experiment,
+            np.nan_to_num(schedule.time, nan=-np.inf),
+        ]
+        starts = np.append(True, np.any([key[1:] != key[:-1] for key in keys], axis=0))
+        table = np.full((starts.sum(), 1 + schedule.component.max()), np.nan)
+        table[np.cumsum(starts) - 1, schedule.component] = self.values
+
+        def cells(values: Floats) -> list[Any]:
+            return ["" if np.isnan(value) else value for value in values.tolist()]
+
+        columns: dict[str, list[Any]] = {"id": [sites.ids[site] for site in keys[0][starts]]}
+        if schedule.experiments:
+            columns["experiment"] = [schedule.experiments[each] for each in keys[1][starts]]
+        if schedule.occasions.times:
+            columns["time"] = cells(schedule.time[starts])
+        for number, values in enumerate(table.T):
+            columns["value" + f"_{number + 1}" * (table.shape[1] > 1)] = cells(values)
+        return columns
+
     def sections(self) -> Sections:
         by_sensor = np.split(self.values, np.cumsum(self.sites.widths)[:-1])
         cells = [listing((f"{value:.6g}" for value in values), 12) for values in by_sensor]

@@ -19,7 +19,7 @@ from oedtoolkit.io.files import FilePath
 from oedtoolkit.io.hdf5 import read_tree, reading_hdf5, write_tree, writing_hdf5
 from oedtoolkit.io.records import from_tree, stored_noise, to_json, to_tree
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 ARRAYS = ("parameters", "state", "outline", "sites", "readings")
 FACTS = ("reads_state", "failed", "seed", "margin")
 
@@ -30,7 +30,7 @@ class Dataset:
 
     Attributes:
         parameters: The unknowns by name: vectors (samples, size), or fields.
-        state: The solutions.
+        state: The solutions; of a transient PDE at its end, and of each experiment in turn.
         outline: The domain's boundary.
         sites: The problem's candidate sites, if it has any.
         readings: The noise-free readings at all of them, (samples, sites.reading_count).

@@ -16,6 +16,7 @@ from oedtoolkit.core.results.verification import Verification
 from oedtoolkit.design.findings import Findings
 from oedtoolkit.io.files import FilePath, replacing
 from oedtoolkit.io.fingerprints import versions
+from oedtoolkit.report.arrival import arrival_figure
 from oedtoolkit.report.fit import fit_figure
 from oedtoolkit.report.gain import gain_figure
 from oedtoolkit.report.layout import layout_figure
@@ -53,6 +54,7 @@ def write_report(
         layout=layout,
         spreads={caption: png(figure) for caption, figure in spreads.items()},
         curve=plan.assessed and png(gain_figure(plan.assessment, len(design.indices))),
+        arrival=plan.assessed and (figure := arrival_figure(plan.assessment)) and png(figure),
         fit=plan.fit and png(fit_figure(plan.fit)),
         table=design.table(shown),
         request=_request(plan),
@@ -97,6 +99,9 @@ def _noise(noise: NoiseModel) -> dict[str, str]:
         lengths = " and ".join(map(span, stated.length_bounds().T))
         parts = [f"σ {span(stated.std_bounds())}"]
         parts += [f"correlation length {lengths}" if lengths else "independent"]
+        if (times := stated.time_bounds()).size:
+            parts[-1] += " in space" * (not lengths)
+            parts.append(f"correlation time {span(times)}")
         parts += [f"nugget {stated.nugget:g}"] * bool(stated.nugget)
         described["Noise" + f" of {kind}" * (len(noise.by_kind) > 1)] = ", ".join(parts)
     return described

@@ -200,7 +200,7 @@ def _check(
     given = read.indices.tolist() if read else []
     replace(contents_of(model), given=given).check(request)
     noisy = read.noise_beside(request.noise) if read else sites.with_noise(request.noise)
-    constraints = Constraints(noisy, request, given=read)
+    constraints = Constraints(noisy.replace(terms=sites.terms), request, given=read)
     constraints.check_room()
     for number, rival in enumerate(request.rivals, 1):
         sites.require_same(criterion_of(rival, request).noise.sites, f"rival {number}")

@@ -68,7 +68,7 @@ def quick_design(pool: Pool, constraints: Constraints, start: Indices | None = N
 
 def random_starts(pool: Pool, constraints: Constraints) -> int:
     """The number of random starts: fewer for large designs, whose local optima differ little."""
-    swaps = constraints.budget * len(constraints.open)
+    swaps = max(constraints.budget * len(constraints.open), 1)
     if swaps > MANY_SWAPS:
         return 0
     cheap = pool.objective.criterion.cheap

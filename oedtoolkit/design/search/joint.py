@@ -14,7 +14,7 @@ from oedtoolkit.core.request import Request
 from oedtoolkit.core.schedule import Occasions
 from oedtoolkit.design.criteria.objective import Objective
 from oedtoolkit.design.search.constraints import Constraints
-from oedtoolkit.design.search.exchange import quick_design
+from oedtoolkit.design.search.exchange import quick_design, random_starts
 from oedtoolkit.design.search.pool import Pool, beats
 
 type SiteSearch = Callable[[Objective, Constraints], tuple[Indices, list[Floats]]]
@@ -23,6 +23,8 @@ type SiteSearch = Callable[[Objective, Constraints], tuple[Indices, list[Floats]
 # Up to this many sets are all screened. Among more, local searches climb from a few starts, and
 # screen the neighbours that look best with the sites in hand.
 MOST_LISTED, STARTS, NEIGHBOURS = 64, 4, 8
+# The first two are multiplied by one for every so many starts that the search for sites makes.
+SITE_STARTS = 12
 # A quick search may fall short of the full one by this share of what the sites add.
 SHORTFALL = 0.02
 MOST_SEARCHED = 8
@@ -39,15 +41,16 @@ def joint_search(
     """The best occasions, with what `search` gives for them. The screen starts at `theta`."""
     screen, choice = _Screen(objective, constraints, theta), constraints.choice
     thorough = request.method == "exhaustive"
-    if thorough or choice.count <= MOST_LISTED:
+    effort = max(1, random_starts(screen.pool(choice.cheapest()), constraints) // SITE_STARTS)
+    if thorough or choice.count <= effort * MOST_LISTED:
         listed = list(filter(constraints.affords, choice))
         for done, occasions in enumerate(listed):
             progress("sets of occasions", done, len(listed))
             screen.add(occasions)
     else:
         rng = np.random.default_rng(request.seed)
-        for done in range(STARTS):
-            progress("searches among occasions", done, STARTS)
+        for done in range(effort * STARTS):
+            progress("searches among occasions", done, effort * STARTS)
             start = choice.spread(rng)
             screen.climb(start if constraints.affords(start) else choice.cheapest())
 

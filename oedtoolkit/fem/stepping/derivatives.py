@@ -29,7 +29,14 @@ class Derivatives:
         steps: How many a run has.
     """
 
-    def __init__(self, form: ufl.Form, symbols: Symbols, shared: Shared, operator: ufl.Form | None, steps: int) -> None:
+    def __init__(
+        self,
+        form: ufl.Form,
+        symbols: Symbols,
+        shared: Shared,
+        operator: ufl.Form | None,
+        steps: int,
+    ) -> None:
         self._form, self._symbols, self._shared = form, symbols, shared
         self._operator, self._steps, self._moving = operator, steps, [symbols.state, symbols.rate]
 
@@ -45,7 +52,10 @@ class Derivatives:
         unknowns, terms = self._symbols.unknowns, []
         for name, function in unknowns.functions.items():
             rest, linear = self._split(differentiate(self._form, function))
-            matrices = [*map(self.kept, rest), *(self._probed(*each) for each in linear)]
+            matrices: list[AtSteps] = [
+                *map(self.kept, rest),
+                *(self._probed(*each) for each in linear),
+            ]
             terms += [(unknowns.slices[name], matrix) for matrix in matrices]
         return terms
 
@@ -62,14 +72,20 @@ class Derivatives:
                 continue
             rest, linear = self._split(form)
             each_step += [(row, column, self.kept(part)) for part in rest]
-            sums += [(row, column, ProbedSum(part, symbols, x, colouring)) for part, x in linear if colouring]
+            sums += [
+                (row, column, ProbedSum(part, symbols, x, colouring))
+                for part, x in linear
+                if colouring
+            ]
         return each_step, sums
 
     def _split(self, form: ufl.Form) -> tuple[list[ufl.Form], list[tuple[ufl.Form, fem.Function]]]:
         """Terms to assemble at each step, and terms to probe, with what each is linear in."""
         moving = [each for each in self._moving if not form.empty() and each in form.coefficients()]
         if moving and self._colouring:
-            linear = [(expand_derivatives(ufl.derivative(form, each, each)), each) for each in moving]
+            linear = [
+                (expand_derivatives(ufl.derivative(form, each, each)), each) for each in moving
+            ]
             if not any(self._is_timed(part) for part, _ in linear):
                 rest = with_zeros(form, moving)
                 return [rest] * (not rest.empty()), linear
@@ -77,7 +93,9 @@ class Derivatives:
 
     def _probed(self, form: ufl.Form, function: fem.Function) -> ProbedMatrix:
         assert self._colouring
-        tensor = self._shared.get((Tensor, form_key(form)), partial(Tensor, form, function, self._colouring))
+        tensor = self._shared.get(
+            (Tensor, form_key(form)), partial(Tensor, form, function, self._colouring)
+        )
         return ProbedMatrix(form, self._symbols, tensor)
 
     def _is_timed(self, form: ufl.Form) -> bool:

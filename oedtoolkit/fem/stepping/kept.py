@@ -40,7 +40,9 @@ class Kept[T](ABC):
         self._moves = bool(moving & set(form.coefficients()))
         self._timed = any(map(clock.drives, form.constants()))
         self._scaled = bool(scales & set(form.constants()))
-        self._data = FormData(form, lambda each: clock.drives(each) or any(each is x for x in scales))
+        self._data = FormData(
+            form, lambda each: clock.drives(each) or any(each is x for x in scales)
+        )
         self.constant = not (self._moves or self._timed)
         self._owner: Hashable = None
         self._held: dict[Hashable, T] = {}

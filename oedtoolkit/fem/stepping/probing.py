@@ -56,8 +56,13 @@ class Tensor:
             for colour, ones in enumerate(members):
                 assign(self.function, ones)
                 values[:, colour] = self._matrix.assemble().as_sparse().data
-            met, starts = self._colouring.met.T[self._rows], np.arange(0, values.size + 1, len(members))
-            self._map = sparse.csr_array((values.ravel(), met.ravel(), starts), (entries, members.shape[1]))
+            met, starts = (
+                self._colouring.met.T[self._rows],
+                np.arange(0, values.size + 1, len(members)),
+            )
+            self._map = sparse.csr_array(
+                (values.ravel(), met.ravel(), starts), (entries, members.shape[1])
+            )
             self._map.eliminate_zeros()
         return self._map
 
@@ -96,20 +101,24 @@ class ProbedMatrix(Kept[Sparse]):
 class ProbedSum:
     """The sum over a backward sweep of a form that is linear in `function` and in the adjoint."""
 
-    def __init__(self, form: ufl.Form, symbols: Symbols, function: fem.Function, colouring: Colouring) -> None:
+    def __init__(
+        self, form: ufl.Form, symbols: Symbols, function: fem.Function, colouring: Colouring
+    ) -> None:
         self._symbols, self._function, self._colouring = symbols, function, colouring
         self._matrix = Matrix(form)
         self._sweep: tuple[Hashable, int] = (None, 0)
+        self._products: Floats = np.zeros(colouring.met.shape)
         self._total: sparse.csr_array | None = None
 
     def add(self, step: Step) -> None:
         """Count a step, unless it is counted already."""
         owner, lowest = self._sweep
         if step.owner != owner:
-            self._products, self._total, lowest = np.zeros(self._colouring.met.shape), None, step.number + 1
+            self._products[:], self._total, lowest = 0.0, None, step.number + 1
         if step.number < lowest:
-            values = self._symbols.values(self._function, step)
-            self._products += values[self._colouring.met] * step.adjoint
+            symbols = self._symbols
+            values = symbols.values(self._function, step)
+            self._products += values[self._colouring.met] * symbols.values(symbols.adjoint, step)
             self._sweep = step.owner, step.number
 
     def total(self, z: Floats) -> sparse.csr_array:

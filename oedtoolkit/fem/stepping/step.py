@@ -62,6 +62,8 @@ class Symbols:
         self.unknowns.load(step.z)
         self.clock.set(step.time)
         self.scales[0].value, self.scales[1].value = step.rate[0], step.state[0]
-        known = [self.state, self.rate] * bool(step.window) + [self.adjoint] * (step.adjoint is not None)
+        known = [self.state, self.rate] * bool(step.window) + [self.adjoint] * (
+            step.adjoint is not None
+        )
         for function in known:
             assign(function, self.values(function, step))

@@ -1,7 +1,7 @@
 """One step of a transient PDE: its solution, its tangent, and the adjoint of that."""
 
 from collections.abc import Hashable
-from functools import cached_property, partial
+from functools import cached_property
 
 import numpy as np
 import ufl
@@ -75,7 +75,9 @@ class Stepper:
         key = form_key(operator), self.boundary.dofs.tobytes(), repr(sorted(options.items()))
         self._solver = shared.get((KeptSolver, key), solver) if self.linear else solver()
         steps = len(pde.times) - 1
-        self._derivatives = Derivatives(self.form, symbols, shared, operator if self.linear else None, steps)
+        self._derivatives = Derivatives(
+            self.form, symbols, shared, operator if self.linear else None, steps
+        )
         self._last: tuple[Hashable, int, float] = (None, 0, 0.0)
         self._start: Start | None = None
         self.start()

@@ -1,8 +1,8 @@
 """Named columns of text, taken as numbers, ids or flags with errors that give the line."""
 
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -57,6 +57,13 @@ class Table:
             raise self.column_error(f"has {len(positions) or 'no'} columns named {name!r}")
         return [row[positions[0]] for row in self.rows.values()]
 
+    def without(self, names: Sequence[str]) -> "Table":
+        """This table with some columns hidden, so that they are not taken for others."""
+        hidden = {place for name in names for place in self._positions(name)}
+        return replace(
+            self, columns=tuple("" if n in hidden else x for n, x in enumerate(self.columns))
+        )
+
     def ids(self, name: str) -> list[str]:
         """A column of text in which no cell is empty or repeated."""
         line_of: dict[str, int] = {}
@@ -69,13 +76,15 @@ class Table:
                 raise self.cell_error(line, name, f"{cell!r} is also on line {line_of[cell]}")
         return list(line_of)
 
-    def numbers(self, names: str | Sequence[str], empty: float | None = None) -> Floats:
-        """One column, (rows,), or several, (rows, names). `empty` stands for an empty cell."""
+    def numbers(
+        self, names: str | Sequence[str], empty: float | None = None, gaps: Collection[str] = ("",)
+    ) -> Floats:
+        """One column, (rows,), or several, (rows, names). `empty` stands for any of `gaps`."""
         if not isinstance(names, str):
-            return np.column_stack([self.numbers(name, empty) for name in names])
+            return np.column_stack([self.numbers(name, empty, gaps) for name in names])
         cells = self.text(names)
         decimal = self.decimal or self._decimal_mark(names)
-        values = [parse(cell, decimal) if cell else empty for cell in cells]
+        values = [empty if cell.casefold() in gaps else parse(cell, decimal) for cell in cells]
         for line, cell, value in zip(self.rows, cells, values, strict=True):
             if value is None:
                 found = repr(cell) if cell else "an empty cell"
@@ -92,6 +101,13 @@ class Table:
             if cell.casefold() not in _YES + _NO:
                 raise self.cell_error(line, name, f"write yes or no, not {cell!r}")
         return np.array([cell.casefold() in _YES for cell in cells])
+
+    def only(self, columns: list[str], what: str, argument: str) -> str:
+        """The one column that could hold `what`. If there are more, the user must choose."""
+        if len(columns) > 1:
+            choices = " or ".join(map(repr, columns))
+            raise self.column_error(f"could have its {what} in {choices}: choose with {argument}=")
+        return columns[0]
 
     def cell_error(self, line: int, name: str, cause: str) -> InputError:
         """An error that says where the cell is."""

@@ -8,12 +8,14 @@ from scipy.spatial import KDTree
 
 from oedtoolkit.core.arrays import Indices
 from oedtoolkit.core.errors import InputError, listing
+from oedtoolkit.core.indices import as_indices
 from oedtoolkit.core.observations import Observations
-from oedtoolkit.core.sites import Sites, SiteTerms
+from oedtoolkit.core.sites import Sites, SiteTerms, repeated
 from oedtoolkit.io.files import FilePath
 from oedtoolkit.io.tables.columns import Table, words
 from oedtoolkit.io.tables.csv_files import read_table
 from oedtoolkit.io.tables.numerals import possible_marks
+from oedtoolkit.io.tables.series import GAPS, OccasionColumns
 from oedtoolkit.io.tables.terms import term_columns, updated_terms
 
 _ID_NAME = re.compile(
@@ -69,8 +71,14 @@ def read_readings(
     sites: Sites,
     id: str | None = None,
     values: Sequence[str] | None = None,
+    *,
+    time: str | None = None,
+    experiment: str | None = None,
 ) -> Observations:
     """The readings at any of the sites, from a CSV file with one row for each sensor.
+
+    With experiments or times, a row is one sensor on one occasion; or it is one occasion, and the
+    columns are named by the sensors' ids. Missing rows and empty cells are gaps.
 
     Args:
         path: The file, or what `read_table` made of it.
@@ -79,21 +87,32 @@ def read_readings(
         values: One column for each reading of a sensor. A sensor with fewer readings leaves the
             last cells empty, and a row with none is skipped. By default, the columns with names
             such as value or reading_1, or else all but the ids and coordinates.
+        time: The column of times, in the PDE's unit. By default, one named time or t.
+        experiment: The column of their names. By default, one named experiment, test or case.
 
     Returns:
         The readings in the file's order. They unpack as the pair `indices, values`.
     """
     table = path if isinstance(path, Table) else read_table(path)
+    if (when := OccasionColumns(table, sites, time, experiment)).names:
+        return _read_series(table, sites, id, values, when)
     id = _required_id(table, id)
+    if not sites.schedule.is_plain and repeated(table.text(id)):
+        raise table.column_error(
+            "has several rows for one sensor, and no column that says when each was read: name "
+            "it with time= or experiment="
+        )
     indices = _site_indices(table, id, sites)
     columns = (
         _names(values) if values else _value_columns(table, id, int(sites.widths[indices].max()))
     )
-    readings = table.numbers(columns, empty=np.nan)
-    filled = ~np.isnan(readings)
-    for line, index, cells in zip(table.rows, indices, filled, strict=True):
+    plain = sites.schedule.is_plain
+    readings = table.numbers(columns, np.nan, ("",) if plain else GAPS)
+    filled, own = ~np.isnan(readings), np.arange(len(columns)) < sites.widths[indices, None]
+    for line, index, cells, wanted in zip(table.rows, indices, filled, own, strict=True):
         width = sites.widths[index]
-        if cells.any() and (cells.sum() != width or not cells[:width].all()):
+        missing = len(columns) < width or (plain and (wanted & ~cells).any())
+        if cells.any() and (missing or (cells & ~wanted).any()):
             raise InputError(
                 f"{table.source}, line {line}: sensor {sites.ids[index]!r} gives {width} "
                 f"reading(s), which must fill just the first {width} of the value columns "
@@ -102,7 +121,50 @@ def read_readings(
     if not filled.any():
         raise InputError(f"{table.source} has no readings in {listing(map(repr, columns))}")
     _refuse_other_places(table, [id, *columns], sites, indices)
-    return Observations(sites, indices[filled.any(axis=1)], readings[filled], adopts_noise=True)
+    read = filled.any(axis=1)
+    return Observations(sites, indices[read], readings[own & read[:, None]], adopts_noise=True)
+
+
+def _read_series(
+    table: Table, sites: Sites, id: str | None, values: Sequence[str] | None, when: OccasionColumns
+) -> Observations:
+    rest, rows = table.without(when.names), np.arange(len(table))
+    if not id and set(rest.columns) & set(sites.ids) and "id" not in rest:
+        return _read_by_occasion(rest, sites, _names(values or ()), when)
+    id = _required_id(rest, id)
+    indices = _positions(rest, id, rest.text(id), sites)
+    components = 1 + sites.schedule.component[sites.readings_of(np.unique(indices))].max()
+    columns = _names(values) if values else _value_columns(rest, id, int(components))
+    _refuse_other_places(rest, [id, *columns], sites, indices)
+    return when.observations(rows, indices, table.numbers(columns, np.nan, GAPS))
+
+
+def _read_by_occasion(
+    table: Table, sites: Sites, loggers: list[str], when: OccasionColumns
+) -> Observations:
+    """A column for each sensor. Any other that holds numbers may be a misspelt one."""
+    unstated, loggers = (
+        not loggers,
+        loggers or [name for name in table.columns if name in sites.ids],
+    )
+    for name in filter(None, table.columns) if unstated else ():
+        if name not in loggers and any(x and possible_marks(x) for x in table.text(name)):
+            raise table.column_error(
+                f"has a column {name!r} that is no site's id: rename or delete it, or name the "
+                "sensors' columns with values="
+            )
+    indices = sites.find(loggers)
+    if sites.schedule.component[sites.readings_of(indices)].any():
+        raise InputError(
+            f"{table.source} has one column for each sensor, but these read several components: "
+            "give each sensor and occasion a row"
+        )
+    readings = table.numbers(loggers, np.nan, GAPS).T.reshape(-1, 1)
+    return when.observations(
+        np.tile(np.arange(len(table)), len(indices)),
+        np.asarray(indices).repeat(len(table)),
+        readings,
+    )
 
 
 def places_of_readings(
@@ -147,7 +209,11 @@ def _required_id(table: Table, id: str | None) -> str:
 
 
 def _site_indices(table: Table, column: str, sites: Sites) -> Indices:
-    ids, known = table.ids(column), set(sites.ids)
+    return as_indices(_positions(table, column, table.ids(column), sites), sites)
+
+
+def _positions(table: Table, column: str, ids: list[str], sites: Sites) -> Indices:
+    known = {name: position for position, name in enumerate(sites.ids)}
     for line, name in zip(table.rows, ids, strict=True):
         if name not in known:
             loose = name.lstrip("0").casefold()
@@ -158,21 +224,14 @@ def _site_indices(table: Table, column: str, sites: Sites) -> Indices:
                 else f"the ids are {listing(sites.ids)}"
             )
             raise table.cell_error(line, column, f"no site has the id {name!r}; {hint}")
-    return sites.find(ids)
-
-
-def _only(table: Table, columns: list[str], what: str, argument: str) -> str:
-    if len(columns) > 1:
-        choices = " or ".join(map(repr, columns))
-        raise table.column_error(f"could have its {what} in {choices}: choose with {argument}=")
-    return columns[0]
+    return np.array([known[name] for name in ids], dtype=np.intp)
 
 
 def _id_column(table: Table) -> str | None:
     if "id" in table:
         return "id"
     if named := [column for column in table.columns if _ID_NAME.fullmatch(" ".join(words(column)))]:
-        return _only(table, named, "ids", "id")
+        return table.only(named, "ids", "id")
     first = table.columns[0]
     if not first or _names_first_axis(first):
         return None
@@ -192,7 +251,7 @@ def _coordinate_columns(table: Table, among: Sequence[str] = ()) -> list[str]:
             "coordinates=, under a header row"
         )
     plain = [column for column in firsts if len(words(column)) == 1]
-    columns = [_only(table, plain or firsts, "first coordinate", "coordinates")]
+    columns = [table.only(plain or firsts, "first coordinate", "coordinates")]
     pattern = words(columns[0])
     first_axis = next(word for word in pattern if word in _AXES)
     for axis in _AXES[first_axis]:
