@@ -11,7 +11,7 @@ CONDA := $(or $(FOUND),$(BOOTSTRAP)/bin/micromamba)
 NEEDS_CONDA := $(if $(FOUND),,.conda/bootstrap/bin/micromamba)
 RUN := env PATH="$(ENV)/bin:$$PATH"
 
-.PHONY: demo env env-gpu env-hippylib test test-hippylib lint bench bench-pde bench-posteriors bench-verification bench-surrogate bench-gpu
+.PHONY: demo env env-gpu env-hippylib test test-slow test-hippylib lint bench bench-pde bench-time bench-posteriors bench-verification bench-surrogate bench-gpu
 
 demo: env
 	$(RUN) oed design subsurface --budget 8 --out results/demo --force
@@ -25,11 +25,15 @@ env-gpu: | $(NEEDS_CONDA)
 	.conda/gpu/bin/pip install --quiet --editable .
 
 # Ranks that wait should yield: a test may run more of them than there are cores.
-test: export MPIR_CVAR_CH4_PROGRESS_THROTTLE = 1
-test: export OMP_NUM_THREADS = 1
+test test-slow: export MPIR_CVAR_CH4_PROGRESS_THROTTLE = 1
+test test-slow: export OMP_NUM_THREADS = 1
 test: env
 	$(RUN) pytest -q -n 2 --dist loadfile
-	$(RUN) mpirun -n 2 python -m pytest -q -x -m parallel -p no:cacheprovider
+	$(RUN) mpirun -n 2 python -m pytest -q -x -m "parallel and not slow" -p no:cacheprovider
+
+test-slow: env
+	$(RUN) pytest -q -n 2 --dist loadfile -m slow
+	$(RUN) mpirun -n 2 python -m pytest -q -x -m "parallel and slow" -p no:cacheprovider
 
 test-hippylib: env env-hippylib
 	$(RUN) pytest -q -m hippylib tests/test_hippylib.py
@@ -40,13 +44,18 @@ lint: env
 	$(RUN) mypy
 	$(RUN) lint-imports
 
-bench: bench-pde bench-posteriors bench-verification bench-surrogate
+bench: test-slow bench-pde bench-time bench-posteriors bench-verification bench-surrogate
 
 # About ten minutes.
 bench-pde: env env-hippylib
 	for name in robust_design laplace scaling many_candidates redesign verbs large; do \
 	    $(RUN) python benchmarks/$$name.py || exit 1; \
 	done
+
+# About fifteen minutes.
+bench-time: env env-hippylib
+	$(RUN) python benchmarks/transient.py
+	$(RUN) python benchmarks/experiments.py
 
 # About three hours.
 bench-posteriors: export OMP_NUM_THREADS = 1
