@@ -97,7 +97,8 @@ class Matrix:
     def _allocate(self) -> None:
         spaces = self._spaces
         self._csr: la.MatrixCSR | None = None
-        self._shared: sparse.csr_array | None = None
+        # On one rank, SciPy's view or copy of it, and the transpose of that.
+        self._scipy: tuple[sparse.csr_array, sparse.csc_array] | None = None
         # dolfinx assembles its own matrix type faster than PETSc's. For scalar spaces on one rank,
         # PETSc can share that matrix's arrays without a copy.
         if all(space.mesh.comm.size == 1 and space.dofmap.index_map_bs == 1 for space in spaces):
@@ -107,8 +108,8 @@ class Matrix:
             self.petsc: PETSc.Mat = PETSc.Mat().createAIJWithArrays(
                 shape, arrays, comm=spaces[0].mesh.comm
             )
-            self._shared = sparse.csr_array(arrays[::-1], shape=shape, copy=False)
-            self._shared_transpose = self._shared.T
+            view = sparse.csr_array(arrays[::-1], shape=shape, copy=False)
+            self._scipy = view, view.T
         else:
             self.petsc = dolfinx.fem.petsc.create_matrix(self._form)
         self._right, self._left = self.petsc.createVecs()
@@ -117,6 +118,7 @@ class Matrix:
         """Bring it up to date with its coefficients."""
         self.petsc.zeroEntries()
         if self._csr is None:
+            self._scipy = None
             dolfinx.fem.petsc.assemble_matrix(self.petsc, self._form, self._bcs)
         else:
             fem.assemble_matrix(self._csr, self._form, self._bcs)
@@ -125,22 +127,31 @@ class Matrix:
 
     def apply(self, block: Floats) -> Floats:
         """The matrix times each vector."""
-        if self._shared is not None and (block.ndim == 1 or len(block) in FAST_BLOCKS):
-            return np.ascontiguousarray((self._shared @ block.T).T)
+        if self._suits_scipy(block):
+            return np.ascontiguousarray((self._in_scipy()[0] @ block.T).T)
         return each_vector(self.petsc.mult, self._right, self._left, block)
 
     def apply_transpose(self, block: Floats) -> Floats:
         """Its transpose times each vector."""
-        if self._shared is not None and (block.ndim == 1 or len(block) in FAST_BLOCKS):
-            return np.ascontiguousarray((self._shared_transpose @ block.T).T)
+        if self._suits_scipy(block):
+            return np.ascontiguousarray((self._in_scipy()[1] @ block.T).T)
         return each_vector(self.petsc.multTranspose, self._left, self._right, block)
 
     def as_sparse(self) -> sparse.csr_array:
         """On one rank, the whole matrix, with every entry that it stores. It may be a view."""
-        if self._shared is not None:
-            return self._shared
-        return sparse.csr_array(self.petsc.getValuesCSR()[::-1], shape=self.petsc.size)
+        return self._in_scipy()[0]
 
     def diagonal(self) -> Floats:
         """This rank's part of the diagonal."""
         return self.petsc.getDiagonal(self._left).array_r.copy()
+
+    def _suits_scipy(self, block: Floats) -> bool:
+        if block.ndim == 1:
+            return self._csr is not None
+        return len(block) in FAST_BLOCKS and self._spaces[0].mesh.comm.size == 1
+
+    def _in_scipy(self) -> tuple[sparse.csr_array, sparse.csc_array]:
+        if self._scipy is None:
+            copied = sparse.csr_array(self.petsc.getValuesCSR()[::-1], shape=self.petsc.size)
+            self._scipy = copied, copied.T
+        return self._scipy
