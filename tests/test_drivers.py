@@ -1,5 +1,6 @@
 import json
 
+import pytest
 from launching import ROOT, launch
 from scipy.spatial.distance import pdist
 
@@ -29,6 +30,7 @@ def test_aquifer(tmp_path):
     assert design["verified"]["goal"]["upper"] < design["goal"]["before"]
 
 
+@pytest.mark.slow
 def test_bracket(tmp_path):
     options = ["--samples", 2, "--set", "degree=1", "--max-solves", 128, "--out", tmp_path]
     launch("python", DRIVERS / "bracket.py", *options)

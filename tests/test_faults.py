@@ -108,6 +108,7 @@ def test_an_error_in_one_rank_s_callback_ends_a_script(tmp_path, monkeypatch):
     assert result.stderr.count("ZeroDivisionError") == 1
 
 
+@pytest.mark.slow
 def test_many_ranks_start_on_a_cache_that_a_kill_left_half_compiled(tmp_path, monkeypatch):
     arguments = ["oed", "design", "subsurface", "--set", "n=4", "--samples", 2, "--no-verify"]
     monkeypatch.setitem(ENVIRONMENT, "XDG_CACHE_HOME", str(tmp_path))

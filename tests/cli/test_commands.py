@@ -53,7 +53,9 @@ def designed(tmp_path_factory):
     return folder
 
 
-@pytest.mark.parametrize(("ranks", "per_solve"), [(2, 1), (3, 1), (2, 2)])
+@pytest.mark.parametrize(
+    ("ranks", "per_solve"), [(2, 1), (3, 1), pytest.param(2, 2, marks=pytest.mark.slow)]
+)
 def test_any_split_of_ranks_gives_the_same_design(designed, tmp_path, ranks, per_solve):
     result = launch(
         "oed", "design", *SMALL, "--ranks-per-solve", per_solve, "--out", tmp_path, ranks=ranks
@@ -64,6 +66,7 @@ def test_any_split_of_ranks_gives_the_same_design(designed, tmp_path, ranks, per
 
 
 @pytest.mark.parametrize(("ranks", "per_solve"), [(3, 3), (4, 2)])
+@pytest.mark.slow
 def test_a_mesh_on_three_ranks_or_in_two_groups_gives_the_serial_design(
     designed, tmp_path, ranks, per_solve
 ):

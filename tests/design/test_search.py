@@ -36,6 +36,7 @@ def test_exhaustive_is_the_best_of_every_design_s_own_worst_case():
     assert (found.indices, found.eig) == (best.indices, best.eig)
 
 
+@pytest.mark.slow
 def test_searches_find_the_enumerated_optimum_of_twenty_problems():
     hits = dict.fromkeys(["exchange", "policy"], 0)
     for seed in range(20):

@@ -100,6 +100,7 @@ def test_an_initial_guess_gets_past_a_singular_start():
 
 
 @pytest.mark.parametrize("verb", [oed.linearize, oed.simulate])
+@pytest.mark.slow
 def test_a_few_failed_draws_are_counted_and_many_are_refused(verb):
     # Sobol points put exactly 2 of 128 in the top 1/64 of the range.
     result = verb(unconfined(oed.Uniform(-59.0, 5.0), initial_guess=1.0), 128)

@@ -135,6 +135,7 @@ def test_readings_that_the_prior_mean_explains():
 
 
 @pytest.mark.parallel
+@pytest.mark.slow
 def test_a_map_point_that_does_not_converge_gives_no_result():
     problem = oed.problems.subsurface(WORLD, n=8)
     with pytest.raises(oed.ConvergenceError, match="MAP point did not converge"):

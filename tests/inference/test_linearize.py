@@ -32,6 +32,7 @@ def test_seeds_differ_and_more_samples_extend_fewer():
 
 
 @pytest.mark.parallel
+@pytest.mark.slow
 def test_an_error_in_one_group_stops_the_others():
     done = []
 

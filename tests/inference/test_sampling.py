@@ -75,6 +75,7 @@ def test_the_source_matches_quadrature(readings):
         assert_agrees(posterior.parameter(name), values, weights)
 
 
+@pytest.mark.slow
 def test_bvp_matches_quadrature():
     problem, grid = oed.problems.bvp(n=8), np.linspace(-4, 3.9, 300)
     readings = oed.draw_truth(problem, [5, 33], seed=4).readings
@@ -121,6 +122,7 @@ def test_a_field_matches_weighted_prior_draws(sampler):
     ],
     ids=["a thin curved ridge", "modes of unequal width"],
 )
+@pytest.mark.slow
 def test_each_sampler_matches_quadrature(sampler, read, data, std):
     problem = models.algebraic(lambda m: read(m.x, m.y), NORMALS, std)
     x, y = np.ix_(*[np.linspace(-5, 5, 1201)] * 2)
@@ -182,6 +184,7 @@ def test_a_detection_that_is_rare_under_the_prior_is_found():
 
 
 @pytest.mark.parallel
+@pytest.mark.slow
 def test_a_seed_gives_one_answer_however_the_work_is_shared(sampler):
     def answer(mesh_comm, comm, seed=3):
         problem = models.rod(mesh_comm, noise=0.08)
@@ -225,6 +228,7 @@ def test_another_cap_uses_the_work_so_far_and_other_jobs_leave_its_checkpoint(tm
 
 
 @pytest.mark.parallel
+@pytest.mark.slow
 def test_a_shared_mesh_with_vector_unknowns_gives_one_answer_and_its_files(shared_path):
     alone, shared = (
         oed.infer(oed.problems.source(comm, n=8), {8: 0.06, 24: 0.1}, ess=100, out=out)

@@ -9,6 +9,8 @@ from oedtoolkit.core.geometry.scattered import Scattered
 
 NOISE, GRID = oed.Noise(0.1), np.linspace(-1, 1, 101)
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def surrogate(exact):

@@ -111,6 +111,7 @@ def test_bad_commands_name_their_cause(folder, monkeypatch, command, message):
     assert message in run(*command.split(), status=1)
 
 
+@pytest.mark.slow
 def test_the_driver_designs_for_a_built_in_problem(tmp_path):
     pytest.importorskip("dolfinx")
     options = ["--samples", 200, "--effort", 0.03, "--out", tmp_path]

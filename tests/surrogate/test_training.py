@@ -35,6 +35,7 @@ def quick(dataset):
     return train_briefly(dataset)
 
 
+@pytest.mark.slow
 def test_a_field_unknown_in_three_dimensions_on_other_points_than_the_state():
     def field(z, x):
         return z[:, :1] * np.sin(2 * x[..., 0] + x[..., 1]) + z[:, 1:] * x[..., 2]

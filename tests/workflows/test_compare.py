@@ -4,6 +4,7 @@ from itertools import combinations
 
 import models
 import numpy as np
+import pytest
 from launching import ROOT, launch
 from studies import dense_eig
 
@@ -35,6 +36,7 @@ def exact_worst_eig(design):
     return np.linalg.slogdet(np.eye(2) + jacobian @ jacobian.T)[1] / 2
 
 
+@pytest.mark.slow
 def test_on_a_linear_problem_all_engines_agree_with_the_referee(tmp_path):
     (tmp_path / "line.py").write_text(PROBLEM)
     sizes = ["--samples", 2, "--simulations", 1000, "--referee-samples", 1500, "--effort", 0.1]

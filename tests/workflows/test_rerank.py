@@ -32,6 +32,7 @@ def test_real_solves_are_believed_as_far_as_they_are_precise():
     assert corrected_values(estimates, truth[:, None] + noise)[0].argmax() == 7
 
 
+@pytest.mark.slow
 def test_darcy_s_reranked_pair_is_really_better_than_a_pair_that_laplace_scores_alike():
     problem = oed.problems.darcy(n=8)
     study = oed.linearize(problem, 128)

@@ -46,6 +46,7 @@ def holds(found, case):
 
 
 @pytest.mark.parametrize("case", reference("exact_bvp")["eig"], ids=lambda case: str(case["eig"]))
+@pytest.mark.slow
 def test_bvp_against_quadrature(case):
     problem = oed.problems.bvp(n=16)
     sites = [round((x + 1) * 20) for x in case["points"]]
