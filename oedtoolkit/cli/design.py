@@ -16,9 +16,7 @@ def design(
     problem: options.SourceName,
     budget: Annotated[int | None, option(LIMITS, "How many new sensors to place.")] = None,
     max_cost: Annotated[float | None, option(LIMITS, "The most that they may cost.")] = None,
-    occasion_cost: Annotated[
-        list[str] | None, option(LIMITS, "Of each; or NAME=COST, or t=TIME=COST.", "COST")
-    ] = None,
+    occasion_cost: options.OccasionCosts = None,
     experiments: options.Experiments = None,
     times: options.Times = None,
     installed: options.Installed = "",

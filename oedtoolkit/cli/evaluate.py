@@ -1,5 +1,7 @@
 """`oed evaluate`."""
 
+from typing import Annotated
+
 import oedtoolkit as oed
 from oedtoolkit.cli import options
 from oedtoolkit.cli.options import names
@@ -13,6 +15,11 @@ def evaluate(
     sites: options.Layout,
     experiments: options.Experiments = None,
     times: options.Times = None,
+    occasion_cost: options.OccasionCosts = None,
+    max_cost: Annotated[
+        float | None,
+        options.option(options.LIMITS, "The most that the layout and its occasions may cost."),
+    ] = None,
     installed: options.Installed = "",
     goal: options.GoalName = "eig",
     nuisance: options.Nuisance = "",
@@ -68,6 +75,7 @@ def evaluate(
             force=force,
             inputs=described(problem, settings, sites, *rivals or ()),
             progress=shown,
-            **options.occasions(experiments, times),
+            **options.occasions(experiments, times, occasion_cost),
+            max_cost=max_cost,
         )
     show(plan, out)

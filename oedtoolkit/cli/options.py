@@ -38,6 +38,9 @@ Experiments = Annotated[
 Times = Annotated[
     str | None, option(LIMITS, "How many to choose, or a list such as 0.5,2 or 2.0.", "N|TIMES")
 ]
+OccasionCosts = Annotated[
+    list[str] | None, option(LIMITS, "Of each; or NAME=COST, or t=TIME=COST.", "COST")
+]
 
 GoalName = Annotated[str, option(GOAL, "eig, variance, a forecast or an unknown.", "NAME")]
 Nuisance = Annotated[str, option(GOAL, "Unknowns that are of no interest.", "NAMES")]

@@ -1,5 +1,7 @@
 """The readings that a design takes or leaves together."""
 
+from copy import copy
+
 import numpy as np
 
 from oedtoolkit.core.arrays import Indices
@@ -57,6 +59,12 @@ class Groups:
     def on(self, occasions: Occasions) -> "Groups":
         """Those for other occasions."""
         return Groups(self.sites, occasions, self.in_hand)
+
+    def single(self, rows: Indices) -> "Groups":
+        """Groups of one reading each, in place of these. They need no padding."""
+        other = copy(self)
+        other.slots, other.site, other.read = rows[:, None], self.sites.site_of_reading[rows], NONE
+        return other
 
     def slots_of(self, designs: Indices) -> Indices:
         """The padded reading numbers (..., k × width) of designs (..., k)."""

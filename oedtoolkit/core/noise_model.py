@@ -69,8 +69,12 @@ class NoiseModel:
 
     def on(self, occasions: Occasions) -> Self:
         """The same noise and θ, where new sensors are read on these occasions alone."""
+        return self.over(self.groups.on(occasions))
+
+    def over(self, groups: Groups) -> Self:
+        """The same noise and θ, with the readings in other groups."""
         other = copy(self)
-        other._lay_out(self.groups.on(occasions))
+        other._lay_out(groups)
         return other
 
     @property

@@ -94,6 +94,9 @@ class Request:
         searches = self.budget is not None or self.max_cost is not None
         if self.layout is None and not searches:
             raise InputError("give a budget, which is a number of sensors, or a max_cost, or both")
+        # With a layout, money may still limit the occasions.
+        counts = any(isinstance(each, int) for each in (self.experiments, self.times))
+        searches = self.budget is not None or (self.max_cost is not None and not counts)
         if self.layout is not None and (searches or self.min_spacing or list(self.forbidden)):
             raise InputError(
                 "a layout is valued as it is: leave out budget, max_cost, min_spacing and forbidden"

@@ -37,13 +37,18 @@ class Whitening:
         self._real = real = noise.groups.slots_of(design) >= 0
         self._std = noise.std(design, theta).ravel()[real]
         self._matrix: Floats | None = None
-        if not noise.independent:
+        if not noise.independent and self.rows.size:
             if len(self.rows) > MOST_CORRELATED_READINGS:
                 raise InputError(
                     f"{len(self.rows):,} readings with correlated noise are above the limit of "
                     f"{MOST_CORRELATED_READINGS:,}"
                 )
-            self._matrix = self._inverse_root(noise.cholesky(design, theta)[np.ix_(real, real)])
+            if not real.all():  # A few readings in hand may be padded to a whole record's length.
+                noise, design = (
+                    noise.over(noise.groups.single(self.rows)),
+                    np.arange(len(self.rows)),
+                )
+            self._matrix = self._inverse_root(noise.cholesky(design, theta))
 
     def _inverse_root(self, cholesky: Floats) -> Floats:
         return solve_triangular(cholesky, np.eye(len(cholesky)), lower=True)
@@ -87,6 +92,8 @@ class Sensing:
         joint: The whitening of the old readings and then the new.
         rows: Its rows.
         old: How many of them are old.
+        blind: Whether there are no others, as when a loss leaves sensors that read nothing.
+        new: The others; if there are none, −1 for one reading of pure noise.
         past: The old readings, whitened.
     """
 
@@ -100,10 +107,14 @@ class Sensing:
         values = given.values if given else np.empty(0)
         self.joint = Whitening(noise, np.append(noise.groups.read, np.sort(design)), theta)
         self.rows, self.old = self.joint.rows, len(values)
+        self.blind = self.old == len(self.rows)
+        self.new = np.array([-1]) if self.blind else self.rows[self.old :]
         self.past = self.joint.whitened(np.pad(values, (0, len(self.rows) - self.old)))[: self.old]
 
     def centres(self, values: Floats) -> Floats:
         """The means (..., new) of the new whitened readings, from noise-free ones (..., rows)."""
+        if self.blind:
+            return np.zeros((*values.shape[:-1], 1))
         return self.joint.whitened(values)[..., self.old :]
 
 

@@ -6,7 +6,8 @@ from oedtoolkit.core.arrays import Floats
 from oedtoolkit.core.model import Model
 from oedtoolkit.core.randomness import Key, Stream
 from oedtoolkit.core.results.checks import Check
-from oedtoolkit.parallel.collectives import dot
+from oedtoolkit.core.schedule import Occasions
+from oedtoolkit.parallel.collectives import dot, summed
 
 STEPS = 0.03 * 0.5 ** np.arange(8)
 LEAST_ORDER = 1.8
@@ -39,13 +40,18 @@ def check_derivatives(model: Model, std: Floats, seed: int = 0) -> list[Check]:
         first.append(np.linalg.norm((moved.readings - point.readings - step * tangent) / std))
         second.append(norm(moved.transpose(weights) - expansion.gradient - step * hessian_action))
     sizes = np.linalg.norm(tangent / std), norm(expansion.gradient)
+    # Studies take J by rows, which has short cuts of its own.
+    rows, (names, times) = model.sites.readings_of(np.array([0])), model.sites.schedule.occasions
+    rows = rows[model.sites.schedule.on(Occasions(names, times[:: 1 + len(times) // 8]))[rows]]
+    by_rows = (summed(comm, point.rows(rows) @ direction) - tangent[rows]) / std[rows]
     return [
         _taylor(
             "Jacobian, by a Taylor test", first, np.linalg.norm(point.readings / std) + sizes[0]
         ),
         _identity(
             "adjoint identity",
-            float(weights @ tangent) - dot(comm, expansion.gradient, direction),
+            abs(float(weights @ tangent) - dot(comm, expansion.gradient, direction))
+            + float(np.linalg.norm(by_rows)),
             sum(sizes),
         ),
         _taylor("Hessian, by a Taylor test", second, sizes[1]),

@@ -6,6 +6,7 @@ from typing import Any
 from numpy.typing import ArrayLike
 
 from oedtoolkit.core.arrays import Floats, whole_number
+from oedtoolkit.core.errors import InputError
 from oedtoolkit.core.indices import Selection, as_indices
 from oedtoolkit.core.model import Specification
 from oedtoolkit.core.noise import StatedNoise
@@ -63,6 +64,8 @@ def draw_truth(
         noise: By default, the problem's. Uncertain settings take their nominal values.
         seed: Keys the draw.
     """
+    if isinstance(experiments, int) or isinstance(times, int):
+        raise InputError("draw_truth takes lists of experiments and times, not counts")
     model, key = problem.model(), Key(whole_number(seed, "the seed", least=0), Stream.TRUTH, 0)
     candidates = model.sites.with_noise(noise)
     read = candidates.find(as_indices(range(len(candidates))) if sites is None else sites)

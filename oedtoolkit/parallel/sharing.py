@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from bisect import bisect
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, Protocol, Self
 
 from scipy.special import bdtrc
@@ -42,8 +43,17 @@ class Store(Protocol):
 def solved_draw(model: Model, key: Key, law: Gaussian | None = None) -> Linearization:
     """The model solved at one draw from its prior, or from another law. Collective on the mesh."""
     law = law or model.prior
-    try:
+    with failing_draw(key):
         return model.at(law.mean + law.deviations([key])[0])
+
+
+@contextmanager
+def failing_draw(key: Key) -> Iterator[None]:
+    """Where a draw's PDE is solved. A run may go on later, and fail, when a forecast needs it."""
+    try:
+        yield
+    except FailedDraw:
+        raise
     except ConvergenceError as error:
         raise FailedDraw(f"at draw {key.sample}, {error}") from error
 

@@ -54,7 +54,8 @@ class Searcher:
                 # Searches are heuristic, so the other one may have found the better worst case.
                 design = nominal if beats(nominal.value, design.value) else design
         sensors = np.array(design.indices, dtype=np.intp)
-        assessment = assess(objective.on(design.occasions), constraints, sensors)
+        chosen_too = objective.on(design.occasions) if constraints.choice.free else objective
+        assessment = assess(chosen_too, constraints, sensors)
         if posterior := self.posterior:
             notes += [*posterior.remarks(), posterior.fit.sentence()]
         if (

@@ -18,6 +18,7 @@ from timed_cases import TIMED_CASES
 from ufl import cos, dx, exp, grad, inner, sin
 
 import oedtoolkit as oed
+from oedtoolkit.inference.derivative_checks import check_derivatives
 
 
 @pytest.mark.parallel
@@ -91,13 +92,46 @@ def test_an_algebraic_field_needs_no_consistent_start(scheme):
     def residual(u, u_t, m, p, t):
         return ((u_t[0] + u[1]) * p[0] + (u[1] - 2 * m * u[0]) * p[1]) * dx
 
-    times = np.array([0.001, 0.2, 0.205, 0.21, 1.0])
+    times = np.array([0, 0.001, 0.2, 0.205, 0.21, 1.0])
     pde = oed.TransientPDE(pair(2), residual, np.linspace(0, 1, 101), [1, 0], scheme=scheme)
     assert_allclose(
         at_median(pde, [0.3], times).readings.reshape(-1, 2),
         np.exp(-2 * times)[:, None] * [1, 2],
         rtol=1e-3,
     )
+
+
+def test_an_algebraic_fields_start_does_not_reach_its_boundary_data():
+    space = pair(4)
+
+    def residual(u, u_t, m, p, t):
+        return ((u_t[0] - u[1]) * p[0] + inner(grad(u[1]), grad(p[1]))) * dx
+
+    ends = oed.Dirichlet(space.sub(1), facets(space.mesh), lambda m, t: m**2 * (1 + 2 * t))
+    pde = oed.TransientPDE(
+        space, residual, uneven(5), lambda m: [0, 1000 * m**3], [ends], "midpoint"
+    )
+    found = at_median(pde, [0.5], [0, 1])
+    assert found.readings == pytest.approx([0, 1, 2, 3])
+    assert all(check.passed for check in check_derivatives(found.model, np.ones(4)))
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        lambda t: oed.history(t, [0, 0.25], [1.0]),
+        lambda t: oed.history(t, [0.013, 0.263], [1.0]),
+        lambda t: ufl.conditional(ufl.le(t, 0.2501), 1.0, 0.0),
+    ],
+)
+def test_the_default_scheme_loses_nothing_at_a_switch(source):
+    space = fem.functionspace(meshes.create_unit_interval(SELF, 2), ("P", 1))
+    pde = oed.TransientPDE(
+        space, lambda u, u_t, m, p, t: (u_t - m * source(t)) * p * dx, np.linspace(0, 1, 21)
+    )
+    found = at_median(pde, [0.5], [0.1, 0.3, 0.62, 1.0])
+    assert found.readings[1:] == pytest.approx(0.25)
+    assert found.rows(np.arange(4))[:, 0] == pytest.approx(0.1 * found.readings)
 
 
 def test_the_midpoint_rule_keeps_a_waves_energy_and_the_default_damps_it():

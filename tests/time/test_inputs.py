@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import transients
 import ufl
+from dolfinx import fem
 from launching import ROOT, launch
 from models import facets
 from numpy.testing import assert_array_equal
@@ -35,7 +36,7 @@ def read(tmp_path, text, **columns):
         "Test;Time (h);Well;Drawdown (m)\n"
         "a;0,1;W1;1\nb;0,1;W1;2\nb;0,333;W1;3\na;0,1;W2;4,0\na;0,333;W2;NaN\n",
         "t,case,W1,W2\n0.1,a,1,4\n0.1,b,2,#N/A\n0.33333,b,3,\n",
-        "id,v1,v2,v3,v4\nW1,1,,2,3\nW2,4,,,\n",
+        "id,value_3,value_2,value_1,value_4\nW1,2,,1,3\nW2,,,4,\n",
     ],
 )
 def test_each_layout_of_a_table_gives_the_same_readings(text, tmp_path):
@@ -57,6 +58,7 @@ def test_each_layout_of_a_table_gives_the_same_readings(text, tmp_path):
         ("id,time,value\nW1,0.1,1\n", "needs a column that gives the experiment"),
         ("id,case,time,value\nW1,a,,1\n", "has no reading in a"),
         ("id,when,value\nW1,0.1,1\nW1,0.3,1\n", "name it with time="),
+        ("id,a,b,c,d\nW1,1,2,3,4\n", "has no column of times"),
         ("time,case,W1,W02\n0.1,a,1,2\n", "'W02' that is no site's id"),
     ],
 )
@@ -115,6 +117,11 @@ MISTAKES = {
     "there is one PDE": lambda: stated(experiments=["a"]),
     "takes 2 values, or 1": lambda: stated(lambda t: oed.history(t, [0, 1], [1, 2, 3])),
     "not coordinates": lambda: stated(initial=lambda x: np.sin(x[0])),
+    "or else call the argument m": lambda: stated(initial=lambda x: x),
+    "m before the time t": lambda: replace(stated(), forecasts={"f": lambda u, t: u * ufl.dx}),
+    "cannot depend on the time": lambda: stated(read=lambda u, m, t: t * u),
+    "not counts": lambda: oed.draw_truth(stated(), times=1),
+    "known from t = 0 to 0.6": lambda: oed.draw_truth(stated()).state([[0.5, 0.5]], 2),
     "must be one of 'steady'": lambda: stated(initial="stationary"),
     "either one time, or a period": lambda: stated(forecast={"time": 0.1, "period": (0, 0.2)}),
     "is wanted at": lambda: stated(forecast={"period": (0, 2)}),
@@ -161,6 +168,46 @@ def test_a_step_that_blows_up_is_no_result():
     )
     with pytest.raises(oed.ConvergenceError, match=r"experiment 'hot', in the step to t = 0\.1"):
         problem.solve()
+
+
+def test_draws_that_fail_after_the_last_reading_are_counted():
+    pde = oed.TransientPDE(
+        transients.square(n=1), lambda u, u_t, m, p, t: (u_t - ufl.sqrt(m - t)) * p * ufl.dx, EVEN
+    )
+    logger, forecasts = oed.PointSensors([[0.5, 0.5]], times=[0.1]), {"f": lambda u, m: u * ufl.dx}
+    problem = oed.Problem(pde, oed.Uniform(0.5, 6.9), logger, oed.Noise(1), forecasts=forecasts)
+    assert (
+        oed.linearize(problem, 64).provenance.failed
+        == oed.simulate(problem, 64, points=4).failed
+        == 1
+    )
+
+
+def test_a_solution_is_never_mixed_with_later_values_of_a_constant():
+    space = transients.square(n=1)
+    rate = fem.Constant(space.mesh, 1.0)
+    pde = oed.TransientPDE(
+        space,
+        lambda u, u_t, m, p, t: (u_t - 2 * rate * t * m) * p * ufl.dx,
+        EVEN,
+        scheme="midpoint",
+    )
+    forecasts = {"f": lambda u, m, t=0: t * u * ufl.dx}
+    problem = oed.Problem(
+        pde,
+        oed.Normal(1),
+        oed.PointSensors([[0.5, 0.5]], times=[0.1]),
+        oed.Noise(1),
+        forecasts=forecasts,
+    )
+    truth, runs = oed.draw_truth(problem), []
+    for rate.value in range(1, 21):
+        runs.append(problem.solve())
+    assert [run.at(0.6).x.array[0] for run in runs] == pytest.approx(0.36 * np.arange(1, 21))
+    with pytest.raises(oed.InputError, match="have changed since"):
+        truth.forecast()
+    rate.value = 1.0
+    assert truth.forecast() == pytest.approx(0.6 * 0.36 * truth.unknowns)
 
 
 def test_a_fingerprint_sees_every_change_in_time():

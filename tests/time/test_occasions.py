@@ -7,7 +7,8 @@ from itertools import combinations, product
 import numpy as np
 import pytest
 import transients
-from models import WORLD
+import ufl
+from models import WORLD, facets
 from numpy.testing import assert_allclose
 
 import oedtoolkit as oed
@@ -73,15 +74,77 @@ def test_transient_experiments_on_one_operator_share_their_sweeps():
     )
 
 
+def test_one_operator_with_known_and_with_unknown_boundary_data():
+    space = transients.square()
+
+    def pde(value):
+        def residual(u, u_t, m, p, t):
+            return (u_t * p + ufl.inner(ufl.grad(u), ufl.grad(p))) * ufl.dx
+
+        return oed.TransientPDE(
+            space, residual, transients.EVEN, bcs=[oed.Dirichlet(space, facets(space.mesh), value)]
+        )
+
+    tests, logger = (
+        {"known": pde(lambda m: 1.0), "unknown": pde(lambda m: m)},
+        oed.PointSensors([[0.4, 0.5]], times=[0.1, 0.3]),
+    )
+    point = oed.Problem(tests, oed.Normal(), logger, oed.Noise(1)).model().at(np.ones(1))
+    assert point.rows(np.arange(4))[:, 0] == pytest.approx([0, 0, *point.readings[2:]])
+
+
+def test_only_the_times_that_are_read_are_paid_for():
+    base = windy()[0]
+    steady = oed.PDE(base.pde["east"].space, lambda u, m, p: (u - m.start) * p * ufl.dx)
+    logger = oed.PointSensors(
+        base.sites.points,
+        times={"east": [0.1], "north": [0.2, 0.3, 0.4], "back": [0.4]},
+        experiments=[*WINDS, "rest"],
+    )
+    core = oed.PointSensors([[0.5, 0.5]], experiments=["rest"])
+    problem = replace(
+        base,
+        pde=base.pde | {"rest": steady},
+        sensors={"logger": logger, "core": core},
+        noise=oed.Noise(0.3, correlation_time=0.1),
+    )
+    study, money = oed.linearize(problem), {"costs": 1, "occasion_costs": 10}
+    for names, times, cost in [
+        (["east"], [0.1], 21),
+        (["rest"], [], 11),
+        (["north", "back"], [0.2, 0.3, 0.4], 51),
+    ]:
+        design = oed.optimize(study, max_cost=cost, experiments=names, **money)
+        assert (design.times, design.cost) == (times, cost)
+    assert oed.optimize(study, max_cost=12, experiments=1, times=2, **money).occasions == (
+        ("rest",),
+        (),
+    )
+    assert oed.evaluate(study, [0], max_cost=25, experiments=2, times=2, **money).cost <= 25
+    assert oed.infer(problem, {"5": 0.3}).fit.labels == ["5 in rest"]
+    for goal in ("eig", "total"):
+        plan = oed.plan(
+            problem,
+            layout=[0, 5],
+            experiments=["east"],
+            sensor_loss=True,
+            goal=goal,
+            max_solves=600,
+        )
+        assert "nothing is read at 5" in str(plan) and not plan.verified.headline.excludes(
+            *plan.claim
+        )
+
+
 def test_steady_and_transient_experiments_with_their_own_sensors():
     base = transients.tracer()
     space, start = base.pde.space, base.pde
-    steady = oed.PDE(space, lambda u, m, p: (u - m.leak * m.start) * p * transients.dx)
+    steady = oed.PDE(space, lambda u, m, p: (u - m.leak * m.start) * p * ufl.dx)
     sensors = {
         "logger": oed.PointSensors([[0.3, 0.4]], times=[0.2, 0.6]),
         "core": oed.PointSensors([[0.6, 0.6]], experiments=["rest"]),
     }
-    forecast = oed.Forecast(lambda u, m: u * transients.dx, time=0.3, experiment="future")
+    forecast = oed.Forecast(lambda u, m: u * ufl.dx, time=0.3, experiment="future")
     problem = replace(
         base,
         pde={"rest": steady, "flow": start, "future": start},

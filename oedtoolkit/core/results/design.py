@@ -182,6 +182,9 @@ class Design(Printable):
                 names = listing(chosen, 40 if len(chosen) < count else 8)
                 which = noun.format(share) + "s" if count > 1 else noun.format("the")
                 said.append(f"The sensors are read {which}: {names}.")
+        taken = self.sites.site_of_reading[self.sites.schedule.on(self.occasions)]
+        if idle := [self.sites.ids[site] for site in np.setdiff1d(self.indices, taken).astype(int)]:
+            said.append(f"On these occasions nothing is read at {listing(idle)}.")
         return said
 
     def columns(self) -> dict[str, list[Any]]:

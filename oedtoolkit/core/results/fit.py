@@ -29,8 +29,10 @@ class Fit(Printable):
     @classmethod
     def of(cls, read: Observations, predicted: Floats) -> Self:
         """For readings, and their predictions in the same order."""
-        noise = NoiseModel(read.sites)
-        return cls(read.sites.labels(), read.values, predicted, noise.reading_std(noise.nominal))
+        noise = NoiseModel(read.candidates)
+        return cls(
+            read.sites.labels(), read.values, predicted, noise.reading_std(noise.nominal)[read.rows]
+        )
 
     @property
     def residuals(self) -> Floats:

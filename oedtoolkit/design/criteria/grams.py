@@ -5,7 +5,7 @@ Rows and columns follow `Groups.slots`, and are zero at padding. Below, w is the
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 
 import numpy as np
 
@@ -49,12 +49,6 @@ class Grams(ABC):
         parts = np.array_split(singles, 1 + len(singles) // 256)
         return np.concatenate([self.within(part) for part in parts]).swapaxes(0, 1).copy()
 
-    def _padded(self, array: Floats, slots: Indices, axis: int) -> Floats:
-        """`array` at `slots` along `axis`, with zeros for padding."""
-        taken = array.take(slots, axis)
-        taken[(slice(None),) * axis + (slots < 0,)] = 0.0
-        return taken
-
 
 class DenseGrams(Grams):
     """Gram matrices stored in full, (samples, readings, readings)."""
@@ -71,12 +65,12 @@ class DenseGrams(Grams):
         slots = self.groups.slots_of(designs)
         entries = slots[:, :, None] * self._grams.shape[1] + slots[:, None, :]
         entries[(slots[:, :, None] < 0) | (slots[:, None, :] < 0)] = -1
-        return self._padded(self._grams.reshape(self.samples, -1), entries, 1).swapaxes(0, 1)
+        return _padded(self._grams.reshape(self.samples, -1), entries, 1).swapaxes(0, 1)
 
     def rows(self, design: Indices) -> Floats:
-        rows = self._padded(self._grams, self.groups.slots_of(design), 1)
+        rows = _padded(self._grams, self.groups.slots_of(design), 1)
         slots = self.groups.slots.ravel()
-        return rows if self._in_order else self._padded(rows, slots, 2)
+        return rows if self._in_order else _padded(rows, slots, 2)
 
     def floats_per_design(self, size: int) -> int:
         return self.samples * (size * self.groups.width) ** 2
@@ -97,13 +91,16 @@ class FactoredGrams(Grams):
         super().__init__(groups, len(factors))
         self._factors, self._remainders, self._tolerance = factors, remainders, tolerance
         row_bytes = 8 * self.samples * groups.slots.size * groups.width
-        self._site_rows = lru_cache(max(ROW_CACHE // row_bytes, 128))(self._compute_site_rows)
+        # A cache of a method would refer to this object, and outlast it by hundreds of megabytes.
+        self._site_rows = lru_cache(max(ROW_CACHE // row_bytes, 128))(
+            partial(_group_rows, factors, groups)
+        )
 
     def over(self, groups: Groups) -> Grams:
         return FactoredGrams(groups, self._factors, self._remainders, self._tolerance)
 
     def within(self, designs: Indices) -> Floats:
-        factors = self._padded(self._factors, self.groups.slots_of(designs), 1).swapaxes(0, 1)
+        factors = _padded(self._factors, self.groups.slots_of(designs), 1).swapaxes(0, 1)
         return factors @ factors.mT
 
     def rows(self, design: Indices) -> Floats:
@@ -116,7 +113,7 @@ class FactoredGrams(Grams):
 
     def check_truncation(self, design: Indices, inverse: Floats) -> None:
         # log det is concave, so ½ tr((F Fᵀ + Γ)⁻¹ (G − F Fᵀ)) bounds the loss.
-        remainders = self._padded(self._remainders, self.groups.slots_of(design), 1)
+        remainders = _padded(self._remainders, self.groups.slots_of(design), 1)
         sensors = len(np.unique(self.groups.site[design]))
         lost = np.vdot(remainders, inverse @ remainders) / (2 * self.samples * sensors)
         if lost > self._tolerance:
@@ -125,10 +122,6 @@ class FactoredGrams(Grams):
                 f"above their tolerance of {self._tolerance:g}: linearize again with a smaller "
                 "tolerance, or keep the sensors further apart"
             )
-
-    def _compute_site_rows(self, site: int) -> Floats:
-        own = self._padded(self._factors, self.groups.slots[site], 1)
-        return self._padded(own @ self._factors.mT, self.groups.slots.ravel(), 2)
 
 
 class GramSum(Grams):
@@ -149,3 +142,15 @@ class GramSum(Grams):
 
     def floats_per_design(self, size: int) -> int:
         return sum(part.floats_per_design(size) for _, part in self._parts)
+
+
+def _group_rows(factors: Floats, groups: Groups, group: int) -> Floats:
+    own = _padded(factors, groups.slots[group], 1)
+    return _padded(own @ factors.mT, groups.slots.ravel(), 2)
+
+
+def _padded(array: Floats, slots: Indices, axis: int) -> Floats:
+    """`array` at `slots` along `axis`, with zeros for padding."""
+    taken = array.take(slots, axis)
+    taken[(slice(None),) * axis + (slots < 0,)] = 0.0
+    return taken

@@ -106,7 +106,7 @@ class _EnsembleCriterion(Criterion):
     def _nested(self, sensing: Sensing, bracket: Callable[..., Bracket], *more: Floats) -> Interval:
         (readings,), (weights,), _ = self._members
         centres, outer = sensing.centres(readings[:, sensing.rows]), min(len(weights), MOST_READ)
-        streams = (np.random.default_rng([1, row]) for row in sensing.rows[sensing.old :])
+        streams = (np.random.default_rng([1, row]) for row in sensing.new)
         noise = np.column_stack([rng.standard_normal(outer) for rng in streams])
         found = bracket(centres, noise, weights, *more).weighted(weights[:outer])
         return found.controlled((noise**2).sum(axis=1, keepdims=True) - noise.shape[1]).interval()

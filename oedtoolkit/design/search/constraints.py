@@ -79,7 +79,11 @@ class Constraints:
         if self.layout is not None and not own.size:
             raise InputError("a design needs at least one site")
         self._asked = request.budget
-        self._pay_for(self.choice.cheapest())
+        self._pay_for(cheapest := self.choice.cheapest())
+        if not self.affords(cheapest):
+            raise InputError(
+                f"a max_cost of {self.max_cost:g} is too little for this layout and any occasions"
+            )
 
     def on(self, occasions: Occasions) -> Self:
         """Those on the sites, once these occasions have been paid for."""
@@ -88,9 +92,16 @@ class Constraints:
         return fixed
 
     def affords(self, occasions: Occasions) -> bool:
-        """Whether these occasions leave the money for a sensor."""
+        """Whether these occasions leave the money for a sensor, or for the layout."""
         left = self._money + self.overhead - self.choice.cost(occasions)
-        return not self.flexible or bool(left >= self.costs[self.open].min())
+        if not self.flexible:
+            return True
+        least = (
+            self.costs[self.open].min()
+            if self.layout is None
+            else np.nansum(self.costs[self.layout])
+        )
+        return bool(left >= least)
 
     @property
     def flexible(self) -> bool:

@@ -15,6 +15,7 @@ from oedtoolkit.core.schedule import Occasions
 from oedtoolkit.design.criteria.objective import Objective
 from oedtoolkit.design.search.constraints import Constraints
 from oedtoolkit.design.search.exchange import quick_design, random_starts
+from oedtoolkit.design.search.occasions import MOST_SWAPS
 from oedtoolkit.design.search.pool import Pool, beats
 
 type SiteSearch = Callable[[Objective, Constraints], tuple[Indices, list[Floats]]]
@@ -23,7 +24,7 @@ type SiteSearch = Callable[[Objective, Constraints], tuple[Indices, list[Floats]
 # Up to this many sets are all screened. Among more, local searches climb from a few starts, and
 # screen the neighbours that look best with the sites in hand.
 MOST_LISTED, STARTS, NEIGHBOURS = 64, 4, 8
-# The first two are multiplied by one for every so many starts that the search for sites makes.
+# In a small problem, the first two are multiplied by the sites' random starts over this.
 SITE_STARTS = 12
 # A quick search may fall short of the full one by this share of what the sites add.
 SHORTFALL = 0.02
@@ -41,7 +42,10 @@ def joint_search(
     """The best occasions, with what `search` gives for them. The screen starts at `theta`."""
     screen, choice = _Screen(objective, constraints, theta), constraints.choice
     thorough = request.method == "exhaustive"
-    effort = max(1, random_starts(screen.pool(choice.cheapest()), constraints) // SITE_STARTS)
+    site_starts = random_starts(screen.pool(choice.cheapest()), constraints)
+    effort = (
+        max(1, site_starts // SITE_STARTS) if max(map(len, choice.options)) <= MOST_SWAPS else 1
+    )
     if thorough or choice.count <= effort * MOST_LISTED:
         listed = list(filter(constraints.affords, choice))
         for done, occasions in enumerate(listed):

@@ -1,8 +1,8 @@
 """Which sets of experiments and times a request allows, and what each costs."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
-from itertools import chain, combinations, product
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from itertools import chain, combinations
 from typing import Any
 
 import numpy as np
@@ -23,12 +23,18 @@ class OccasionChoice:
     Attributes:
         options: The occasions that may be used.
         prices: Each experiment's by name, and each time's.
+        count: How many sets there are, at most.
         free: Whether there is anything to choose among them.
     """
 
     def __init__(self, schedule: Schedule, request: Request) -> None:
         asked = request.experiments, request.times
+        self._read_at = {
+            name: set(schedule.time[schedule.experiment == number].tolist())
+            for number, name in enumerate(schedule.experiments)
+        }
         self.options = Occasions(_experiments(schedule, asked[0]), _times(schedule, asked[1]))
+        self.options = self.options._replace(times=self._times_in(self.options.experiments))
         self.prices = _prices(schedule, request.occasion_costs)
         # The sizes that a set of experiments may have, and then those of a set of times.
         self._sizes: list[range] = []
@@ -42,70 +48,79 @@ class OccasionChoice:
                 )
             dear = request.max_cost is not None and any(self.prices[each] for each in options)
             self._sizes.append(range(1 if dear else count, count + 1))
-        self.free = self.count > 1
-
-    @property
-    def count(self) -> int:
-        """How many sets there are."""
-        return math.prod(
-            sum(math.comb(len(options), size) for size in sizes) for options, sizes in self._axes
+        self.count = math.prod(
+            sum(math.comb(len(options), size) for size in sizes)
+            for options, sizes in zip(self.options, self._sizes, strict=True)
         )
+        self.free = self.count > 1
 
     def cost(self, occasions: Occasions) -> float:
         """Each experiment and each time is paid for once, however many sensors are read."""
         return sum(self.prices[each] for each in chain(*occasions))
 
     def cheapest(self) -> Occasions:
-        """A set that costs no more than any other."""
-        return _ordered(
-            self.options,
-            [
-                sorted(options, key=self.prices.__getitem__)[: sizes[0]]
-                for options, sizes in self._axes
-            ],
+        """A set that costs little: the least, unless experiments have different times."""
+        by_price = sorted(self.options.times, key=self.prices.__getitem__)
+        ranked = sorted(
+            self.options.experiments,
+            key=lambda x: self.cost(self._fitted([x], by_price, least=True)),
         )
+        return self._fitted(ranked[: self._sizes[0][0]], by_price, least=True)
 
     def __iter__(self) -> Iterator[Occasions]:
-        subsets = (
-            [subset for size in reversed(sizes) for subset in combinations(options, size)]
-            for options, sizes in self._axes
-        )
-        return (Occasions(*pair) for pair in product(*subsets))
+        for count in reversed(self._sizes[0]):
+            for experiments in combinations(self.options.experiments, count):
+                times = self._times_in(experiments)
+                for size in sorted(
+                    {min(each, len(times)) for each in self._sizes[1]}, reverse=True
+                ):
+                    yield from (Occasions(experiments, some) for some in combinations(times, size))
 
     def spread(self, rng: np.random.Generator) -> Occasions:
         """A random set, with one member from each of some equal stretches of the options."""
-        chosen = []
-        for options, sizes in self._axes:
-            stretches = (
-                np.array_split(np.arange(len(options)), rng.choice(sizes)) if options else []
-            )
-            chosen.append([options[rng.choice(stretch)] for stretch in stretches])
-        return _ordered(self.options, chosen)
+
+        def some(options: tuple[Any, ...], sizes: range) -> list[Any]:
+            count = min(int(rng.choice(sizes)), len(options))
+            stretches = np.array_split(np.arange(len(options)), count) if count else []
+            return [options[rng.choice(stretch)] for stretch in stretches]
+
+        experiments = some(self.options.experiments, self._sizes[0])
+        return self._fitted(experiments, some(self._times_in(experiments), self._sizes[1]))
 
     def neighbours(self, occasions: Occasions) -> list[Occasions]:
         """The sets that differ by one swap, or by one member more or less."""
-        found = []
-        for axis, (options, sizes) in enumerate(self._axes):
-            own = set(occasions[axis])
-            changed = [own - {out} for out in own] + [own | {x} for x in _near(options, 0)]
-            for out in own:
-                changed += [own - {out} | {x} for x in _near(options, options.index(out))]
-            for members in changed:
-                if len(members) in sizes and members != own:
-                    pair = [members if each == axis else occasions[each] for each in range(2)]
-                    found.append(_ordered(self.options, pair))
-        return sorted(set(found))
 
-    @property
-    def _axes(self) -> Iterator[tuple[tuple[Any, ...], range]]:
-        return zip(self.options, self._sizes, strict=True)
+        def changed(own: set[Any], options: tuple[Any, ...], sizes: range) -> list[set[Any]]:
+            sets = [own - {out} for out in own] + [own | {x} for x in _near(options, 0)]
+            for out in own if len(own) < len(options) else ():
+                sets += [own - {out} | {x} for x in _near(options, options.index(out))]
+            return [each for each in sets if len(each) in sizes and each != own]
 
+        experiments, times = occasions
+        others = changed(set(experiments), self.options.experiments, self._sizes[0])
+        found = {self._fitted(each, times) for each in others}
+        others = changed(set(times), self._times_in(experiments), self._sizes[1])
+        return sorted(found | {self._fitted(experiments, list(each)) for each in others})
 
-def _ordered(options: Occasions, chosen: Sequence[Any]) -> Occasions:
-    experiments, times = chosen
-    return Occasions(
-        tuple(x for x in options.experiments if x in experiments), tuple(sorted(times))
-    )
+    def _times_in(self, experiments: Collection[str]) -> tuple[float, ...]:
+        """Those of the options at which any of some experiments is read."""
+        if not self._read_at:
+            return self.options.times
+        read = set().union(*(self._read_at[name] for name in experiments))
+        return tuple(time for time in self.options.times if time in read)
+
+    def _fitted(
+        self, experiments: Collection[str], times: Sequence[float], least: bool = False
+    ) -> Occasions:
+        """With those of the times that the experiments have, and more if they are too few."""
+        possible, fewest = self._times_in(experiments), self._sizes[1][0]
+        own = list(filter(set(possible).__contains__, times))
+        own = list(dict.fromkeys([*own, *reversed(possible)]))[
+            : fewest if least else max(len(own), fewest)
+        ]
+        return Occasions(
+            tuple(x for x in self.options.experiments if x in experiments), tuple(sorted(own))
+        )
 
 
 def _near(options: tuple[Any, ...], position: int) -> Sequence[Any]:
@@ -119,7 +134,9 @@ def _near(options: tuple[Any, ...], position: int) -> Sequence[Any]:
 
 def _experiments(schedule: Schedule, asked: int | Sequence[str] | None) -> tuple[str, ...]:
     possible = schedule.occasions.experiments
-    if asked is not None and not possible:
+    if not possible and not asked:
+        return ()
+    if not possible:
         raise InputError("experiments= needs a problem with several: give it a dict of PDEs")
     if asked is None or isinstance(asked, int):
         return possible
@@ -130,6 +147,8 @@ def _experiments(schedule: Schedule, asked: int | Sequence[str] | None) -> tuple
 
 def _times(schedule: Schedule, asked: int | Sequence[float] | None) -> tuple[float, ...]:
     possible = schedule.occasions.times
+    if asked == [] and np.isnan(schedule.time).any():  # A steady state is read at no time.
+        return ()
     if asked is not None and not possible:
         raise InputError("times= needs loggers: give a TransientPDE's sensors their times")
     if asked is None or isinstance(asked, int):

@@ -213,7 +213,9 @@ def record(
         )
         sensor, at = None if lost is None else Index(lost), noise.at(its_theta)
         setback = Setback(criterion.reported(value), sensor, rival, at if rival is None else None)
-    cost = float(constraints.costs[chosen].sum()) + constraints.choice.cost(objective.occasions)
+    schedule = sites.schedule[sites.readings_of(whole)]
+    occasions = schedule[schedule.on(objective.occasions)].occasions
+    cost = float(constraints.costs[chosen].sum()) + constraints.choice.cost(occasions)
     return Design(
         sites=sites,
         indices=chosen.tolist(),
@@ -233,6 +235,6 @@ def record(
         given=criterion.read.tolist(),
         readings=criterion.given.with_gaps.tolist() if criterion.given else [],
         eig_bounds=information.wide_range(whole, theta),
-        experiments=list(objective.occasions.experiments),
-        times=list(objective.occasions.times),
+        experiments=list(occasions.experiments),
+        times=list(occasions.times),
     )

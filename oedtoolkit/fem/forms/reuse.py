@@ -24,11 +24,16 @@ class FormData:
         self._functions = [each for each in form.coefficients() if not ignored(each)]
         self._seen = np.zeros(0)
 
+    def arrays(self) -> list[Floats]:
+        """This rank's values of the Constants and Functions."""
+        return [each.value for each in self._constants] + [each.x.array for each in self._functions]
+
     def unchanged(self) -> bool:
         """Whether they are as when this was last asked. Collective."""
-        parts: list[Floats] = [self._mesh.geometry.x, *(each.value for each in self._constants)]
-        parts += [each.x.array for each in self._functions]
-        before, self._seen = self._seen, np.concatenate(parts, axis=None)
+        before, self._seen = (
+            self._seen,
+            np.concatenate([self._mesh.geometry.x, *self.arrays()], axis=None),
+        )
         return everywhere(self._mesh.comm, np.array_equal(before, self._seen))
 
 

@@ -13,8 +13,8 @@ import numpy as np
 from dolfinx.io import VTKFile
 from scipy import sparse
 
-from oedtoolkit.core.arrays import Floats, Indices
-from oedtoolkit.core.errors import ConvergenceError
+from oedtoolkit.core.arrays import Floats, Indices, increasing
+from oedtoolkit.core.errors import ConvergenceError, InputError
 from oedtoolkit.core.geometry.simplices import Simplices
 from oedtoolkit.core.model import AT_THE_END, ForecastScale, When
 from oedtoolkit.core.sites import Sites
@@ -141,6 +141,8 @@ class FemModel:
     ) -> "FemModel":
         experiments, symbols = self.discrete.experiments, self.prior.symbols
         names, times = None if when.experiment is None else [when.experiment], when.time
+        if times is not None:
+            self._check_times(np.atleast_1d(times), names or list(experiments))
         if isinstance(read, str):
             # Any one experiment can read an unknown, and one that is solved does so for nothing.
             names = None if "" in experiments else [next(iter(self.rows))]
@@ -189,6 +191,20 @@ class FemModel:
             with suppress(ConvergenceError):
                 states[name] = part.at(self.prior.mean).point()
         return Identity(self.discrete).parts(self.parts, states)
+
+    def _check_times(self, times: Floats, names: list[str]) -> None:
+        times = increasing(times, "the times at which the state is wanted")
+        timed = [
+            x.steps for name, x in self.discrete.experiments.items() if x.steps and name in names
+        ]
+        if not timed and set(names) <= set(self.parts):
+            raise InputError("a steady state has no time: leave out time=")
+        for steps in timed:
+            if not steps.covers(times).all():
+                first, last = steps.times[[0, -1]]
+                raise InputError(
+                    f"the state is known from t = {first:.10g} to {last:.10g}, not at {times}"
+                )
 
     @cached_property
     def order(self) -> Order:

@@ -51,6 +51,9 @@ class PartSolution(Protocol):
     def point(self, time: float | None = None) -> Floats:
         """This rank's entries of the state and then of z; by default, at the last time."""
 
+    def keep(self) -> None:
+        """Keep its states for as long as it lives."""
+
     def snapshot(self) -> Floats:
         """Its `snapshot_size` numbers, on every rank."""
 

@@ -19,7 +19,7 @@ from oedtoolkit.fem.priors.unknowns import VECTORS, Unknowns
 from oedtoolkit.fem.sensors.point_values import PointValues, as_expression
 from oedtoolkit.io.dataset import Dataset
 from oedtoolkit.parallel.memory import require_memory
-from oedtoolkit.parallel.sharing import solved_draw
+from oedtoolkit.parallel.sharing import failing_draw, solved_draw
 
 POINTS_BY_DIMENSION = {1: 40, 2: 784, 3: 2_000}
 # Each sample takes its points from a pool this many times larger, which is located only once.
@@ -81,10 +81,9 @@ class Recorder:
         z, size = solution.parameter, len(self._pool)
         record: dict[str, np.ndarray] = {name: x.values(z) for name, x in self._vectors.items()}
         # The state is that at the end, with each experiment's components in turn.
-        states = [
-            x.values(solution.part(name).point()).reshape(size, -1)
-            for name, x in self._states.items()
-        ]
+        with failing_draw(key):
+            ends = {name: solution.part(name).point() for name in self._states}
+        states = [x.values(ends[name]).reshape(size, -1) for name, x in self._states.items()]
         fields = {name: x.values(z).reshape(size, -1) for name, x in self._fields.items()}
         for name, values in ({STATE: np.hstack(states)} | fields).items():
             chosen = rng.choice(size, self._count, replace=False).astype(np.int32)

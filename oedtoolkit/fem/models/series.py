@@ -28,6 +28,7 @@ class TimeSeries:
 
     def __init__(self, part: Part, solution: PartSolution) -> None:
         self._solution, self._space = solution, part.experiment.pde.space
+        solution.keep()
         self._steps = part.experiment.steps
         self.times: Floats = self._steps.times if self._steps else np.zeros(1)
 

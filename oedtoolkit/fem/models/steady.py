@@ -106,6 +106,9 @@ class SteadySolution:
     def point(self, time: float | None = None) -> Floats:
         return self.w
 
+    def keep(self) -> None:
+        pass
+
     def snapshot(self) -> Floats:
         return self.part.order.gathered(self.w[: self.part.equation.size])
 

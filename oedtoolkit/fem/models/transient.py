@@ -11,14 +11,14 @@ from oedtoolkit.core.arrays import Floats, Indices, unit_vectors
 from oedtoolkit.fem.models.experiment import Experiment
 from oedtoolkit.fem.models.loggers import SWEPT, Logger, Loggers, Probe
 from oedtoolkit.fem.solve.equation import Multipliers
-from oedtoolkit.fem.stepping.impulses import is_shiftable
+from oedtoolkit.fem.stepping.impulses import is_shiftable, sweeps_for
+from oedtoolkit.fem.stepping.recent import Recent
 from oedtoolkit.fem.stepping.run import Adjoint, Run, Tangents, new_owner
 from oedtoolkit.fem.stepping.schemes import Moment, Steps, Window
+from oedtoolkit.fem.stepping.starts import SteadyStart
 from oedtoolkit.fem.stepping.stepper import Stepper
 from oedtoolkit.parallel.collectives import summed
 
-# The states of so many recent runs are kept, as memory allows.
-FEWEST_KEPT, MOST_KEPT = 2, 16
 # Where each sweep must assemble its matrices again, so many readings share one.
 SWEPT_WHEN_DEAR = 256
 
@@ -31,48 +31,36 @@ class TransientPart:
 
     def __init__(self, experiment: Experiment, loggers: list[Logger], steps: Steps) -> None:
         assert isinstance(experiment.solver, Stepper)
-        self.experiment, self.stepper, self.steps = experiment, experiment.solver, steps
-        self.start, self._algebraic = self.stepper.start(), self.stepper.algebraic is not None
-        self.loggers = Loggers(loggers, steps, self._algebraic)
+        self.experiment, self.stepper = experiment, experiment.solver
+        self.start, self.steps = self.stepper.start(), self.stepper.restarting(steps)
+        self._consistent = isinstance(self.start, SteadyStart)
+        self.loggers = Loggers(loggers, self.moment, self.steps.start)
         self.snapshot_size = self.loggers.size
         self.expressions = [*self.start.expressions, *(each.reader.expression for each in loggers)]
         readers = [(id(each.reader), each.times.tobytes()) for each in loggers]
-        self.key = self.stepper.invariant, steps.scheme, steps.times.tobytes(), *readers
+        stepping = (
+            steps.scheme,
+            steps.times.tobytes(),
+            self.steps.irregular.tobytes(),
+            self._consistent,
+        )
+        self.key = self.stepper.adjoint_key, stepping, *readers
 
     @property
     def affine(self) -> bool:
         return self.stepper.affine and self.start.affine and self.loggers.linear
 
     def moment(self, time: float) -> Moment:
-        return self.steps.moment(time, self._algebraic)
+        return self.steps.moment(time, self.stepper.algebraic is not None, self._consistent)
 
     def at(self, z: Floats) -> "TransientSolution":
-        return TransientSolution(self, Recent(self, z.copy()))
+        return TransientSolution(self, self._recent(z.copy()))
 
     def restored(self, z: Floats, snapshot: Floats) -> "TransientSolution":
-        return TransientSolution(self, Recent(self, z), snapshot.copy())
+        return TransientSolution(self, self._recent(z), snapshot.copy())
 
-
-class Recent:
-    """A run that is let go once it is not among the latest, and made again if it is needed.
-
-    Samplers hold thousands of solutions, whose states would not fit in memory.
-    """
-
-    def __init__(self, part: TransientPart, z: Floats) -> None:
-        self.z, self._latest = z, part.experiment.recent
-        self._make = partial(Run, part.stepper, part.start, part.steps, z)
-        self._held: list[Run] = []
-
-    def run(self) -> Run:
-        """Collective."""
-        held, latest = self._held, self._latest
-        held += [] if held else [self._make()]
-        latest[:] = [each for each in latest if each is not held] + [held]
-        run = held[0]
-        while len(latest) > np.clip(run.room(1) // run.steps.count, FEWEST_KEPT, MOST_KEPT):
-            latest.pop(0).clear()
-        return run
+    def _recent(self, z: Floats) -> Recent:
+        return Recent(self.stepper, self.start, self.steps, z, self.experiment.recent)
 
 
 class TransientSolution:
@@ -109,18 +97,16 @@ class TransientSolution:
 
     def solves_for(self, rows: Indices) -> float:
         if self._shifts():
-            return len(np.unique(self._loggers.series[rows]))
+            each = sweeps_for(self.recent.run(), np.unique(self._loggers.step[rows]).tolist())
+            return each * len(np.unique(self._loggers.series[rows]))
         return self._loggers.step[rows].sum() / max(self._loggers.last, 1)
 
     def expand(self, weights: Floats) -> "WeightedSum":
         return WeightedSum(self, weights)
 
     def forecast(self, name: str) -> float:
-        functional, run, terms = (
-            self.part.experiment.functionals[name],
-            self.recent.run(),
-            self._terms(name),
-        )
+        functional = self.part.experiment.functionals[name]
+        run, terms = self.recent.run(), self._terms(name)
         return sum(
             weight * functional.value(run.point(moment, window), moment.time)
             for number, window in run.states.forward(max(terms))
@@ -141,8 +127,11 @@ class TransientSolution:
         return TransientSolution(part, self.recent)
 
     def point(self, time: float | None = None) -> Floats:
-        part = self.part
-        return self.recent.run().point(part.moment(part.steps.times[-1] if time is None else time))
+        moment = self.part.moment(self.part.steps.times[-1] if time is None else time)
+        return self.recent.run(reading=moment.step).point(moment)
+
+    def keep(self) -> None:
+        self.recent.keep()
 
     def snapshot(self) -> Floats:
         return self.readings
@@ -227,11 +216,8 @@ class WeightedSum:
         return changes, partial(self._second_sweep, block, tangents)
 
     def _second_sweep(self, block: Floats, tangents: Tangents, weighted: Floats) -> Floats:
-        run, loggers, weighed = (
-            self._run,
-            self._solution.part.loggers,
-            self._solution.sources(weighted),
-        )
+        run, loggers = self._run, self._solution.part.loggers
+        weighed = self._solution.sources(weighted)
         first, second = Adjoint(run, ()), Adjoint(run, block.shape[:-1])
         curved = max(self._sources, default=-1)
         for number, (window, change) in tangents.backward(max(curved, *weighed, 0)):

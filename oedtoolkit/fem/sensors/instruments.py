@@ -1,5 +1,6 @@
 """Sensor types: what each reads, and where."""
 
+import inspect
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
@@ -76,6 +77,8 @@ class PointSensors:
         points, owners, weights = self._quadrature(locator)
         located = locate_sites(locator, points, owners, self.sites)
         sums = sparse.csr_array((weights, (owners, np.arange(len(points)))))
+        if "t" in inspect.signature(self._read).parameters:
+            raise InputError("what a sensor reads cannot depend on the time t: write read(u, m)")
         if required_arguments(self._read) != 3:
             if self._directions is not None:
                 raise InputError("sensors with directions need read(u, m, d), which uses them")

@@ -44,6 +44,7 @@ class Boundary(Prescribed):
                 raise InputError(f"bcs[{number}] holds at no node: check how it was located")
             last[dofs[:count]] = number
         self.dofs = np.flatnonzero(last >= 0)
+        self._known_dofs = np.flatnonzero((last >= 0) & ~np.isin(last, list(data)))
         holding = [
             NodalData(values, dofs[last[dofs] == number], rows[last[dofs] == number])
             for number, (values, dofs, rows) in data.items()
@@ -52,10 +53,17 @@ class Boundary(Prescribed):
 
     def values(self, z: Floats) -> Floats:
         """g(z), in the order of `dofs`."""
+        return self.fill(self._known_state(), z)[self.dofs]
+
+    def known_values(self) -> Floats:
+        """What dolfinx's conditions prescribe, which a user may change."""
+        return self._known_state()[self._known_dofs]
+
+    def _known_state(self) -> Floats:
         state = self._scratch.x.array
         for condition in self._known:
             condition.set(state)
-        return self.fill(state, z)[self.dofs]
+        return state
 
 
 def _bind(

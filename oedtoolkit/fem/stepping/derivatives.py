@@ -88,8 +88,8 @@ class Derivatives:
             ]
             if not any(self._is_timed(part) for part, _ in linear):
                 rest = with_zeros(form, moving)
-                return [rest] * (not rest.empty()), linear
-        return [form] * (not form.empty()), []
+                return [] if rest.empty() else [rest], linear
+        return [] if form.empty() else [form], []
 
     def _probed(self, form: ufl.Form, function: fem.Function) -> ProbedMatrix:
         assert self._colouring

@@ -1,7 +1,8 @@
 """Jacobian rows at every time from one backward sweep, where all the steps are alike.
 
 Then the adjoint of a reading at step m is, at step n, a function of the lag m − n alone. So it is
-found once, and convolved with ∂R/∂z along the run. A multistep scheme's first step is apart.
+found once, and convolved with ∂R/∂z along the run. BDF2's first step, and that after a switch,
+are Euler's: each reading's sweep goes on alone from the first such step that it meets.
 """
 
 from collections.abc import Collection, Sequence
@@ -18,7 +19,7 @@ def is_shiftable(run: Run) -> bool:
     """Whether `impulse_responses` applies. It visits the steps in any order."""
     stepper = run.stepper
     at_hand = run.states.whole and stepper.holds(run.steps.count)
-    alike = bool(stepper.invariant and run.steps.regular_from)
+    alike = stepper.invariant and run.steps.even
     return alike and (at_hand or not stepper.acts_in_steps)
 
 
@@ -31,8 +32,7 @@ def impulse_responses(
         runs: At one z, and with the same steps and the same M and K.
         loads: (k, this rank's entries of the state).
     """
-    lead, regular = runs[0], runs[0].steps.regular_from
-    assert regular
+    lead = runs[0]
     found = [{m: np.zeros((len(loads), len(lead.z)), order="F") for m in steps} for _ in runs]
 
     def pass_over(sweep: Adjoint, numbers: dict[int, int]) -> None:
@@ -44,19 +44,32 @@ def impulse_responses(
             for m, number in numbers.items():
                 run.stepper.add_gradient(_step(run, number), multipliers, totals[m])
 
-    sweep, left = Adjoint(lead, (len(loads),)), sorted(steps)
+    sweep, alone_from = Adjoint(lead, (len(loads),)), parting_steps(lead, steps)
     sweep.add((1.0, 0.0, 0.0), loads)
-    for lag in range(max(steps) + 1):
-        while left and left[0] - lag < regular:
-            m, fork = left.pop(0), copy(sweep)
+    for lag in range(max(m - first for m, first in alone_from.items()) + 1):
+        for m in [m for m, first in alone_from.items() if m - lag == first]:
+            fork = copy(sweep)
             for number in range(m - lag, 0, -1):
                 pass_over(fork, {m: number})
             for run, totals in zip(runs, found, strict=True):
                 totals[m] = run.start.reduce(run.initial, np.hstack([fork.loads[0], totals[m]]))[0]
-        if left:
-            pass_over(sweep, {m: m - lag for m in left})
-    lead.stepper.sweeps += len(loads)
+        if shared := {m: m - lag for m, first in alone_from.items() if m - lag > first}:
+            pass_over(sweep, shared)
+    lead.stepper.sweeps += round(len(loads) * sweeps_for(lead, steps))
     return found
+
+
+def parting_steps(run: Run, steps: Collection[int]) -> dict[int, int]:
+    """For the reading at each of some steps, the first irregular one that its sweep meets."""
+    irregular = run.steps.irregular
+    return {m: int(irregular[np.searchsorted(irregular, m, "right") - 1]) for m in sorted(steps)}
+
+
+def sweeps_for(run: Run, steps: Collection[int]) -> float:
+    """What `impulse_responses` costs for one load: a sweep, and more after any switch."""
+    return (
+        1 + sum(max(first - 1, 0) for first in parting_steps(run, steps).values()) / run.steps.count
+    )
 
 
 def _step(run: Run, number: int) -> Step:

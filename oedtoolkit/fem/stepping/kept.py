@@ -59,7 +59,10 @@ class Kept[T](ABC):
         key = (
             step.number
             if self._moves
-            else (self._timed and step.time, self._scaled and (step.rate[0], step.state[0]))
+            else (
+                self._timed and (step.time, step.span),
+                self._scaled and (step.rate[0], step.state[0]),
+            )
         )
         if key not in self._held:
             # Sweeps go round all the steps, so it is best to give up the newest.

@@ -30,6 +30,10 @@ class Replay[T]:
         self._kept = {numbers.start: start}
         self._latest = numbers.start, start
 
+    def __contains__(self, number: int) -> bool:
+        """Whether a value is at hand."""
+        return number in self._kept
+
     def after(self, number: int, previous: T) -> T:
         """The value at a number, given the one before."""
         if number in self._kept:

@@ -132,7 +132,7 @@ class Adjoint:
         else:
             along = np.concatenate([changes[0], directions], axis=-1)
             loads = run.start.curvature(run.initial, multipliers)(along)
-            self.add_at(run.steps.moment(run.steps.times[0], False), loads)
+            self.add_at(run.steps.start, loads)
 
     def pass_over(self, step: Step) -> Multipliers:
         """Move back over a step. After step 0, which is the start, `gradient` is whole."""
@@ -148,5 +148,5 @@ class Adjoint:
 
 
 def _step(owner: int, z: Floats, steps: Steps, number: int, window: Window) -> Step:
-    time, end = steps.at[number], steps.times[number]
-    return Step(owner, z, number, time, end, steps.rate[number], steps.state, window)
+    time, span = steps.at[number], (steps.times[max(number - 1, 0)], steps.times[number])
+    return Step(owner, z, number, time, span, steps.rate[number], steps.state, window)

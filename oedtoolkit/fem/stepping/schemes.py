@@ -36,25 +36,34 @@ class Moment(NamedTuple):
 class Steps:
     """A scheme on a list of times. Not collective.
 
+    Args:
+        switches: The steps in which the data jump. BDF2 would lose an order by looking back past
+            a jump, so these are Euler's.
+
     Attributes:
         count: How many steps there are. Step 0 stands for the initial state.
         rate: Each step's aⱼ.
         state: Its bⱼ.
         at: The time at which it takes the residual.
-        regular_from: The step from which all are alike, or None if their lengths differ.
+        even: Whether all are of one length.
+        irregular: If so, those whose weights are not the others', with step 0.
+        start: The initial state as it was given.
     """
 
-    def __init__(self, times: Floats, scheme: str) -> None:
+    def __init__(self, times: Floats, scheme: str, switches: Sequence[int] = ()) -> None:
         self.times, self.scheme, self.count = times, scheme, len(times) - 1
         lengths = _without_rounding(np.diff(times), 8 * np.spacing(np.abs(times).max()))
         growth = np.append(0.0, lengths[1:] / lengths[:-1])
         growth *= (growth <= MOST_GROWTH) * (scheme == "bdf2")  # With no growth, BDF2 is Euler.
+        growth[np.array(switches, dtype=np.intp) - 1] = 0.0
         rate = np.array([1 + 2 * growth, -((1 + growth) ** 2), growth**2]) / (1 + growth) / lengths
         centred = scheme == "midpoint"
         self.rate: list[Weights] = [(0.0, 0.0, 0.0), *map(tuple, rate.T.tolist())]
         self.state: Weights = (0.5, 0.5, 0.0) if centred else (1.0, 0.0, 0.0)
         self.at: Floats = times - centred * np.diff(times, prepend=times[0]) / 2
-        self.regular_from = None if np.ptp(lengths) else 1 + (scheme == "bdf2")
+        self.even = not np.ptp(lengths)
+        self.irregular = np.append(0, 1 + np.flatnonzero((growth == 0) & (scheme == "bdf2")))
+        self.start = Moment(times[0], 0, (1.0, 0.0, 0.0), (1.0, 0.0, 0.0))
 
     def halved(self) -> "Steps":
         """The same scheme with each step cut in two."""
@@ -66,12 +75,18 @@ class Steps:
         slack = ROUNDING * np.diff(self.times).min() + 8 * np.spacing(np.abs(self.times).max())
         return (self.times[0] - slack <= times) & (times <= self.times[-1] + slack)
 
-    def moment(self, time: float, algebraic: bool) -> Moment:
-        """By linear interpolation, for a state that has or lacks `algebraic` entries."""
+    def moment(self, time: float, algebraic: bool, consistent: bool) -> Moment:
+        """By linear interpolation.
+
+        Args:
+            algebraic: Whether the state has such entries.
+            consistent: Whether their initial values solve the PDE, as a steady state's do.
+        """
         step, share = _bracket(self.times, time, 1)
-        if share <= 0:
-            return Moment(time, 0, (1.0, 0.0, 0.0), (1.0, 0.0, 0.0))
-        own = (min(share, 1.0), max(1 - share, 0.0), 0.0)
+        if share <= 0 and (consistent or not algebraic):
+            return self.start
+        share = min(max(share, 0.0), 1.0)
+        own = (share, 1 - share, 0.0)
         if not algebraic:
             return Moment(time, step, own, own)
         if self.count == 1:

@@ -1,10 +1,11 @@
 """The initial state as a function of the unknowns: stated, or the steady state.
 
-Both kinds have the methods of an `Equation`, on points w = (initial state, z).
+All kinds have the methods of an `Equation`, on points w = (initial state, z).
 """
 
+import inspect
 from collections.abc import Callable, Iterator
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,7 @@ from oedtoolkit.fem.mesh.entities import original_cells
 from oedtoolkit.fem.mesh.locating import Located
 from oedtoolkit.fem.priors.unknowns import Unknowns
 from oedtoolkit.fem.sensors.point_values import PointValues, as_expression
+from oedtoolkit.fem.solve.boundary import Boundary
 from oedtoolkit.fem.solve.equation import Multipliers
 from oedtoolkit.fem.solve.prescribed import NodalData, Prescribed
 from oedtoolkit.fem.solve.state_solver import StateSolver
@@ -108,19 +110,77 @@ class SteadyStart:
         return self._solver.warm_start(self._guess)[0]
 
 
-type Start = StatedStart | SteadyStart
+class BoundedStart:
+    """A stated start, but with the boundary data of that time at some entries. Collective.
+
+    The midpoint rule averages a boundary value with the one before. For an algebraic field, that
+    would bring in an initial value that means nothing.
+    """
+
+    def __init__(
+        self,
+        stated: StatedStart,
+        boundary: Boundary,
+        entries: np.ndarray,
+        clock: Clock,
+        time: float,
+    ) -> None:
+        self._stated, self._boundary, self._entries = stated, boundary, entries
+        self._rewind, self._size = partial(clock.set, time), len(entries)
+        self.affine, self.expressions, self.lasting = (
+            stated.affine,
+            stated.expressions,
+            stated.lasting,
+        )
+
+    def solve(self, z: Floats) -> Floats:
+        self._rewind()
+        w, dofs = self._stated.solve(z), self._boundary.dofs
+        w[dofs] = np.where(self._entries[dofs], self._boundary.values(z), w[dofs])
+        return w
+
+    def extend(self, w: Floats, directions: Floats) -> Floats:
+        self._rewind()
+        change, boundary = self._stated.extend(w, directions), self._boundary
+        own = boundary.apply(boundary.jacobians(w[self._size :]), directions)
+        np.copyto(change[..., : self._size], own, where=self._entries)
+        return change
+
+    def reduce(self, w: Floats, loads: Floats) -> tuple[Floats, Multipliers]:
+        self._rewind()
+        own, rest = loads[..., : self._size] * self._entries, loads.copy()
+        rest[..., : self._size] -= own
+        total = self._stated.reduce(w, rest)[0]
+        total += self._boundary.apply_transpose(self._boundary.jacobians(w[self._size :]), own)
+        return total, Multipliers(own[..., :0], loads[..., : self._size])
+
+    def curvature(self, w: Floats, multipliers: Multipliers) -> Callable[[Floats], Floats]:
+        self._rewind()
+        loads, size = multipliers.prescribed, self._size
+        stated = self._stated.curvature(w, multipliers._replace(prescribed=loads * ~self._entries))
+        bend = self._boundary.curvature(w[size:], loads * self._entries)
+
+        def act(directions: Floats) -> Floats:
+            result = stated(directions)
+            result[..., size:] += bend(directions[..., size:])
+            return result
+
+        return act
+
+
+type Start = StatedStart | SteadyStart | BoundedStart
 
 
 def _expression(
     space: fem.FunctionSpace, initial: Callable[[Any], Any], unknowns: Unknowns
 ) -> Expr:
+    advice = "initial(m) is given the unknowns, not coordinates. For a known state, give a Function"
+    if "x" in list(inspect.signature(initial).parameters)[:1]:
+        raise InputError(f"{advice}; or else call the argument m")
     try:
         stated = initial(unknowns.packed(unknowns.symbols))
     except (IndexError, ValueError, TypeError) as error:
-        raise InputError(
-            f"initial(m) is given the unknowns, not coordinates, and failed with {error!r}. For a "
-            "known state, interpolate it into a Function first"
-        ) from error
+        raise InputError(f"{advice}. It failed with {error!r}") from error
     expression = as_expression(stated, "the initial state")
     if expression.ufl_shape != tuple(space.value_shape):
         raise InputError(

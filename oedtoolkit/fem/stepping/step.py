@@ -19,7 +19,7 @@ class Step(NamedTuple):
     Attributes:
         owner: Tells its run from every other.
         time: That at which the residual is taken.
-        end: That of the newest state.
+        span: Its start and its end.
         rate: The window's weights in u_t.
         state: Its weights in u.
         window: The states; empty while the newest is still being found.
@@ -30,7 +30,7 @@ class Step(NamedTuple):
     z: Floats
     number: int
     time: float
-    end: float
+    span: tuple[float, float]
     rate: Weights
     state: Weights
     window: Window
@@ -60,10 +60,10 @@ class Symbols:
     def load(self, step: Step) -> None:
         """Make the forms see a step. Collective."""
         self.unknowns.load(step.z)
-        self.clock.set(step.time)
+        self.clock.set(step.time, step.span)
         self.scales[0].value, self.scales[1].value = step.rate[0], step.state[0]
-        known = [self.state, self.rate] * bool(step.window) + [self.adjoint] * (
-            step.adjoint is not None
-        )
-        for function in known:
-            assign(function, self.values(function, step))
+        if step.window:
+            assign(self.state, self.values(self.state, step))
+            assign(self.rate, self.values(self.rate, step))
+        if step.adjoint is not None:
+            assign(self.adjoint, step.adjoint)

@@ -1,5 +1,6 @@
 """One step of a transient PDE: its solution, its tangent, and the adjoint of that."""
 
+import zlib
 from collections.abc import Hashable
 from functools import cached_property
 
@@ -14,7 +15,7 @@ from oedtoolkit.fem.forms.assembly import Matrix, assign, owned_size
 from oedtoolkit.fem.forms.checks import switches_on
 from oedtoolkit.fem.forms.compiling import differentiate, second_derivatives, with_zeros
 from oedtoolkit.fem.forms.fields import nodal_values
-from oedtoolkit.fem.forms.reuse import Shared, form_key
+from oedtoolkit.fem.forms.reuse import FormData, Shared, form_key
 from oedtoolkit.fem.mesh.locating import Locator
 from oedtoolkit.fem.solve.boundary import Boundary
 from oedtoolkit.fem.solve.equation import Equation, Multipliers, checked_residual, linear_options
@@ -22,8 +23,8 @@ from oedtoolkit.fem.solve.pde import TransientPDE
 from oedtoolkit.fem.solve.state_solver import StateSolver
 from oedtoolkit.fem.stepping.derivatives import Derivatives
 from oedtoolkit.fem.stepping.kept import KeptMatrix, KeptSolver, KeptVector
-from oedtoolkit.fem.stepping.schemes import Window, combined
-from oedtoolkit.fem.stepping.starts import Start, StatedStart, SteadyStart
+from oedtoolkit.fem.stepping.schemes import Steps, Window, combined
+from oedtoolkit.fem.stepping.starts import BoundedStart, Start, StatedStart, SteadyStart
 from oedtoolkit.fem.stepping.step import Step, Symbols
 from oedtoolkit.parallel.collectives import everywhere
 
@@ -78,6 +79,8 @@ class Stepper:
         self._derivatives = Derivatives(
             self.form, symbols, shared, operator if self.linear else None, steps
         )
+        own = {id(each) for each in self.functions}
+        self._data = FormData(self.form, lambda each: id(each) in own or symbols.clock.drives(each))
         self._last: tuple[Hashable, int, float] = (None, 0, 0.0)
         self._start: Start | None = None
         self.start()
@@ -91,12 +94,32 @@ class Stepper:
             )
             self._start = SteadyStart(self._steady, guess, self.symbols.clock, pde.times[0])
         elif not (self._start and self._start.lasting):
-            self._start = StatedStart(space, pde.initial, self.unknowns)
+            self._start = stated = StatedStart(space, pde.initial, self.unknowns)
+            if pde.scheme == "midpoint" and self.algebraic is not None:
+                entries = self.algebraic & np.isin(np.arange(self.size), self.boundary.dofs)
+                self._start = BoundedStart(
+                    stated, self.boundary, entries, self.symbols.clock, pde.times[0]
+                )
         return self._start
+
+    def restarting(self, steps: Steps) -> Steps:
+        """These steps, with the scheme started afresh wherever the data jump."""
+        sources = [self.form, *self.boundary.expressions]
+        switches = (
+            self.symbols.clock.switching_steps(sources, steps.times)
+            if steps.scheme == "bdf2"
+            else []
+        )
+        return Steps(steps.times, steps.scheme, switches) if switches else steps
+
+    def stamp(self) -> int:
+        """A checksum of the user's Constants and Functions on this rank. Not collective."""
+        arrays = [*self._data.arrays(), self.boundary.known_values()]
+        return zlib.crc32(np.concatenate(arrays, axis=None).tobytes())
 
     def advance(self, step: Step, past: Window) -> Floats:
         """The newest state, from the two before it."""
-        self.symbols.clock.set(step.end)
+        self.symbols.clock.set(step.span[1])
         prescribed = self.boundary.values(step.z)
         if not self.linear:
             return self._solve_nonlinear(step, past, prescribed)
@@ -156,14 +179,19 @@ class Stepper:
             if row != column:
                 loads[column] -= matrix.apply_transpose(given[row])
         if not self.boundary.affine:
-            self.symbols.clock.set(step.end)
+            self.symbols.clock.set(step.span[1])
             on_z += self.boundary.curvature(step.z, multipliers.prescribed)(directions)
         return loads[0], loads[1], on_z
 
     @property
-    def invariant(self) -> Hashable:
-        """False unless M and K are the same at all times; then what shares its adjoint steps."""
-        return self._solver.constant and id(self._solver)
+    def invariant(self) -> bool:
+        """Whether M and K are the same at all times."""
+        return self._solver.constant
+
+    @property
+    def adjoint_key(self) -> Hashable:
+        """Steppers with the same one give the same result from `adjoint`."""
+        return id(self._solver), self.boundary.varies
 
     @property
     def acts_in_steps(self) -> bool:
@@ -222,7 +250,7 @@ class Stepper:
         except ConvergenceError as error:
             self._last = (None, 0, 0.0)
             raise ConvergenceError(
-                f"in the step to t = {step.end:.6g}, which may be too long, {error}"
+                f"in the step to t = {step.span[1]:.6g}, which may be too long, {error}"
             ) from error
 
     def _free(self, loads: Floats) -> Floats:
@@ -230,7 +258,7 @@ class Stepper:
         return loads
 
     def _boundary_jacobians(self, step: Step) -> list[sparse.csr_array]:
-        self.symbols.clock.set(step.end)
+        self.symbols.clock.set(step.span[1])
         return self.boundary.jacobians(step.z)
 
     @cached_property

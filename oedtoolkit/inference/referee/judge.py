@@ -139,7 +139,7 @@ class Judge:
         exact = effort.method == "auto" and referee.is_linear(sensing)
 
         def importance(nuisance: Sequence[str] = ()) -> list[Estimator]:
-            if effort.method == "nested" or self.uneven:
+            if effort.method == "nested" or self.uneven or sensing.blind:
                 return []
             if of_goal:
                 return [ImportanceVariance(referee, sensing)]

@@ -219,7 +219,7 @@ class Referee:
             return False
         columns = np.searchsorted(self.rows, sensing.rows)
         rest = sensing.joint.whitened((self.readings - self._signals)[:, columns])
-        return bool(np.ptp(rest, axis=0).max() < LINEAR)
+        return bool(np.ptp(rest, axis=0).max(initial=0) < LINEAR)
 
     def functionals(self, sensing: Sensing, nuisance: Sequence[str] = ()) -> Floats:
         """What linearised, whitened readings owe to the unknowns, (k, n). Collective on the mesh.
@@ -269,7 +269,7 @@ class Referee:
             min(MOST_READ // len(read[0]), MOST_REPEATS),
             np.cumsum([len(x) for x in read]),
         )
-        streams = (self.key.generator(f"noise {row}") for row in sensing.rows[sensing.old :])
+        streams = (self.key.generator(f"noise {row}") for row in sensing.new)
         shape = ends[-1], max(repeats // 2, 1)
         noises = np.stack([rng.standard_normal(shape).T for rng in streams], axis=2)
         noises = np.concatenate([noises, -noises]) if repeats > 1 else noises

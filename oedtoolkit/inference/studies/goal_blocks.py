@@ -14,6 +14,7 @@ from oedtoolkit.core.randomness import Key
 from oedtoolkit.design.study.contents import Contents
 from oedtoolkit.design.study.maps import FINE_SAMPLES, mapped_vertices
 from oedtoolkit.parallel.collectives import dot, summed
+from oedtoolkit.parallel.sharing import failing_draw
 
 # The step in z of the central difference of a vector unknown's transform.
 STEP = 1e-5
@@ -40,7 +41,7 @@ class GoalBlocks:
 
     def dense(self, point: Linearization, key: Key, jacobian: Floats) -> Named:
         """All the arrays of a dense study, from this rank's columns of J, (readings, n)."""
-        blocks, comm = self._forecasts(point) | self._vectors(point), self._unknowns.comm
+        blocks, comm = self._forecasts(point, key) | self._vectors(point), self._unknowns.comm
         if not self._fields or key.sample >= self._variance_samples:
             for name in self._shared:
                 prior, entries = self._part(name)
@@ -65,7 +66,7 @@ class GoalBlocks:
         self, point: Linearization, key: Key, factor: Floats, factorise: Callable[[Any], Floats]
     ) -> Named:
         """From G's factor (readings, rank). `factorise` gives that factor under another prior."""
-        blocks = self._forecasts(point) | self._vectors(point)
+        blocks = self._forecasts(point, key) | self._vectors(point)
         for name in self._shared:
             blocks[f"factor.{name}"] = factorise(_SingleFieldPrior(self._model, name))
         for name in self._fields * (key.sample < self._variance_samples):
@@ -86,10 +87,11 @@ class GoalBlocks:
             blocks |= self._variances(name, modes, key)
         return blocks
 
-    def _forecasts(self, point: Linearization) -> Named:
+    def _forecasts(self, point: Linearization, key: Key) -> Named:
         if not self._model.forecasts:
             return {}
-        values, gradients = point.forecasts(), point.forecast_gradients()
+        with failing_draw(key):
+            values, gradients = point.forecasts(), point.forecast_gradients()
         spread = self._unknowns.covariance(gradients)
         return {
             "forecast_value": values,

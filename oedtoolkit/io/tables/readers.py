@@ -107,6 +107,11 @@ def read_readings(
         _names(values) if values else _value_columns(table, id, int(sites.widths[indices].max()))
     )
     plain = sites.schedule.is_plain
+    if not (plain or values or len(columns) == 1 or all(map(_names_values, columns))):
+        raise table.column_error(
+            "has no column of times or experiments: name it with time= or experiment=. Or, if a "
+            "row holds all of a sensor's readings, list their columns in order with values="
+        )
     readings = table.numbers(columns, np.nan, ("",) if plain else GAPS)
     filled, own = ~np.isnan(readings), np.arange(len(columns)) < sites.widths[indices, None]
     for line, index, cells, wanted in zip(table.rows, indices, filled, own, strict=True):
@@ -263,15 +268,20 @@ def _coordinate_columns(table: Table, among: Sequence[str] = ()) -> list[str]:
     return columns
 
 
+def _names_values(column: str) -> bool:
+    first, *rest = (word.rstrip("0123456789") for word in words(column))
+    return first in _VALUE_WORDS and set(rest) <= {"", "x", "y", "z", *_VALUE_WORDS}
+
+
 def _value_columns(table: Table, id: str, width: int) -> list[str]:
     not_values = {words(id), (), ("x",), ("y",), ("z",), ("easting",), ("northing",)}
     others = [column for column in table.columns if words(column) not in not_values]
 
-    def names_values(column: str) -> bool:
-        first, *rest = (word.rstrip("0123456789") for word in words(column))
-        return first in _VALUE_WORDS and set(rest) <= {"", "x", "y", "z", *_VALUE_WORDS}
-
-    columns = list(filter(names_values, others)) or others
+    columns = list(filter(_names_values, others))
+    if all(numbers := [re.search(r"\d+$", " ".join(words(column))) for column in columns]):
+        order = np.argsort([int(number[0]) for number in numbers if number], kind="stable")
+        columns = [columns[place] for place in order]
+    columns = columns or others
     if len(columns) > width and sum(map(_names_first_axis, columns)) == 1:
         places = set(map(words, _coordinate_columns(table, columns)))  # Such as x_utm and y_utm.
         columns = [column for column in columns if words(column) not in places]

@@ -10,6 +10,7 @@ from oedtoolkit.core.sites import Sites
 from oedtoolkit.io.tables.columns import Table, words
 
 _TIME_NAMES = {("t",), ("time",), ("times",), ("elapsed",), ("elapsed", "time")}
+_UNIT_NAMES = {(unit,) for unit in ("seconds", "minutes", "hours", "days", "years")}
 _EXPERIMENT_NAMES = {("experiment",), ("test",), ("case",), ("load", "case")}
 _UNITS = {"s", "sec", "seconds", "min", "minutes", "h", "hours", "d", "day", "days", "yr", "years"}
 # How loggers and spreadsheets mark a reading that was not taken.
@@ -45,22 +46,23 @@ class OccasionColumns:
         if not record.size:
             raise InputError(f"{self._table.source} has no readings")
         row, site = lines[record], site[record]
-        stated = Schedule(
-            sites.schedule.experiments,
-            self._experiments(row, site),
-            self._times(row, site),
-            component,
-        )
+        experiment = self._experiments(row, site)
+        times = self._times(row, site, experiment)
+        stated = Schedule(sites.schedule.experiments, experiment, times, component)
         found = sites.schedule.find(sites.site_of_reading, stated, site)
         numbers = np.array(list(self._table.rows))[row]
         for n in np.flatnonzero(found < 0).tolist():
             own = sites.schedule[sites.readings_of(site[[n]])]
             known = listing(dict.fromkeys(own.occasion(x) or "once" for x in range(len(own))), 6)
-            which = f"component {component[n] + 1} " * bool(component[n] > own.component.max())
+            where = f"{self._table.source}, line {numbers[n]}: sensor {sites.ids[site[n]]!r}"
+            if component[n] > own.component.max():
+                raise InputError(
+                    f"{where} reads {own.component.max() + 1} value(s), and this row has more: "
+                    "name the columns of readings with values="
+                )
             raise InputError(
-                f"{self._table.source}, line {numbers[n]}: sensor {sites.ids[site[n]]!r} has no "
-                f"reading {which}{stated.occasion(n) or 'without a time'}. It is read {known}. "
-                "Check the unit of time, or give the sensors these times"
+                f"{where} has no reading {stated.occasion(n) or 'without a time'}. It is read "
+                f"{known}. Check the unit of time, or give the sensors these times"
             )
         order = np.argsort(found, kind="stable")
         for first in np.flatnonzero(np.diff(found[order]) == 0):
@@ -83,10 +85,22 @@ class OccasionColumns:
                 raise table.cell_error(lines[row], self.experiment, cause)
         return np.array([number[cells[row]] for row in rows])
 
-    def _times(self, rows: Indices, site: Indices) -> Floats:
+    def _times(self, rows: Indices, site: Indices, experiment: Indices) -> Floats:
+        """Each rounded to the sensor's own. One that reads a steady state has none."""
+        sites = self._sites
         if self.time is None:
-            return self._implied(self._sites.schedule.time, site, "time")
-        return self._table.numbers(self.time, empty=np.nan)[rows]
+            return self._implied(sites.schedule.time, site, "time")
+        times = self._table.numbers(self.time, np.nan, GAPS)[rows]
+        pairs, series = np.unique([site, experiment], axis=1, return_inverse=True)
+        for (sensor, test), members in zip(
+            pairs.T, np.split(np.argsort(series), np.cumsum(np.bincount(series))), strict=False
+        ):
+            own = sites.schedule[sites.readings_of(np.array([sensor]))]
+            own = own[own.experiment == test]
+            nearest = own.nearest_times(times[members])
+            kept = np.isnan(nearest) & bool(own.occasions.times or not len(own))
+            times[members] = np.where(kept, times[members], nearest)
+        return times
 
     def _implied(self, by_reading: np.ndarray, site: Indices, what: str) -> np.ndarray:
         """A column that is left out is known if each of these sensors has just one value of it."""
@@ -107,5 +121,10 @@ def _column(
         raise InputError(f"the problem's sensors have no {what}s: leave out {what}=")
     if stated or not used:
         return stated
-    found = [x for x in table.columns if tuple(w for w in words(x) if w not in _UNITS) in names]
+    # A capital T is more often a temperature.
+    columns = [
+        x for x in table.columns if words(x) and not (words(x) == ("t",) and x.startswith("T"))
+    ]
+    found = [x for x in columns if tuple(w for w in words(x) if w not in _UNITS) in names]
+    found = found or [x for x in columns if what == "time" and words(x) in _UNIT_NAMES]
     return table.only(found, f"{what}s", what) if found else None
