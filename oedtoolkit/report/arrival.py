@@ -22,7 +22,7 @@ def arrival_figure(assessment: Assessment) -> Figure | None:
             [each.time for each in arrivals], values, "o-", color=CHOSEN, drawstyle="steps-post"
         )
         axes.axhline(assessment.start, color=CANDIDATE, linestyle="--", linewidth=1)
-        axes.set(xlabel="readings up to this time")
+        axes.set(xlabel="time", ylabel="from the readings so far")
         axes.set_ylim(min(0.0, *values), 1.08 * max(assessment.start, *values) or 1.0)
         axes.grid(alpha=0.3)
     if experiments:

@@ -10,6 +10,7 @@ import jinja2
 import numpy as np
 from matplotlib.figure import Figure
 
+from oedtoolkit.core.errors import counted
 from oedtoolkit.core.noise_model import NoiseModel
 from oedtoolkit.core.results.printing import money, number
 from oedtoolkit.core.results.verification import Verification
@@ -116,7 +117,7 @@ def _origins(plan: Findings) -> dict[str, str]:
         made = plan.study.provenance
         failed = f"; {made.failed} more failed" * bool(made.failed)
         facts = {
-            "Study": f"{plan.study.samples} samples at the {made.at}, seed {made.seed}{failed}",
+            "Study": f"{counted(plan.study.samples, 'sample')} at the {made.at}, seed {made.seed}{failed}",
             "Study made with": listed(made.versions),
             "Mesh": made.mesh,
             **made.inputs,
