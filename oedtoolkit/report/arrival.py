@@ -2,6 +2,7 @@
 
 import numpy as np
 from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
 
 from oedtoolkit.design.search.assessment import Assessment
 from oedtoolkit.report.style import ACCENT, CANDIDATE, CHOSEN, PLAIN, new_figure, shortened, wrapped
@@ -24,6 +25,7 @@ def arrival_figure(assessment: Assessment) -> Figure | None:
         axes.axhline(assessment.start, color=CANDIDATE, linestyle="--", linewidth=1)
         axes.set(xlabel="time", ylabel="from the readings so far")
         axes.set_ylim(min(0.0, *values), 1.08 * max(assessment.start, *values) or 1.0)
+        axes.yaxis.set_major_locator(MaxNLocator(5))
         axes.grid(alpha=0.3)
     if experiments:
         axes, rows = panels[-1], np.arange(len(experiments))
@@ -34,6 +36,6 @@ def arrival_figure(assessment: Assessment) -> Figure | None:
         axes.axvline(assessment.figure, color=CHOSEN, label="all")
         axes.set_yticks(rows, [shortened(each.name, 20) for each in experiments], **PLAIN)
         axes.invert_yaxis()
-        axes.legend(loc="upper center", bbox_to_anchor=(0.5, -0.1), ncols=3, frameon=False)
+        figure.legend(loc="outside lower right", ncols=3, frameon=False)
     figure.suptitle(wrapped(assessment.label, 90), fontsize=11, **PLAIN)
     return figure

@@ -116,8 +116,9 @@ def _origins(plan: Findings) -> dict[str, str]:
     if plan.study is not None:
         made = plan.study.provenance
         failed = f"; {made.failed} more failed" * bool(made.failed)
+        samples = counted(plan.study.samples, "sample")
         facts = {
-            "Study": f"{counted(plan.study.samples, 'sample')} at the {made.at}, seed {made.seed}{failed}",
+            "Study": f"{samples} at the {made.at}, seed {made.seed}{failed}",
             "Study made with": listed(made.versions),
             "Mesh": made.mesh,
             **made.inputs,
