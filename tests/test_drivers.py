@@ -17,6 +17,7 @@ def test_robust_design_on_two_ranks(tmp_path):
     assert (tmp_path / "comparison.png").stat().st_size > 10_000
 
 
+@pytest.mark.slow
 def test_aquifer(tmp_path):
     options = ["--samples", 4, "--max-solves", 128, "--out", tmp_path]
     launch("python", DRIVERS / "aquifer.py", *options)

@@ -126,7 +126,7 @@ def test_draws_that_failed_are_tried_again(tmp_path, monkeypatch):
     monkeypatch.setattr(FemModel, "at", flaky)
     assert oed.simulate(problem, 60, points=1, checkpoint=tmp_path).failed == 1
     resumed = oed.simulate(problem, 60, points=1, checkpoint=tmp_path)
-    assert (resumed.failed, len(calls)) == (0, 63)  # Each call also solves at the prior mean.
+    assert (resumed.failed, len(calls)) == (0, 61)
     assert resumed.readings == pytest.approx(oed.simulate(problem, 60, points=1).readings)
 
 

@@ -124,11 +124,11 @@ def test_a_nearby_solution_needs_no_factorisation(monkeypatch):
     problem = build(lambda u, m, p: flow(u, m, p) + 5 * u**3 * p * dx)
     forward, start = problem.model(), at_mean(problem)
     for shift in (2.0, 0.5, 0.01):
-        expected = forward.at(start.parameter + shift).state
+        expected = forward.at(start.parameter + shift).part("").w
         if shift == 0.01:
             start.jacobian(start.parameter)
             monkeypatch.delattr(type(problem.model().parts[""].equation), "factorise")
-        assert_allclose(start.moved(start.parameter + shift).state, expected, atol=1e-10)
+        assert_allclose(start.moved(start.parameter + shift).part("").w, expected, atol=1e-10)
 
 
 @pytest.mark.skipif(WORLD.size == 1, reason="needs several ranks")

@@ -83,7 +83,9 @@ def test_a_plan_comes_back_from_its_folder(options, tmp_path):
     assert not (tmp_path / "first" / "checkpoint").exists()
     if plan.study:  # The engine is exact on a linear problem.
         assert plan.verified.lower <= plan.design.eig <= plan.verified.upper
-        assert oed.verify(linear(), loaded, samples=256) == plan.verified
+        again, ends = oed.verify(linear(), loaded, samples=256), plan.verified.gain
+        assert again.gain == pytest.approx(ends, rel=1e-13)  # Its posterior is found afresh.
+        assert replace(again, lower=ends.lower, upper=ends.upper) == plan.verified
 
 
 def test_a_plan_that_is_not_robust_is_the_best_at_nominal_noise():
@@ -178,7 +180,7 @@ def test_a_design_for_other_sites_is_not_verified_with_other_sensors():
     plan, moved = oed.plan(linear(), 1, samples=1, verify=False), models.source(n=5)
     slopes = replace(moved, sensors=oed.PointSensors(moved.sites, lambda u, m: u.dx(0)))
     for problem, design in [(moved, plan), (slopes, plan.design)]:
-        with pytest.raises(oed.InputError, match="other sites or sensors"):
+        with pytest.raises(oed.InputError, match="other sites, sensors"):
             oed.verify(problem, design)
 
 

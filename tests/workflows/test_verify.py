@@ -77,6 +77,7 @@ def test_the_range_does_not_depend_on_the_ranks():
         assert (other.lower, other.upper) == pytest.approx((alone.lower, alone.upper))
 
 
+@pytest.mark.slow
 def test_importance_sampling_holds_a_nonlinear_gain_that_nested_monte_carlo_cannot_reach():
     # Readings at the ends are the boundary values, so with little noise the gain is their entropy.
     x, std = np.linspace(-6, 6, 120_001), 0.005
