@@ -28,11 +28,11 @@ env-gpu: | $(NEEDS_CONDA)
 test test-slow: export MPIR_CVAR_CH4_PROGRESS_THROTTLE = 1
 test test-slow: export OMP_NUM_THREADS = 1
 test: env
-	$(RUN) pytest -q -n 2 --dist loadfile
+	$(RUN) pytest -q -n 2 --dist loadfile --no-loadscope-reorder
 	$(RUN) mpirun -n 2 python -m pytest -q -x -m "parallel and not slow" -p no:cacheprovider
 
 test-slow: env
-	$(RUN) pytest -q -n 2 --dist loadfile -m slow
+	$(RUN) pytest -q -n 2 --dist loadfile --no-loadscope-reorder -m slow
 	$(RUN) mpirun -n 2 python -m pytest -q -x -m "parallel and slow" -p no:cacheprovider
 
 test-hippylib: env env-hippylib

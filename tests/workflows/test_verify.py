@@ -67,6 +67,7 @@ def test_darcy_against_quadrature_at_sites_that_are_not_candidates(case):
 
 @pytest.mark.parallel
 @pytest.mark.skipif(WORLD.size == 1, reason="it compares with one rank")
+@pytest.mark.slow
 def test_the_range_does_not_depend_on_the_ranks():
     alone, shared = (
         oed.verify(models.source(SELF, n=4), [0, 3], samples=128, method="importance", comm=comm)
