@@ -4,7 +4,7 @@
 
 The table of sites says which wells exist, which land is protected, and what drilling costs, which
 is more uphill. The money goes where it best narrows the forecast of the mean head under the town,
-where nobody can drill.
+where nobody can drill. Verifying that forecast takes over ten CPU minutes; --max-solves caps it.
 The options are those of `oed design`, and the other commands take this file as their PROBLEM.
 """
 
