@@ -63,7 +63,7 @@ bench-posteriors: env env-hippylib
 	$(RUN) mpirun -n 2 python benchmarks/intervals.py
 	$(RUN) python benchmarks/sampling.py
 
-# About an hour.
+# About an hour and a half.
 bench-verification: export OMP_NUM_THREADS = 1
 bench-verification: env
 	$(RUN) mpirun -n 2 python benchmarks/ranges.py
