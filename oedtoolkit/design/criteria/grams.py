@@ -6,6 +6,7 @@ Rows and columns follow `Groups.slots`, and are zero at padding. Below, w is the
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from functools import cached_property, lru_cache, partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,6 +16,14 @@ from oedtoolkit.core.groups import Groups
 
 # The size of the cache of rows during a search, in bytes.
 ROW_CACHE = 2**28
+
+
+class Term(NamedTuple):
+    """`weight` times the matrices `array` (samples, readings, ·), or times F Fᵀ if `factored`."""
+
+    weight: float
+    array: Floats
+    factored: bool
 
 
 class Grams(ABC):
@@ -38,6 +47,10 @@ class Grams(ABC):
     @abstractmethod
     def floats_per_design(self, size: int) -> int:
         """How many floats `within` needs for one design of `size` sites."""
+
+    @abstractmethod
+    def terms(self) -> list[Term]:
+        """The stored arrays whose sum is G. Their rows are all the readings, in no groups."""
 
     def check_truncation(self, design: Indices, inverse: Floats) -> None:  # noqa: B027
         """Raise if G's truncation is too coarse for a design, given (G + Γ)⁻¹ (samples, kw, kw)."""
@@ -75,6 +88,9 @@ class DenseGrams(Grams):
     def floats_per_design(self, size: int) -> int:
         return self.samples * (size * self.groups.width) ** 2
 
+    def terms(self) -> list[Term]:
+        return [Term(1.0, self._grams, False)]
+
 
 class FactoredGrams(Grams):
     """G ≈ F Fᵀ, with a sketch W whose W Wᵀ is an unbiased estimate of what F leaves out.
@@ -111,6 +127,9 @@ class FactoredGrams(Grams):
         slots = size * self.groups.width
         return self.samples * slots * max(slots, self._factors.shape[2])
 
+    def terms(self) -> list[Term]:
+        return [Term(1.0, self._factors, True)]
+
     def check_truncation(self, design: Indices, inverse: Floats) -> None:
         # log det is concave, so ½ tr((F Fᵀ + Γ)⁻¹ (G − F Fᵀ)) bounds the loss.
         remainders = _padded(self._remainders, self.groups.slots_of(design), 1)
@@ -142,6 +161,10 @@ class GramSum(Grams):
 
     def floats_per_design(self, size: int) -> int:
         return sum(part.floats_per_design(size) for _, part in self._parts)
+
+    def terms(self) -> list[Term]:
+        terms = [(weight, term) for weight, part in self._parts for term in part.terms()]
+        return [term._replace(weight=weight * term.weight) for weight, term in terms]
 
 
 def _group_rows(factors: Floats, groups: Groups, group: int) -> Floats:
