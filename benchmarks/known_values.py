@@ -99,7 +99,9 @@ def wavy(m: Any, x: Any, library: Any) -> Any:
     return library.sin(3 * m.a * x) + 0.3 * library.exp(m.b * x)
 
 
-def nonlinear(std: float, sites: Sequence[int], read: Sequence[int] = (), **asked: Any) -> Known:
+def nonlinear(
+    std: float, sites: Sequence[int], read: Sequence[int] = (), value: float = 0.9, **asked: Any
+) -> Known:
     """`wavy` at one or two sites, by the trapezoid rule in the unknowns and in the readings."""
     problem = problem_of(
         wavy, {"a": oed.Uniform(-1.5, 2.5), "b": oed.Normal(0, 0.7)}, oed.Noise(std)
@@ -109,7 +111,7 @@ def nonlinear(std: float, sites: Sequence[int], read: Sequence[int] = (), **aske
     )
     unknowns, weights = type("m", (), {"a": 0.5 + a, "b": 0.7 * b}), np.exp(-(b**2) / 2)
     for site in read:
-        weights *= np.exp(-(((wavy(unknowns, PLACES[site], np) - 0.9) / std) ** 2) / 2)
+        weights *= np.exp(-(((wavy(unknowns, PLACES[site], np) - value) / std) ** 2) / 2)
     weights /= weights.sum()
     centres = np.stack([wavy(unknowns, PLACES[site], np) / std for site in sites], axis=-1)
     density, first = (_smoothed(centres, weights * each) for each in (1, a))
@@ -121,7 +123,7 @@ def nonlinear(std: float, sites: Sequence[int], read: Sequence[int] = (), **aske
         ]
         gain -= np.average(each, weights=weights[rows].sum(axis=1))
     left = (weights * a**2).sum() - (first**2 / density.clip(1e-300)).sum()
-    return known(problem, sites, dict.fromkeys(read, 0.9), gain, left**0.5, **asked)
+    return known(problem, sites, dict.fromkeys(read, value), gain, left**0.5, **asked)
 
 
 def wave() -> Known:
@@ -191,6 +193,9 @@ CASES: dict[str, Callable[[], Known]] = {
     "nonlinear, a goal with a heavy tail": wave,
     "nonlinear, a nuisance": partial(nonlinear, 0.1, [2, 7], **B),
     "nonlinear, readings, a goal": partial(nonlinear, 0.15, [4], [7], goal="a"),
+    "nonlinear, readings, a goal with a rare mode": partial(
+        nonlinear, 0.05, [6], [7], 1.49, goal="a"
+    ),
     "nonlinear, readings, a nuisance": partial(nonlinear, 0.1, [3], [7], **B),
     "nonlinear, little noise": sharp,
     "nonlinear, little noise, a nuisance": partial(sharp, **B),

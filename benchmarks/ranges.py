@@ -1,4 +1,9 @@
-"""How often `oed.verify`'s ranges miss a known value. Ranks share the seeds."""
+"""How often `oed.verify`'s ranges miss a known value. Ranks share the seeds.
+
+Arguments, if there are any, pick the cases whose names contain them.
+"""
+
+import sys
 
 import numpy as np
 from harness import Report
@@ -34,6 +39,8 @@ def main() -> None:
             "Median solves",
         )
     for name, build in CASES.items():
+        if not all(word in name for word in sys.argv[1:]):
+            continue
         case = build()
         mine = [outcome(case, seed) for seed in range(world.rank, SEEDS, world.size)]
         table = np.vstack(world.allgather(mine))

@@ -17,6 +17,8 @@ CASES = {
     "`bvp`": (oed.problems.bvp, 4, {}),
     "`darcy`": (oed.problems.darcy, 8, {}),
     "`source`": (oed.problems.source, 4, {}),
+    "`plume`": (oed.problems.plume, 10, {}),
+    "`pumping`": (oed.problems.pumping, 4, {}),
     "`darcy`, goal `a`": (oed.problems.darcy, 8, {"goal": "a"}),
     "`subsurface`, goal `m`": (oed.problems.subsurface, 8, {"goal": "m"}),
     "`subsurface`, σ = 0.01": (oed.problems.subsurface, 8, {"noise": oed.Noise(0.01)}),

@@ -11,7 +11,7 @@ import numpy as np
 
 from oedtoolkit.core.randomness import Key, Stream
 from oedtoolkit.core.whitening import Sensing
-from oedtoolkit.design.estimators.brackets import FEWEST_DRAWS, MARGIN, UNKNOWN, Interval
+from oedtoolkit.design.estimators.brackets import FEWEST_DRAWS, MARGIN, UNKNOWN, UNSEEN, Interval
 from oedtoolkit.inference.referee.referee import Referee
 from oedtoolkit.io.checkpoints import Outcome, stacked
 from oedtoolkit.io.records import to_json
@@ -22,8 +22,6 @@ MOST_INNER_GROWTH = 4
 FIRST_SAMPLES, TRIAL_OUTER, FIRST_OUTER = 512, 4, 64
 # Nested draws are cut into blocks of at least this size, if its gap is this share of the width.
 SMALLEST_BLOCK, SMALL_GAP = 1024, 0.12
-# Over the number of draws, the share of the prior that all of them may have missed.
-UNSEEN = 3.0
 # Batches aim this far inside the width that is wanted, so that one more is seldom needed.
 AIM = 0.95
 # An untried estimator is taken to cost this many times its first batch.
@@ -94,7 +92,7 @@ class Nested(Estimator):
         referee, self._size = self._referee, int(size)
         if self._of_goal:
             bracket = referee.nested_variance(self._sensing, self._size, self._blocks)
-            found = bracket.interval().precision()
+            found = referee.allowing_for_unseen(bracket.interval(), self._size).precision()
         else:
             found = referee.nested(self._sensing, self._size, self._blocks).interval()
             # Each pair of draws counts for both. That matters once controls leave little else.

@@ -168,7 +168,9 @@ class ImportanceVariance(_Importance):
 
     def _interval(self, columns: Outcome) -> Interval:
         weights = relative_weights(columns["log_weight"])
-        return Bracket(*columns["bounds"].T).weighted(weights).interval().precision()
+        found = Bracket(*columns["bounds"].T).weighted(weights).interval()
+        # Each outer draw averages over a posterior, whose variance is at most (range/2)².
+        return self._referee.allowing_for_unseen(found, 4 * len(weights)).precision()
 
 
 class NestedBlocks(Repeated):

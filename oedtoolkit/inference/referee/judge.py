@@ -146,9 +146,9 @@ class Judge:
             kinds = (Linear, ImportanceGain) if exact else (ImportanceGain,)
             return [kind(referee, sensing, nuisance) for kind in kinds]
 
-        # With a fixed number of samples, importance sampling only closes a gap that they leave.
-        met = effort.samples and nested.interval.gap < _width(nested.interval, of_goal, WANTED) / 2
-        skipped = met and effort.method == "auto"
+        # For a goal, or with a fixed number of samples, importance sampling only closes a gap.
+        closed = nested.interval.gap < _width(nested.interval, of_goal, WANTED) / 2
+        skipped = closed and (of_goal or effort.samples) and effort.method == "auto"
         whole = self._expectation([nested, *([] if skipped else importance())], of_goal)
         if of_goal or not self._nuisance:
             return whole

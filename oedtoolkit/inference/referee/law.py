@@ -100,6 +100,11 @@ class Tails:
         if len(self._duals):
             self._directions = gaussian.covariance(self._duals)
 
+    @property
+    def widens(self) -> bool:
+        """False if the law is not Gaussian, or has no direction to widen along."""
+        return len(self._duals) > 0
+
     def draw(self, key: Key) -> Draw:
         """As `Law.draw`. Only a draw that was not widened counts as failed."""
         law, gaussian, size = self._law, self._law.gaussian, len(self._duals)

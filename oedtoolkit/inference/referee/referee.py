@@ -22,7 +22,7 @@ from oedtoolkit.design.estimators.bounds import (
     nested_variance_bracket,
     polynomial_controls,
 )
-from oedtoolkit.design.estimators.brackets import Bracket, relative_weights
+from oedtoolkit.design.estimators.brackets import UNSEEN, Bracket, Interval, relative_weights
 from oedtoolkit.inference.jacobians import jacobian_rows
 from oedtoolkit.inference.jobs import Jobs
 from oedtoolkit.inference.laplace.gaussian import Conditioned
@@ -46,6 +46,8 @@ MOST_READ, MOST_REPEATS = 16_384, 16
 DRAWS_PER_CONTROL, MOST_CONTROLS = 16, 64
 # Readings count as linear if no draw's differ from that by this share of the noise.
 LINEAR = 1e-3
+# A goal's error where no draw fell is allowed to be this many times its typical one.
+UNSEEN_ERROR = 8.0
 
 
 class Referee:
@@ -88,7 +90,8 @@ class Referee:
         self.rows = np.unique(judged)
         self._controlled = controlled and law.gaussian is not None
         self.name = to_json([key, self.rows, goal and goal.names, law.name, controlled])
-        self.draw = Tails(law, goal.names).draw if goal else law.draw
+        tails = Tails(law, goal.names) if goal else None
+        self.draw, self._widened = (tails or law).draw, bool(tails and tails.widens)
         self.jacobian = self._jacobian()
         if law.gaussian and controlled:
             self._gram = law.gaussian.gram(self.jacobian)
@@ -212,6 +215,18 @@ class Referee:
             each = [nested_variance_bracket(centres[part], x, *draws)[:2] for x in own[repeats]]
             estimates.append(np.mean(each, axis=0))
         return Bracket(*np.hstack(estimates)).weighted(self.weights[read])
+
+    def allowing_for_unseen(self, variance: Interval, draws: float) -> Interval:
+        """An interval on the goal's variance, with room for a rare error that so many draws missed.
+
+        Their own scatter cannot show it, since the seeds that miss it are the ones that look exact.
+        Widened draws meet such errors, and need no room.
+        """
+        if self._widened:
+            return variance
+        offsets = self.values - np.average(self.values, axis=0, weights=self.weights)
+        squared = min((offsets**2).sum(axis=1).max(), UNSEEN_ERROR**2 * variance.upper)
+        return variance._replace(above=variance.above + UNSEEN / draws * squared)
 
     def is_linear(self, sensing: Sensing) -> bool:
         """Whether every draw's readings, old and new, are those of the linearisation."""
