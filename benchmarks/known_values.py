@@ -42,9 +42,10 @@ def known(
     sites: Sequence[int],
     given: dict[int, float],
     gain: float,
-    left: float,
+    variances: dict[str, Sequence[float]],
     **asked: Any,
 ) -> Known:
+    """`variances` has those of the unknowns that could be goals, before and after the sites."""
     study = oed.linearize(
         problem,
         2,
@@ -53,7 +54,12 @@ def known(
         comm=MPI.COMM_SELF,
     )
     design = oed.evaluate(study, sites, **asked)
-    return Known(problem, design, gain, left if design.goal else None)
+    weights = goal if isinstance(goal := asked.get("goal"), dict) else {}
+    if not weights:
+        return Known(problem, design, gain, variances[goal][1] ** 0.5 if goal else None)
+    shares = [variances[name][1] / variances[name][0] for name in weights]
+    mean = np.average(shares, weights=list(weights.values()))
+    return Known(problem, design, gain, (max(shares) if "combine" in asked else mean) ** 0.5)
 
 
 def linear(
@@ -82,8 +88,13 @@ def linear(
         return gain(columns, len(x)) - gain(columns, len(read))
 
     about = added(n) - (added(n[1::2]) if "nuisance" in asked else 0)
-    left = np.linalg.inv(np.eye(12) + rows.T @ np.linalg.solve(noise, rows)).diagonal()[::2]
-    return known(problem, sites, dict.fromkeys(read, 0.3), about, left.mean() ** 0.5, **asked)
+    old = slice(len(read))
+    stages = [(rows[old], noise[old, old]), (rows, noise)]
+    left = np.array(
+        [np.linalg.inv(np.eye(12) + j.T @ np.linalg.solve(g, j)).diagonal() for j, g in stages]
+    )
+    variances = {"a": left[:, ::2].mean(axis=1), "b": left[:, 1::2].mean(axis=1)}
+    return known(problem, sites, dict.fromkeys(read, 0.3), about, variances, **asked)
 
 
 def two_loads(**asked: Any) -> Known:
@@ -91,7 +102,9 @@ def two_loads(**asked: Any) -> Known:
     prior = {name: oed.Normal(0, 1) for name in "ab"}
     problem = problem_of(lambda m, x, library: m.a / 8 + m.b / 16, prior, oed.Noise(0.1))
     total = 1 / 64 + 1 / 256 + 0.01
-    return known(problem, [0], {}, np.log(total / 0.01) / 2, (1 - 1 / 64 / total) ** 0.5, **asked)
+    return known(
+        problem, [0], {}, np.log(total / 0.01) / 2, {"a": (1, 1 - 1 / 64 / total)}, **asked
+    )
 
 
 def wavy(m: Any, x: Any, library: Any) -> Any:
@@ -114,16 +127,15 @@ def nonlinear(
         weights *= np.exp(-(((wavy(unknowns, PLACES[site], np) - value) / std) ** 2) / 2)
     weights /= weights.sum()
     centres = np.stack([wavy(unknowns, PLACES[site], np) / std for site in sites], axis=-1)
-    density, first = (_smoothed(centres, weights * each) for each in (1, a))
-    gain = _entropy(density)
+    gain = _entropy(_smoothed(centres, weights))
     if "nuisance" in asked:
         rows = [row for row in range(2, len(a), 5) if weights[row].sum() > 1e-9]
         each = [
             _entropy(_smoothed(centres[row], weights[row] / weights[row].sum())) for row in rows
         ]
         gain -= np.average(each, weights=weights[rows].sum(axis=1))
-    left = (weights * a**2).sum() - (first**2 / density.clip(1e-300)).sum()
-    return known(problem, sites, dict.fromkeys(read, value), gain, left**0.5, **asked)
+    variances = {name: _variances(centres, weights, x) for name, x in [("a", a), ("b", 0.7 * b)]}
+    return known(problem, sites, dict.fromkeys(read, value), gain, variances, **asked)
 
 
 def wave() -> Known:
@@ -133,9 +145,8 @@ def wave() -> Known:
     )
     a, sites = np.linspace(-24, 24, 20_001), [1, 3]
     weights, centres = softmax(-(a**2) / 32), np.sin((20 + a[:, None]) * PLACES[sites]) / 0.05
-    density, first = (_smoothed(centres, weights * each) for each in (1, a))
-    left = 16 - (first**2 / density.clip(1e-300)).sum()
-    return known(problem, sites, {}, _entropy(density), left**0.5, goal="a")
+    gain, variances = _entropy(_smoothed(centres, weights)), {"a": _variances(centres, weights, a)}
+    return known(problem, sites, {}, gain, variances, goal="a")
 
 
 def sharp(**asked: Any) -> Known:
@@ -159,7 +170,7 @@ def sharp(**asked: Any) -> Known:
     gain = np.linalg.slogdet(mixing)[1] + np.log(0.5)
     if "nuisance" in asked:
         gain -= np.linalg.slogdet(mixing[:, 2:].T @ mixing[:, 2:])[1] / 2
-    return known(problem, sites, {}, gain, np.nan, **asked)
+    return known(problem, sites, {}, gain, {}, **asked)
 
 
 BIN = 0.2  # In units of the noise.
@@ -172,6 +183,13 @@ def _smoothed(centres: np.ndarray, weights: np.ndarray) -> np.ndarray:
     # Binning has added a variance of its own.
     spread = (1 / BIN**2 - 1 / 12) ** 0.5
     return gaussian_filter(np.histogramdd(centres, edges, weights=weights)[0], spread, truncate=6)
+
+
+def _variances(centres: np.ndarray, weights: np.ndarray, values: np.ndarray) -> tuple[float, float]:
+    """That of the values, and what the readings leave of it on average."""
+    density, first = (_smoothed(centres, weights * each) for each in (1, values))
+    square, mean = (weights * values**2).sum(), (weights * values).sum()
+    return square - mean**2, square - (first**2 / density.clip(1e-300)).sum()
 
 
 def _entropy(masses: np.ndarray) -> float:
@@ -188,8 +206,12 @@ CASES: dict[str, Callable[[], Known]] = {
     ),
     "linear, readings, a nuisance": partial(linear, 0.02, [1, 4, 8, 9], [2, 6], 0.3, **B),
     "linear, ten sensors": partial(linear, 0.008, range(10)),
+    "linear, readings, the worst of two goals": partial(
+        linear, 0.1, [1, 8], [5], goal={"a": 1, "b": 1}, combine="worst"
+    ),
     "nonlinear, one sensor": partial(nonlinear, 0.5, [4]),
     "nonlinear, a goal": partial(nonlinear, 0.15, [4, 9], goal="a"),
+    "nonlinear, two goals with weights": partial(nonlinear, 0.15, [4, 9], goal={"a": 4, "b": 1}),
     "nonlinear, a goal with a heavy tail": wave,
     "nonlinear, a nuisance": partial(nonlinear, 0.1, [2, 7], **B),
     "nonlinear, readings, a goal": partial(nonlinear, 0.15, [4], [7], goal="a"),

@@ -25,7 +25,8 @@ def design(
     constraints: Annotated[
         Path | None, option(LIMITS, "Columns cost, installed and forbidden, by site id.", "CSV")
     ] = None,
-    goal: options.GoalName = "eig",
+    goal: options.GoalNames = None,
+    combine: options.Combine = "mean",
     nuisance: options.Nuisance = "",
     criterion: options.CriterionName = "eig",
     sensor_loss: options.SensorLoss = False,
@@ -74,7 +75,8 @@ def design(
     with job(), progress() as shown:
         request = oed.Request(
             usual_budget(problem, budget) if max_cost is None else budget,
-            goal=goal,
+            goal=options.goals(goal),
+            combine=combine,
             nuisance=names(nuisance),
             criterion=criterion,
             noise=options.noise_change(noise, correlation_length, nugget, correlation_time),

@@ -42,7 +42,9 @@ OccasionCosts = Annotated[
     list[str] | None, option(LIMITS, "Of each; or NAME=COST, or t=TIME=COST.", "COST")
 ]
 
-GoalName = Annotated[str, option(GOAL, "eig, variance, a forecast or an unknown.", "NAME")]
+_GOAL = "eig, variance, a forecast or an unknown. Repeat it for several, as NAME or NAME=WEIGHT."
+GoalNames = Annotated[list[str] | None, option(GOAL, _GOAL, "NAME")]
+Combine = Annotated[str, option(GOAL, "For several goals: their mean, or the worst.", "mean|worst")]
 Nuisance = Annotated[str, option(GOAL, "Unknowns that are of no interest.", "NAMES")]
 CriterionName = Annotated[str, option(GOAL, "eig or frozen-kl.", "NAME")]
 SensorLoss = Annotated[
@@ -125,6 +127,17 @@ def occasions(
             for name, _, cost in pairs
         }
     return options
+
+
+def goals(texts: list[str] | None) -> str | dict[str, float]:
+    """A request's `goal`. A single one has no weight, so its name may hold any character."""
+    if len(texts := texts or ["eig"]) == 1:
+        return texts[0]
+    pairs = [text.rsplit("=", 1) if "=" in text else [text, "1"] for text in texts]
+    weights = {name: _number(weight, "--goal's weight") for name, weight in pairs}
+    if len(weights) < len(pairs):
+        raise InputError(f"a goal is named more than once, in {', '.join(texts)}")
+    return weights
 
 
 def _number(text: str, flag: str) -> float:

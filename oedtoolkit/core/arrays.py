@@ -1,6 +1,7 @@
 """Array types, and the conversion of users' numbers to them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
@@ -61,20 +62,23 @@ def whole_number(value: object, what: str, least: int = 1) -> int:
     return int(value)
 
 
-def in_blocks(
-    act: Callable[[np.ndarray], Floats], vectors: np.ndarray, size: int = BLOCK
-) -> Floats:
+def in_blocks(act: Callable[[np.ndarray], Floats], vectors: np.ndarray) -> Floats:
     """Apply `act` to many vectors (k, ·), a few at a time."""
-    first = act(vectors[:size])
-    if len(vectors) <= size:
+    first = act(vectors[:BLOCK])
+    if len(vectors) <= BLOCK:
         return first
     results = np.empty((len(vectors), first.shape[1]))
-    results[:size] = first
-    for start in range(size, len(vectors), size):
-        results[start : start + size] = act(vectors[start : start + size])
+    results[:BLOCK] = first
+    for start in range(BLOCK, len(vectors), BLOCK):
+        results[start : start + BLOCK] = act(vectors[start : start + BLOCK])
     return results
 
 
 def unit_vectors(rows: Indices, size: int) -> Floats:
     """Some rows of the identity matrix, (rows, size)."""
     return (rows[:, None] == np.arange(size)).astype(np.float64)
+
+
+def consecutive(sizes: Sequence[int]) -> list[slice]:
+    """Slices of these sizes, which follow one another from 0."""
+    return [slice(end - size, end) for size, end in zip(sizes, accumulate(sizes), strict=True)]

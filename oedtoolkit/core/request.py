@@ -7,12 +7,17 @@ from typing import Any
 from numpy.typing import ArrayLike
 
 from oedtoolkit.core.arrays import finite, whole_number
-from oedtoolkit.core.errors import InputError, check_choice
+from oedtoolkit.core.errors import InputError, check_choice, listing
 from oedtoolkit.core.indices import Selection
 from oedtoolkit.core.noise import StatedNoise
+from oedtoolkit.core.sites import repeated
 
 METHODS = ("exchange", "policy", "exhaustive")
 CRITERIA = ("eig", "frozen-kl")
+COMBINATIONS = ("mean", "worst")
+
+type Goals = str | Sequence[str] | Mapping[str, float]
+"""One goal's name, several, or the weight of each by name."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,7 +31,10 @@ class Request:
             By default, all.
         times: Likewise, how many of the loggers' times to choose, or a list of them.
         goal: "eig" for the greatest expected information gain; the name of a forecast or an
-            unknown, for its least variance; or "variance", for that of all the unknowns.
+            unknown, for its least variance; or "variance", for that of all the unknowns. Several
+            forecasts and unknowns go in a list, or in a dict of their weights.
+        combine: For several goals, whether to minimise the weighted "mean" of the shares of their
+            variances that are left, or the "worst" of those.
         nuisance: Unknowns that blur the readings, but are of no interest themselves.
         criterion: "eig", the default, or "frozen-kl".
         noise: One to use in place of the sensors' own, or a `NoiseChange` to theirs.
@@ -51,7 +59,8 @@ class Request:
     layout: Selection | None = None
     experiments: int | Sequence[str] | None = None
     times: int | Sequence[float] | None = None
-    goal: str = "eig"
+    goal: Goals = "eig"
+    combine: str = "mean"
     nuisance: Sequence[str] = ()
     criterion: str | None = None
     noise: StatedNoise | None = None
@@ -83,6 +92,10 @@ class Request:
         if not isinstance(self.rivals, Sequence):
             object.__setattr__(self, "rivals", [self.rivals])
         check_choice(self.method, METHODS, "method")
+        check_choice(self.combine, COMBINATIONS, "combine")
+        if not isinstance(self.goal, str):
+            weights = _weights(self.goal, self.combine)
+            object.__setattr__(self, "goal", weights if len(weights) > 1 else next(iter(weights)))
         whole_number(self.seed, "the seed", least=0)
         if isinstance(self.nuisance, str):
             raise InputError(f"nuisance takes a list of unknowns, such as [{self.nuisance!r}]")
@@ -108,6 +121,32 @@ class Request:
         return replace(budget, **options) if isinstance(budget, Request) else cls(budget, **options)
 
     @property
+    def goals(self) -> dict[str, float]:
+        """The weight of each goal by name; none for the information gain."""
+        if isinstance(self.goal, Mapping):
+            return dict(self.goal)
+        return {} if self.goal == "eig" else {str(self.goal): 1.0}
+
+    @property
     def needs_study(self) -> bool:
         """Whether it asks for more than the information gain about everything."""
         return self.goal != "eig" or bool(self.nuisance) or self.criterion not in (None, "eig")
+
+
+def _weights(goals: Sequence[str] | Mapping[str, float], combine: str) -> dict[str, float]:
+    names = list(goals) if isinstance(goals, Iterable) else []
+    if not names or not all(isinstance(name, str) for name in names):
+        raise InputError(f"goal takes a name, a list of names or a dict of weights, not {goals!r}")
+    if twice := repeated(names):
+        raise InputError(f"these goals are named more than once: {listing(twice)}")
+    if len(names) > 1 and (whole := {"eig", "variance"}.intersection(names)):
+        raise InputError(
+            f"{min(whole)!r} cannot be one of several goals: name forecasts or unknowns"
+        )
+    stated = list(goals.values()) if isinstance(goals, Mapping) else [1.0] * len(names)
+    weights = finite(stated, "the goals' weights")
+    if weights.ndim != 1 or weights.min() <= 0:
+        raise InputError(f"each goal's weight must be a positive number, but they are {stated}")
+    if combine == "worst" and weights.min() < weights.max():
+        raise InputError("the worst of several goals takes no weights: give only their names")
+    return dict(zip(names, weights.tolist(), strict=True))

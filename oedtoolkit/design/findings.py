@@ -78,7 +78,10 @@ class Findings(Printable):
     def contradicted(self) -> set[str]:
         """Which of the engine's "gain", "goal" and "setback" real solves rule out."""
         ranges = {name: getattr(self.verified, name, None) for name in self._claims}
-        return {name for name, x in ranges.items() if x and x.contradicts(*self._claims[name])}
+        wrong = {name for name, x in ranges.items() if x and x.contradicts(*self._claims[name])}
+        found, goal = self.verified.parts if self.verified else {}, self.design.goal
+        parts = (part for part in (goal.parts if goal else ()) if part.label in found)
+        return wrong | {"goal" for x in parts if found[x.label].contradicts(x.after, x.std_error)}
 
     @property
     def misled(self) -> bool:
@@ -124,6 +127,8 @@ class Findings(Printable):
         """That of the assessment's figures."""
         if (goal := self.design.goal) is None:
             return "nats"
+        if goal.parts:
+            return "share of the std before"
         if goal.name == "variance":
             return "share of the prior's std"
         return f"std of ln({goal.name})" if goal.logarithmic else goal.unit or f"std of {goal.name}"

@@ -183,7 +183,7 @@ def plan(
 def _steps(model: Model, request: Request) -> dict[str, list[str]]:
     """Those steps that would mislead the adjoint engine, where real solves can take its place."""
     steps = stepped_unknowns(model) if request.criterion in (None, "eig") else {}
-    return {output: names for output, names in steps.items() if output in (READINGS, request.goal)}
+    return {each: names for each, names in steps.items() if each in (READINGS, *request.goals)}
 
 
 def _check(

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from oedtoolkit.core.arrays import Indices
 from oedtoolkit.core.errors import InputError
 from oedtoolkit.core.indices import as_indices
 from oedtoolkit.core.model import Model
@@ -18,6 +19,7 @@ from oedtoolkit.core.noise_model import NoiseModel
 from oedtoolkit.core.observations import Observations
 from oedtoolkit.core.progress import Progress, duration
 from oedtoolkit.core.randomness import Key, Stream
+from oedtoolkit.core.results.design import Goal
 from oedtoolkit.core.results.verification import Range, Verification
 from oedtoolkit.inference.choosing import LONG, Inference, logger, posterior_of
 from oedtoolkit.inference.jobs import Jobs
@@ -25,6 +27,7 @@ from oedtoolkit.inference.posterior import ModelPosterior
 from oedtoolkit.inference.referee.goal_values import GoalValues
 from oedtoolkit.inference.referee.judge import Claim, Effort, Judge
 from oedtoolkit.inference.referee.law import Law
+from oedtoolkit.inference.referee.spending import Difference, Figure, Least, MeanVariance
 from oedtoolkit.io.checkpoints import Checkpoint, digest
 from oedtoolkit.workflows.placing import Placed
 
@@ -68,7 +71,9 @@ class Verifier:
         goal, nuisance = (design.goal, design.nuisance) if design else (None, [])
         if unknown := set(nuisance) - set(model.prior.kinds):
             raise InputError(f"this problem has no unknown {min(unknown)!r}, which is a nuisance")
-        values = GoalValues(model, goal.name, nuisance) if goal else None
+        values = (
+            GoalValues(model, [x.name for x in goal.parts or [goal]], nuisance) if goal else None
+        )
         noise = placed.noise_at(design.worst_noise if design else None)
         key = Key(self._inference.seed, stream, 0)
         judged = noise.groups.readings_of(np.append(sensors, noise.groups.read))
@@ -79,13 +84,22 @@ class Verifier:
         own = placed.noise_at(goal.noise) if goal else noise
         laws(own)  # Now, so that its time is not taken for that of the draws.
         claims, started, spent = dict[str, Claim](), time.perf_counter(), self.jobs.spent
-        setback = design.setback if design else None
+        before = judge.precisions(sensors[:0], placed.noise_at(None)) if goal and goal.parts else []
+
+        def worth(sensors: Indices, noise: NoiseModel) -> Figure:
+            if goal is None:
+                return judge.gain(sensors, noise)
+            return _goal_figure(goal, judge.precisions(sensors, noise), before)
+
+        setback, losses = design.setback if design else None, None
         if setback and setback.lost is not None and len(sensors) > 1:
             at = placed.noise_at(setback.noise) if setback.noise else own
-            claims["setback"] = judge.claim_on_loss(sensors, at, bool(goal))
+            losses = Least([worth(np.delete(sensors, lost), at) for lost in range(len(sensors))])
+            claims["setback"] = Claim(losses, bool(goal))
         if goal:
-            claims["goal"] = judge.claim(sensors, own, of_goal=True)
-        claims["gain"] = judge.claim(sensors, noise)
+            after = judge.precisions(sensors, own)
+            claims["goal"] = Claim(_goal_figure(goal, after, before), of_goal=True)
+        claims["gain"] = Claim(judge.gain(sensors, noise), of_goal=False)
 
         headline, *others = claims.values()
         seconds_each = (time.perf_counter() - started) / max(self.jobs.spent - spent, 1)
@@ -105,10 +119,15 @@ class Verifier:
             remarks=self._advice(headline, judge.uneven),
             setback=ranges.get("setback"),
         )
-        if headline.lost is not None and design:
-            lost = [*design.indices, *design.installed][headline.lost]
+        if losses and design:
+            lost = [*design.indices, *design.installed][losses.worst]
             found = replace(found, lost=design.sites.ids[lost])
-        return replace(found, goal_label=goal.label) if goal else found
+        if goal is None:
+            return found
+        parts = {
+            x.label: Claim(each, True).range for x, each in zip(goal.parts, after, strict=False)
+        }
+        return replace(found, goal_label=goal.label, parts=parts)
 
     def _law(self, placed: Placed, noise: NoiseModel) -> Law:
         """The posterior depends on the old readings' noise, whose correlation may be uncertain."""
@@ -156,6 +175,15 @@ class Verifier:
             fixed = ", and leave the number of samples out" * bool(self._effort.samples)
             way = f"{about} solves, and not {self.jobs.spent:,}: raise max_solves{fixed}"
         return [*said, f"A narrow range would take {way}."]
+
+
+def _goal_figure(goal: Goal, after: list[Figure], before: list[Figure]) -> Figure:
+    """From the precisions of its parts. Those `before` come from real solves too."""
+    if not goal.parts:
+        return after[0]
+    shares = [Difference(*pair) for pair in zip(after, before, strict=True)]
+    weights = [part.weight for part in goal.parts]
+    return Least(shares) if goal.kind == "worst" else MeanVariance(shares, weights)
 
 
 def _signature(read: Observations) -> np.ndarray:

@@ -207,3 +207,18 @@ def test_check_fails_on_a_problem_that_cannot_be_solved(tmp_path):
     )
     assert "FAILED" in run("check", tmp_path / "stuck.py", status=1)
     assert "FAILED" not in run("check", "bvp")
+
+
+def test_several_goals_take_weights_or_the_worst(tmp_path):
+    study = oed.linearize(oed.problems.bvp(n=8), 4)
+    study.save(path := tmp_path / "study.h5")
+    for flags, asked in [
+        (["--goal", "a=9", "--goal", "b"], {"goal": {"a": 9, "b": 1}}),
+        (
+            ["--goal", "a", "--goal", "b", "--combine", "worst"],
+            {"goal": ["a", "b"], "combine": "worst"},
+        ),
+    ]:
+        printed = " ".join(run("design", path, "--budget", 2, *flags).split())
+        assert oed.optimize(study, 2, **asked).goal.sentence() in printed
+    assert "more than once" in run("design", path, "--goal", "a", "--goal", "a=2", status=1)

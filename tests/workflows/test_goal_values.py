@@ -22,7 +22,7 @@ def test_the_nodes_average_as_the_study_does(n, tolerance):
     problem = models.source(n=n)
     x, y, _ = problem.model().prior.functions["m"].function_space.tabulate_dof_coordinates().T
     field = 1 + 8 * ((x - 0.5) ** 2 + (y - 0.5) ** 2)  # Largest at the edges, as a variance is.
-    values = GoalValues(problem.model(), "m")(problem.model().at(field**0.5))
+    values = GoalValues(problem.model(), ["m"])(problem.model().at(field**0.5))
     assert len(values) == min(NODES, len(field))
     assert values @ values == pytest.approx(
         problem.model().prior.fields["m"].weights @ field, rel=tolerance
@@ -34,6 +34,6 @@ def test_the_nodes_average_as_the_study_does(n, tolerance):
 def test_the_values_do_not_depend_on_how_the_mesh_is_shared(build):
     def values(problem):
         solution = solved_draw(problem.model(), Key(0, Stream.VERIFY, 0))
-        return GoalValues(problem.model(), "variance")(solution)
+        return GoalValues(problem.model(), ["variance"])(solution)
 
     assert values(build(WORLD)) == pytest.approx(values(build(SELF)))

@@ -116,6 +116,13 @@ def test_ranges_hold_known_values(name):
         assert found.goal.lower <= case.goal <= found.goal.upper < 1.5 * found.goal.lower
 
 
+def test_a_goal_s_range_allows_for_a_rare_mode_that_the_draws_miss():
+    # A thousandth of this posterior makes up a seventh of the variance, and this seed misses it.
+    case = CASES["nonlinear, readings, a goal"]()
+    found = oed.verify(case.problem, case.design, max_solves=2000, seed=7).goal
+    assert found.lower <= case.goal <= found.upper < 1.5 * found.lower
+
+
 def test_ranges_on_a_goal_cover_over_many_seeds():
     case = two_loads(goal="a")
     found = [oed.verify(case.problem, case.design, seed=seed) for seed in range(30)]

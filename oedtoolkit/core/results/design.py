@@ -36,8 +36,8 @@ class Goal:
     """A standard deviation before and after the readings: the root of a mean variance.
 
     Attributes:
-        name: A forecast, an unknown, or "variance" for all the unknowns together.
-        kind: "forecast" or "unknowns".
+        name: A forecast, an unknown, "variance" for all the unknowns, or those of the `parts`.
+        kind: "forecast" or "unknowns"; with `parts`, how they combine: "mean" or "worst".
         unit: That of the forecast itself.
         logarithmic: Whether the figures are those of the forecast's natural logarithm.
         mean: A forecast's mean over the samples, in the same scale.
@@ -46,6 +46,9 @@ class Goal:
         std_error: The Monte Carlo standard error of `after`.
         nominal_after: As `after`, at nominal noise.
         noise: The known noise at which `after` holds; for a design's goal, the worst.
+        parts: If it is made of several goals, each in its own units. Its own figures are then
+            shares of the standard deviations before.
+        weight: A part's, among weights that sum to 1.
     """
 
     name: str
@@ -58,10 +61,14 @@ class Goal:
     std_error: float
     nominal_after: float
     noise: NoiseByKind = field(repr=False)
+    parts: "list[Goal]" = field(default_factory=list)
+    weight: float = 1.0
 
     @property
     def label(self) -> str:
         """What the figures are, with their unit."""
+        if self.parts:
+            return shares_label(self.name, self.kind)
         return deviation_label(self.name, self.unit, self.logarithmic)
 
     def sentence(self) -> str:
@@ -71,6 +78,9 @@ class Goal:
             f"By the engine's estimate, the {self.label} falls from "
             f"{number(self.before)} to {number(self.after)}{error} at "
             f"the worst noise, and to {number(self.nominal_after)} at nominal noise."
+        ) + "".join(
+            f" The {part.label} falls from {number(part.before)} to {number(part.after)}."
+            for part in self.parts
         )
 
 
@@ -81,6 +91,12 @@ def deviation_label(name: str, unit: str, logarithmic: bool) -> str:
     if logarithmic:
         return f"standard deviation of ln({name})"
     return f"standard deviation of {name}" + (f" ({unit})" if unit else "")
+
+
+def shares_label(names: str, combine: str) -> str:
+    """What the figure of several goals is."""
+    which = "largest" if combine == "worst" else "mean"
+    return f"{which} share of standard deviation left ({names})"
 
 
 @dataclass(frozen=True)

@@ -71,6 +71,7 @@ class Verification(Printable):
         setback: For a design that allows for it, the range on the goal or else on the gain after
             the worst loss of one sensor.
         lost: The id of the sensor whose loss looks worst.
+        parts: For several goals, a range on each one's own standard deviation, by its label.
     """
 
     lower: float
@@ -85,6 +86,7 @@ class Verification(Printable):
     remarks: list[str] = field(default_factory=list)
     setback: Range | None = None
     lost: str | None = None
+    parts: dict[str, Range] = field(default_factory=dict)
 
     @property
     def gain(self) -> Range:
@@ -122,6 +124,9 @@ class Verification(Printable):
             said.append(f"The worst loss looks to be that of {self.lost}.")
             if (whole := self.goal or self.gain).is_telling(of_goal):
                 said.append(f"With every sensor working, it is {whole.text(of_goal)}.")
+        for label, part in self.parts.items():
+            if part.is_telling(of_goal):
+                said.append(f"Real solves put the {label} at {part.text(of_goal)}.")
         if of_goal and self.gain.is_telling(False):
             said.append(f"Real solves put its information gain at {self.gain.text(False)}.")
         return said + self.remarks

@@ -1,13 +1,14 @@
 """Real solves at draws from the prior, or from the posterior of readings in hand."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from itertools import combinations_with_replacement
 from typing import NamedTuple, Self
 
 import numpy as np
 from scipy.spatial import KDTree
 
-from oedtoolkit.core.arrays import Floats
+from oedtoolkit.core.arrays import Floats, consecutive
 from oedtoolkit.core.errors import InputError, check_choice, listing
 from oedtoolkit.core.observations import Observations
 from oedtoolkit.core.request import Request
@@ -62,6 +63,7 @@ class Ensemble:
         blocks: With nuisances, groups in each of which the other unknowns are fixed.
         given: The readings whose posterior the draws are from.
         failed: How many more draws could not be solved.
+        parts: For several goals, which of the values are each one's.
     """
 
     sites: Sites
@@ -71,6 +73,19 @@ class Ensemble:
     blocks: Members | None = None
     given: Observations | None = None
     failed: int = 0
+    parts: Mapping[Subject, slice] = field(default_factory=dict)
+
+    def about(self, factors: Mapping[str, float]) -> Self:
+        """The one whose goal is a sum of its goals' variances, with these factors by name."""
+        if len(self.parts) < 2:
+            return self
+        own = {subject: x for subject, x in self.parts.items() if subject.name in factors}
+        scaled = [
+            self.members.values[..., x] * factors[each.name] ** 0.5 for each, x in own.items()
+        ]
+        members = self.members._replace(values=np.concatenate(scaled, axis=-1))
+        subject = Subject(listing(factors)) if len(own) > 1 else next(iter(own))
+        return replace(self, members=members, subject=subject, parts={})
 
     @classmethod
     def of(cls, dataset: Dataset, request: Request) -> Self:
@@ -90,27 +105,31 @@ class Ensemble:
             raise InputError(
                 f"every unknown is a nuisance ({listing(request.nuisance)}): leave one out"
             )
-        subject = values = blocks = None
-        if (goal := request.goal) != "eig":
-            if goal not in ["variance", *wanted]:
-                raise InputError(
-                    f"the dataset has no unknown {goal!r} of interest, only {listing(wanted)}. For "
-                    f"a forecast, {USE_THE_PROBLEM}"
-                )
-            parts = _vectors(dataset, wanted if goal == "variance" else [goal])
-            # Unknowns have different units, so together each counts as a share of its prior.
-            sizes = [len(parts) * x.var(axis=0).sum() if parts[1:] else x.shape[1] for x in parts]
-            values = np.hstack(
-                [x / np.sqrt(size or 1) for x, size in zip(parts, sizes, strict=True)]
-            )
-            subject = Subject(wanted[0] if goal == "variance" and not parts[1:] else goal)
+        goals = dict(_goal_values(dataset, goal, wanted) for goal in request.goals)
+        values, blocks = np.hstack([dataset.readings[:, :0], *goals.values()]), None
         if request.nuisance:
             blocks = _neighbourhoods(dataset.readings, np.hstack(_vectors(dataset, wanted)))
         sites, members = (
             dataset.sites.with_noise(dataset.noise),
             Members.single(dataset.readings, None, values),
         )
-        return cls(sites, members, subject, tuple(request.nuisance), blocks, None, dataset.failed)
+        parts = dict(zip(goals, consecutive([x.shape[1] for x in goals.values()]), strict=True))
+        subject, nuisance = next(iter(parts), None), tuple(request.nuisance)
+        return cls(sites, members, subject, nuisance, blocks, None, dataset.failed, parts)
+
+
+def _goal_values(dataset: Dataset, goal: str, wanted: list[str]) -> tuple[Subject, Floats]:
+    """What a goal is about, and the quantities (runs, ·) whose variances sum to its own."""
+    if goal not in ["variance", *wanted]:
+        raise InputError(
+            f"the dataset has no unknown {goal!r} of interest, only {listing(wanted)}. For "
+            f"a forecast, {USE_THE_PROBLEM}"
+        )
+    parts = _vectors(dataset, wanted if goal == "variance" else [goal])
+    # Unknowns have different units, so together each counts as a share of its prior.
+    sizes = [len(parts) * x.var(axis=0).sum() if parts[1:] else x.shape[1] for x in parts]
+    values = np.hstack([x / np.sqrt(size or 1) for x, size in zip(parts, sizes, strict=True)])
+    return Subject(wanted[0] if goal == "variance" and not parts[1:] else goal), values
 
 
 def _vectors(dataset: Dataset, names: list[str]) -> list[Floats]:

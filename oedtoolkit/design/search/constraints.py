@@ -120,7 +120,7 @@ class Constraints:
             self.sites.noise,
         ]
         occasions = [self.choice.options, list(self.choice.prices.values())]
-        return [plain, list(request.nuisance), len(request.rivals), sites, occasions]
+        return [plain, request.goals, list(request.nuisance), len(request.rivals), sites, occasions]
 
     def allows(self, design: Selection) -> bool:
         """Whether these new sensors, by index or id, satisfy every constraint."""

@@ -15,6 +15,7 @@ from oedtoolkit.core.request import Request
 from oedtoolkit.core.results.design import Design, Setback
 from oedtoolkit.core.sites import Sites
 from oedtoolkit.design.criteria.objective import Objective
+from oedtoolkit.design.criteria.several import goal_criterion
 from oedtoolkit.design.criteria.worst_case import noisiest, worst_case
 from oedtoolkit.design.ensemble.criteria import ensemble_criterion
 from oedtoolkit.design.ensemble.members import Ensemble, Members
@@ -79,12 +80,19 @@ def criterion_of(source: Source, request: Request) -> Criterion:
     """The value of a design under one study, dataset or criterion."""
     if isinstance(source, Study):
         name = request.criterion or "eig"
-        return source.criterion(name, request.noise, request.goal, request.nuisance)
+        return source.criterion(
+            name, request.noise, request.goal, request.nuisance, request.combine
+        )
     if isinstance(source, Dataset | Ensemble):
         if request.criterion not in (None, "eig"):
             raise InputError(f"the criterion {request.criterion!r} needs the adjoint engine")
         ensemble = source if isinstance(source, Ensemble) else Ensemble.of(source, request)
-        return ensemble_criterion(ensemble, request.noise, _sensor_count(ensemble.sites, request))
+        sensors = _sensor_count(ensemble.sites, request)
+        if not request.goals:
+            return ensemble_criterion(ensemble, request.noise, sensors)
+        return goal_criterion(
+            request, lambda goals: ensemble_criterion(ensemble.about(goals), request.noise, sensors)
+        )
     if not isinstance(source, Criterion):
         raise InputError(
             f"designs come from a Study, a Dataset or a Criterion, not a {type(source).__name__}: "

@@ -105,28 +105,25 @@ class Blocks(Mapping[str, Floats]):
         others = [(-1.0, part) for name, part in stored.items() if name not in unknowns]
         return GramSum([(1.0, self.grams()), *others])
 
-    def target(self, goal: str, nuisance: Sequence[str] = ()) -> Target:
-        """A forecast, an unknown, or for "variance" every unknown that is not a nuisance."""
-        if goal in self._contents.forecasts:
-            return self._forecast(goal)
-        wanted = [name for name in self._contents.estimable if name not in nuisance]
-        names = wanted if goal == "variance" else [goal]
-        if missing := [name for name in names if f"variance.{name}" not in self]:
-            raise InputError(
-                f"the study has no variance of {listing(missing)}: linearize with variance_samples"
-            )
-        count = min(len(self[f"variance.{name}"]) for name in names)
-        total, parts = np.zeros(count), []
-        for name in names:
-            variance = self[f"variance.{name}"][:count]
+    def target(self, factors: Mapping[str, float], nuisance: Sequence[str] = ()) -> Target:
+        """A sum of the variances of forecasts and unknowns, from the factor on each by name.
+
+        The name "variance" stands alone, for every unknown that is not a nuisance.
+        """
+        name, scales = listing(factors), self._contents.forecasts
+        if name == "variance":
+            wanted = [each for each in self._contents.estimable if each not in nuisance]
+            name = name if len(wanted) > 1 else wanted[0]
             # Unknowns have different units, so together each counts as a share of its prior.
-            weight = 1 / (len(names) * variance.mean()) if len(names) > 1 else 1.0
-            cross = self._held("cross_", name, count)
-            assert cross is not None
-            total += weight * variance
-            parts.append((weight, cross))
-        name = goal if len(names) > 1 else names[0]
-        return Target(name, "unknowns", "", False, None, total, GramSum(parts))
+            shares = {each: 1 / (len(wanted) * self._variance(each).mean()) for each in wanted}
+            factors = shares if len(wanted) > 1 else {name: 1.0}
+        count = min(len(self._variance(each)) for each in factors)
+        total = np.sum([x * self._variance(each)[:count] for each, x in factors.items()], axis=0)
+        cross = self._cross(factors, count)
+        if scale := scales.get(name):
+            mean = float(self["forecast_value"][:, list(scales).index(name)].mean())
+            return Target(name, "forecast", scale.unit, scale.log, mean, total, cross)
+        return Target(name, "unknowns", "", False, None, total, cross)
 
     def field_covariance(self, name: str, readings: Indices, coarse: bool = False) -> Floats:
         """A field's covariance with some readings, (samples, vertices, components, readings)."""
@@ -135,12 +132,25 @@ class Blocks(Mapping[str, Floats]):
             return stored[..., readings]
         return stored @ factor[: len(stored), None, readings, : stored.shape[-1]].mT
 
-    def _forecast(self, name: str) -> Target:
-        column, scale = list(self._contents.forecasts).index(name), self._contents.forecasts[name]
-        variance = self["forecast_variance"][:, column]
-        cross = self._factored(self["forecast_covariance"][:, :, [column]])
-        mean = float(self["forecast_value"][:, column].mean())
-        return Target(name, "forecast", scale.unit, scale.log, mean, variance, cross)
+    def _variance(self, name: str) -> Floats:
+        """A forecast's or an unknown's, in each of the samples that have it."""
+        if name in (forecasts := list(self._contents.forecasts)):
+            return self["forecast_variance"][:, forecasts.index(name)]
+        if f"variance.{name}" not in self:
+            raise InputError(
+                f"the study has no variance of {name}: linearize with variance_samples"
+            )
+        return self[f"variance.{name}"]
+
+    def _cross(self, factors: Mapping[str, float], samples: int) -> Grams:
+        """H of a `target`. All its forecasts share one factor."""
+        held = ((factor, self._held("cross_", name, samples)) for name, factor in factors.items())
+        parts = [(factor, grams) for factor, grams in held if grams is not None]
+        roots = np.sqrt([factors.get(name, 0.0) for name in self._contents.forecasts])
+        if not roots.any():
+            return GramSum(parts)
+        forecasts = self._factored((self["forecast_covariance"][:samples] * roots)[..., roots > 0])
+        return GramSum([*parts, (1.0, forecasts)]) if parts else forecasts
 
     def _held(self, prefix: str, name: str, samples: int | None = None) -> Grams | None:
         if (gram := self.get(f"{prefix}gram.{name}")) is not None:

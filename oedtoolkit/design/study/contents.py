@@ -35,15 +35,17 @@ class Contents:
 
     def check(self, request: Request) -> None:
         """Refuse a criterion, goal or nuisance that such a study cannot serve."""
-        criterion, goal, nuisance = request.criterion or "eig", request.goal, request.nuisance
+        criterion, goals, nuisance = request.criterion or "eig", request.goals, request.nuisance
         check_choice(criterion, CRITERIA, "criterion")
         for name in nuisance:
             check_choice(name, self.unknowns, "a nuisance")
         if nuisance and set(nuisance) == set(self.unknowns):
             raise InputError(f"every unknown is a nuisance ({listing(nuisance)}): leave one out")
         wanted = [name for name in self.estimable if name not in nuisance]
-        check_choice(goal, ["eig", *["variance"] * bool(wanted), *wanted, *self.forecasts], "goal")
-        if criterion == "frozen-kl" and (goal != "eig" or nuisance or self.given):
+        possible = ["eig", *["variance"] * bool(wanted), *wanted, *self.forecasts]
+        for goal in goals:
+            check_choice(goal, possible, "goal")
+        if criterion == "frozen-kl" and (goals or nuisance or self.given):
             raise InputError("the criterion 'frozen-kl' takes no goal, nuisance or given readings")
 
 

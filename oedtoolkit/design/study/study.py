@@ -16,10 +16,11 @@ from oedtoolkit.core.indices import as_indices
 from oedtoolkit.core.noise import NoiseByKind, StatedNoise, simplest
 from oedtoolkit.core.noise_model import NoiseModel
 from oedtoolkit.core.observations import Observations
-from oedtoolkit.core.request import Request
+from oedtoolkit.core.request import Goals, Request
 from oedtoolkit.core.sites import Sites
 from oedtoolkit.design.criteria.conditional import AfterReadings, MarginalEIG
 from oedtoolkit.design.criteria.laplace import FrozenKL, LaplaceEIG, SampleMean, expected_map_norms
+from oedtoolkit.design.criteria.several import goal_criterion
 from oedtoolkit.design.criteria.variances import PosteriorVariance
 from oedtoolkit.design.study.blocks import Blocks
 from oedtoolkit.design.study.contents import Contents, Provenance
@@ -109,31 +110,38 @@ class Study:
         self,
         name: str = "eig",
         noise: StatedNoise | None = None,
-        goal: str = "eig",
+        goal: Goals = "eig",
         nuisance: Sequence[str] = (),
+        combine: str = "mean",
     ) -> Criterion:
         """The criterion "eig" or "frozen-kl", or a goal's. The arguments are as in `Request`."""
-        self.contents.check(Request(1, criterion=name, goal=goal, nuisance=nuisance))
+        request = Request(1, criterion=name, goal=goal, nuisance=nuisance, combine=combine)
+        self.contents.check(request)
         model = self.noise_model(noise)
-        chosen = self._gain(model, nuisance)
         if name == "frozen-kl":
-            chosen = FrozenKL(self.blocks.grams(), model, self._map_norms())
-        elif goal != "eig":
-            target = self.blocks.target(goal, nuisance)
-            variance = PosteriorVariance(
-                self.blocks.grams(target.cross.samples), model, target, self.provenance.exact
-            )
-            variance.gain, chosen = chosen, variance
+            return FrozenKL(self.blocks.grams(), model, self._map_norms())
+        gain = self._gain(model, nuisance)
+
+        def summed(factors: Mapping[str, float]) -> Criterion:
+            target = self.blocks.target(factors, nuisance)
+            grams = self.blocks.grams(target.cross.samples)
+            variance = PosteriorVariance(grams, model, target, self.provenance.exact)
+            variance.gain = gain
             # A variance that a few samples dominate is refused now, and not after the search.
             if not variance.sample_values(model.groups.read, model.nominal).any():
                 raise InputError(
-                    f"{goal!r} does not depend on the unknowns, so it cannot be a goal"
+                    f"{target.name!r} does not depend on the unknowns, so it cannot be a goal"
                 )
-        return AfterReadings(chosen, self.given) if self.given else chosen
+            return self._after_readings(variance)
+
+        return goal_criterion(request, summed) if request.goals else self._after_readings(gain)
 
     def noise_model(self, noise: StatedNoise | None = None) -> NoiseModel:
         """The sites' noise, or another for new readings, with any `given` ones in hand."""
         return self.given.noise_model(noise) if self.given else NoiseModel(self.sites, noise)
+
+    def _after_readings(self, criterion: SampleMean) -> Criterion:
+        return AfterReadings(criterion, self.given) if self.given else criterion
 
     def _gain(self, noise: NoiseModel, nuisance: Sequence[str]) -> SampleMean:
         whole = LaplaceEIG(self.blocks.grams(), noise, self.provenance.exact)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -82,15 +83,15 @@ class Solution:
         return JointExpansion(self, weights)
 
     def forecasts(self) -> Floats:
-        hosts = self.model.hosts.items()
-        return np.array([own.scaled(self.part(host).forecast(name)) for name, (host, own) in hosts])
+        pairs = zip(self.model.hosts.values(), self._plain_forecasts, strict=True)
+        return np.array([own.scaled(value) for (_, own), value in pairs])
 
     def forecast_gradients(self) -> Floats:
-        gradients = np.empty((len(self.model.hosts), len(self.parameter)))
-        for gradient, (name, (host, own)) in zip(gradients, self.model.hosts.items(), strict=True):
-            value = self.part(host).forecast(name)
-            own.scaled(value)
-            gradient[:] = self.part(host).forecast_gradient(name) / (value if own.log else 1.0)
+        self.forecasts()  # Refuses a value that has no logarithm.
+        hosts, gradients = self.model.hosts, np.empty((len(self.model.hosts), len(self.parameter)))
+        for row, (name, value) in enumerate(zip(hosts, self._plain_forecasts, strict=True)):
+            host, own = hosts[name]
+            gradients[row] = self.part(host).forecast_gradient(name) / (value if own.log else 1.0)
         return gradients
 
     def seen_by(self, model: Any) -> Solution:
@@ -100,6 +101,11 @@ class Solution:
     def snapshot(self) -> Floats:
         own = (part.snapshot() for part, _ in self.read)
         return np.concatenate([self.model.order.gathered(self.parameter), *own])
+
+    @cached_property
+    def _plain_forecasts(self) -> list[float]:
+        """Before any logarithm is taken."""
+        return [self.part(host).forecast(name) for name, (host, _) in self.model.hosts.items()]
 
     def _sharing_adjoints(
         self, rows: Indices

@@ -148,10 +148,12 @@ class ImportanceGain(_Importance):
 
 
 class ImportanceVariance(_Importance):
-    """The precision of the referee's goal."""
+    """The precision of the referee's values in the columns `goal`."""
 
-    def __init__(self, referee: Referee, sensing: Sensing) -> None:
+    def __init__(self, referee: Referee, sensing: Sensing, goal: slice) -> None:
         super().__init__(referee, sensing, (16, 512), 48)
+        self._goal = goal
+        self._detail.append(goal.start)
 
     def _work(self, key: Key) -> Outcome:
         (truth, data, kept), goal = self._read(self._referee.draw(key), key), self._referee.goal
@@ -162,15 +164,14 @@ class ImportanceVariance(_Importance):
             with suppress(FailedDraw):
                 values.append(goal(point))
                 rows.append(row)
-        return kept | {
-            "bounds": weighted_variance_bounds(drawn.log_weights[rows], np.array(values))
-        }
+        own = np.array(values)[:, self._goal]
+        return kept | {"bounds": weighted_variance_bounds(drawn.log_weights[rows], own)}
 
     def _interval(self, columns: Outcome) -> Interval:
         weights = relative_weights(columns["log_weight"])
         found = Bracket(*columns["bounds"].T).weighted(weights).interval()
         # Each outer draw averages over a posterior, whose variance is at most (range/2)².
-        return self._referee.allowing_for_unseen(found, 4 * len(weights)).precision()
+        return self._referee.allowing_for_unseen(found, self._goal, 4 * len(weights)).precision()
 
 
 class NestedBlocks(Repeated):

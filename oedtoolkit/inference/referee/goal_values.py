@@ -1,11 +1,12 @@
 """The quantities whose variance a design's goal measures, evaluated from one PDE solve."""
 
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 from scipy.spatial import KDTree
 
-from oedtoolkit.core.arrays import Floats, Indices
+from oedtoolkit.core.arrays import Floats, Indices, consecutive
 from oedtoolkit.core.errors import InputError, OEDError
 from oedtoolkit.core.geometry.space_filling import space_filling
 from oedtoolkit.core.model import FieldUnknown, Linearization, Model, Prior, VectorUnknown
@@ -16,46 +17,63 @@ from oedtoolkit.parallel.sharing import FailedDraw
 # A field's average variance is taken over at most this many evenly spread nodes.
 NODES = 400
 
-type Part = Callable[[Linearization], Floats]
+
+class Quantities(NamedTuple):
+    """So many numbers that are read from a solution, and a factor on them."""
+
+    size: int
+    of: Callable[[Linearization], Floats]
+    scale: float = 1.0
 
 
 class GoalValues:
     """Quantities q whose posterior variances sum to a goal's variance. Collective.
 
     Attributes:
-        names: The forecast, or the unknowns.
-        subject: What users are told of it.
+        names: The forecasts and the unknowns.
+        parts: What users are told of each goal, and which of the quantities are its own.
     """
 
-    def __init__(self, model: Model, goal: str, nuisance: Sequence[str] = ()) -> None:
-        prior, self.names = model.prior, [goal]
-        if scale := model.forecasts.get(goal):
-            column = list(model.forecasts).index(goal)
-            self._parts: list[Part] = [lambda at: at.forecasts()[[column]]]
-            self._scales, self.subject = [1.0], Subject(goal, "forecast", scale.unit, scale.log)
-            return
-        if goal == "variance":
-            smooth = (name for name, kind in prior.kinds.items() if kind != "white noise")
-            self.names = [name for name in smooth if name not in nuisance]
-        elif goal not in prior.kinds:
-            raise InputError(f"this problem has no forecast or unknown {goal!r}")
-        self._parts = [
-            _vector(prior.vectors[name]) if name in prior.vectors else _field(prior.fields[name])
-            for name in self.names
-        ]
-        # Unknowns have different units, so together each counts as a share of its prior.
-        self._scales = [1.0]
-        if (count := len(self.names)) > 1:
-            self._scales = [(count * _prior_variance(prior, name)) ** -0.5 for name in self.names]
-        self.subject = Subject(goal if count > 1 else self.names[0])
+    def __init__(self, model: Model, goals: Sequence[str], nuisance: Sequence[str] = ()) -> None:
+        found = dict(_quantities(model, goal, nuisance) for goal in goals)
+        sizes = [sum(each.size for each in own.values()) for own in found.values()]
+        self.parts = dict(zip(found, consecutive(sizes), strict=True))
+        self.names = [name for own in found.values() for name in own]
+        self._quantities = [each for own in found.values() for each in own.values()]
 
     def __call__(self, solution: Linearization) -> Floats:
         """The forecast, or each unknown's entries times the roots of their averaging weights."""
-        pairs = zip(self._scales, self._parts, strict=True)
         try:
-            return np.concatenate([scale * part(solution) for scale, part in pairs])
+            return np.concatenate([each.scale * each.of(solution) for each in self._quantities])
         except OEDError as error:  # Among thousands of draws, a forecast may have no value at one.
             raise FailedDraw(str(error)) from error
+
+
+def _quantities(
+    model: Model, goal: str, nuisance: Sequence[str]
+) -> tuple[Subject, dict[str, Quantities]]:
+    """What one goal is about, and the quantities of its forecast or of each of its unknowns."""
+    prior, names = model.prior, [goal]
+    if scale := model.forecasts.get(goal):
+        column = list(model.forecasts).index(goal)
+        forecast = Quantities(1, lambda at: at.forecasts()[[column]])
+        return Subject(goal, "forecast", scale.unit, scale.log), {goal: forecast}
+    if goal == "variance":
+        smooth = (name for name, kind in prior.kinds.items() if kind != "white noise")
+        names = [name for name in smooth if name not in nuisance]
+    elif goal not in prior.kinds:
+        raise InputError(f"this problem has no forecast or unknown {goal!r}")
+    found = {
+        name: _vector(prior.vectors[name]) if name in prior.vectors else _field(prior.fields[name])
+        for name in names
+    }
+    if len(names) == 1:
+        return Subject(names[0]), found
+    # Unknowns have different units, so together each counts as a share of its prior.
+    return Subject(goal), {
+        name: own._replace(scale=(len(names) * _prior_variance(prior, name)) ** -0.5)
+        for name, own in found.items()
+    }
 
 
 def _prior_variance(prior: Prior, name: str) -> float:
@@ -69,11 +87,12 @@ def _prior_variance(prior: Prior, name: str) -> float:
     return float(np.mean(weights @ (values - weights @ values) ** 2))
 
 
-def _vector(vector: VectorUnknown) -> Part:
-    return lambda at: vector.transform(vector.normals(at.parameter)) / np.sqrt(vector.size)
+def _vector(vector: VectorUnknown) -> Quantities:
+    root = np.sqrt(vector.size)
+    return Quantities(vector.size, lambda at: vector.transform(vector.normals(at.parameter)) / root)
 
 
-def _field(field: FieldUnknown) -> Part:
+def _field(field: FieldUnknown) -> Quantities:
     """Use nodal values, as a study does. Values between nodes would have a lower variance."""
     comm, points = field.prior.comm, field.nodes
     weights = field.weights.reshape(-1, field.components)
@@ -86,7 +105,7 @@ def _field(field: FieldUnknown) -> Part:
         picked[here] = solution.parameter[entries].reshape(weights.shape)[nodes[here] - mine.start]
         return (summed(comm, picked) * np.sqrt(shares)).ravel()
 
-    return values
+    return Quantities(shares.size, values)
 
 
 def _representatives(points: Floats, weights: Floats) -> tuple[Indices, Floats]:

@@ -4,8 +4,6 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-import numpy as np
-
 from oedtoolkit.core.arrays import Indices, whole_number
 from oedtoolkit.core.errors import check_choice
 from oedtoolkit.core.noise_model import NoiseModel
@@ -25,7 +23,7 @@ from oedtoolkit.inference.referee.evidence import ImportanceGain, ImportanceVari
 from oedtoolkit.inference.referee.goal_values import GoalValues
 from oedtoolkit.inference.referee.law import Law
 from oedtoolkit.inference.referee.referee import FEWEST_SAMPLES, Referee
-from oedtoolkit.inference.referee.spending import Difference, Expectation, Figure, Least
+from oedtoolkit.inference.referee.spending import Difference, Expectation, Figure
 
 METHODS = ("auto", "nested", "importance")
 MOST_SOLVES = 100_000
@@ -67,11 +65,6 @@ class Claim:
         return found.deviation() if self._of_goal else found.gain()
 
     @property
-    def lost(self) -> int | None:
-        """For a claim on the loss of a sensor, the position of the one whose loss looks worst."""
-        return self.figure.worst if isinstance(self.figure, Least) else None
-
-    @property
     def shortfall(self) -> float:
         """The further solves that the wanted width is expected to take; 0 once it is reached."""
         wanted = _width(self.figure.interval, self._of_goal, WANTED)
@@ -87,7 +80,7 @@ class Claim:
 
 
 class Judge:
-    """Makes claims about the readings in `judged`, which share their draws. Collective.
+    """Makes figures about the readings in `judged`, which share their draws. Collective.
 
     Args:
         laws: For a noise, the prior or else the posterior of the readings in hand under it.
@@ -122,38 +115,46 @@ class Judge:
         weights = (referee.weights for referee in self._referees.values())
         return any(x.sum() ** 2 < 0.1 * len(x) * (x @ x) for x in weights)
 
-    def claim(self, design: Indices, noise: NoiseModel, of_goal: bool = False) -> Claim:
-        """On the gain of these sites, or on what they leave of the goal."""
-        return Claim(self._figure(design, noise, of_goal), of_goal)
+    def gain(self, design: Indices, noise: NoiseModel) -> Figure:
+        """That of these sites."""
+        whole = self._expectation_of(design, noise, None)
+        if not self._nuisance:
+            return whole
+        referee, sensing = self._seen(design, noise)
+        blocks = NestedBlocks(referee, sensing, self._nuisance)
+        rest = self._importance(referee, sensing, None, self._nuisance)
+        return Difference(whole, self._expectation([blocks, *rest], False))
 
-    def claim_on_loss(self, design: Indices, noise: NoiseModel, of_goal: bool) -> Claim:
-        """The same, for the worst of the designs that lack one of these sites."""
-        left = [np.delete(design, lost) for lost in range(len(design))]
-        return Claim(Least([self._figure(each, noise, of_goal) for each in left]), of_goal)
+    def precisions(self, design: Indices, noise: NoiseModel) -> list[Figure]:
+        """For each goal, minus the logarithm of the variance that these sites leave."""
+        goals = self._goal.parts.values() if self._goal else ()
+        return [self._expectation_of(design, noise, goal) for goal in goals]
 
-    def _figure(self, design: Indices, noise: NoiseModel, of_goal: bool) -> Figure:
+    def _seen(self, design: Indices, noise: NoiseModel) -> tuple[Referee, Sensing]:
         referee = self._referee(self._laws(noise))
         posterior = referee.law.posterior
-        sensing = Sensing(noise, design, posterior.observations if posterior else None)
-        nested, effort = Nested(referee, sensing, of_goal), self._effort
-        exact = effort.method == "auto" and referee.is_linear(sensing)
+        return referee, Sensing(noise, design, posterior.observations if posterior else None)
 
-        def importance(nuisance: Sequence[str] = ()) -> list[Estimator]:
-            if effort.method == "nested" or self.uneven or sensing.blind:
-                return []
-            if of_goal:
-                return [ImportanceVariance(referee, sensing)]
-            kinds = (Linear, ImportanceGain) if exact else (ImportanceGain,)
-            return [kind(referee, sensing, nuisance) for kind in kinds]
-
+    def _expectation_of(self, design: Indices, noise: NoiseModel, goal: slice | None) -> Figure:
+        """A goal's precision, or else the gain about everything."""
+        (referee, sensing), effort = self._seen(design, noise), self._effort
+        nested = Nested(referee, sensing, goal)
         # For a goal, or with a fixed number of samples, importance sampling only closes a gap.
-        closed = nested.interval.gap < _width(nested.interval, of_goal, WANTED) / 2
-        skipped = closed and (of_goal or effort.samples) and effort.method == "auto"
-        whole = self._expectation([nested, *([] if skipped else importance())], of_goal)
-        if of_goal or not self._nuisance:
-            return whole
-        blocks = NestedBlocks(referee, sensing, self._nuisance)
-        return Difference(whole, self._expectation([blocks, *importance(self._nuisance)], False))
+        closed = nested.interval.gap < _width(nested.interval, bool(goal), WANTED) / 2
+        skipped = closed and (goal or effort.samples) and effort.method == "auto"
+        others = [] if skipped else self._importance(referee, sensing, goal)
+        return self._expectation([nested, *others], bool(goal))
+
+    def _importance(
+        self, referee: Referee, sensing: Sensing, goal: slice | None, nuisance: Sequence[str] = ()
+    ) -> list[Estimator]:
+        if self._effort.method == "nested" or self.uneven or sensing.blind:
+            return []
+        if goal:
+            return [ImportanceVariance(referee, sensing, goal)]
+        exact = self._effort.method == "auto" and referee.is_linear(sensing)
+        kinds = (Linear, ImportanceGain) if exact else (ImportanceGain,)
+        return [kind(referee, sensing, nuisance) for kind in kinds]
 
     def _expectation(self, estimators: list[Estimator], of_goal: bool) -> Expectation:
         for each in estimators:

@@ -203,29 +203,30 @@ class Referee:
         controls = self._ratios[read, None] * controls
         return Bracket(*np.hstack(estimates)).weighted(self.weights[read]).controlled(controls)
 
-    def nested_variance(
-        self, sensing: Sensing, size: int | None = None, blocks: int = 1
-    ) -> Bracket:
-        """As `nested`, for the goal's expected posterior variance."""
+    def nested_variance(self, sensing: Sensing, goal: slice, size: int, blocks: int) -> Bracket:
+        """As `nested`, for the expected posterior variance of the values in the columns `goal`."""
+        if sensing.blind:
+            squares = self._squared_offsets(goal, size)
+            return Bracket(squares, squares).weighted(self.weights[:size])
+        values = self.values[:, goal]
         centres, (parts, read, _) = self.centres(sensing), self._parts(sensing, size, blocks)
         # Many columns make each pass dear, and average the noise out by themselves.
-        repeats, estimates = slice(2 if self.values.shape[1] > 16 else None), []
+        repeats, estimates = slice(2 if values.shape[1] > 16 else None), []
         for part, own in parts:
-            draws = self.weights[part], self.values[part]
+            draws = self.weights[part], values[part]
             each = [nested_variance_bracket(centres[part], x, *draws)[:2] for x in own[repeats]]
             estimates.append(np.mean(each, axis=0))
         return Bracket(*np.hstack(estimates)).weighted(self.weights[read])
 
-    def allowing_for_unseen(self, variance: Interval, draws: float) -> Interval:
-        """An interval on the goal's variance, with room for a rare error that so many draws missed.
+    def allowing_for_unseen(self, variance: Interval, goal: slice, draws: float) -> Interval:
+        """An interval on a goal's variance, with room for a rare error that so many draws missed.
 
         Their own scatter cannot show it, since the seeds that miss it are the ones that look exact.
         Widened draws meet such errors, and need no room.
         """
         if self._widened:
             return variance
-        offsets = self.values - np.average(self.values, axis=0, weights=self.weights)
-        squared = min((offsets**2).sum(axis=1).max(), UNSEEN_ERROR**2 * variance.upper)
+        squared = min(self._squared_offsets(goal).max(), UNSEEN_ERROR**2 * variance.upper)
         return variance._replace(above=variance.above + UNSEEN / draws * squared)
 
     def is_linear(self, sensing: Sensing) -> bool:
@@ -262,6 +263,11 @@ class Referee:
         if known:
             return [known[row] for row in nearest]
         return [self.draw(self.key._replace(sample=int(n))).point for n in self._samples[nearest]]
+
+    def _squared_offsets(self, goal: slice, size: int | None = None) -> Floats:
+        """Each draw's squared distance from the mean of a goal's values."""
+        values = self.values[:size, goal]
+        return ((values - np.average(values, axis=0, weights=self.weights[:size])) ** 2).sum(axis=1)
 
     def _jacobian(self) -> Floats:
         model, gaussian = self.law.model, self.law.gaussian

@@ -27,7 +27,7 @@ def draw_ensemble(
         share: Of the solves that the cap leaves, the most to spend.
     """
     model, nuisance, key = law.model, tuple(request.nuisance), Key(request.seed, Stream.SIMULATE, 0)
-    goal = None if request.goal == "eig" else GoalValues(model, request.goal, nuisance)
+    goal = GoalValues(model, list(request.goals), nuisance) if request.goals else None
     referee = Referee(law, np.arange(sites.reading_count), key, jobs, goal, controlled=False)
     spare = (1 - share) * min(jobs.left, 1e18)
     referee.grow_within_cap(count, share / (2 if nuisance else 1))
@@ -61,4 +61,5 @@ def draw_ensemble(
         blocks = Members(groups["readings"], weights, groups["readings"][..., :0])
     given = law.posterior.observations.among(sites) if law.posterior else None
     failed = referee.tried - len(referee.readings)
-    return Ensemble(sites, members, goal.subject if goal else None, nuisance, blocks, given, failed)
+    parts = goal.parts if goal else {}
+    return Ensemble(sites, members, next(iter(parts), None), nuisance, blocks, given, failed, parts)

@@ -1,13 +1,17 @@
 """Spending solves where they narrow a range most, until it is narrow enough.
 
-A figure is one expectation, a difference of two, or the least of several. Like a criterion's
-value, each is better if larger. Narrowing one is collective on the ranks of the referee's jobs.
+A figure is one expectation, a difference of two, or the least or the mean of several. Like a
+criterion's value, each is better if larger. Narrowing one is collective on the ranks of the
+referee's jobs.
 """
 
 from collections.abc import Callable, Sequence
 from typing import Protocol
 
-from oedtoolkit.design.estimators.brackets import Interval
+import numpy as np
+from scipy.special import logsumexp
+
+from oedtoolkit.design.estimators.brackets import UNKNOWN, Interval
 from oedtoolkit.inference.referee.estimators import Estimator
 
 # Where the cap puts a width out of reach, the aim is widened in steps of this factor.
@@ -61,7 +65,7 @@ class Expectation:
 
 
 class Difference:
-    """Of two independent figures."""
+    """Of two figures whose errors are independent, or else tend to cancel."""
 
     def __init__(self, whole: Figure, part: Figure) -> None:
         self._terms = whole, part
@@ -114,3 +118,34 @@ class Least:
     def _lowest(self) -> Figure:
         """The case that sets the lower end. If it is narrow, so is the whole."""
         return min(self._cases, key=lambda case: case.interval.ends[0])
+
+
+class MeanVariance:
+    """The precision of a weighted mean of variances, from their own precisions.
+
+    Its ends are the means of theirs, so it holds however their errors are related.
+    """
+
+    def __init__(self, terms: Sequence[Figure], weights: Sequence[float]) -> None:
+        self._terms, self._log_weights = terms, np.log(weights)
+
+    @property
+    def interval(self) -> Interval:
+        found = np.array([[*each[:2], *each.ends] for each in (x.interval for x in self._terms)])
+        if not np.isfinite(found).all():
+            return UNKNOWN
+        lower, upper, low, high = -logsumexp(self._log_weights - found.T, axis=1)
+        return Interval(*map(float, (lower, upper, lower - low, high - upper)))
+
+    def cost(self, width: float) -> float:
+        # The terms share their draws.
+        return max((term.cost(width) for term in self._too_wide(width)), default=0.0)
+
+    def narrow(self, width: float) -> bool:
+        return any(term.narrow(width) for term in self._too_wide(width))
+
+    def _too_wide(self, width: float) -> list[Figure]:
+        """The terms that are, in the order of the width that they add to the mean."""
+        low, high = np.array([term.interval.ends for term in self._terms]).T
+        added = self._log_weights - low + np.log(-np.expm1(low - high) + 1e-300)
+        return [self._terms[n] for n in np.argsort(-added) if high[n] - low[n] > width]
