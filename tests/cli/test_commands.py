@@ -221,4 +221,4 @@ def test_several_goals_take_weights_or_the_worst(tmp_path):
     ]:
         printed = " ".join(run("design", path, "--budget", 2, *flags).split())
         assert oed.optimize(study, 2, **asked).goal.sentence() in printed
-    assert "more than once" in run("design", path, "--goal", "a", "--goal", "a=2", status=1)
+    assert "more than once" in run("design", path, "--budget=2", "--goal=a", "--goal=a=2", status=1)

@@ -119,7 +119,7 @@ def test_ranges_hold_known_values(name):
 def test_a_goal_s_range_allows_for_a_rare_mode_that_the_draws_miss():
     # A thousandth of this posterior makes up a seventh of the variance, and this seed misses it.
     case = CASES["nonlinear, readings, a goal"]()
-    found = oed.verify(case.problem, case.design, max_solves=2000, seed=7).goal
+    found = oed.verify(case.problem, case.design, max_solves=5000, seed=7).goal
     assert found.lower <= case.goal <= found.upper < 1.5 * found.lower
 
 
