@@ -206,6 +206,7 @@ CASES: dict[str, Callable[[], Known]] = {
     ),
     "linear, readings, a nuisance": partial(linear, 0.02, [1, 4, 8, 9], [2, 6], 0.3, **B),
     "linear, ten sensors": partial(linear, 0.008, range(10)),
+    "linear, very little noise": partial(linear, 1e-6, range(10)),
     "linear, readings, the worst of two goals": partial(
         linear, 0.1, [1, 8], [5], goal={"a": 1, "b": 1}, combine="worst"
     ),

@@ -14,6 +14,7 @@ from oedtoolkit.core.noise_model import NoiseModel
 from oedtoolkit.core.progress import silent
 from oedtoolkit.core.randomness import Key, Stream
 from oedtoolkit.core.whitening import Sensing
+from oedtoolkit.design.estimators.bounds import nested_bracket
 from oedtoolkit.design.estimators.brackets import UNKNOWN
 from oedtoolkit.inference.referee.estimators import Linear
 from oedtoolkit.inference.referee.referee import Referee
@@ -38,6 +39,15 @@ def test_nested_monte_carlo_alone_saturates_and_says_so():
     found = oed.verify(problem, design, samples=256, method="nested")
     assert found.lower <= np.log(256) < design.eig <= found.upper
     assert not found.resolved
+
+
+@pytest.mark.parametrize("size", [30, 300])
+def test_the_nested_upper_bound_has_no_ceiling(size):
+    rng = np.random.default_rng(0)
+    # Readings that are far apart, but along no one axis.
+    centres, noise = rng.normal(size=(2, 200, size)) * np.array([50, 1])[:, None, None]
+    found = nested_bracket(centres, noise).interval()
+    assert found.lower <= size / 2 * np.log1p(50**2) <= found.upper < np.inf
 
 
 def holds(found, case):

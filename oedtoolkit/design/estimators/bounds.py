@@ -10,7 +10,7 @@ from scipy.special import gammaln, softmax
 from oedtoolkit.core.arrays import Floats
 from oedtoolkit.design.estimators.backends import NUMPY, Backend
 from oedtoolkit.design.estimators.brackets import Bracket, std_error
-from oedtoolkit.design.estimators.mixtures import kernel_blocks, kernel_sums
+from oedtoolkit.design.estimators.mixtures import LEAST_EXPONENT, kernel_blocks, kernel_sums
 
 # An engine reports its bounds' midpoint if their gap is below GAP nats plus this share of the gain.
 GAP, RELATIVE_GAP = 0.1, 0.02
@@ -70,6 +70,8 @@ def nested_bracket(
         sums = _weighted_sums(centres, noise, weights[:, None])[:, 0]
     own, data, upper = weights[:outer], centres[:outer] + noise, np.empty(outer)
     evidence = np.log(sums / (weights.sum() - own).clip(1e-300) + 1e-300)
+    # Ratios were raised to a floor, which would cap the upper bound. Too low an evidence is safe.
+    evidence[evidence < LEAST_EXPONENT + 10] = -np.inf
     # A density must not be fitted to the draw that it is tried on.
     for half, rest in (EVEN, ODD), (ODD, EVEN):
         upper[half] = -defensive_mixture(evidence[half], centres[rest], data[half], noise[half])

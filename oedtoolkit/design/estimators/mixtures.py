@@ -10,6 +10,8 @@ from oedtoolkit.design.estimators.backends import NUMPY, Array, Backend
 
 # Terms below exp(−REACH²/2) of a query's own likelihood are negligible, and may be skipped.
 REACH = 8.0
+# Exponents are raised to this, because exp is slow when its result underflows.
+LEAST_EXPONENT = -80
 GRID_SPACING, GRID_REACH = 0.45, 13
 
 
@@ -104,8 +106,7 @@ def _factors(
 
 def _ratios(left: Array, right: Array, backend: Backend) -> Array:
     xp, exponents = backend.xp, left @ right
-    # Clip the exponent, because exp is slow when its result underflows.
-    return xp.exp(xp.clip(exponents, -80, None, out=exponents), out=exponents)
+    return xp.exp(xp.clip(exponents, LEAST_EXPONENT, None, out=exponents), out=exponents)
 
 
 def _kernel_sums_1d(centres: Floats, noise: Floats) -> Floats:
