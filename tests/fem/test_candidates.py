@@ -9,6 +9,7 @@ from mpi4py import MPI
 from scipy.spatial import Delaunay, KDTree
 
 import oedtoolkit as oed
+from oedtoolkit.core.geometry.spreading import evenly_spread
 
 MESHES = Path(__file__).parents[2] / "meshes"
 SELF = MPI.COMM_SELF
@@ -105,3 +106,64 @@ def test_an_interval_has_even_sites_and_two_ends():
 def test_impossible_requests_are_refused(arguments, cause):
     with pytest.raises(oed.InputError, match=cause):
         oed.candidates(dmesh.create_unit_interval(SELF, 4), **arguments)
+
+
+def plainly_spread(points, count):
+    """The method of release 0.1.0: recursive cuts, then 20 of Lloyd's steps with a k-d tree."""
+    points = (points - points.mean(axis=0)) / np.ptp(points, axis=0).max()
+    cluster, tilt = np.empty(len(points), dtype=int), 0.01 * np.sqrt([2, 3, 5])[: points.shape[1]]
+
+    def cut(members, first, wanted):
+        cluster[members], own, half = first, points[members], wanted // 2
+        if half:
+            members = members[np.argsort(own[:, own.var(axis=0).argmax()] + own @ tilt)]
+            cut(members[: len(members) * half // wanted], first, half)
+            cut(members[len(members) * half // wanted :], first + half, wanted - half)
+
+    def centroids():
+        return np.transpose([np.bincount(cluster, x) / np.bincount(cluster) for x in points.T])
+
+    cut(np.arange(len(points)), 0, count)
+    for _ in range(20):
+        nearest = KDTree(centroids()).query(points)[1]
+        while (emptied := ~np.isin(cluster, nearest)).any():
+            nearest[emptied] = cluster[emptied]
+        cluster = nearest
+    distance = np.linalg.norm(points - centroids()[cluster], axis=1)
+    return [np.where(cluster == each, distance, np.inf).argmin() for each in range(count)]
+
+
+def clouds():
+    rng = np.random.default_rng(0)
+    cube, normals = rng.random((6000, 3)), rng.standard_normal((6000, 3))
+    return {
+        "line": (cube[:, :1], 1),
+        "square": (cube[:, :2], 2),
+        "cube": (cube, 3),
+        "graded": (cube[:, :2] ** 4, 2),
+        "sphere": (normals / np.linalg.norm(normals, axis=1, keepdims=True), 2),
+        "islands": (rng.random((40, 2)).repeat(150, axis=0) + 1e-4 * normals[:, :2], 2),
+        "exact ties": (np.cumsum(rng.integers(1, 3, (700, 1)), axis=0) * 1.0, 0),
+    }
+
+
+@pytest.mark.parametrize("count", [3, 301])
+@pytest.mark.parametrize("name", clouds())
+def test_the_short_cuts_change_no_choice(name, count):
+    points, dim = clouds()[name]
+    assert evenly_spread(points, count, dim).tolist() == plainly_spread(points, count)
+
+
+def test_the_sites_are_those_of_the_first_release():
+    """Users' readings are keyed to them."""
+    square = oed.candidates(dmesh.create_unit_square(SELF, 3, 3), 100).points
+    bracket = oed.candidates(oed.read_mesh(MESHES / "bracket.msh"), 100).points
+    sums = [np.arange(100) @ points for points in (square, bracket)]
+    released = [
+        3173.0439106205754,
+        2859.989196243235,
+        396.61991102903295,
+        158.49273690811373,
+        90.66538084746327,
+    ]
+    np.testing.assert_allclose(np.concatenate(sums), released, rtol=1e-12)

@@ -1,17 +1,18 @@
 """Candidate sites spread evenly over a region or a surface of a mesh."""
 
 from collections.abc import Sequence
+from itertools import combinations
 
 import basix
 import numpy as np
 from dolfinx.mesh import Mesh, exterior_facet_indices
-from scipy.stats import qmc
 
 from oedtoolkit.core.arrays import Floats, Indices, whole_number
 from oedtoolkit.core.errors import InputError
+from oedtoolkit.core.geometry.halton import scrambled_halton
+from oedtoolkit.core.geometry.spreading import evenly_spread
 from oedtoolkit.core.sites import Sites
 from oedtoolkit.fem.mesh.entities import Entities, gather_entities
-from oedtoolkit.fem.mesh.spreading import evenly_spread
 from oedtoolkit.fem.mesh.tagged import Name, TaggedMesh
 
 _POOL_PER_SITE = 20
@@ -58,7 +59,7 @@ def candidates(
     pool = max(_POOL_PER_SITE * count, _LEAST_POOL) if dim else len(patches)
     which, reference = patches.sample(pool, np.random.default_rng(0))
     points = patches.points(which, reference)
-    best = evenly_spread(points, count)
+    best = evenly_spread(points, count, dim)
     on_surface = dim < plain.topology.dim
     normals = patches.normals(which[best], reference[best]) if on_surface else None
     return Candidates(points[best], normals)
@@ -101,6 +102,9 @@ class _Patches:
         ends = np.arange(1, dim + 1) if self._is_simplex else 2 ** np.arange(dim)
         self._origins, self._axes = corners[:, 0], corners[:, ends] - corners[:, :1]
         self._centres = corners.mean(axis=1)
+        # Work relative to each cell's first node, to avoid cancellation with large coordinates.
+        nodes = entities.nodes[entities.cells]
+        self._firsts, self._offsets = nodes[:, 0], nodes - nodes[:, :1]
 
     def __len__(self) -> int:
         return len(self._entities.parts)
@@ -114,17 +118,17 @@ class _Patches:
         which = np.searchsorted(shares, (np.arange(count) + rng.random()) / count)
         # Consecutive Halton points fill a cube evenly. The jitter removes exact ties in distance,
         # which round-off would break differently in other units.
-        halton = qmc.Halton(3, rng=rng).random(count)[:, : self._dim]
+        halton = scrambled_halton(count, self._dim, rng.spawn(1)[0])
         local = 0.999 * halton + 0.001 * rng.random(halton.shape)
         if self._is_simplex:
-            local = np.diff(np.sort(local), prepend=0.0)
-        steps = np.einsum("pa,par->pr", local, self._axes[parts[which]])
-        return which, self._origins[parts[which]] + steps
+            local = _gaps(local)
+        origins, axes = (x.take(parts.take(which), axis=0) for x in (self._origins, self._axes))
+        return which, origins + np.einsum("pa,par->pr", local, axes)
 
     def points(self, which: Indices, reference: Floats) -> Floats:
         """The locations' coordinates, (locations, dim)."""
-        first = self._entities.nodes[self._entities.cells[which, 0]]
-        return first + self._interpolate(0, which, reference)[:, 0]
+        # All at once: Basix rounds differently in batches, which would move the sites' last digits.
+        return self._firsts.take(which, axis=0) + self._interpolate(0, which, reference)[:, 0]
 
     def normals(self, which: Indices, reference: Floats) -> Floats:
         """The unit normals out of the facets' cells, (locations, dim)."""
@@ -138,7 +142,16 @@ class _Patches:
         return self._interpolate(1, which, reference)[:, 1:]
 
     def _interpolate(self, order: int, which: Indices, reference: Floats) -> Floats:
-        # Work relative to each cell's first node, to avoid cancellation with large coordinates.
-        nodes = self._entities.nodes[self._entities.cells[which]]
         basis = self._element.tabulate(order, reference)[..., 0]
-        return basis.transpose(1, 0, 2) @ (nodes - nodes[:, :1])
+        return basis.transpose(1, 0, 2) @ self._offsets.take(which, axis=0)
+
+
+def _gaps(local: Floats) -> Floats:
+    """The gaps between each row's sorted entries and 0, which map a cube evenly onto a simplex."""
+    columns = list(local.T)
+    for i, j in combinations(range(len(columns)), 2):  # np.sort is slow on such short rows.
+        columns[i], columns[j] = (
+            np.minimum(columns[i], columns[j]),
+            np.maximum(columns[i], columns[j]),
+        )
+    return np.diff(np.reshape(columns, local.T.shape), axis=0, prepend=0.0).T
