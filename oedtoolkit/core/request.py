@@ -134,7 +134,7 @@ class Request:
 
 
 def _weights(goals: Sequence[str] | Mapping[str, float], combine: str) -> dict[str, float]:
-    names = list(goals) if isinstance(goals, Iterable) else []
+    names = list(goals) if isinstance(goals, Sequence | Mapping) else []
     if not names or not all(isinstance(name, str) for name in names):
         raise InputError(f"goal takes a name, a list of names or a dict of weights, not {goals!r}")
     if twice := repeated(names):

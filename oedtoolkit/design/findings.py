@@ -67,6 +67,7 @@ class Findings(Printable):
     def uncertainty(self) -> Uncertainty | None:
         """Every forecast and unknown before and after, where there is a study to be believed."""
         believed = isinstance(self.source, Study) and not self.misled
+        believed = believed and "parts" not in self.contradicted
         return uncertainty(self.study, self.design) if self.study and believed else None
 
     @property
@@ -76,12 +77,12 @@ class Findings(Printable):
 
     @property
     def contradicted(self) -> set[str]:
-        """Which of the engine's "gain", "goal" and "setback" real solves rule out."""
+        """Which of the engine's "gain", "goal", its "parts" and "setback" real solves rule out."""
         ranges = {name: getattr(self.verified, name, None) for name in self._claims}
         wrong = {name for name, x in ranges.items() if x and x.contradicts(*self._claims[name])}
         found, goal = self.verified.parts if self.verified else {}, self.design.goal
         parts = (part for part in (goal.parts if goal else ()) if part.label in found)
-        return wrong | {"goal" for x in parts if found[x.label].contradicts(x.after, x.std_error)}
+        return wrong | {"parts" for x in parts if found[x.label].contradicts(x.after, x.std_error)}
 
     @property
     def misled(self) -> bool:
@@ -142,7 +143,9 @@ class Findings(Printable):
         """All that there is to say below the headline and the tables."""
         said, wrong = [], self.contradicted
         if wrong:
-            what = "estimates" if self.misled else "estimate of the information gain"
+            names = {"gain": "the information gain", "parts": "the separate goals"}
+            of = " and of ".join(text for name, text in names.items() if name in wrong)
+            what = "estimates" if self.misled else f"estimate of {of}"
             said.append(f"Real solves contradict the engine's {what}, so none is shown.")
         elif self.verified and self.claim and self.verified.headline.excludes(*self.claim):
             said.append("The engine's estimates are somewhat off: quote the verified range.")

@@ -96,9 +96,11 @@ class Verifier:
             at = placed.noise_at(setback.noise) if setback.noise else own
             losses = Least([worth(np.delete(sensors, lost), at) for lost in range(len(sensors))])
             claims["setback"] = Claim(losses, bool(goal))
+        parts = dict[str, Claim]()
         if goal:
             after = judge.precisions(sensors, own)
             claims["goal"] = Claim(_goal_figure(goal, after, before), of_goal=True)
+            parts = {part.label: Claim(after[n], True) for n, part in enumerate(goal.parts)}
         claims["gain"] = Claim(judge.gain(sensors, noise), of_goal=False)
 
         headline, *others = claims.values()
@@ -106,7 +108,7 @@ class Verifier:
         if not enough(headline.range):
             self._announce(sum(claim.shortfall for claim in claims.values()), seconds_each)
         headline.settle(enough)
-        for claim in () if enough(headline.range) else others:
+        for claim in () if enough(headline.range) else [*others, *parts.values()]:
             claim.settle()
         ranges = {name: claim.range for name, claim in claims.items()}
         resolved = headline.range.is_telling(bool(goal))
@@ -118,16 +120,12 @@ class Verifier:
             goal=ranges.get("goal"),
             remarks=self._advice(headline, judge.uneven),
             setback=ranges.get("setback"),
+            parts={label: claim.range for label, claim in parts.items()},
         )
         if losses and design:
             lost = [*design.indices, *design.installed][losses.worst]
             found = replace(found, lost=design.sites.ids[lost])
-        if goal is None:
-            return found
-        parts = {
-            x.label: Claim(each, True).range for x, each in zip(goal.parts, after, strict=False)
-        }
-        return replace(found, goal_label=goal.label, parts=parts)
+        return replace(found, goal_label=goal.label) if goal else found
 
     def _law(self, placed: Placed, noise: NoiseModel) -> Law:
         """The posterior depends on the old readings' noise, whose correlation may be uncertain."""

@@ -1,3 +1,4 @@
+from dataclasses import replace
 from itertools import combinations
 
 import models
@@ -78,6 +79,7 @@ def test_the_worst_goal_is_taken_with_the_worst_noise_and_loss():
     ("asked", "message"),
     [
         ({"goal": []}, "a list of names"),
+        ({"goal": {"leak", "head"}}, "a list of names"),
         ({"goal": ["leak", "leak"]}, "more than once"),
         ({"goal": ["leak", "eig"]}, "cannot be one of several"),
         ({"goal": ["leak", "level"]}, "not 'level'"),
@@ -105,8 +107,55 @@ def test_a_forecast_and_a_field_are_verified_saved_and_loaded(shared_path):
         alone = oed.evaluate(plan.study, plan.design.ids, goal=part.name).goal
         assert found.parts[part.label].lower <= alone.after <= found.parts[part.label].upper
     assert "mean share of standard deviation left (east, m)" in plan.title
+    assert "whose weight is 75%" in str(plan)
     again = oed.load(shared_path / "plan")
     assert (str(again), again.request.goal) == (str(plan), asked["goal"])
+    # A part that real solves contradict is not shown, and the design stands.
+    other = replace(
+        found, parts={x: y._replace(lower=9e9, upper=9e9) for x, y in found.parts.items()}
+    )
+    doubted = replace(plan, verified=other)
+    assert (doubted.contradicted, doubted.misled, doubted.uncertainty) == ({"parts"}, False, None)
+    assert "whose weight" not in str(doubted)
+
+
+def test_goals_that_one_sensor_each_must_serve_are_all_served():
+    sites, goals = 300, [f"goal {n}" for n in range(7)]
+    blocks = {
+        "gram": np.eye(sites)[None],
+        "forecast_value": np.ones((1, 7)),
+        "forecast_variance": np.ones((1, 7)),
+        "forecast_covariance": np.eye(sites)[None, :, 20::40],
+    }
+    contents = Contents({"m": "vector"}, dict.fromkeys(goals, ForecastScale("", False)))
+    study = oed.Study(oed.Sites(np.arange(sites)[:, None]), oed.Noise(1), blocks, contents=contents)
+    design = oed.optimize(study, 7, goal=goals, combine="worst")
+    assert design.indices == list(range(20, sites, 40))
+
+
+def test_a_field_with_few_samples_and_a_forecast_add_up():
+    base = models.advection(n=4)
+    problem = replace(base, forecasts={"mass": lambda u, m: u**3 * dx})
+    study = oed.linearize(problem, 6, variance_samples=2)
+    goal = oed.evaluate(study, [0], goal=["mass", "m"]).goal
+    shares = [(part.after / part.before) ** 2 for part in goal.parts]
+    assert (goal.before, goal.after**2) == pytest.approx((1, np.mean(shares)))
+
+
+def test_a_checkpoint_of_another_goal_is_not_replayed(tmp_path):
+    prior = {"a": oed.Normal(0, 1), "b": oed.Normal(0, 100)}
+    problem = problem_of(lambda m, x, library: m.a * x + m.b / 200, prior, oed.Noise(0.2))
+    study = oed.linearize(problem, 1)
+    first, second = (oed.evaluate(study, [0, 9], goal=x) for x in ("variance", ["a", "b"]))
+
+    def interrupt(task, done, total):
+        if done == 512:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        oed.verify(problem, first, samples=512, out=tmp_path, progress=interrupt)
+    found = oed.verify(problem, second, samples=512, out=tmp_path)
+    assert found == oed.verify(problem, second, samples=512)
 
 
 @pytest.mark.parametrize("combine", ["mean", "worst"])

@@ -17,6 +17,7 @@ from oedtoolkit.core.whitening import Sensing
 from oedtoolkit.design.estimators.bounds import nested_bracket
 from oedtoolkit.design.estimators.brackets import UNKNOWN
 from oedtoolkit.inference.referee.estimators import Linear
+from oedtoolkit.inference.referee.law import Law, Tails
 from oedtoolkit.inference.referee.referee import Referee
 
 
@@ -246,3 +247,14 @@ def test_a_closed_form_is_withdrawn_when_any_later_draw_is_not_linear():
     assert closed.interval.lower == pytest.approx(np.log1p(1 / 0.3**2) / 2)
     referee.grow(3000)
     assert closed.interval is UNKNOWN
+
+
+def test_a_forecast_that_is_no_goal_does_not_thin_the_widened_draws():
+    base = problem_of(lambda m, x, library: 0.01 * m.a, {"a": oed.Normal(0, 1)}, oed.Noise(1))
+    edge = oed.Forecast(lambda u, m: (m.a + 1.5) * dx, log=True)
+    plain, other = (
+        Tails(Law(replace(base, forecasts=forecasts).model()), ["a"])
+        for forecasts in ({}, {"e": edge})
+    )
+    for key in (Key(0, Stream.VERIFY, n) for n in range(60)):
+        assert other.draw(key).log_weight == plain.draw(key).log_weight

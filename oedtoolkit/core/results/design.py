@@ -78,10 +78,16 @@ class Goal:
             f"By the engine's estimate, the {self.label} falls from "
             f"{number(self.before)} to {number(self.after)}{error} at "
             f"the worst noise, and to {number(self.nominal_after)} at nominal noise."
-        ) + "".join(
-            f" The {part.label} falls from {number(part.before)} to {number(part.after)}."
-            for part in self.parts
         )
+
+    def breakdown(self) -> list[str]:
+        """What it does for each part."""
+        unequal = len({part.weight for part in self.parts}) > 1
+        return [
+            f"The {part.label}{f', whose weight is {part.weight:.0%},' * unequal} falls from "
+            f"{number(part.before)} to {number(part.after)}."
+            for part in self.parts
+        ]
 
 
 def deviation_label(name: str, unit: str, logarithmic: bool) -> str:
@@ -239,9 +245,10 @@ class Design(Printable):
         return TextTable(header, rows)
 
     def remarks(self, contradicted: Collection[str] = ()) -> list[str]:
-        """What else there is to say of it, less any of "gain", "goal" and "setback"."""
+        """What else there is to say of it, less any of "gain", "goal", "parts" and "setback"."""
         said = self.schedule()
-        said += [self.goal.sentence()] if self.goal and "goal" not in contradicted else []
+        if self.goal and "goal" not in contradicted:
+            said += [self.goal.sentence(), *self.goal.breakdown() * ("parts" not in contradicted)]
         if self.eig_bounds and "gain" not in contradicted:
             low, high = self.eig_bounds
             said.append(

@@ -15,6 +15,10 @@ from oedtoolkit.core.noise_model import NoiseModel
 from oedtoolkit.core.request import Request
 from oedtoolkit.core.results.design import Goal, shares_label
 
+# While two goals are unserved, no one sensor improves the worst. This weight on the mean of the
+# cases leads a search on.
+TIE_BREAK = 1e-3
+
 type Summed = Callable[[Mapping[str, float]], Criterion]
 """Makes an engine's criterion for a sum of variances, from the factor on each by name."""
 
@@ -68,7 +72,9 @@ class SeveralGoals(Criterion):
         return np.minimum.reduce([case.values(designs, theta) for case in self.cases])
 
     def extensions(self, base: Indices, theta: Floats) -> Floats:
-        return np.minimum.reduce([case.extensions(base, theta) for case in self.cases])
+        """Apart from a small `TIE_BREAK` term."""
+        rows = np.array([case.extensions(base, theta) for case in self.cases])
+        return (1 - TIE_BREAK) * rows.min(axis=0) + TIE_BREAK * rows.mean(axis=0)
 
     def value_and_gradient(self, design: Indices, theta: Floats) -> tuple[float, Floats]:
         """The worst case's. A descent on it is one on the least of them too."""
@@ -93,7 +99,7 @@ class SeveralGoals(Criterion):
             unit="",
             logarithmic=False,
             mean=None,
-            before=1.0,
+            before=self.reported(self.values(NONE[None], theta)[0]),
             after=share,
             std_error=after.std_error / (2 * share) if share else 0.0,
             nominal_after=self.reported(nominal.value),

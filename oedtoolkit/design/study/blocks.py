@@ -18,6 +18,7 @@ sample; one that is costly to make may hold just the first few. NAME is an unkno
 """
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 from scipy.linalg.lapack import dpotrf
@@ -105,34 +106,30 @@ class Blocks(Mapping[str, Floats]):
         others = [(-1.0, part) for name, part in stored.items() if name not in unknowns]
         return GramSum([(1.0, self.grams()), *others])
 
-    def target(self, factors: Mapping[str, float], nuisance: Sequence[str] = ()) -> Target:
-        """A sum of the variances of forecasts and unknowns, from the factor on each by name.
+    def target(self, factors: Mapping[str, float], samples: int) -> Target:
+        """A sum of the variances of forecasts and unknowns, from the factor on each by name."""
+        total = np.sum([x * self.variance(each)[:samples] for each, x in factors.items()], axis=0)
+        cross, scales, (name, *others) = (
+            self._cross(factors, samples),
+            self._contents.forecasts,
+            factors,
+        )
+        if others or name not in scales:
+            return Target(listing(factors), "unknowns", "", False, None, total, cross)
+        mean = float(self["forecast_value"][:, list(scales).index(name)].mean())
+        return Target(name, "forecast", scales[name].unit, scales[name].log, mean, total, cross)
 
-        The name "variance" stands alone, for every unknown that is not a nuisance.
-        """
-        name, scales = listing(factors), self._contents.forecasts
-        if name == "variance":
-            wanted = [each for each in self._contents.estimable if each not in nuisance]
-            name = name if len(wanted) > 1 else wanted[0]
-            # Unknowns have different units, so together each counts as a share of its prior.
-            shares = {each: 1 / (len(wanted) * self._variance(each).mean()) for each in wanted}
-            factors = shares if len(wanted) > 1 else {name: 1.0}
-        count = min(len(self._variance(each)) for each in factors)
-        total = np.sum([x * self._variance(each)[:count] for each, x in factors.items()], axis=0)
-        cross = self._cross(factors, count)
-        if scale := scales.get(name):
-            mean = float(self["forecast_value"][:, list(scales).index(name)].mean())
-            return Target(name, "forecast", scale.unit, scale.log, mean, total, cross)
-        return Target(name, "unknowns", "", False, None, total, cross)
+    def all_unknowns(self, nuisance: Sequence[str]) -> Target:
+        """The variance of every unknown that is not a nuisance."""
+        variances = {x: self.variance(x) for x in self._contents.estimable if x not in nuisance}
+        samples = min(map(len, variances.values()))
+        if len(variances) == 1:
+            return self.target(dict.fromkeys(variances, 1.0), samples)
+        # Unknowns have different units, so together each counts as a share of its prior.
+        shares = {name: 1 / (len(variances) * x[:samples].mean()) for name, x in variances.items()}
+        return replace(self.target(shares, samples), name="variance")
 
-    def field_covariance(self, name: str, readings: Indices, coarse: bool = False) -> Floats:
-        """A field's covariance with some readings, (samples, vertices, components, readings)."""
-        stored = self[f"{'coarse' if coarse else 'field'}_covariance.{name}"]
-        if (factor := self.get(f"cross_factor.{name}")) is None:
-            return stored[..., readings]
-        return stored @ factor[: len(stored), None, readings, : stored.shape[-1]].mT
-
-    def _variance(self, name: str) -> Floats:
+    def variance(self, name: str) -> Floats:
         """A forecast's or an unknown's, in each of the samples that have it."""
         if name in (forecasts := list(self._contents.forecasts)):
             return self["forecast_variance"][:, forecasts.index(name)]
@@ -141,6 +138,13 @@ class Blocks(Mapping[str, Floats]):
                 f"the study has no variance of {name}: linearize with variance_samples"
             )
         return self[f"variance.{name}"]
+
+    def field_covariance(self, name: str, readings: Indices, coarse: bool = False) -> Floats:
+        """A field's covariance with some readings, (samples, vertices, components, readings)."""
+        stored = self[f"{'coarse' if coarse else 'field'}_covariance.{name}"]
+        if (factor := self.get(f"cross_factor.{name}")) is None:
+            return stored[..., readings]
+        return stored @ factor[: len(stored), None, readings, : stored.shape[-1]].mT
 
     def _cross(self, factors: Mapping[str, float], samples: int) -> Grams:
         """H of a `target`. All its forecasts share one factor."""

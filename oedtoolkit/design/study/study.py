@@ -123,7 +123,11 @@ class Study:
         gain = self._gain(model, nuisance)
 
         def summed(factors: Mapping[str, float]) -> Criterion:
-            target = self.blocks.target(factors, nuisance)
+            if "variance" in factors:
+                target = self.blocks.all_unknowns(nuisance)
+            else:  # Several goals must share their samples, for their shares to add up.
+                samples = min(len(self.blocks.variance(goal)) for goal in request.goals)
+                target = self.blocks.target(factors, samples)
             grams = self.blocks.grams(target.cross.samples)
             variance = PosteriorVariance(grams, model, target, self.provenance.exact)
             variance.gain = gain

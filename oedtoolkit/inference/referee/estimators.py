@@ -62,12 +62,12 @@ class Nested(Estimator):
     """Compares the referee's draws with one another. It starts with those that there are.
 
     Args:
-        goal: The columns of the referee's values whose variance it bounds, in place of the gain.
+        columns: Those of the referee's values whose variance it bounds, in place of the gain.
     """
 
-    def __init__(self, referee: Referee, sensing: Sensing, goal: slice | None) -> None:
+    def __init__(self, referee: Referee, sensing: Sensing, columns: slice | None) -> None:
         super().__init__(referee, sensing)
-        self._goal, self._size, self._blocks = goal, 0, 1
+        self._columns, self._size, self._blocks = columns, 0, 1
         self._evaluate(
             min(referee.tried, referee.most if referee.most < math.inf else FIRST_SAMPLES)
         )
@@ -90,9 +90,9 @@ class Nested(Estimator):
 
     def _evaluate(self, size: float) -> None:
         referee, self._size = self._referee, int(size)
-        if goal := self._goal:
-            bracket = referee.nested_variance(self._sensing, goal, self._size, self._blocks)
-            found = referee.allowing_for_unseen(bracket.interval(), goal, self._size).precision()
+        if columns := self._columns:
+            bracket = referee.nested_variance(self._sensing, columns, self._size, self._blocks)
+            found = referee.allowing_for_unseen(bracket.interval(), columns, self._size).precision()
         else:
             found = referee.nested(self._sensing, self._size, self._blocks).interval()
             # Each pair of draws counts for both. That matters once controls leave little else.
@@ -104,7 +104,7 @@ class Nested(Estimator):
     def _size_for(self, width: float) -> float:
         found = self.interval
         # A goal's bounds need several draws that fit each set of readings, and close more slowly.
-        gaps = found.gap / np.sqrt(GROWTHS) if self._goal else _closed(found.gap, GROWTHS)
+        gaps = found.gap / np.sqrt(GROWTHS) if self._columns else _closed(found.gap, GROWTHS)
         enough = GROWTHS[gaps + (found.below + found.above) / np.sqrt(GROWTHS) <= AIM * width]
         return self._size * max(enough[0], LEAST_GROWTH) if enough.size else math.inf
 

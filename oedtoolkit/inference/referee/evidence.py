@@ -148,12 +148,12 @@ class ImportanceGain(_Importance):
 
 
 class ImportanceVariance(_Importance):
-    """The precision of the referee's values in the columns `goal`."""
+    """The precision of the referee's values in some columns."""
 
-    def __init__(self, referee: Referee, sensing: Sensing, goal: slice) -> None:
+    def __init__(self, referee: Referee, sensing: Sensing, columns: slice) -> None:
         super().__init__(referee, sensing, (16, 512), 48)
-        self._goal = goal
-        self._detail.append(goal.start)
+        self._columns = columns
+        self._detail.append(columns.start)
 
     def _work(self, key: Key) -> Outcome:
         (truth, data, kept), goal = self._read(self._referee.draw(key), key), self._referee.goal
@@ -164,14 +164,15 @@ class ImportanceVariance(_Importance):
             with suppress(FailedDraw):
                 values.append(goal(point))
                 rows.append(row)
-        own = np.array(values)[:, self._goal]
+        own = np.array(values)[:, self._columns]
         return kept | {"bounds": weighted_variance_bounds(drawn.log_weights[rows], own)}
 
     def _interval(self, columns: Outcome) -> Interval:
         weights = relative_weights(columns["log_weight"])
         found = Bracket(*columns["bounds"].T).weighted(weights).interval()
-        # Each outer draw averages over a posterior, whose variance is at most (range/2)².
-        return self._referee.allowing_for_unseen(found, self._goal, 4 * len(weights)).precision()
+        # An outer draw averages over its posterior. Mistaking two values that are d apart then
+        # costs a variance of at most d²/4.
+        return self._referee.allowing_for_unseen(found, self._columns, 4 * len(weights)).precision()
 
 
 class NestedBlocks(Repeated):

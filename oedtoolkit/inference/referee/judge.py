@@ -127,31 +127,35 @@ class Judge:
 
     def precisions(self, design: Indices, noise: NoiseModel) -> list[Figure]:
         """For each goal, minus the logarithm of the variance that these sites leave."""
-        goals = self._goal.parts.values() if self._goal else ()
-        return [self._expectation_of(design, noise, goal) for goal in goals]
+        parts = self._goal.parts.values() if self._goal else ()
+        return [self._expectation_of(design, noise, columns) for columns in parts]
 
     def _seen(self, design: Indices, noise: NoiseModel) -> tuple[Referee, Sensing]:
         referee = self._referee(self._laws(noise))
         posterior = referee.law.posterior
         return referee, Sensing(noise, design, posterior.observations if posterior else None)
 
-    def _expectation_of(self, design: Indices, noise: NoiseModel, goal: slice | None) -> Figure:
+    def _expectation_of(self, design: Indices, noise: NoiseModel, columns: slice | None) -> Figure:
         """A goal's precision, or else the gain about everything."""
         (referee, sensing), effort = self._seen(design, noise), self._effort
-        nested = Nested(referee, sensing, goal)
+        nested = Nested(referee, sensing, columns)
         # For a goal, or with a fixed number of samples, importance sampling only closes a gap.
-        closed = nested.interval.gap < _width(nested.interval, bool(goal), WANTED) / 2
-        skipped = closed and (goal or effort.samples) and effort.method == "auto"
-        others = [] if skipped else self._importance(referee, sensing, goal)
-        return self._expectation([nested, *others], bool(goal))
+        closed = nested.interval.gap < _width(nested.interval, bool(columns), WANTED) / 2
+        skipped = closed and (columns or effort.samples) and effort.method == "auto"
+        others = [] if skipped else self._importance(referee, sensing, columns)
+        return self._expectation([nested, *others], bool(columns))
 
     def _importance(
-        self, referee: Referee, sensing: Sensing, goal: slice | None, nuisance: Sequence[str] = ()
+        self,
+        referee: Referee,
+        sensing: Sensing,
+        columns: slice | None,
+        nuisance: Sequence[str] = (),
     ) -> list[Estimator]:
         if self._effort.method == "nested" or self.uneven or sensing.blind:
             return []
-        if goal:
-            return [ImportanceVariance(referee, sensing, goal)]
+        if columns:
+            return [ImportanceVariance(referee, sensing, columns)]
         exact = self._effort.method == "auto" and referee.is_linear(sensing)
         kinds = (Linear, ImportanceGain) if exact else (ImportanceGain,)
         return [kind(referee, sensing, nuisance) for kind in kinds]

@@ -77,19 +77,26 @@ class Tails:
 
     Args:
         forecasts: Those along whose gradients to widen, beside the vector unknowns.
+
+    Attributes:
+        widened: The forecasts and the unknowns that draws are moved along.
     """
 
     def __init__(self, law: Law, forecasts: Sequence[str]) -> None:
         self._law, model, gaussian = law, law.model, law.gaussian
         self._duals = self._directions = np.empty((0, len(model.prior.mean)))
+        self.widened, self._of_forecast = set[str](), not set(forecasts).isdisjoint(model.forecasts)
         if gaussian is None:
             return
         vectors = model.prior.vectors.values()
         few = sum(vector.size for vector in vectors) <= MOST_WIDENED
         rows = [self._duals, *(vector.selector() for vector in vectors if few)]
-        if wanted := [name in forecasts for name in model.forecasts]:
+        self.widened.update(model.prior.vectors if few else ())
+        if self._of_forecast:
+            wanted = [name in forecasts for name in model.forecasts]
             with suppress(OEDError):
                 rows.append(np.nan_to_num(model.at(gaussian.mean).forecast_gradients()[wanted]))
+                self.widened.update(model.forecasts)
         if len(duals := np.vstack(rows)):
             gram = gaussian.gram(duals)
             scale = 1 / np.sqrt(gram.diagonal().clip(1e-300))
@@ -99,11 +106,6 @@ class Tails:
             ).T @ duals
         if len(self._duals):
             self._directions = gaussian.covariance(self._duals)
-
-    @property
-    def widens(self) -> bool:
-        """False if the law is not Gaussian, or has no direction to widen along."""
-        return len(self._duals) > 0
 
     def draw(self, key: Key) -> Draw:
         """As `Law.draw`. Only a draw that was not widened counts as failed."""
@@ -120,7 +122,8 @@ class Tails:
             offset = offset + (factor - 1) * self._coordinates(offset) @ self._directions
             with suppress(OEDError), np.errstate(over="ignore"):
                 point = law.model.at(gaussian.mean + offset)
-                point.forecasts()  # Far out, a logarithmic one may have no value.
+                if self._of_forecast:
+                    point.forecasts()  # Far out, a logarithmic one may have no value.
                 drawn = law.weighted(point)
                 break
         along = self._coordinates(drawn.point.parameter - gaussian.mean)

@@ -89,9 +89,12 @@ class Referee:
         self.law, self.key, self.jobs, self.goal = law, key, jobs, goal
         self.rows = np.unique(judged)
         self._controlled = controlled and law.gaussian is not None
-        self.name = to_json([key, self.rows, goal and goal.names, law.name, controlled])
+        self.name = to_json(
+            [key, self.rows, goal and [goal.names, list(goal.parts)], law.name, controlled]
+        )
         tails = Tails(law, goal.names) if goal else None
-        self.draw, self._widened = (tails or law).draw, bool(tails and tails.widens)
+        self.draw = (tails or law).draw
+        self._widened = bool(goal and tails and tails.widened.issuperset(goal.names))
         self.jacobian = self._jacobian()
         if law.gaussian and controlled:
             self._gram = law.gaussian.gram(self.jacobian)
@@ -203,12 +206,12 @@ class Referee:
         controls = self._ratios[read, None] * controls
         return Bracket(*np.hstack(estimates)).weighted(self.weights[read]).controlled(controls)
 
-    def nested_variance(self, sensing: Sensing, goal: slice, size: int, blocks: int) -> Bracket:
-        """As `nested`, for the expected posterior variance of the values in the columns `goal`."""
+    def nested_variance(self, sensing: Sensing, columns: slice, size: int, blocks: int) -> Bracket:
+        """As `nested`, for the expected posterior variance of the values in some columns."""
         if sensing.blind:
-            squares = self._squared_offsets(goal, size)
+            squares = self._squared_offsets(columns, size)
             return Bracket(squares, squares).weighted(self.weights[:size])
-        values = self.values[:, goal]
+        values = self.values[:, columns]
         centres, (parts, read, _) = self.centres(sensing), self._parts(sensing, size, blocks)
         # Many columns make each pass dear, and average the noise out by themselves.
         repeats, estimates = slice(2 if values.shape[1] > 16 else None), []
@@ -218,7 +221,7 @@ class Referee:
             estimates.append(np.mean(each, axis=0))
         return Bracket(*np.hstack(estimates)).weighted(self.weights[read])
 
-    def allowing_for_unseen(self, variance: Interval, goal: slice, draws: float) -> Interval:
+    def allowing_for_unseen(self, variance: Interval, columns: slice, draws: float) -> Interval:
         """An interval on a goal's variance, with room for a rare error that so many draws missed.
 
         Their own scatter cannot show it, since the seeds that miss it are the ones that look exact.
@@ -226,7 +229,7 @@ class Referee:
         """
         if self._widened:
             return variance
-        squared = min(self._squared_offsets(goal).max(), UNSEEN_ERROR**2 * variance.upper)
+        squared = min(float(self._squared_offsets(columns).max()), UNSEEN_ERROR**2 * variance.upper)
         return variance._replace(above=variance.above + UNSEEN / draws * squared)
 
     def is_linear(self, sensing: Sensing) -> bool:
@@ -264,9 +267,9 @@ class Referee:
             return [known[row] for row in nearest]
         return [self.draw(self.key._replace(sample=int(n))).point for n in self._samples[nearest]]
 
-    def _squared_offsets(self, goal: slice, size: int | None = None) -> Floats:
+    def _squared_offsets(self, columns: slice, size: int | None = None) -> Floats:
         """Each draw's squared distance from the mean of a goal's values."""
-        values = self.values[:size, goal]
+        values = self.values[:size, columns]
         return ((values - np.average(values, axis=0, weights=self.weights[:size])) ** 2).sum(axis=1)
 
     def _jacobian(self) -> Floats:

@@ -88,7 +88,7 @@ class Difference:
         share = min(width - used, 0.9 * wider.interval.width)
         # Beside a term that stays far wider, narrowing the other would gain nothing.
         matters = other.interval.width > max(share, wider.interval.width / 3)
-        return [(wider, share)] + [(other, share)] * matters
+        return [(wider, share), (other, share)] if matters else [(wider, share)]
 
 
 class Least:
