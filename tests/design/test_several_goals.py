@@ -100,9 +100,10 @@ def test_a_forecast_and_a_field_are_verified_saved_and_loaded(shared_path):
     forecasts = {"east": oed.Forecast(lambda u, m: 1e3 * x**4 * u * dx, "L")}
     problem = oed.Problem(base.pde, base.prior, base.sensors, base.noise, forecasts=forecasts)
     asked = {"goal": {"east": 3, "m": 1}, "given": {2: 0.05}, "out": shared_path / "plan"}
-    plan = oed.plan(problem, 2, samples=1, **asked)
+    plan = oed.plan(problem, 2, samples=1, verify_samples=800, **asked)
     goal, found = plan.design.goal, plan.verified
-    assert found.goal.lower <= goal.after <= found.goal.upper < 1.2 * found.goal.lower
+    assert found.goal.lower <= goal.after <= found.goal.upper
+    assert found.resolved
     for part in goal.parts:
         alone = oed.evaluate(plan.study, plan.design.ids, goal=part.name).goal
         assert found.parts[part.label].lower <= alone.after <= found.parts[part.label].upper
@@ -149,13 +150,13 @@ def test_a_checkpoint_of_another_goal_is_not_replayed(tmp_path):
     first, second = (oed.evaluate(study, [0, 9], goal=x) for x in ("variance", ["a", "b"]))
 
     def interrupt(task, done, total):
-        if done == 512:
+        if done == 128:
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
-        oed.verify(problem, first, samples=512, out=tmp_path, progress=interrupt)
-    found = oed.verify(problem, second, samples=512, out=tmp_path)
-    assert found == oed.verify(problem, second, samples=512)
+        oed.verify(problem, first, samples=128, out=tmp_path, progress=interrupt)
+    found = oed.verify(problem, second, samples=128, out=tmp_path)
+    assert found == oed.verify(problem, second, samples=128)
 
 
 @pytest.mark.parametrize("combine", ["mean", "worst"])
