@@ -9,6 +9,7 @@ from .core.noise import Between as Between
 from .core.noise import Noise as Noise
 from .core.noise import NoiseChange as NoiseChange
 from .core.observations import Observations as Observations
+from .core.reporting import reporting as reporting
 from .core.request import Request as Request
 from .core.results.design import Design as Design
 from .core.results.marginal import Marginal as Marginal

@@ -19,6 +19,7 @@ from oedtoolkit.core.errors import ConvergenceError
 from oedtoolkit.core.indices import as_indices
 from oedtoolkit.core.progress import Progress, silent
 from oedtoolkit.core.randomness import Key, Stream
+from oedtoolkit.core.reporting import reports
 from oedtoolkit.core.request import Request
 from oedtoolkit.core.results.comparison import Agreement, Comparison, Contender
 from oedtoolkit.core.results.verification import Range
@@ -54,6 +55,7 @@ class Engine(NamedTuple):
     seconds: float
 
 
+@reports
 def compare(
     problem: Problem,
     budget: int,

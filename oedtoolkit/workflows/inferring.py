@@ -11,6 +11,7 @@ from oedtoolkit.core.errors import InputError
 from oedtoolkit.core.noise import StatedNoise
 from oedtoolkit.core.observations import Given, Observations, observed
 from oedtoolkit.core.progress import Lines, Progress, silent
+from oedtoolkit.core.reporting import reports
 from oedtoolkit.core.results.posterior import Posterior
 from oedtoolkit.inference.choosing import EFFECTIVE_DRAWS, Inference, posterior_of
 from oedtoolkit.inference.posterior import ModelPosterior
@@ -27,6 +28,7 @@ FILES = ("posterior.json", "posterior.png", "samples.csv", "fields.csv", "fit.cs
 PARAVIEW = "paraview"
 
 
+@reports
 def infer(
     source: Any,
     readings: Given,

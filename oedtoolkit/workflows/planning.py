@@ -12,6 +12,7 @@ from oedtoolkit.core.geometry.simplices import Simplices
 from oedtoolkit.core.model import Model
 from oedtoolkit.core.observations import Given, Observations
 from oedtoolkit.core.progress import Progress, silent
+from oedtoolkit.core.reporting import reports
 from oedtoolkit.core.request import Request
 from oedtoolkit.core.results.posterior import Posterior
 from oedtoolkit.core.sites import Sites
@@ -45,6 +46,7 @@ SAMPLES = {"adjoint": 128, "simulation": 8_192}
 CHECKPOINT = "checkpoint"
 
 
+@reports
 def plan(
     source: Any,
     budget: int | Request | None = None,

@@ -14,6 +14,7 @@ from oedtoolkit.core.errors import InputError
 from oedtoolkit.core.model import Specification
 from oedtoolkit.core.progress import Progress, silent
 from oedtoolkit.core.randomness import Key, Stream
+from oedtoolkit.core.reporting import reports
 from oedtoolkit.core.whitening import Sensing
 from oedtoolkit.design.criteria.worst_case import worst_case
 from oedtoolkit.design.search.assessment import assess
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
 WIDEST_GAP = 1.0
 
 
+@reports
 def rerank(
     problem: Specification,
     plan: Plan,

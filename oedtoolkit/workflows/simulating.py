@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from oedtoolkit.core.arrays import whole_number
 from oedtoolkit.core.progress import Progress, silent
+from oedtoolkit.core.reporting import reports
 from oedtoolkit.fem.models.problem import Problem
 from oedtoolkit.fem.models.recording import Recorder
 from oedtoolkit.io.checkpoints import Checkpoint
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
     from mpi4py.MPI import Intracomm
 
 
+@reports
 def simulate(
     problem: Problem,
     samples: int,

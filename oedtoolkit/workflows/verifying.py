@@ -9,6 +9,7 @@ from oedtoolkit.core.indices import Selection
 from oedtoolkit.core.model import Specification
 from oedtoolkit.core.noise import StatedNoise
 from oedtoolkit.core.progress import Progress, silent
+from oedtoolkit.core.reporting import reports
 from oedtoolkit.core.results.design import Design
 from oedtoolkit.core.results.verification import Verification
 from oedtoolkit.core.sites import Sites
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
     from mpi4py.MPI import Intracomm
 
 
+@reports
 def verify(
     problem: Specification,
     design: Plan | Design | Selection,

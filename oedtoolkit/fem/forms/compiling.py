@@ -23,6 +23,7 @@ from ufl.classes import Grad, Zero
 
 from oedtoolkit.core.arrays import Floats
 from oedtoolkit.core.errors import OEDError
+from oedtoolkit.core.reporting import step
 
 PATIENCE_SECONDS = 900
 
@@ -92,12 +93,13 @@ def _patiently[T](build: Callable[[dict[str, Any]], T]) -> T:
     """Compile, or wait for another process that is. Short waits let us take over if it fails."""
     options = {"cache_dir": _claim_cache()[0], "timeout": 1}
     deadline = time.monotonic() + PATIENCE_SECONDS
-    while True:
-        try:
-            return build(options)
-        except TimeoutError as error:
-            if time.monotonic() > deadline:
-                raise OEDError(f"another process never finished compiling. {error}") from error
+    with step("compiling forms"):
+        while True:
+            try:
+                return build(options)
+            except TimeoutError as error:
+                if time.monotonic() > deadline:
+                    raise OEDError(f"another process never finished compiling. {error}") from error
 
 
 @cache

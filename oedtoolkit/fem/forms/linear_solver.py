@@ -10,6 +10,7 @@ from petsc4py import PETSc
 
 from oedtoolkit.core.arrays import Floats
 from oedtoolkit.core.errors import ConvergenceError, InputError
+from oedtoolkit.core.reporting import step
 from oedtoolkit.fem.forms.assembly import Matrix, each_vector
 from oedtoolkit.fem.forms.refinement import SINGULAR, not_solved, refined, singular
 from oedtoolkit.parallel.collectives import everywhere, summed
@@ -23,6 +24,8 @@ KRYLOV_ABOVE = 250_000
 KLU_BELOW = 2_000
 # KLU's solves stay faster for longer, which counts where one factorisation serves many time steps.
 KLU_STEPS_BELOW = {1: 1_000_000, 2: 50_000, 3: 5_000}
+# By dimension, the rows above which a first factorisation takes about a second or more.
+SLOW_ABOVE = {1: 2_000_000, 2: 150_000, 3: 25_000}
 # PETSc's error codes for a zero pivot in LU, a failure inside KLU, and a zero pivot in Cholesky.
 FACTORISATION_FAILED = (71, 76, 81)
 
@@ -106,6 +109,7 @@ class LinearSolver:
         self._right, self._left = matrix.petsc.createVecs()
         self._probe = np.random.default_rng(self._comm.rank).uniform(1, 2, self._left.local_size)
         self.iterative = _is_iterative(space, self._left.size, options)
+        self._large = self._left.size > SLOW_ABOVE[space.mesh.topology.dim]
         self._solvers: dict[str, PETSc.KSP] = {}
         self._symmetric = self._transposed = self._probed = False
         self._checks_residuals = self.iterative or bool(options)
@@ -197,8 +201,12 @@ class LinearSolver:
         return solutions
 
     def _set_up(self, kind: str) -> bool:
-        self.ksp = self._solver(kind, self.matrix.petsc)
-        return self._succeeds(self.ksp)
+        first, self.ksp = kind not in self._solvers, self._solver(kind, self.matrix.petsc)
+        if not (first and self._large):  # Later ones belong to tasks that are counted.
+            return self._succeeds(self.ksp)
+        work = "preconditioning" if self.iterative else "factorising"
+        with step(f"{work} a matrix of {self._left.size:,} rows", slow=True):
+            return self._succeeds(self.ksp)
 
     def _succeeds(self, ksp: PETSc.KSP) -> bool:
         """Whether the factorisation, or the preconditioner's set-up, works."""

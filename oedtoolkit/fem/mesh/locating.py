@@ -9,11 +9,16 @@ from dolfinx.mesh import Mesh
 from mpi4py import MPI
 
 from oedtoolkit.core.arrays import Floats, Indices
+from oedtoolkit.core.reporting import Tally, step
 from oedtoolkit.fem.mesh.entities import original_cells
 
 # A point outside the mesh by at most this fraction of its diameter counts as on the boundary.
 TOLERANCE = 1e-8
 NOWHERE = np.iinfo(np.int64).max
+# So many points are located at a time.
+BATCH = 10_000
+# Above so many cells, a search tree takes about a second or more.
+MANY_CELLS = 1_000_000
 
 
 @dataclass(frozen=True)
@@ -63,16 +68,22 @@ class Locator:
         # A curved cell can bulge past the box around its nodes.
         bulge = 0.25 * mesh.h(tdim, self._cells).max(initial=0.0) if shape.degree > 1 else 0.0
         padding = self._tolerance + bulge
-        self._tree = geometry.bb_tree(mesh, tdim, padding=padding, entities=self._cells)
+        with step("indexing the cells", slow=len(self._cells) > MANY_CELLS):
+            self._tree = geometry.bb_tree(mesh, tdim, padding=padding, entities=self._cells)
 
     def locate(self, points: Floats) -> Located:
-        boxes = geometry.compute_collisions_points(self._tree, _in_three_dimensions(points))
-        point, cell = np.repeat(np.arange(len(points)), np.diff(boxes.offsets)), boxes.array
-        reference, distance = self._nearest_in_cells(points[point], cell)
-        original = original_cells(self.mesh)[cell]
-        touching = distance <= self._tolerance
-        hosts = np.full(len(points), NOWHERE)
-        np.minimum.at(hosts, point[touching], original[touching])
+        found, tally = [], Tally("locating points", len(points))
+        for some in np.array_split(np.arange(len(points)), len(points) // BATCH + 1):
+            boxes = geometry.compute_collisions_points(
+                self._tree, _in_three_dimensions(points[some])
+            )
+            point, cell = np.repeat(some, np.diff(boxes.offsets)), boxes.array
+            reference, distance = self._nearest_in_cells(points[point], cell)
+            found.append([each[distance <= self._tolerance] for each in (point, cell, reference)])
+            tally.add(len(some))
+        point, cell, reference = map(np.concatenate, zip(*found, strict=True))
+        original, hosts = original_cells(self.mesh)[cell], np.full(len(points), NOWHERE)
+        np.minimum.at(hosts, point, original)
         self.mesh.comm.Allreduce(MPI.IN_PLACE, hosts, op=MPI.MIN)
         is_host = original == hosts[point]
         return Located(self.mesh, hosts, point[is_host], cell[is_host], reference[is_host])

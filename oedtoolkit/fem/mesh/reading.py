@@ -13,6 +13,7 @@ from mpi4py import MPI
 
 from oedtoolkit.core.arrays import Floats, Indices
 from oedtoolkit.core.errors import InputError, listing
+from oedtoolkit.core.reporting import step
 from oedtoolkit.fem.mesh.domain import Marked, remember_tags
 from oedtoolkit.fem.mesh.entities import check_shareable, distinct_rows
 from oedtoolkit.fem.mesh.formats import Block, Tag, read_mesh_file
@@ -36,6 +37,7 @@ _ELEMENTS = {
 }
 
 
+@step("reading the mesh")
 def read_mesh(
     path: FilePath,
     comm: MPI.Intracomm = MPI.COMM_SELF,

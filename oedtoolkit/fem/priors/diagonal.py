@@ -4,6 +4,7 @@ Nested dissection orders the unknowns, a multifrontal pass eliminates them, and 
 recurrence then gives the inverse on each front, from the top separator down.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -11,6 +12,7 @@ from scipy import sparse
 
 from oedtoolkit.core.arrays import Floats, Indices
 from oedtoolkit.core.errors import InputError
+from oedtoolkit.core.reporting import Tally
 
 LEAF = 48
 MOST_BYTES = 12 * 2**30
@@ -26,10 +28,22 @@ class _Front:
     inverse: np.ndarray = field(init=False)
     coupling: np.ndarray = field(init=False)
 
+    def tree(self) -> Iterator["_Front"]:
+        """This front and all below it."""
+        yield self
+        for child in self.children:
+            yield from child.tree()
+
+    @property
     def entries(self) -> int:
-        """How many numbers this front and those below it keep."""
-        kept = len(self.own) * (len(self.own) + len(self.border))
-        return kept + sum(child.entries() for child in self.children)
+        """How many numbers it keeps."""
+        return len(self.own) * (len(self.own) + len(self.border))
+
+    @property
+    def work(self) -> int:
+        """The time of one pass over it, in units of a small front's: calls, copies and products."""
+        size = len(self.own) + len(self.border)
+        return 1 + size**2 * (len(self.own) + 60) // 1_300_000
 
 
 def sandwich_diagonal(outer: sparse.csr_array, inner: sparse.csr_array, points: Floats) -> Floats:
@@ -39,8 +53,9 @@ def sandwich_diagonal(outer: sparse.csr_array, inner: sparse.csr_array, points: 
     """
     step = 1e-30 * outer.diagonal().mean() / inner.diagonal().mean()
     matrix = sparse.csr_array(outer + 1j * step * inner)
-    root = _dissect(matrix, points, np.arange(len(points)), np.zeros(len(points), dtype=bool))
-    if (needed := 16 * root.entries()) > MOST_BYTES:
+    marked, tally = np.zeros(len(points), bool), Tally("ordering the prior's nodes", len(points))
+    root = _dissect(matrix, points, np.arange(len(points)), marked, tally)
+    if (needed := 16 * sum(front.entries for front in root.tree())) > MOST_BYTES:
         raise InputError(
             f"the prior's pointwise variance on {len(points):,} unknowns needs "
             f"{needed / 2**30:.0f} GiB, above the limit of {MOST_BYTES // 2**30}: use a coarser "
@@ -48,8 +63,9 @@ def sandwich_diagonal(outer: sparse.csr_array, inner: sparse.csr_array, points: 
         )
     position = np.full(len(points), -1)
     diagonal = np.empty(len(points), dtype=complex)
-    _eliminate(root, matrix, position)
-    _invert(root, np.empty((0, 0)), position, diagonal)
+    tally = Tally("the prior's variance", 2 * sum(front.work for front in root.tree()))
+    _eliminate(root, matrix, position, tally)
+    _invert(root, np.empty((0, 0)), position, diagonal, tally)
     return -diagonal.imag / step
 
 
@@ -61,7 +77,7 @@ def _neighbours(matrix: sparse.csr_array, rows: Indices) -> tuple[Indices, Indic
 
 
 def _dissect(
-    matrix: sparse.csr_array, points: Floats, nodes: Indices, marked: np.ndarray
+    matrix: sparse.csr_array, points: Floats, nodes: Indices, marked: np.ndarray, tally: Tally
 ) -> _Front:
     """The tree of fronts over `nodes`. `marked` is scratch, all False between uses."""
     row, entry = _neighbours(matrix, nodes)
@@ -70,6 +86,7 @@ def _dissect(
     border = np.unique(columns[~marked[columns]])
     marked[nodes] = False
     if len(nodes) <= LEAF:
+        tally.add(len(nodes))
         return _Front(nodes, border, [])
     cuts = []
     for coordinate in points[nodes].T:
@@ -81,13 +98,16 @@ def _dissect(
         cuts.append((separator, upper))
     separator, upper = min(cuts, key=lambda cut: cut[0].sum())
     halves = (nodes[upper], nodes[~upper & ~separator])
-    children = [_dissect(matrix, points, half, marked) for half in halves if half.size]
+    children = [_dissect(matrix, points, half, marked, tally) for half in halves if half.size]
+    tally.add(int(separator.sum()))
     return _Front(nodes[separator], border, children)
 
 
-def _eliminate(front: _Front, matrix: sparse.csr_array, position: Indices) -> np.ndarray:
+def _eliminate(
+    front: _Front, matrix: sparse.csr_array, position: Indices, tally: Tally
+) -> np.ndarray:
     """The Schur complement that this front leaves on its border. `position` is scratch."""
-    updates = [_eliminate(child, matrix, position) for child in front.children]
+    updates = [_eliminate(child, matrix, position, tally) for child in front.children]
     members, size = np.concatenate([front.own, front.border]), len(front.own)
     position[members] = np.arange(len(members))
     dense = np.zeros((len(members), len(members)), dtype=complex)
@@ -99,17 +119,21 @@ def _eliminate(front: _Front, matrix: sparse.csr_array, position: Indices) -> np
     position[members] = -1
     front.inverse = np.linalg.inv(dense[:size, :size])
     front.coupling = front.inverse @ dense[:size, size:]
+    tally.add(front.work)
     return dense[size:, size:] - dense[:size, size:].T @ front.coupling
 
 
-def _invert(front: _Front, on_border: np.ndarray, position: Indices, diagonal: np.ndarray) -> None:
+def _invert(
+    front: _Front, on_border: np.ndarray, position: Indices, diagonal: np.ndarray, tally: Tally
+) -> None:
     """Fill in the diagonal from this front down, given the inverse on its border."""
     across = -front.coupling @ on_border
     on_own = front.inverse - across @ front.coupling.T
     diagonal[front.own] = on_own.diagonal()
+    tally.add(front.work)
     if front.children:
         inverse = np.block([[on_own, across], [across.T, on_border]])
         position[np.concatenate([front.own, front.border])] = np.arange(len(inverse))
         places = [position[child.border] for child in front.children]
         for child, place in zip(front.children, places, strict=True):
-            _invert(child, inverse[np.ix_(place, place)], position, diagonal)
+            _invert(child, inverse[np.ix_(place, place)], position, diagonal, tally)

@@ -16,6 +16,7 @@ from scipy import sparse
 from ufl.algorithms import extract_coefficients
 
 from oedtoolkit.core.arrays import Floats, Indices
+from oedtoolkit.core.reporting import Tally
 from oedtoolkit.fem.forms.assembly import owned_size
 from oedtoolkit.fem.forms.compiling import compile_expression
 from oedtoolkit.fem.mesh.locating import Located
@@ -85,6 +86,7 @@ def _sample(
         expression = expression * ufl.JacobianDeterminant(mesh)
         volume = compile_expression(ufl.JacobianDeterminant(mesh), element.points)
     at_nodes = compile_expression(expression, element.points)
+    tally = Tally("interpolating at points", len(located.mine))
     for start in range(0, len(located.mine), CHUNK):
         chunk = slice(start, start + CHUNK)
         cells = located.cells[chunk]
@@ -93,3 +95,4 @@ def _sample(
             weights = weights / (weights * volume.eval(mesh, cells)).sum(axis=1, keepdims=True)
         sampled = np.einsum("pn,pn...->p...", weights, at_nodes.eval(mesh, cells))
         yield located.mine[chunk], cells, sampled
+        tally.add(len(cells))

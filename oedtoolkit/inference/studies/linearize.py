@@ -17,6 +17,7 @@ from oedtoolkit.core.noise_model import NoiseModel
 from oedtoolkit.core.observations import Given, observed
 from oedtoolkit.core.progress import Progress, silent
 from oedtoolkit.core.randomness import Key, Stream
+from oedtoolkit.core.reporting import reports
 from oedtoolkit.core.whitening import Whitening
 from oedtoolkit.design.study.contents import Provenance
 from oedtoolkit.design.study.study import Study
@@ -41,6 +42,7 @@ MOST_DENSE, MOST_DENSE_ALONE = 1_000, 4_000
 MOST_FITTED = 500
 
 
+@reports
 def linearize(
     problem: Specification,
     samples: int = 128,
