@@ -33,8 +33,8 @@ def reports[**P, T](verb: Callable[P, T]) -> Callable[P, T]:
 
     @wraps(verb)
     def run(*arguments: P.args, **options: P.kwargs) -> T:
-        given: Any = options.get("progress") or silent
-        with reporting(_in_force.get() if given is silent else given):
+        given: Any = options.get("progress")
+        with reporting(_in_force.get() if given is None or given is silent else given):
             return verb(*arguments, **options)
 
     return run
