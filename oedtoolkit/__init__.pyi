@@ -11,6 +11,7 @@ from .core.noise import NoiseChange as NoiseChange
 from .core.observations import Observations as Observations
 from .core.reporting import reporting as reporting
 from .core.request import Request as Request
+from .core.results.certificate import Certificate as Certificate
 from .core.results.design import Design as Design
 from .core.results.marginal import Marginal as Marginal
 from .core.results.posterior import Draws as Draws

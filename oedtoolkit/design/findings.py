@@ -7,6 +7,7 @@ from typing import Any
 from oedtoolkit.core.criterion import Criterion
 from oedtoolkit.core.geometry.simplices import Simplices
 from oedtoolkit.core.request import Request
+from oedtoolkit.core.results.certificate import Certificate
 from oedtoolkit.core.results.design import Design
 from oedtoolkit.core.results.fit import Fit
 from oedtoolkit.core.results.printing import Printable, Sections, number
@@ -33,6 +34,7 @@ class Findings(Printable):
         inputs: A fingerprint of each file that was used, and the settings.
         fit: The readings in hand beside their predictions, if their posterior was found.
         set_aside: The adjoint engine's study, if real solves took its place as the source.
+        certificate: A bound on every allowed design, if the source is a study to be believed.
     """
 
     request: Request
@@ -46,6 +48,7 @@ class Findings(Printable):
     inputs: dict[str, str] = field(default_factory=dict)
     fit: Fit | None = None
     set_aside: Study | None = None
+    certificate: Certificate | None = None
 
     @property
     def study(self) -> Study | None:
@@ -139,6 +142,11 @@ class Findings(Printable):
         differs = self.nominal and not self.nominal.same_as(self.design)
         return self.nominal if differs and not self.contradicted else None
 
+    def guarantee(self) -> str:
+        """What the certificate says; nothing if real solves contradict its study."""
+        shown = None if self.contradicted else self.certificate
+        return shown.sentence(self.design, self.request) if shown else ""
+
     def remarks(self) -> list[str]:
         """All that there is to say below the headline and the tables."""
         said, wrong = [], self.contradicted
@@ -168,7 +176,7 @@ class Findings(Printable):
         if not self.contradicted:
             other = None if design.goal or design.setback else self.alternative()
             said.append(design.estimates(**({"best for nominal noise": other} if other else {})))
-        said += self.remarks()
+        said += filter(None, [self.guarantee(), *self.remarks()])
         for spare in assessment.retirement[: self.assessed]:
             said.append(
                 f"Of the installed sensors, {spare.id} would be missed least: the "

@@ -14,6 +14,7 @@ from oedtoolkit.core.errors import InputError
 from oedtoolkit.core.geometry.simplices import Simplices
 from oedtoolkit.core.noise import NoiseByKind
 from oedtoolkit.core.request import Request
+from oedtoolkit.core.results.certificate import Certificate
 from oedtoolkit.core.results.design import Design
 from oedtoolkit.core.results.fit import Fit
 from oedtoolkit.core.results.verification import Verification
@@ -101,6 +102,8 @@ class Plan(Findings):
             request["occasion_costs"] = list(costs.items())  # JSON's keys cannot be numbers.
         tree = {"oedtoolkit": "plan", "version": FORMAT_VERSION, **without_sites(self.design)}
         tree |= {"verified": self.verified, "assessment": self.assessment, "request": request}
+        if self.certificate:
+            tree["certificate"] = self.certificate
         if self.fit:
             tree["fit"] = self.fit
         if self.nominal:
@@ -151,6 +154,7 @@ class Plan(Findings):
             tree.get("inputs", {}),
             from_tree(tree.get("fit"), Fit | None),
             study if tree.get("overruled") else None,
+            from_tree(tree.get("certificate"), Certificate | None),
         )
 
 

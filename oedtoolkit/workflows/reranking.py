@@ -16,6 +16,7 @@ from oedtoolkit.core.progress import Progress, silent
 from oedtoolkit.core.randomness import Key, Stream
 from oedtoolkit.core.reporting import reports
 from oedtoolkit.core.whitening import Sensing
+from oedtoolkit.design.certificate.certify import figure_of
 from oedtoolkit.design.criteria.worst_case import worst_case
 from oedtoolkit.design.search.assessment import assess
 from oedtoolkit.design.search.pool import first_best
@@ -105,9 +106,12 @@ def rerank(
         f"Re-ranking replaced the engine's own choice ({', '.join(design.ids)}), which it put at "
         f"{design.eig:.3f} nats."
     )
+    design = record(objective, constraints, designs[winner], thetas)
+    figure = figure_of(design, objective, request)
     return replace(
         plan,
-        design=record(objective, constraints, designs[winner], thetas),
+        design=design,
+        certificate=plan.certificate and replace(plan.certificate, figure=figure),
         assessment=assess(objective, constraints, designs[winner]),
         verified=None,
         notes=[*plan.notes, note],

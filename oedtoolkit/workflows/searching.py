@@ -9,6 +9,7 @@ from oedtoolkit.core.progress import Progress
 from oedtoolkit.core.request import Request
 from oedtoolkit.core.results.design import Design
 from oedtoolkit.core.results.posterior import Posterior
+from oedtoolkit.design.certificate.certify import certify
 from oedtoolkit.design.ensemble.members import Ensemble
 from oedtoolkit.design.search.assessment import assess
 from oedtoolkit.design.search.pool import beats
@@ -56,6 +57,7 @@ class Searcher:
         sensors = np.array(design.indices, dtype=np.intp)
         chosen_too = objective.on(design.occasions) if constraints.choice.free else objective
         assessment = assess(chosen_too, constraints, sensors)
+        certificate = certify(source, objective, constraints, request, design)
         if posterior := self.posterior:
             notes += [*posterior.remarks(), posterior.fit.sentence()]
         if (
@@ -70,5 +72,15 @@ class Searcher:
             source, request = objective.criterion, replace(request, noise=None)
         fit = posterior.fit if posterior else None
         return Plan(
-            request, design, assessment, nominal, None, source, self.domain, notes, self.inputs, fit
+            request,
+            design,
+            assessment,
+            nominal,
+            None,
+            source,
+            self.domain,
+            notes,
+            self.inputs,
+            fit,
+            certificate=certificate,
         )

@@ -65,6 +65,12 @@ def test_the_page_stands_alone_and_users_text_stays_text(site):
         assert next(csv.DictReader(file))["id"] == "'=1+1"
 
 
+def test_the_page_and_the_saved_plan_have_the_certificate(site):
+    design, page = answer(site / "first"), (site / "first" / "report.html").read_text()
+    assert design["certificate"]["bound"] == pytest.approx(design["goal"]["after"])
+    assert "<strong>The best possible in this study:</strong> over its 2 samples" in page
+
+
 def test_a_saved_study_with_new_terms_a_rival_and_a_lost_sensor(site):
     request = ["--budget", 1, "--samples", 1, "--set", "std=0.5", "--no-verify"]
     launch("oed", "design", "rod.py", *request, "--out", "calm", cwd=site)

@@ -55,6 +55,11 @@ class AfterReadings(SampleMean):
         self._read, self.exact = self.noise.groups.read, inner.exact
         self._is_gain = not isinstance(inner, PosteriorVariance)
 
+    @property
+    def inner(self) -> SampleMean:
+        """The criterion of the old and the new readings together."""
+        return self._inner
+
     def under(self, noise: NoiseModel) -> Self:
         return type(self)(self._inner.under(noise), self._given)
 

@@ -1,0 +1,1 @@
+"""A proven bound on the value of every allowed design of a study."""
