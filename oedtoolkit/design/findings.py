@@ -143,9 +143,9 @@ class Findings(Printable):
         return self.nominal if differs and not self.contradicted else None
 
     def guarantee(self) -> str:
-        """What the certificate says; nothing if real solves contradict its study."""
+        """What the certificate says; nothing if it is vacuous or real solves contradict it."""
         shown = None if self.contradicted else self.certificate
-        return shown.sentence(self.design, self.request) if shown else ""
+        return shown.sentence(self.design, self.request) if shown and shown.bound > 0 else ""
 
     def remarks(self) -> list[str]:
         """All that there is to say below the headline and the tables."""

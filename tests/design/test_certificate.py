@@ -27,8 +27,8 @@ from oedtoolkit.design.search.robust import constraints_of, objective_of
 # Each makes a small study take the path of a larger one.
 PATHS = {
     "enumerated": {},
-    "relaxed": {(certify, "ENUMERATION_WORK"): 0},
-    "in batches": {(certify, "ENUMERATION_WORK"): 0, (bounding, "BATCH_SAMPLES"): 2},
+    "relaxed": {(certify, "ENUMERATION_SHARE"): 0},
+    "in batches": {(certify, "ENUMERATION_SHARE"): 0, (bounding, "BATCH_SAMPLES"): 2},
     "one cut": {
         (certify, "WORK"): 1,
         (certify, "WORK_PER_NUMBER"): 0,
@@ -149,6 +149,13 @@ def test_the_gap_is_narrow_and_the_same_every_time(options, widest):
     assert oed.plan(study, 6, **options).certificate == plan.certificate
 
 
+def test_a_record_that_is_longer_than_the_rank_beside_single_readings(monkeypatch):
+    take("relaxed", monkeypatch)
+    study = random_study(2, 6, widths=[30, 1, 1, 20, 1, 1], noise=oed.Noise(0.05))
+    best = max(dense_eig(study, x, study.noise) for x in combinations(range(6), 3))
+    assert best <= oed.plan(study, 3).certificate.bound < 1.05 * best
+
+
 @pytest.fixture(scope="module")
 def study():
     return random_study(1, 8, noise=oed.Noise(oed.Between(0.05, 0.2)))
@@ -190,6 +197,7 @@ def test_printed_figures_are_rounded_so_that_they_stay_true(study):
     plan = oed.plan(Linear(0).study, 2, goal="q")
     said = replace(plan, certificate=oed.Certificate(0.8759, 1.0, 3)).guarantee()
     assert said.startswith("Within 13% of") and "below 0.875 " in said
+    assert not replace(plan, certificate=oed.Certificate(0.0, 1.0, 3)).guarantee()
 
 
 def test_there_is_none_without_a_study_to_believe(study):

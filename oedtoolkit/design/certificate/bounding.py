@@ -76,9 +76,8 @@ def _best_trial(
         with suppress(np.linalg.LinAlgError):
             first = Pooled([part := build(batch)], setting.start)
             steps = int(np.clip(TRIAL_SHARE * work / first.work, FEWEST_STEPS, MOST_STEPS))
-            if (
-                ascent := ascend([first], limits, lead.logits, steps, lead.bound)
-            ).bound < lead.bound:
+            ascent = ascend([first], limits, lead.logits, steps, to_beat=lead.bound)
+            if ascent.bound < lead.bound:
                 best, lead = Trial(setting, build, part, ascent), ascent
 
     for build in floored.builders(ladder[0], work / (WANTED_STEPS * grams.samples)):

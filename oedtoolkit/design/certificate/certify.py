@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
+from itertools import compress
 
 import numpy as np
 
@@ -25,11 +26,12 @@ from oedtoolkit.design.study.study import Study
 # The work for one certificate, in operations: under a second. A very large study gets a share of
 # what it takes to read its numbers and put them in units of the noise.
 WORK, WORK_PER_NUMBER = 1.5e10, 200
-# Every design is valued if that takes no more work than this, for each sample.
-ENUMERATION_WORK = 1e8
+# Every design is valued if that takes no more than this share of the work for each sample. A study
+# of few samples counts as one of this many.
+ENUMERATION_SHARE, FEWEST_SAMPLES = 1 / 128, 10
 # Up to this many sets of occasions, in a study of up to this many numbers, are bounded one by one.
 MOST_OCCASIONS, MOST_NUMBERS = 10, 2**20
-# With a gap above this, the value of all the sites together may be the lower bound of the two.
+# With a gap above this, the value of all the sites together may give a tighter bound.
 LOOSE = 0.5
 # The allowance for round-off in sums, as a share of the bound.
 MARGIN = 1e-9
@@ -76,11 +78,9 @@ def upper_bound(
         hint: A design's new sites (k,), which tell which noise is bad.
     """
     # A worst case is no worse without the rivals that are not studies.
-    rivals = [
-        x for x in zip(request.rivals, objective.rivals, strict=True) if isinstance(x[0], Study)
-    ]
-    studies = [study, *(rival for rival, _ in rivals)]
-    objective = Objective(objective.criterion, [each for _, each in rivals], request.sensor_loss)
+    kept = [isinstance(rival, Study) for rival in request.rivals]
+    studies, rivals = [study, *compress(request.rivals, kept)], compress(objective.rivals, kept)
+    objective = Objective(objective.criterion, list(rivals), request.sensor_loss)
     if constraints.layout is not None:
         constraints = constraints.with_unlimited_money()
     choice, numbers = constraints.choice, study.blocks.grams().terms()[0].array.size
@@ -112,8 +112,9 @@ def _bound(
     ladders = [ladder(x.criterion, whole) if request.robust else [noise.nominal] for x in cases]
     # A layout may hold sites that no search could take.
     sites = np.union1d(np.asarray(constraints.open), hint)
-    affordable = min(ENUMERATION_WORK, work / studies[0].samples) / len(ladders[0])
-    if not fewer and enumeration_work(objective, constraints, sites) <= affordable:
+    samples = studies[0].samples
+    affordable = work * min(ENUMERATION_SHARE * max(samples, FEWEST_SAMPLES), 1) / len(ladders[0])
+    if not fewer and enumeration_work(objective, constraints, sites, samples) <= affordable:
         with suppress(InputError):  # A design that no search would try may be singular.
             best = best_of_all(objective, constraints, sites, ladders[0])
             return best + max(case.round_off(ladders[0][0]) for case in cases)
@@ -140,9 +141,8 @@ def _limits(
         money = constraints.max_cost * (1 + SLACK) - overhead
         sites = sites[constraints.costs[sites] <= money]
         prices = constraints.costs[sites] / (money or 1.0)
-        count = min(
-            request.budget or len(sites), int((np.sort(prices).cumsum() <= 1 + SLACK).sum())
-        )
+        cheapest = int((np.sort(prices).cumsum() <= 1 + SLACK).sum())
+        count = min(request.budget or cheapest, cheapest)
     # The worst loss leaves no more than the loss of a new sensor does.
     return sites, Limits(max(count - request.sensor_loss, 1), prices)
 

@@ -14,11 +14,14 @@ from oedtoolkit.design.criteria.objective import Objective
 from oedtoolkit.design.search.constraints import Constraints
 
 
-def enumeration_work(objective: Objective, constraints: Constraints, sites: Indices) -> int:
-    """That of `best_of_all` for one sample and one θ, counted as in `relaxations`."""
+def enumeration_work(
+    objective: Objective, constraints: Constraints, sites: Indices, samples: int
+) -> int:
+    """That of `best_of_all` at one θ, counted as in `relaxations`."""
     groups = objective.criterion.noise.groups
     sensors = constraints.budget + len(constraints.installed)
-    each = 10_000 + 1_000 * ((sensors + len(groups.read)) * groups.width) ** 2
+    # A design's noise costs about as much as four samples.
+    each = (samples + 4) * (4_000 + 400 * ((sensors + len(groups.read)) * groups.width) ** 2)
     cases = (1 + len(objective.rivals)) * (sensors if objective.sensor_loss else 1)
     # Beyond a few sensors short of all or of none, the number only has to be seen to be huge.
     sizes = (min(count, len(sites) - count, 20) for count in constraints.counts)

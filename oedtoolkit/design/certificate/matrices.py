@@ -25,13 +25,17 @@ def dense(grams: Grams, slots: Indices, samples: slice) -> Floats:
 
 def factor(grams: Grams, slots: Indices, sample: int) -> Floats:
     """F (groups, w, rank) with F Fᵀ the positive part of a sample's matrix; large columns first."""
-    terms, rows = grams.terms(), slots.ravel()
+    terms, rows = grams.terms(), slots[slots >= 0]
     if all(term.factored for term in terms):
         columns = _joined(terms, rows, sample)
     else:
         matrix = _summed(terms, rows, slice(sample, sample + 1))[0]
         columns = _pivoted_cholesky(matrix, diagonal(grams, sample)[rows])
-    return columns.reshape(*slots.shape, columns.shape[-1])
+    if len(rows) == slots.size:
+        return columns.reshape(*slots.shape, columns.shape[-1])
+    padded = np.zeros((*slots.shape, columns.shape[-1]))
+    padded[slots >= 0] = columns
+    return padded
 
 
 def diagonal(grams: Grams, sample: int) -> Floats:
@@ -137,8 +141,7 @@ def _summed(terms: Sequence[Term], rows: Indices, samples: slice) -> Floats:
 def _joined(terms: Sequence[Term], rows: Indices, sample: int) -> Floats:
     weights = np.concatenate([np.full(term.array.shape[-1], term.weight) for term in terms])
     columns = np.hstack([term.array[sample, rows] for term in terms])
-    columns[rows < 0] = 0.0
-    if not weights.size:
+    if not columns.size:
         return np.zeros((len(rows), 1))
     if weights.min() >= 0:
         return np.multiply(columns, np.sqrt(weights), out=columns)
@@ -150,6 +153,8 @@ def _joined(terms: Sequence[Term], rows: Indices, sample: int) -> Floats:
 
 def _pivoted_cholesky(matrix: Floats, sizes: Floats) -> Floats:
     """To round-off, in each row's own units: `sizes` (rows,) are at least the diagonal."""
+    if not len(matrix):
+        return np.zeros((0, 1))
     scale = np.sqrt(np.where(sizes > 0, sizes, 1.0))
     lower, pivots, rank, _ = dpstrf(matrix / scale / scale[:, None], tol=8 * EPSILON, lower=True)
     columns = np.zeros((len(matrix), max(rank, 1)))

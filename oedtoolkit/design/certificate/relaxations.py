@@ -186,6 +186,8 @@ def _principal_readings(factors: Floats) -> tuple[Floats, Floats]:
     """Each site's uncorrelated combinations of readings, and the most that faint ones can gain."""
     if factors.shape[2] == 1:
         return factors, np.zeros(factors.shape[1])
+    if factors.shape[2] > factors.shape[3]:  # A long record has no more than the factors' rank.
+        factors = np.linalg.qr(factors, mode="r")
     sizes, axes = np.linalg.eigh(factors @ factors.mT)
     gains = np.log1p(sizes.clip(min=0.0)) / 2
     faint = int((gains.max(axis=(0, 1))[:-1] <= FAINT * gains.sum(axis=2).max()).sum())
