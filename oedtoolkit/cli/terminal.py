@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from oedtoolkit.core.errors import OEDError
-from oedtoolkit.core.progress import Lines, silent
+from oedtoolkit.core.progress import Clock, Lines, duration, silent
 from oedtoolkit.parallel.ending import report_failure
 from oedtoolkit.parallel.launcher import launched_world
 
@@ -49,15 +49,18 @@ def progress() -> Iterator[Progress]:
         yield Lines() if is_root() else silent
         return
     from rich.console import Console
-    from rich.progress import MofNCompleteColumn, Progress
+    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TaskProgressColumn
 
-    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
-    with Progress(*columns, console=Console(stderr=True)) as bars:
-        tasks = {}
+    # Rich's own estimate starts again whenever the total changes, as a search's often does.
+    columns = (BarColumn(), TaskProgressColumn(), MofNCompleteColumn(), "{task.fields[left]}")
+    with Progress("{task.description}", *columns, console=Console(stderr=True)) as bars:
+        tasks, clock = {}, Clock()
 
         def update(task: str, done: int, total: int) -> None:
             if task not in tasks:
-                tasks[task] = bars.add_task(task)
-            bars.update(tasks[task], completed=done, total=total)
+                tasks[task] = bars.add_task(task, left="")
+            seconds = clock.left(task, done, total)
+            left = f"about {duration(max(seconds, 1))} left" if seconds else ""
+            bars.update(tasks[task], completed=done, total=total, left=left)
 
         yield update

@@ -1,6 +1,7 @@
 """The interface between engines and searches: the value of any design at any noise setting."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from copy import copy
 from typing import NamedTuple, Self
 
@@ -11,6 +12,9 @@ from oedtoolkit.core.noise_model import NoiseModel
 from oedtoolkit.core.observations import Observations
 from oedtoolkit.core.results.design import LABELS, Goal
 from oedtoolkit.core.schedule import Occasions
+
+type Extender = Callable[[Indices, tuple[int, ...]], Floats]
+"""Gives the `Criterion.extensions` of a design (k,) less some of its sites, at a fixed θ."""
 
 
 class Estimate(NamedTuple):
@@ -34,6 +38,8 @@ class Criterion(ABC):
             has none left to give.
         nuisance: The unknowns that are marginalised out.
         cheap: Whether `extensions` costs little more than one value, so searches can try more.
+        matrices: If it is cheap, about how many covariance matrices one value factorises.
+        breaks_ties: Whether `extensions` adds a small term to the values, to lead a search on.
     """
 
     name: str = "eig"
@@ -41,6 +47,8 @@ class Criterion(ABC):
     given: Observations | None = None
     nuisance: tuple[str, ...] = ()
     cheap: bool = False
+    matrices: int = 1
+    breaks_ties: bool = False
     noise: NoiseModel
 
     @property
@@ -79,6 +87,18 @@ class Criterion(ABC):
         )
         return values
 
+    def extender(self, theta: Floats) -> Extender:
+        """For a search. It may keep its work, so that designs near the last one cost little."""
+        return lambda design, without: self.extensions(less(design, without), theta)
+
+    def removals(self, design: Indices, theta: Floats) -> Floats:
+        """The values (k,) of a design (k,) without each of its sites."""
+        return self.values(np.array([less(design, (site,)) for site in design]), theta)
+
+    def compression(self) -> NoiseModel:
+        """`noise`, over narrower groups if there are any that keep nearly all of the value."""
+        return self.noise
+
     def wide_range(self, design: Indices, theta: Floats) -> tuple[float, float] | None:
         """If a gain's `estimate` is only known to lie in a wide range, the ends of that."""
         return None
@@ -94,3 +114,10 @@ class Criterion(ABC):
     def goal(self, design: Indices, theta: Floats) -> Goal | None:
         """The standard deviations before and after a design (k,), if the value is a variance."""
         return None
+
+
+def less(design: Indices, sites: tuple[int, ...]) -> Indices:
+    """A design (k,) without a few of its sites."""
+    for site in sites:
+        design = design[design != site]
+    return design

@@ -4,14 +4,14 @@ from copy import copy
 
 import numpy as np
 
-from oedtoolkit.core.arrays import Indices
+from oedtoolkit.core.arrays import Floats, Indices
 from oedtoolkit.core.schedule import Occasions
-from oedtoolkit.core.sites import Sites
+from oedtoolkit.core.sites import Sites, Slotted
 
 NONE = np.empty(0, dtype=np.intp)
 
 
-class Groups:
+class Groups(Slotted):
     """Group i is what a sensor at site i would newly read. Further groups hold readings in hand.
 
     So a design is a list of groups. They are padded to one width, which lets designs batch.
@@ -21,7 +21,6 @@ class Groups:
         in_hand: The numbers of the readings that have been taken, with each site's together.
 
     Attributes:
-        slots: Each group's reading numbers, (groups, width), padded with −1.
         site: Each group's site, (groups,).
         read: The groups that hold the readings in hand, in the order of those.
     """
@@ -66,15 +65,34 @@ class Groups:
         other.slots, other.site, other.read = rows[:, None], self.sites.site_of_reading[rows], NONE
         return other
 
-    def slots_of(self, designs: Indices) -> Indices:
-        """The padded reading numbers (..., k × width) of designs (..., k)."""
-        *batch, size = designs.shape
-        return self.slots[designs].reshape(*batch, size * self.width)
 
-    def readings_of(self, design: Indices) -> Indices:
-        """The reading numbers of one design (k,), without padding."""
-        slots = self.slots_of(design)
-        return slots[slots >= 0]
+class Combinations(Groups):
+    """Groups whose slots are a few weighted sums of the readings of other groups.
+
+    Args:
+        source: Those other groups, of width w.
+        bases: For each pattern of `Series`, orthonormal columns or zeros, (patterns, w, width).
+        weights: Each group's basis over its readings' lowest σ, (groups, w, width).
+    """
+
+    def __init__(self, source: Groups, bases: Floats, weights: Floats) -> None:
+        vars(self).update(vars(source))
+        self.source, self.bases, self._weights = source, bases, weights
+        real = weights.any(axis=1)
+        self.slots = np.where(real, np.arange(real.size).reshape(real.shape), -1)
+        self._combined: dict[str, tuple[Floats, Floats]] = {}
+
+    def combined(self, array: Floats, square: bool) -> Floats:
+        """(samples, readings, ·) with sums in place of its rows, and its columns if `square`."""
+        # Several criteria may view one large array. It is kept, so its address is not used again.
+        key = repr(array.__array_interface__)
+        if key not in self._combined:
+            samples = (self._sums(self._sums(x).T) if square else self._sums(x) for x in array)
+            self._combined[key] = array, np.array(list(samples))
+        return self._combined[key][1]
+
+    def _sums(self, rows: Floats) -> Floats:
+        return (self._weights.mT @ rows[self.source.slots]).reshape(self.slots.size, -1)
 
 
 def _places_in_runs(values: Indices) -> Indices:

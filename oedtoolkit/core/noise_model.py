@@ -9,9 +9,10 @@ from scipy.spatial import KDTree
 
 from oedtoolkit.core.arrays import Floats, Indices
 from oedtoolkit.core.errors import InputError, listing
-from oedtoolkit.core.groups import NONE, Groups
+from oedtoolkit.core.groups import NONE, Combinations, Groups
 from oedtoolkit.core.noise import Noise, NoiseByKind, StatedNoise, simplest
 from oedtoolkit.core.schedule import Occasions
+from oedtoolkit.core.series import Series
 from oedtoolkit.core.sites import Sites
 
 # Two sites whose correlation is this close to 1 count as one place.
@@ -38,6 +39,7 @@ class NoiseModel:
     Attributes:
         uncertain: Which entries of θ matter, (size,).
         nominal: The θ at the geometric midpoints, (size,).
+        series: How the groups' readings are correlated, apart from their sites' distance.
     """
 
     def __init__(
@@ -125,30 +127,42 @@ class NoiseModel:
 
     def correlation(self, rows: Indices, columns: Indices, theta: Floats) -> Floats:
         """ρ between sites that are paired by broadcasting `rows` against `columns`."""
-        rho = (rows == columns).astype(np.float64)
+        same = rows == columns
+        rho = same.astype(np.float64)
         for number, stated in enumerate(self.by_kind.values()):
             if stated.correlation_length is not None:
-                related = (self._kind[rows] == number) & (self._kind[columns] == number)
-                decay = np.exp(-self._scaled_gaps(rows, columns, number, theta).sum(axis=-1))
-                rho = np.where(related & (rows != columns), (1 - stated.nugget) * decay, rho)
+                first, *others = self._scaled_gaps(rows, columns, number, theta)
+                decay, related = (1 - stated.nugget) * np.exp(-sum(others, first)), ~same
+                if len(self.by_kind) > 1:
+                    related &= (self._kind[rows] == number) & (self._kind[columns] == number)
+                rho = np.where(related, decay, rho)
         return rho
 
     def covariance(self, designs: Indices, theta: Floats, others: Indices | None = None) -> Floats:
         """Γ of designs (..., k), (..., k × width, k × width), or between them and `others`."""
-        others, site = designs if others is None else others, self.groups.site
+        std = self.std(designs, theta)
+        others, their_std = (designs, std) if others is None else (others, self.std(others, theta))
+        site, width = self.groups.site, self.groups.width
         rho = self.correlation(site[designs][..., :, None], site[others][..., None, :], theta)
+        if self._scalar:
+            return rho * std * their_std.mT
         *batch, rows, columns = rho.shape
-        blocks = rho[..., :, None, :, None] * self._in_time(designs, others, theta)
-        blocks *= _pairs(np.multiply, self.std(designs, theta), self.std(others, theta))
-        return blocks.reshape(*batch, rows * self.groups.width, columns * self.groups.width)
+        in_space = rho[..., None] * their_std[..., None, :, :]
+        blocks = in_space.reshape(*batch, rows, 1, columns * width) * std[..., None]
+        blocks *= self.series.between(designs, others, self.rates(theta))
+        if not self.series.real.all():
+            same = designs[..., :, None, None] == others[..., None, None, :]
+            *at, slot, column = np.nonzero(same & (self.groups.slots[designs] < 0)[..., None])
+            blocks[*at, slot, column * width + slot] = 1.0
+        return blocks.reshape(*batch, rows * width, columns * width)
 
     def own_covariances(self, theta: Floats) -> Floats:
         """Γ of each group alone, (groups, width, width)."""
         return self.covariance(np.arange(len(self.groups))[:, None], theta)
 
-    def cholesky(self, designs: Indices, theta: Floats) -> Floats:
+    def cholesky(self, designs: Indices, theta: Floats, covariance: Floats | None = None) -> Floats:
         """The lower factor of `covariance`. A singular design is refused, never given jitter."""
-        covariance = self.covariance(designs, theta)
+        covariance = self.covariance(designs, theta) if covariance is None else covariance
         try:
             return np.linalg.cholesky(covariance)
         except np.linalg.LinAlgError:
@@ -158,23 +172,24 @@ class NoiseModel:
                 listing(self.sites.ids[site] for site in self.groups.site[design])
             ) from None
 
-    def gradient(self, design: Indices, theta: Floats, sensitivity: Floats) -> Floats:
+    def gradient(
+        self, design: Indices, theta: Floats, sensitivity: Floats, covariance: Floats | None = None
+    ) -> Floats:
         """The gradient in θ, (size,), of a value whose derivative in a design's Γ is given."""
         size, width, sites = len(design), self.groups.width, self.groups.site[design]
-        weights = (sensitivity + sensitivity.T) * self.covariance(design, theta)
-        weights = weights.reshape(size, width, size, width)
-        by_std = (weights.sum(axis=(2, 3)) * self._slot_span[design]).sum(axis=1)
-        by_pair, slopes = weights.sum(axis=(1, 3)) / 2, np.zeros(len(self._scale_span))
+        covariance = self.covariance(design, theta) if covariance is None else covariance
+        sensitivity = sensitivity + sensitivity.T
+        weights = (sensitivity * covariance).reshape(size, width, size * width)
+        by_std = (weights.sum(axis=2) * self._slot_span[design]).sum(axis=1)
+        by_pair = weights.sum(axis=1).reshape(size, size, width).sum(axis=2)
+        slopes = np.zeros(len(self._scale_span))
         for number in range(len(self.by_kind)):
-            alike = self._kind[sites] == number
+            alike = (self._kind[sites] == number)[:, None] / 2
             if slopes[entries := self._length_entries[number]].size:
                 gaps = self._scaled_gaps(sites[:, None], sites, number, theta)
-                slopes[entries] = np.einsum("i,ij,ijl->l", alike, by_pair, gaps)
-            if slopes[entries := self._time_entries[number]].size:
-                times = self._times[design] / self._scales_at(theta)[entries]
-                slopes[entries] = (weights * abs(_pairs(np.subtract, times, times)))[
-                    alike
-                ].sum() / 2
+                slopes[entries] = [np.vdot(alike * by_pair, each) for each in gaps]
+            if self._scale_span[entries := self._time_entries[number]].any():
+                slopes[entries] = (alike * self._by_time(design, theta, sensitivity)).sum()
         return np.append(np.bincount(sites, by_std, len(self.sites)), slopes * self._scale_span)
 
     def at(self, theta: Floats) -> NoiseByKind:
@@ -194,8 +209,11 @@ class NoiseModel:
 
     def correlation_times(self, theta: Floats) -> Floats:
         """Each site's, (sites,); infinite where there is none."""
-        scales = self._scales_at(theta)
-        return np.array([scales[x].min(initial=np.inf) for x in self._time_entries])[self._kind]
+        return self._times_by_kind(theta)[self._kind]
+
+    def rates(self, theta: Floats) -> Floats:
+        """Each kind's 1/τ, as `Series` takes it."""
+        return 1 / self._times_by_kind(theta)
 
     def nearest_neighbours(self, theta: Floats) -> Indices:
         """For each site, the other with which it is most correlated; itself if there is none."""
@@ -223,26 +241,28 @@ class NoiseModel:
             )
 
     def _lay_out(self, groups: Groups) -> None:
-        self.groups, slots, schedule = groups, groups.slots, self.sites.schedule
-        real = slots >= 0
-        self._slot_low = np.where(real, self._bounds[0, slots], 1.0)
-        self._slot_span = np.where(real, self._span[slots], 0.0)
-        self._times = np.nan_to_num(schedule.time[slots])
-        # Readings of different series have independent noise, and each padding slot is a series.
-        timed = np.isfinite(self.correlation_times(self.nominal))[groups.site, None]
-        moments = np.searchsorted(schedule.occasions.times, schedule.time[slots]) * ~timed
-        labels = schedule.experiment[slots] + 1, schedule.component[slots], moments
-        series = np.ravel_multi_index(labels, [each.max() + 1 for each in labels])
-        self._series = np.where(real, series, -1 - np.arange(slots.size).reshape(slots.shape))
+        single = groups.source if isinstance(groups, Combinations) else groups
+        self.groups, real = groups, groups.slots >= 0
+        self.series = Series(single, self._kind[groups.site], self.rates(self.nominal) > 0)
+        low, span = self._bounds[0, single.slots], self._span[single.slots]
+        if isinstance(groups, Combinations):
+            self.series.combine(groups.bases)
+            low, span = np.ones(1), span[:, :1]
+        self._slot_low, self._slot_span = np.where(real, low, 1.0), np.where(real, span, 0.0)
+        self._scalar = single.width == 1 and self.series.real.tolist() == [[True]]
 
-    def _in_time(self, rows: Indices, columns: Indices, theta: Floats) -> np.ndarray:
-        """The factor on ρ that the readings' occasions and components give, as `_pairs`."""
-        linked = _pairs(np.equal, self._series[rows], self._series[columns])
-        if all(each.correlation_time is None for each in self.by_kind.values()):
-            return linked
-        rates = 1 / self.correlation_times(theta)[self.groups.site[rows]]
-        gaps = np.abs(_pairs(np.subtract, self._times[rows], self._times[columns]))
-        return linked * np.exp(-gaps * rates[..., None, None, None])
+    def _by_time(self, design: Indices, theta: Floats, sensitivity: Floats) -> Floats:
+        """For each pair of groups, (k, k), the sum of `sensitivity` times dΓ/d ln τ."""
+        std, sites = self.std(design, theta), self.groups.site[design]
+        patterns, at = np.unique(self.series.pattern[design], return_inverse=True)
+        slopes = self.series.factors(patterns[:, None], patterns, self.rates(theta), slope=True)
+        scaled = (sensitivity * np.outer(std, std)).reshape(*std.shape, *std.shape)
+        by_pair = np.einsum("ivjw,ijvw->ij", scaled, slopes[at[:, None], at])
+        return by_pair * self.correlation(sites[:, None], sites, theta)
+
+    def _times_by_kind(self, theta: Floats) -> Floats:
+        scales = self._scales_at(theta)
+        return np.array([scales[x].min(initial=np.inf) for x in self._time_entries])
 
     def _std_by_site(self, theta: Floats) -> Floats:
         """σ as `Sites.slots` lays the readings out, with a site's first in place of padding."""
@@ -256,13 +276,15 @@ class NoiseModel:
     def _scales_at(self, theta: Floats) -> Floats:
         return self._scales[0] * np.exp(theta[len(self.sites) :] * self._scale_span)
 
-    def _scaled_gaps(self, rows: Indices, columns: Indices, kind: int, theta: Floats) -> Floats:
-        """Separations in correlation lengths, (..., number of this kind's lengths)."""
+    def _scaled_gaps(
+        self, rows: Indices, columns: Indices, kind: int, theta: Floats
+    ) -> list[Floats]:
+        """The separations in each of this kind's correlation lengths."""
         lengths = self._scales_at(theta)[self._length_entries[kind]]
-        gaps = np.abs(self.sites.points[rows] - self.sites.points[columns])
-        return (
-            np.linalg.norm(gaps, axis=-1, keepdims=True) if lengths.size == 1 else gaps
-        ) / lengths
+        gaps = [axis[rows] - axis[columns] for axis in self.sites.points.T]
+        if lengths.size < len(gaps):
+            return [np.sqrt(sum(gap * gap for gap in gaps)) / lengths[0]]
+        return [np.abs(gap) / length for gap, length in zip(gaps, lengths, strict=True)]
 
     def _closest_pairs(self, above: float) -> Indices:
         """Nearest neighbours (pairs, 2) whose correlation can be above this."""
@@ -270,11 +292,6 @@ class NoiseModel:
         sites, nearest = np.arange(len(self.sites)), self.nearest_neighbours(longest)
         close = (sites != nearest) & (self.correlation(sites, nearest, longest) > above)
         return np.unique(np.sort(np.column_stack([sites, nearest])[close]), axis=0)
-
-
-def _pairs(combine: np.ufunc, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
-    """For each pair of slots, (..., k, w, l, w), from (..., k, w) and (..., l, w)."""
-    return combine(rows[..., :, :, None, None], columns[..., None, None, :, :])
 
 
 def _singular(sites: str) -> InputError:

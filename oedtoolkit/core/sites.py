@@ -41,7 +41,27 @@ class SiteTerms:
         return cls(np.full(count, np.nan), np.zeros(count, bool), np.zeros(count, bool))
 
 
-class Sites:
+class Slotted:
+    """Items that each hold some readings, so that a design is a list of items.
+
+    Attributes:
+        slots: Each item's reading numbers, (items, width), padded with −1.
+    """
+
+    slots: Indices
+
+    def slots_of(self, designs: Indices) -> Indices:
+        """The padded reading numbers (..., k × width) of designs (..., k)."""
+        *batch, size = np.shape(designs)
+        return self.slots[np.asarray(designs)].reshape(*batch, size * self.slots.shape[1])
+
+    def readings_of(self, design: Indices) -> Indices:
+        """The reading numbers of one design (k,), without padding."""
+        slots = self.slots_of(design)
+        return slots[slots >= 0]
+
+
+class Sites(Slotted):
     """Candidate sites, each of which holds one sensor.
 
     Args:
@@ -115,7 +135,7 @@ class Sites:
         return int(self.widths.sum())
 
     @cached_property
-    def slots(self) -> Indices:
+    def slots(self) -> Indices:  # type: ignore[override]
         """Each site's reading numbers, (n, widest), padded with −1."""
         component = np.arange(self.widths.max())
         first = np.cumsum(self.widths) - self.widths
@@ -125,15 +145,6 @@ class Sites:
     def site_of_reading(self) -> Indices:
         """The site that gives each reading, (readings,)."""
         return np.arange(len(self)).repeat(self.widths)
-
-    def slots_of(self, design: Indices) -> Indices:
-        """The padded reading numbers (k × widest,) of some sites (k,)."""
-        return self.slots[np.asarray(design)].ravel()
-
-    def readings_of(self, design: Indices) -> Indices:
-        """The same without the padding."""
-        slots = self.slots_of(design)
-        return slots[slots >= 0]
 
     def labels(self) -> list[str]:
         """Each reading's site, its component where there are several, and its occasion."""

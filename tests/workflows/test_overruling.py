@@ -16,7 +16,7 @@ from ufl import conditional, dx
 
 import oedtoolkit as oed
 from oedtoolkit.design.search.exchange import local_search
-from oedtoolkit.design.search.robust import _rounds
+from oedtoolkit.design.search.rounds import _rounds
 
 
 def wave(comm=SELF):
@@ -131,7 +131,7 @@ def test_the_design_is_written_first_and_the_rest_resumes(shared_path, task, mon
         oed.plan(problem, 3, out=shared_path, **options)
 
     monkeypatch.setattr(
-        "oedtoolkit.design.search.robust._rounds", None if "reverify" in task else _rounds
+        "oedtoolkit.design.search.rounds._rounds", None if "reverify" in task else _rounds
     )
     resumed = oed.plan(problem, 2, out=shared_path, **options)
     assert str(resumed) == str(whole)

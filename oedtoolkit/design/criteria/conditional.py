@@ -5,7 +5,7 @@ from typing import Self
 import numpy as np
 
 from oedtoolkit.core.arrays import Floats, Indices
-from oedtoolkit.core.criterion import Criterion
+from oedtoolkit.core.criterion import Criterion, Extender
 from oedtoolkit.core.noise_model import NoiseModel
 from oedtoolkit.core.observations import Observations
 from oedtoolkit.core.results.design import Goal
@@ -19,7 +19,7 @@ class MarginalEIG(SampleMean):
     def __init__(self, whole: LaplaceEIG, rest: LaplaceEIG, nuisance: tuple[str, ...]) -> None:
         self._whole, self._rest = whole, rest
         self.noise, self.nuisance = whole.noise, nuisance
-        self.exact = whole.exact
+        self.exact, self.matrices = whole.exact, 2 * whole.matrices
 
     def under(self, noise: NoiseModel) -> Self:
         return type(self)(self._whole.under(noise), self._rest.under(noise), self.nuisance)
@@ -35,10 +35,20 @@ class MarginalEIG(SampleMean):
         rest, subtracted_slope = self._rest.value_and_gradient(design, theta)
         return whole - rest, slope - subtracted_slope
 
-    def extensions(self, base: Indices, theta: Floats) -> Floats:
-        rest = self._rest.extensions(base, theta)
-        rest[base] = 0.0
-        return self._whole.extensions(base, theta) - rest
+    def removals(self, design: Indices, theta: Floats) -> Floats:
+        return self._whole.removals(design, theta) - self._rest.removals(design, theta)
+
+    def extender(self, theta: Floats) -> Extender:
+        whole, rest = self._whole.extender(theta), self._rest.extender(theta)
+
+        def extensions(design: Indices, without: tuple[int, ...]) -> Floats:
+            subtracted = rest(design, without)
+            return whole(design, without) - np.where(subtracted > -np.inf, subtracted, 0.0)
+
+        return extensions
+
+    def compression(self) -> NoiseModel:
+        return self._whole.compression()
 
 
 class AfterReadings(SampleMean):
@@ -53,7 +63,7 @@ class AfterReadings(SampleMean):
         self.given = self._given = given
         self.name, self.label, self.nuisance = inner.name, inner.label, inner.nuisance
         self._read, self.exact = self.noise.groups.read, inner.exact
-        self._is_gain = not isinstance(inner, PosteriorVariance)
+        self._is_gain, self.matrices = not isinstance(inner, PosteriorVariance), inner.matrices
 
     @property
     def inner(self) -> SampleMean:
@@ -77,10 +87,20 @@ class AfterReadings(SampleMean):
         baseline, subtracted_slope = self._inner.value_and_gradient(self._read, theta)
         return value - baseline, slope - subtracted_slope
 
-    def extensions(self, base: Indices, theta: Floats) -> Floats:
-        values = self._inner.extensions(self._joined(base), theta)[: len(self.noise.sites)]
-        values[np.setdiff1d(self.read, self._given.unfinished)] = -np.inf
+    def removals(self, design: Indices, theta: Floats) -> Floats:
+        values = self._inner.removals(self._joined(design), theta)[len(self._read) :]
         return values - self._baseline(theta)
+
+    def extender(self, theta: Floats) -> Extender:
+        inner, baselines = self._inner.extender(theta), np.empty(len(self.noise.sites))
+        baselines[:] = self._baseline(theta)
+        baselines[np.setdiff1d(self.read, self._given.unfinished)] = np.inf
+        return lambda design, without: (
+            inner(self._joined(design), without)[: len(baselines)] - baselines
+        )
+
+    def compression(self) -> NoiseModel:
+        return self._inner.compression()
 
     def information(self) -> Criterion:
         gain = self._inner.information()

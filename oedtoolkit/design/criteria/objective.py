@@ -1,20 +1,24 @@
 """The worst-case value of a design, if a sensor fails or a rival study is the right one."""
 
-from collections.abc import Sequence
-from copy import copy
+from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from oedtoolkit.core.arrays import Floats, Indices
-from oedtoolkit.core.criterion import Criterion
+from oedtoolkit.core.criterion import Criterion, less
 from oedtoolkit.core.errors import InputError
 from oedtoolkit.core.schedule import Occasions
-from oedtoolkit.design.criteria.worst_case import worst_case
+from oedtoolkit.design.criteria.worst_case import NoiseSearch, has_to_search, noisiest
 
-# When the worst sensor to lose is the one being added, all candidate sites score the same. This
-# small weight on the mean over all cases breaks the tie.
-TIE_BREAK = 1e-6
+# Of the sensors that could be lost, those that look worst get a thorough search for their noise.
+THOROUGH_LOSSES = 4
+# Compressed readings stand for all of them while a design's value falls by less than this share.
+FAITHFUL = 2e-3
+
+type Tick = Callable[[], None]
+"""Called at each step of a search for the worst noise."""
 
 
 class Worst(NamedTuple):
@@ -30,13 +34,17 @@ class Objective:
     """The minimum over a criterion and its rivals, and optionally over the loss of one sensor.
 
     This is not a `Criterion`, as a minimum is not smooth in θ. Each case has its own worst noise.
+
+    Attributes:
+        cases: The criterion, and then its rivals.
     """
 
     def __init__(
         self, criterion: Criterion, rivals: Sequence[Criterion] = (), sensor_loss: bool = False
     ) -> None:
         self.criterion, self.rivals, self.sensor_loss = criterion, list(rivals), sensor_loss
-        self.sites = criterion.noise.sites
+        self.sites, self.cases = criterion.noise.sites, [criterion, *rivals]
+        self._worst: dict[bytes, Worst] = {}
         for number, rival in enumerate(self.rivals):
             _check_rival(criterion, rival, f"rival {number + 1}")
 
@@ -44,9 +52,13 @@ class Objective:
         """This objective, where new sensors are read on these occasions alone."""
         if occasions == self.occasions:
             return self
-        other = copy(self)
-        other.criterion, *other.rivals = (x.on(occasions) for x in (self.criterion, *self.rivals))
-        return other
+        first, *others = (case.on(occasions) for case in self.cases)
+        return Objective(first, others, self.sensor_loss)
+
+    @property
+    def compressed(self) -> "Objective":
+        """The same for fewer readings, with nearly the same values; or else this very objective."""
+        return self._compressed or self
 
     @property
     def occasions(self) -> Occasions:
@@ -60,42 +72,101 @@ class Objective:
 
     def values(self, designs: Indices, theta: Floats) -> Floats:
         """As `Criterion.values`."""
-        return np.minimum.reduce(
-            [
-                case.values(left, theta)
-                for case in (self.criterion, *self.rivals)
-                for left in self._survivors(designs)
-            ]
-        )
+        if not self.sensor_loss or not designs.shape[1]:
+            return np.minimum.reduce([case.values(designs, theta) for case in self.cases])
+        if len(designs) == 1:
+            return np.array([min(case.removals(designs[0], theta).min() for case in self.cases)])
+        survivors = [np.delete(designs, lost, axis=1) for lost in range(designs.shape[1])]
+        return np.minimum.reduce([x.values(left, theta) for x in self.cases for left in survivors])
 
-    def extensions(self, base: Indices, theta: Floats) -> Floats:
-        """As `Criterion.extensions`, apart from a small `TIE_BREAK` term."""
-        cases = (self.criterion, *self.rivals)
-        rows = [case.extensions(left, theta) for case in cases for left in self._survivors(base)]
-        if not self.sensor_loss:
-            return np.minimum.reduce(rows)
-        without_it = min(case.values(base[None], theta)[0] for case in cases)
-        least = np.minimum(np.minimum.reduce(rows), without_it)
-        least = (1 - TIE_BREAK) * least + TIE_BREAK * np.mean(rows, axis=0)
-        least[base] = -np.inf
-        return least
+    def removals(self, design: Indices, theta: Floats) -> Floats:
+        """As `Criterion.removals`."""
+        if self.sensor_loss:
+            return np.array([self.values(less(design, (x,))[None], theta)[0] for x in design])
+        return np.minimum.reduce([case.removals(design, theta) for case in self.cases])
 
-    def worst(self, design: Indices, warm_starts: Sequence[Floats] = ()) -> Worst:
+    def worst(
+        self, design: Indices, warm_starts: Sequence[Floats] = (), tick: Tick = lambda: None
+    ) -> Worst:
         """The minimum value of a design (k,) over all cases and all θ within the noise bounds."""
-        cases = [(None, self.criterion), *enumerate(self.rivals)]
-        losses = design.tolist() if self.sensor_loss else [None]
-        outcomes = [
-            Worst(*worst_case(case, left, warm_starts), lost, rival)
-            for rival, case in cases
-            for lost, left in zip(losses, self._survivors(design), strict=True)
-        ]
-        return min(outcomes, key=lambda outcome: outcome.value)
+        if (key := (design := np.sort(design)).tobytes()) not in self._worst:
+            found = self._worst_by_compression(design, warm_starts, tick)
+            self._worst[key] = found or _least(
+                [self._thorough(n, design, warm_starts, tick) for n in range(len(self.cases))]
+            )
+        return self._worst[key]
 
-    def _survivors(self, designs: Indices) -> list[Indices]:
-        """The designs (..., k) without each sensor in turn; unchanged if there is no loss."""
-        if not self.sensor_loss or not designs.shape[-1]:
-            return [designs]
-        return [np.delete(designs, lost, axis=-1) for lost in range(designs.shape[-1])]
+    def quick_worst(self, design: Indices, warm_starts: Sequence[Floats], tick: Tick) -> Worst:
+        """An upper bound on `worst`, which is no higher than the value at any of `warm_starts`."""
+        outcomes = []
+        for number, case in enumerate(self.cases):
+            lost, starts = None, warm_starts
+            if self.sensor_loss:
+                values = np.array([case.removals(design, theta) for theta in warm_starts])
+                setting, place = np.unravel_index(values.argmin(), values.shape)
+                lost, starts = int(design[place]), [warm_starts[int(setting)]]
+            found = self._search(number, design, lost, tick).quick(starts)
+            outcomes.append(_outcome(found, lost, number))
+        return _least(outcomes)
+
+    @cached_property
+    def _compressed(self) -> "Objective | None":
+        noises = [case.compression() for case in self.cases]
+        if all(noise is case.noise for case, noise in zip(self.cases, noises, strict=True)):
+            return None
+        first, *others = (case.under(x) for case, x in zip(self.cases, noises, strict=True))
+        compressed = Objective(first, others, self.sensor_loss)
+        compressed._compressed = None
+        return compressed
+
+    def _worst_by_compression(
+        self, design: Indices, warm_starts: Sequence[Floats], tick: Tick
+    ) -> Worst | None:
+        """The true minimum near the `compressed` objective's, unless their values disagree."""
+        if not any(has_to_search(case.noise) for case in self.cases) or self.compressed is self:
+            return None
+        value, theta, lost, rival = self.compressed.worst(design, warm_starts, tick)
+        number = 0 if rival is None else rival + 1
+        found = _outcome(self._search(number, design, lost, tick).refined(theta), lost, number)
+        # Compression only lowers values, so the true minimum lies between these two.
+        close = found.value - value <= FAITHFUL * abs(value)
+        if close and not self.simple:
+            close = self.values(design[None], found.theta)[0] >= found.value - 1e-9 * abs(value)
+        return found if close else None
+
+    def _thorough(
+        self, number: int, design: Indices, warm_starts: Sequence[Floats], tick: Tick
+    ) -> Worst:
+        """The worst for one of the cases."""
+        case, starts = self.cases[number], list(warm_starts)
+        if not self.sensor_loss:
+            return _outcome(self._search(number, design, None, tick).thorough(starts), None, number)
+        values = case.removals(design, noisiest(case.noise))
+        losses = design[np.argsort(_rounded(values), kind="stable")].tolist()
+        if not has_to_search(case.noise):
+            losses = losses[:1]
+        searches = {lost: self._search(number, design, lost, tick) for lost in losses}
+        found = {losses[0]: searches[losses[0]].thorough(starts)}
+        found |= {x: searches[x].quick([*starts[-2:], found[losses[0]][1]]) for x in losses[1:]}
+        for lost in sorted(losses[1:], key=lambda lost: found[lost][0])[: THOROUGH_LOSSES - 1]:
+            found[lost] = searches[lost].thorough([found[lost][1]])
+        return _least([_outcome(found[lost], lost, number) for lost in sorted(found)])
+
+    def _search(self, number: int, design: Indices, lost: int | None, tick: Tick) -> NoiseSearch:
+        return NoiseSearch(self.cases[number], design[design != lost], tick)
+
+
+def _outcome(found: tuple[float, Floats], lost: int | None, number: int) -> Worst:
+    return Worst(*found, lost, number - 1 if number else None)
+
+
+def _least(outcomes: Sequence[Worst]) -> Worst:
+    return outcomes[int(_rounded(np.array([outcome.value for outcome in outcomes])).argmin())]
+
+
+def _rounded(values: Floats) -> Floats:
+    """Excesses over the least value, so coarse that round-off does not choose among ties."""
+    return np.floor((values - values.min()) / (1e-9 * np.abs(values).max() or 1.0))
 
 
 def _check_rival(criterion: Criterion, rival: Criterion, which: str) -> None:

@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 
 from oedtoolkit.core.arrays import Floats, Indices
-from oedtoolkit.core.criterion import Criterion, Estimate
+from oedtoolkit.core.criterion import Criterion, Estimate, Extender
 from oedtoolkit.core.errors import listing
 from oedtoolkit.core.groups import NONE
 from oedtoolkit.core.noise_model import NoiseModel
@@ -60,7 +60,8 @@ class SeveralGoals(Criterion):
         self.cases = [summed({n: x * per_share[n] for n, x in each.items()}) for each in sums]
         first, self.label = self.cases[0], shares_label(listing(weights), combine)
         self.noise, self.given, self.nuisance = first.noise, first.given, first.nuisance
-        self.cheap = first.cheap
+        self.cheap, self.matrices = first.cheap, first.matrices * len(self.cases)
+        self.breaks_ties = len(self.cases) > 1
 
     def under(self, noise: NoiseModel) -> Self:
         other = super().under(noise)
@@ -72,9 +73,22 @@ class SeveralGoals(Criterion):
         return np.minimum.reduce([case.values(designs, theta) for case in self.cases])
 
     def extensions(self, base: Indices, theta: Floats) -> Floats:
-        """Apart from a small `TIE_BREAK` term."""
-        rows = np.array([case.extensions(base, theta) for case in self.cases])
-        return (1 - TIE_BREAK) * rows.min(axis=0) + TIE_BREAK * rows.mean(axis=0)
+        return self.extender(theta)(base, ())
+
+    def extender(self, theta: Floats) -> Extender:
+        cases = [case.extender(theta) for case in self.cases]
+
+        def extensions(design: Indices, without: tuple[int, ...]) -> Floats:
+            rows = np.array([case(design, without) for case in cases])
+            return (1 - TIE_BREAK) * rows.min(axis=0) + TIE_BREAK * rows.mean(axis=0)
+
+        return extensions
+
+    def removals(self, design: Indices, theta: Floats) -> Floats:
+        return np.minimum.reduce([case.removals(design, theta) for case in self.cases])
+
+    def compression(self) -> NoiseModel:
+        return self.cases[0].compression()
 
     def value_and_gradient(self, design: Indices, theta: Floats) -> tuple[float, Floats]:
         """The worst case's. A descent on it is one on the least of them too."""

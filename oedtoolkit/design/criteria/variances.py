@@ -5,8 +5,7 @@ a weighted sum of variances this is tr(K⁻¹H), where H = Σ w c cᵀ is stored
 """
 
 import math
-from dataclasses import dataclass, replace
-from typing import Self
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -15,7 +14,7 @@ from oedtoolkit.core.errors import InputError
 from oedtoolkit.core.noise_model import NoiseModel
 from oedtoolkit.core.results.design import Goal, deviation_label
 from oedtoolkit.design.criteria.grams import Grams
-from oedtoolkit.design.criteria.laplace import GramCriterion, explain_singular
+from oedtoolkit.design.criteria.laplace import GramCriterion
 
 # A mean is refused as unreliable if this fraction of the samples makes up over half of it.
 TAIL_FRACTION = 0.05
@@ -48,19 +47,15 @@ class Target:
 class PosteriorVariance(GramCriterion):
     """Minus the mean over samples of a target's linearised posterior variance."""
 
-    name = "variance"
+    name, trace_weight = "variance", 1.0
 
     def __init__(
         self, grams: Grams, noise: NoiseModel, target: Target, exact: bool = False
     ) -> None:
         super().__init__(grams, noise, exact)
-        self.target = replace(target, cross=target.cross.over(noise.groups))
+        self.target, self.cross = target, target.cross.over(noise.groups)
+        self.offsets = -target.prior_variance
         self.label = deviation_label(target.name, target.unit, target.logarithmic)
-
-    def under(self, noise: NoiseModel) -> Self:
-        other = super().under(noise)
-        other.target = replace(self.target, cross=self.target.cross.over(noise.groups))
-        return other
 
     def reported(self, value: float) -> float:
         return math.sqrt(max(-value, 0.0))
@@ -87,23 +82,6 @@ class PosteriorVariance(GramCriterion):
         by_sample = super().sample_values(design, theta)
         self._refuse_if_dominated(-by_sample)
         return by_sample
-
-    def extensions(self, base: Indices, theta: Floats) -> Floats:
-        cross = self.target.cross
-        with explain_singular():
-            total = self._total_border(base, *self._noise_border(base, theta))
-            explained = total.traces_of_inverse_times(cross.rows(base), cross.own)
-        values = explained.mean(axis=0) - self.target.prior_variance.mean()
-        values[base] = -np.inf
-        return values
-
-    def _batch_values(self, designs: Indices, theta: Floats) -> Floats:
-        total = self.grams.within(designs) + self.noise.covariance(designs, theta)[:, None]
-        explained = np.linalg.solve(total, self.target.cross.within(designs))
-        return explained.trace(axis1=-2, axis2=-1) - self.target.prior_variance
-
-    def _sensitivity(self, design: Indices, inverse: Floats, covariance: Floats) -> Floats:
-        return -(inverse @ self.target.cross.within(design[None])[0] @ inverse).mean(axis=0)
 
     def _refuse_if_dominated(self, variances: Floats) -> None:
         few, target = max(1, round(TAIL_FRACTION * len(variances))), self.target

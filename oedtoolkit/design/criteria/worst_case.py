@@ -1,9 +1,9 @@
 """The noise setting that minimises a design's value."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
-from scipy.optimize import minimize
+from scipy.optimize import OptimizeResult, minimize
 
 from oedtoolkit.core.arrays import Floats, Indices
 from oedtoolkit.core.criterion import Criterion
@@ -13,6 +13,11 @@ from oedtoolkit.core.noise_model import NoiseModel
 SCREENED = 24
 DESCENTS = 3
 MOST_ITERATIONS = 2000
+# A descent ends when a step lowers the value by less than this share. Only the lowest of a
+# thorough search's descents goes on to the second figure.
+ROUGH, FINE = 1e-7, 1e-13
+# About how many values and gradients a quick search takes, and a thorough one.
+QUICK_STEPS, THOROUGH_STEPS = 25, 200
 
 
 def noisiest(noise: NoiseModel) -> Floats:
@@ -22,48 +27,98 @@ def noisiest(noise: NoiseModel) -> Floats:
     return theta
 
 
+def has_to_search(noise: NoiseModel) -> bool:
+    """Whether the worst θ takes a search. With independent noise, it is the `noisiest`."""
+    return not noise.independent and bool(noise.uncertain.any())
+
+
 def worst_case(
     criterion: Criterion, design: Indices, warm_starts: Sequence[Floats] = ()
 ) -> tuple[float, Floats]:
     """The minimum value of a design (k,) within the noise bounds, and the θ that gives it.
 
-    The value is not convex in θ, so L-BFGS-B is started from the worst of many settings, including
-    the `warm_starts`, which were worst for other designs. Sites outside the design keep their upper
-    σ, so that the θ returned is also a hard case for other designs.
+    `warm_starts` are settings that were worst for other designs.
     """
-    design = np.sort(design)
-    theta, free = noisiest(criterion.noise), criterion.noise.entries_of(design)
+    return NoiseSearch(criterion, design).thorough(warm_starts)
 
-    def full_theta(setting: Floats) -> Floats:
-        full = theta.copy()
-        full[free] = setting
-        return full
 
-    def value_at(setting: Floats) -> float:
-        return float(criterion.values(design[None], full_theta(setting))[0])
+class NoiseSearch:
+    """Searches for a design's worst θ. Each gives a value that it has found, and that θ.
 
-    # With independent noise, the value can only fall as σ grows, so the upper σ is the worst.
-    if criterion.noise.independent or not free.size or not design.size:
-        return value_at(theta[free]), theta
-    scale = abs(value_at(theta[free])) or 1.0
+    The value is not convex in θ, so L-BFGS-B is started from the worst of many settings. Sites
+    outside the design keep their upper σ, so that a θ is also a hard case for other designs.
 
-    def scaled(setting: Floats) -> tuple[float, Floats]:
-        value, gradient = criterion.value_and_gradient(design, full_theta(setting))
-        return value / scale, gradient[free] / scale
+    Args:
+        tick: Called at each value.
+    """
 
-    screened = _settings_to_screen(free >= len(criterion.noise.sites))
-    starts = [start for settings in screened for start in sorted(settings, key=value_at)[:DESCENTS]]
-    starts += sorted((start[free] for start in warm_starts), key=value_at)[:1]
-    options = {"ftol": 1e-13, "gtol": 1e-8, "maxiter": MOST_ITERATIONS}
-    bounds = [(0.0, 1.0)] * len(free)
-    descents = [
-        minimize(scaled, start, jac=True, method="L-BFGS-B", bounds=bounds, options=options)
-        for start in starts
-    ]
-    worst = min(descents, key=lambda descent: descent.fun)
-    if worst.nit >= MOST_ITERATIONS:
-        raise ConvergenceError(f"the search for the worst noise did not converge: {worst.message}")
-    return worst.fun * scale, full_theta(worst.x)
+    def __init__(
+        self, criterion: Criterion, design: Indices, tick: Callable[[], None] = lambda: None
+    ) -> None:
+        self._criterion, self._design, self._tick = criterion, np.sort(design), tick
+        self._theta, self._free = noisiest(criterion.noise), criterion.noise.entries_of(design)
+        self._plain = self._value(self._theta[self._free]), self._theta
+        self._needed = has_to_search(criterion.noise) and self._free.size and design.size
+
+    def quick(self, warm_starts: Sequence[Floats]) -> tuple[float, Floats]:
+        """One rough descent from the worst of the `warm_starts`: an upper bound on the minimum."""
+        if not self._needed:
+            return self._plain
+        return self._result(self._descend(self._worst_of(warm_starts or [self._theta])[0], ROUGH))
+
+    def refined(self, theta: Floats) -> tuple[float, Floats]:
+        """The local minimum near a θ."""
+        if not self._needed:
+            return self._plain
+        descent = self._descend(theta[self._free], FINE)
+        if descent.nit >= MOST_ITERATIONS:
+            raise ConvergenceError(
+                f"the search for the worst noise did not converge: {descent.message}"
+            )
+        return self._result(descent)
+
+    def thorough(self, warm_starts: Sequence[Floats]) -> tuple[float, Floats]:
+        """The lowest of descents from several random settings, and from one of `warm_starts`."""
+        if not self._needed:
+            return self._plain
+        screened = _settings_to_screen(self._free >= len(self._criterion.noise.sites))
+        starts = [x for settings in screened for x in sorted(settings, key=self._value)[:DESCENTS]]
+        descents = [self._descend(x, ROUGH) for x in starts + self._worst_of(warm_starts)]
+        # The first of those that end alike goes on, so warm starts seldom change even a digit.
+        ends = np.array([descent.fun for descent in descents])
+        first = np.argmax(ends <= ends.min() + ROUGH * abs(ends.min()))
+        return self.refined(self._full(descents[first].x))
+
+    def _worst_of(self, thetas: Sequence[Floats]) -> list[Floats]:
+        settings = [theta[self._free] for theta in thetas]
+        return [min(settings, key=self._value)] if len(settings) > 1 else settings
+
+    def _descend(self, start: Floats, tolerance: float) -> OptimizeResult:
+        def scaled(setting: Floats) -> tuple[float, Floats]:
+            self._tick()
+            value, gradient = self._criterion.value_and_gradient(self._design, self._full(setting))
+            return value / self._scale, gradient[self._free] / self._scale
+
+        options = {"ftol": tolerance, "gtol": 1e-8, "maxiter": MOST_ITERATIONS}
+        bounds = [(0.0, 1.0)] * len(start)
+        return minimize(scaled, start, jac=True, method="L-BFGS-B", bounds=bounds, options=options)
+
+    @property
+    def _scale(self) -> float:
+        """About one sensor's share of the value, so that a first step is not needlessly short."""
+        return abs(self._plain[0]) / len(self._design) or 1.0
+
+    def _result(self, descent: OptimizeResult) -> tuple[float, Floats]:
+        return descent.fun * self._scale, self._full(descent.x)
+
+    def _value(self, setting: Floats) -> float:
+        self._tick()
+        return float(self._criterion.values(self._design[None], self._full(setting))[0])
+
+    def _full(self, setting: Floats) -> Floats:
+        theta = self._theta.copy()
+        theta[self._free] = setting
+        return theta
 
 
 def _settings_to_screen(is_length: np.ndarray) -> list[Floats]:

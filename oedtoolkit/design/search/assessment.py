@@ -4,15 +4,17 @@ The `figure` fields hold a criterion's value as shown to users: see `Criterion.r
 """
 
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 
 from oedtoolkit.core.arrays import Floats, Indices
 from oedtoolkit.core.indices import Index
+from oedtoolkit.core.progress import Meter, Progress, silent
 from oedtoolkit.core.schedule import Occasions
 from oedtoolkit.design.criteria.objective import Objective
 from oedtoolkit.design.search.constraints import Constraints
-from oedtoolkit.design.search.pool import Pool, first_best
+from oedtoolkit.design.search.pool import Pool, first_best, ranking
 
 SUBSTITUTES = 3
 # The gain curve continues past the design for half as many sensors again, within these limits.
@@ -95,55 +97,89 @@ class Assessment:
     experiments: list[Experiment] = field(default_factory=list)
 
 
-def assess(objective: Objective, constraints: Constraints, chosen: Indices) -> Assessment:
+def assess(
+    objective: Objective, constraints: Constraints, chosen: Indices, progress: Progress = silent
+) -> Assessment:
     """Assess an allowed design (k,). This takes about as long as two greedy searches."""
     constraints = constraints.on(objective.occasions)
     installed, ids, costs = constraints.installed, objective.sites.ids, constraints.costs
     whole, shown = np.concatenate([chosen, installed]), objective.criterion.reported
-    theta = objective.worst(whole).theta
-    pool, sites = Pool(objective, installed, theta), constraints.sites
-    total = shown(pool.value(chosen))
+    meter, sites = Meter(progress, "assessment"), constraints.sites
+    theta = objective.worst(whole, tick=partial(meter.advance, "noise")).theta
+    additions = _Additions(objective, installed, theta, meter)
+    meter.expect(
+        designs=additions.steps(len(chosen)),
+        values=len(installed) + min(len(objective.occasions.times), MOST_ARRIVALS),
+    )
+    total = shown(additions.true.value(chosen))
 
     def substitutes(site: int) -> list[Step]:
-        rest = chosen[chosen != site]
-        allowed = np.setdiff1d(np.flatnonzero(constraints.additions(rest)), [site])
-        best = allowed[np.argsort(-pool.extensions(rest)[allowed], kind="stable")[:SUBSTITUTES]]
-        values = {i: shown(pool.value(np.append(rest, i))) for i in best.tolist()}
-        return [
-            Step(Index(i, sites), ids[i], value, float(costs[i])) for i, value in values.items()
-        ]
+        allowed = constraints.additions(chosen[chosen != site])
+        allowed[site] = False
+        best = additions.best(chosen, site, allowed, SUBSTITUTES)
+        return [Step(Index(i, sites), ids[i], shown(x), float(costs[i])) for i, x in best.items()]
 
     sensors = []
-    for site, value in zip(
-        whole.tolist(), _without_each(objective, whole, whole, theta), strict=True
-    ):
+    for site, value in zip(whole.tolist(), objective.removals(whole, theta), strict=True):
         old, without = site in installed, shown(value)
         others = [] if old else substitutes(site)
         sensors.append(
             Sensor(Index(site, sites), ids[site], old, without, abs(total - without), others)
         )
 
-    by_occasion, retirement = _by_occasion(objective, whole, theta), []
-    while (left := np.intersect1d(whole, installed)).size:
-        values = _without_each(objective, whole, left, theta)
+    by_occasion, retirement = _by_occasion(objective, whole, theta, meter), []
+    while (left := whole[len(chosen) :]).size:
+        meter.advance("values")
+        values = objective.removals(whole, theta)[len(chosen) :]
         site = int(left[first_best(values)])
         retirement.append(
             Step(Index(site, sites), ids[site], shown(values.max()), float(costs[site]))
         )
         whole = whole[whole != site]
 
-    start, curve = shown(pool.value(chosen[:0])), _curve(pool, constraints, chosen)
+    start, curve = shown(additions.true.value(chosen[:0])), _curve(additions, constraints, chosen)
+    meter.finish()
     return Assessment(
         objective.criterion.label, total, start, curve, sensors, retirement, *by_occasion
     )
 
 
+class _Additions:
+    """The best sites to add to designs, ranked on compressed readings and valued on them all."""
+
+    def __init__(
+        self, objective: Objective, installed: Indices, theta: Floats, meter: Meter
+    ) -> None:
+        self.true = Pool(objective, installed, theta, meter)
+        self._ranking = Pool(objective.compressed, installed, theta, meter)
+        exact = all(case.cheap and not case.breaks_ties for case in objective.cases)
+        self._ranks_by_value = (
+            exact and objective.compressed is objective and not objective.sensor_loss
+        )
+
+    def best(
+        self, design: Indices, without: int | None, allowed: np.ndarray, count: int
+    ) -> dict[int, float]:
+        """At most `count` of the sites in a mask, the best first, with the values they give."""
+        scores, kept = self._ranking.extensions(design, without, allowed), design[design != without]
+        return {
+            site: scores[site] if self._ranks_by_value else self.true.value(np.append(kept, site))
+            for site in ranking(scores, count)
+        }
+
+    def steps(self, sensors: int) -> int:
+        """How many a `Meter` is told of, for the substitutes and the curve of a design."""
+        curve = sensors + _beyond(sensors)
+        return sensors + curve + (SUBSTITUTES * sensors + curve) * (not self._ranks_by_value)
+
+
 def _by_occasion(
-    objective: Objective, design: Indices, theta: Floats
+    objective: Objective, design: Indices, theta: Floats, meter: Meter
 ) -> tuple[list[Arrival], list[Experiment]]:
     names, times = objective.occasions
 
     def value(names: tuple[str, ...], times: tuple[float, ...]) -> float:
+        meter.advance("values")
         fewer = objective.on(Occasions(names, times))
         return objective.criterion.reported(fewer.values(design[None], theta)[0])
 
@@ -154,23 +190,20 @@ def _by_occasion(
     ]
 
 
-def _without_each(objective: Objective, design: Indices, sites: Indices, theta: Floats) -> Floats:
-    return objective.values(np.array([design[design != site] for site in sites]), theta)
+def _beyond(sensors: int) -> int:
+    return int(np.clip(sensors // 2, FEWEST_BEYOND, MOST_BEYOND))
 
 
-def _curve(pool: Pool, constraints: Constraints, chosen: Indices) -> list[Step]:
+def _curve(additions: _Additions, constraints: Constraints, chosen: Indices) -> list[Step]:
     """Add the design's sensors in greedy order, then continue greedily among the other sites."""
     relaxed, placed, steps = constraints.with_unlimited_money(), chosen[:0], []
-    sites = constraints.sites
-    beyond = int(np.clip(len(chosen) // 2, FEWEST_BEYOND, MOST_BEYOND))
-    for count in range(len(chosen) + beyond):
-        if count < len(chosen):
-            options = np.setdiff1d(chosen, placed)
-        elif not (options := np.flatnonzero(relaxed.additions(placed))).size:
+    sites, shown = constraints.sites, additions.true.objective.criterion.reported
+    options = np.isin(np.arange(len(sites)), chosen)
+    for count in range(len(chosen) + _beyond(len(chosen))):
+        if count >= len(chosen) and not (options := relaxed.additions(placed)).any():
             break
-        site = int(options[first_best(pool.extensions(placed)[options])])
-        placed = np.append(placed, site)
-        value = pool.objective.criterion.reported(pool.value(placed))
+        ((site, value),) = additions.best(placed, None, options, 1).items()
+        placed, options[site] = np.append(placed, site), False
         cost = float(constraints.costs[placed].sum())
-        steps.append(Step(Index(site, sites), sites.ids[site], value, cost))
+        steps.append(Step(Index(site, sites), sites.ids[site], shown(value), cost))
     return steps

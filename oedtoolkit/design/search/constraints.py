@@ -256,13 +256,13 @@ class Constraints:
         return conflict
 
     def _blocked_by(self, design: Indices) -> np.ndarray:
-        blocked = np.zeros(len(self.sites), dtype=bool)
-        for site in design.tolist() if self._pairs_matter else ():
-            if site not in self._in_conflict:
-                row = self._conflict(np.arange(len(self.sites)), np.array([site]))
-                self._in_conflict[site] = np.packbits(row)
-            blocked |= np.unpackbits(self._in_conflict[site], count=len(blocked)).view(bool)
-        return blocked
+        if not (self._pairs_matter and design.size):
+            return np.zeros(len(self.sites), dtype=bool)
+        for site in set(design.tolist()) - self._in_conflict.keys():
+            row = self._conflict(np.arange(len(self.sites)), np.array([site]))
+            self._in_conflict[site] = np.packbits(row)
+        blocked = np.bitwise_or.reduce([self._in_conflict[site] for site in design.tolist()])
+        return np.unpackbits(blocked, count=len(self.sites)).view(bool)
 
 
 def _where(mask: np.ndarray) -> Indices:

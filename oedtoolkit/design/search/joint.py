@@ -9,12 +9,13 @@ from collections.abc import Callable
 import numpy as np
 
 from oedtoolkit.core.arrays import Floats, Indices
-from oedtoolkit.core.progress import Progress
+from oedtoolkit.core.progress import Meter
 from oedtoolkit.core.request import Request
 from oedtoolkit.core.schedule import Occasions
 from oedtoolkit.design.criteria.objective import Objective
 from oedtoolkit.design.search.constraints import Constraints
-from oedtoolkit.design.search.exchange import quick_design, random_starts
+from oedtoolkit.design.search.effort import Effort
+from oedtoolkit.design.search.exchange import SWEEPS, expected_trials, quick_design
 from oedtoolkit.design.search.occasions import MOST_SWAPS
 from oedtoolkit.design.search.pool import Pool, beats
 
@@ -29,6 +30,8 @@ SITE_STARTS = 12
 # A quick search may fall short of the full one by this share of what the sites add.
 SHORTFALL = 0.02
 MOST_SEARCHED = 8
+# About how many sets a climb screens, for an estimate of the time left.
+SCREENS_A_CLIMB = 20
 
 
 def joint_search(
@@ -37,24 +40,28 @@ def joint_search(
     request: Request,
     theta: Floats,
     search: SiteSearch,
-    progress: Progress,
+    meter: Meter,
 ) -> tuple[Occasions, Indices, list[Floats]]:
     """The best occasions, with what `search` gives for them. The screen starts at `theta`."""
-    screen, choice = _Screen(objective, constraints, theta), constraints.choice
+    screen, choice = _Screen(objective, constraints, theta, meter), constraints.choice
     thorough = request.method == "exhaustive"
-    site_starts = random_starts(screen.pool(choice.cheapest()), constraints)
+    for_sites = Effort(objective.on(choice.cheapest()), constraints)
+    full, quick = expected_trials(for_sites, constraints, 0), (1 + SWEEPS) * constraints.budget
+    meter.expect(searches=full * MOST_SEARCHED / 2)
     effort = (
-        max(1, site_starts // SITE_STARTS) if max(map(len, choice.options)) <= MOST_SWAPS else 1
+        max(1, for_sites.starts() // SITE_STARTS)
+        if max(map(len, choice.options)) <= MOST_SWAPS
+        else 1
     )
     if thorough or choice.count <= effort * MOST_LISTED:
         listed = list(filter(constraints.affords, choice))
         for done, occasions in enumerate(listed):
-            progress("sets of occasions", done, len(listed))
+            meter.expect(designs=quick * (len(listed) - done))
             screen.add(occasions)
     else:
         rng = np.random.default_rng(request.seed)
         for done in range(effort * STARTS):
-            progress("searches among occasions", done, effort * STARTS)
+            meter.expect(designs=quick * SCREENS_A_CLIMB * (effort * STARTS - done))
             start = choice.spread(rng)
             screen.climb(start if constraints.affords(start) else choice.cheapest())
 
@@ -64,6 +71,7 @@ def joint_search(
         occasions, promise = screen.pop_best()
         if not thorough and promise + SHORTFALL * abs(promise - screen.start) < best:
             break
+        meter.expect(searches=full * (MOST_SEARCHED - len(found) - 1) / 2)
         pool = screen.pool(occasions)
         sites, thetas = search(pool.objective, constraints.on(occasions))
         value, worst = pool.worst(sites) if request.robust else (pool.value(sites), theta)
@@ -82,7 +90,10 @@ class _Screen:
         start: The value with no sensor.
     """
 
-    def __init__(self, objective: Objective, constraints: Constraints, theta: Floats) -> None:
+    def __init__(
+        self, objective: Objective, constraints: Constraints, theta: Floats, meter: Meter
+    ) -> None:
+        self._meter = meter
         self._objective, self._constraints, self.thetas = objective, constraints, [theta]
         self.values: dict[Occasions, float] = {}
         self._sites: dict[Occasions, Indices] = {}
@@ -90,7 +101,10 @@ class _Screen:
         self.start = float(objective.criterion.values(np.empty((1, 0), np.intp), theta)[0])
 
     def pool(self, occasions: Occasions) -> Pool:
-        pool = Pool(self._objective.on(occasions), self._constraints.installed, self.thetas[0])
+        return self._pool_of(self._objective.on(occasions))
+
+    def _pool_of(self, objective: Objective) -> Pool:
+        pool = Pool(objective, self._constraints.installed, self.thetas[0], self._meter)
         pool.thetas = list(self.thetas)
         return pool
 
@@ -98,7 +112,8 @@ class _Screen:
         """Screen a set, unless that was done at these same settings."""
         if self._settings.get(occasions) != len(self.thetas):
             pool = self.pool(occasions)
-            sites = quick_design(pool, self._constraints.on(occasions), start)
+            compressed = self._pool_of(pool.objective.compressed)
+            sites = quick_design(compressed, self._constraints.on(occasions), start)
             self._sites[occasions], self._settings[occasions] = sites, len(self.thetas)
             self.values[occasions] = pool.value(sites)
         return self.values[occasions]

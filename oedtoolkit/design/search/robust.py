@@ -8,36 +8,27 @@ import numpy as np
 
 from oedtoolkit.core.arrays import Floats, Indices
 from oedtoolkit.core.criterion import Criterion
-from oedtoolkit.core.errors import ConvergenceError, InputError
+from oedtoolkit.core.errors import InputError
 from oedtoolkit.core.indices import Index, Selection
-from oedtoolkit.core.progress import Progress, silent
+from oedtoolkit.core.progress import Meter, Progress, silent
 from oedtoolkit.core.request import Request
 from oedtoolkit.core.results.design import Design, Setback
 from oedtoolkit.core.sites import Sites
-from oedtoolkit.design.criteria.objective import Objective
+from oedtoolkit.design.criteria.objective import Objective, Tick
 from oedtoolkit.design.criteria.several import goal_criterion
-from oedtoolkit.design.criteria.worst_case import noisiest, worst_case
+from oedtoolkit.design.criteria.worst_case import THOROUGH_STEPS, has_to_search, noisiest
 from oedtoolkit.design.ensemble.criteria import ensemble_criterion
 from oedtoolkit.design.ensemble.members import Ensemble, Members
 from oedtoolkit.design.monte_carlo import MonteCarloEig
 from oedtoolkit.design.search.constraints import Constraints
-from oedtoolkit.design.search.exchange import exchange
-from oedtoolkit.design.search.exhaustive import exhaustive
 from oedtoolkit.design.search.joint import joint_search
 from oedtoolkit.design.search.occasions import OccasionChoice
-from oedtoolkit.design.search.policy import policy
-from oedtoolkit.design.search.pool import Pool, beats
+from oedtoolkit.design.search.rounds import best_sites
 from oedtoolkit.design.study.study import Study
-from oedtoolkit.io.checkpoints import Journal, Outcome
+from oedtoolkit.io.checkpoints import Journal
 from oedtoolkit.io.dataset import Dataset
 
 type Source = Study | Dataset | Ensemble | Criterion
-
-SEARCHES = {"exchange": exchange, "policy": policy, "exhaustive": exhaustive}
-MOST_ROUNDS = 200
-# When many designs nearly tie, ruling each out takes a round. So the heuristic searches stop once
-# PATIENCE rounds have improved the value by less than the fraction NEGLIGIBLE.
-PATIENCE, NEGLIGIBLE = 10, 1e-3
 
 
 def optimize(
@@ -52,7 +43,7 @@ def optimize(
     Args:
         source: A study, a dataset of raw simulations, or a criterion such as a surrogate's.
         budget: How many new sensors to place, or a whole `Request`.
-        progress: Called at each round.
+        progress: Told how far the search has come.
         options: The fields of a `Request`.
     """
     request = Request.of(budget, **options)
@@ -130,66 +121,19 @@ def search(
         raise InputError("a single sensor cannot outlive the loss of one: allow at least two")
     noise = objective.criterion.noise
     theta = noisiest(noise) if request.robust else noise.nominal
-    sites = partial(_best_sites, request=request, theta=theta, progress=progress, journal=journal)
-    if not constraints.choice.free:
-        return record(objective, constraints, *sites(objective, constraints))
-    occasions, chosen, thetas = joint_search(
-        objective, constraints, request, theta, sites, progress
-    )
-    return record(objective.on(occasions), constraints, chosen, thetas)
-
-
-def _best_sites(
-    objective: Objective,
-    constraints: Constraints,
-    request: Request,
-    theta: Floats,
-    progress: Progress,
-    journal: Journal | None,
-) -> tuple[Indices, list[Floats]]:
-    """For fixed occasions, the best sites and the noise settings that were worst on the way.
-
-    This is a cutting-plane method for max-min problems. It finds the best design for a finite pool
-    of noise settings, adds that design's worst setting to the pool, and repeats until no design's
-    value on the pool beats the best true worst case so far.
-    """
-    if constraints.layout is not None:
-        return constraints.layout, []
-    installed = constraints.installed
-    pool = Pool(objective, installed, theta)
-    if journal:
-        # The values of single sites tell one engine from another.
-        probe = np.float32(pool.extensions(installed[:0]))
-        pool.journal = journal.about(probe, constraints.facts(request), objective.occasions)
-    found = pool.journal(["all"], lambda: _rounds(pool, constraints, request, progress))
-    pool.journal.flush()
-    return found["best"].astype(np.intp), list(found["thetas"])
-
-
-def _rounds(pool: Pool, constraints: Constraints, request: Request, progress: Progress) -> Outcome:
-    proposals = SEARCHES[request.method](pool, constraints, np.random.default_rng(request.seed))
-    best, best_value = next(proposals), -np.inf
-    if not request.robust:
-        return {"best": best, "thetas": np.empty(0)}
-    proposal, history = best, []
-    for done in range(MOST_ROUNDS):
-        progress("search rounds", done, done + 1)
-        value, theta = pool.worst(proposal)
-        if beats(value, best_value):
-            best, best_value = proposal, value
-        history.append(best_value)
-        stalled = request.method != "exhaustive" and _has_stalled(history)
-        if not stalled and beats(pool.value(proposal), best_value):
-            pool.thetas.append(theta)
-            proposal = next(proposals)
-        if stalled or not beats(pool.value(proposal), best_value):
-            progress("search rounds", done + 1, done + 1)
-            return {"best": best, "thetas": np.array(pool.thetas)}
-    raise ConvergenceError(f"the robust search did not converge in {MOST_ROUNDS} rounds")
-
-
-def _has_stalled(bests: list[float]) -> bool:
-    return len(bests) > PATIENCE and bests[-1] - bests[-1 - PATIENCE] < NEGLIGIBLE * abs(bests[-1])
+    meter = Meter(progress, "search" if request.robust else "search at nominal noise")
+    meter.expect(record=THOROUGH_STEPS * has_to_search(noise))
+    sites = partial(best_sites, request=request, theta=theta, meter=meter, journal=journal)
+    if constraints.choice.free:
+        occasions, chosen, thetas = joint_search(
+            objective, constraints, request, theta, sites, meter
+        )
+        objective = objective.on(occasions)
+    else:
+        chosen, thetas = sites(objective, constraints)
+    design = record(objective, constraints, chosen, thetas, partial(meter.advance, "record"))
+    meter.finish()
+    return design
 
 
 def record(
@@ -197,6 +141,7 @@ def record(
     constraints: Constraints,
     chosen: Indices,
     warm_starts: Sequence[Floats] = (),
+    tick: Tick = lambda: None,
 ) -> Design:
     """Build the result for a design. `warm_starts` are noise settings that may be its worst."""
     installed, sites = constraints.installed, constraints.sites
@@ -206,14 +151,16 @@ def record(
         raise InputError(
             "these sensors take no new reading in these experiments and at these times"
         )
-    _, theta = worst_case(information, whole, warm_starts)
+    alone = objective if objective.simple else Objective(criterion)
+    for_gain = alone if criterion is information else Objective(information)
+    theta = for_gain.worst(whole, warm_starts, tick).theta
     gain = information.estimate(whole, theta)
     value, goal, setback = gain.value, None, None
     if criterion is not information:
-        value, its_theta = worst_case(criterion, whole, warm_starts)
+        value, its_theta, _, _ = alone.worst(whole, warm_starts, tick)
         goal = criterion.goal(whole, its_theta)
     if not objective.simple:
-        _, its_theta, lost, rival = objective.worst(whole, warm_starts)
+        _, its_theta, lost, rival = objective.worst(whole, warm_starts, tick)
         case = criterion if rival is None else objective.rivals[rival]
         left = whole[whole != lost]
         value = (

@@ -8,7 +8,8 @@ from scipy.spatial.distance import cdist
 from oedtoolkit.core.arrays import Floats, Indices
 from oedtoolkit.design.criteria.objective import Objective
 from oedtoolkit.design.search.constraints import Constraints
-from oedtoolkit.design.search.exchange import local_search, random_starts
+from oedtoolkit.design.search.effort import Effort
+from oedtoolkit.design.search.exchange import local_search
 from oedtoolkit.design.search.pool import Pool, first_best
 
 LENGTH, TRIALS = 12, 36
@@ -21,10 +22,17 @@ LEAST_TIE = 1e-3
 class _PerturbedPool(Pool):
     """A pool that adds a random bonus to each site, so that searches reach other local optima."""
 
-    bonus: Floats | float = 0.0
+    bonus: Floats
 
-    def extensions(self, base: Indices) -> Floats:
-        return super().extensions(base) + self.bonus
+    def extensions(
+        self,
+        design: Indices,
+        without: int | None = None,
+        allowed: np.ndarray | bool = True,
+        floor: float = -np.inf,
+    ) -> Floats:
+        kept = self.bonus[design[design != without]].sum()
+        return super().extensions(design, without, allowed) + self.bonus + kept
 
 
 def shortlist(
@@ -37,7 +45,7 @@ def shortlist(
     """The `incumbents` (best first), then the most diverse designs that are nearly as good at θ."""
     pool, best = _PerturbedPool(objective, constraints.installed, theta), incumbents[0]
     value, found = pool.value(best), set()
-    for trial in range(TRIALS if random_starts(pool, constraints) > 2 else 0):
+    for trial in range(TRIALS if Effort(objective, constraints).starts() > 2 else 0):
         spread = 2 * SLACK * value / len(best) * trial / TRIALS
         pool.bonus = spread * rng.standard_normal(len(constraints.sites))
         start = constraints.random_design(rng)
