@@ -51,12 +51,12 @@ class Searcher:
                 and objective.criterion.noise.uncertain.any()
             ):
                 for_nominal = replace(request, robust=False)
-                nominal = search(objective, constraints, for_nominal, journal=self.journal)
+                nominal = search(objective, constraints, for_nominal, self.progress, self.journal)
                 # Searches are heuristic, so the other one may have found the better worst case.
                 design = nominal if beats(nominal.value, design.value) else design
         sensors = np.array(design.indices, dtype=np.intp)
         chosen_too = objective.on(design.occasions) if constraints.choice.free else objective
-        assessment = assess(chosen_too, constraints, sensors)
+        assessment = assess(chosen_too, constraints, sensors, self.progress)
         certificate = certify(source, objective, constraints, request, design)
         if posterior := self.posterior:
             notes += [*posterior.remarks(), posterior.fit.sentence()]
