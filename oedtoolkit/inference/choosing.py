@@ -150,7 +150,7 @@ class _Choice:
         target, jobs, options = self._target, self._jobs, self._options
         if not sampled.finished:
             self._unchecked.append(
-                f"convergence, since the cap ended sampling before {options.ess:,} effective draws"
+                f"convergence, since the cap ended sampling short of its aim, ess={options.ess:,}"
             )
         found = sampled.convergence
         diagnostics = Diagnostics(

@@ -26,7 +26,6 @@ class Prescribed:
     Attributes:
         varies: Whether it depends on the unknowns.
         affine: Whether it is at most linear in them.
-        timed: Whether it depends on the time.
         expressions: Its parts in UFL.
     """
 
@@ -35,7 +34,6 @@ class Prescribed:
         self._varying = [each for each in data if each.values.varies]
         self.varies = bool(self._varying)
         self.affine = all(each.values.linear for each in data)
-        self.timed = any(each.values.timed for each in data)
         self.expressions = [each.values.expression for each in data]
 
     def fill(self, state: Floats, z: Floats) -> Floats:
