@@ -89,7 +89,8 @@ class Sensing:
         given: The readings that `noise` has in hand.
 
     Attributes:
-        joint: The whitening of the old readings and then the new.
+        groups: Those of the old readings and then the new.
+        joint: Their whitening.
         rows: Its rows.
         old: How many of them are old.
         blind: Whether there are no others, as when a loss leaves sensors that read nothing.
@@ -105,7 +106,8 @@ class Sensing:
         theta: Floats | None = None,
     ) -> None:
         values = given.values if given else np.empty(0)
-        self.joint = Whitening(noise, np.append(noise.groups.read, np.sort(design)), theta)
+        self.groups = np.append(noise.groups.read, np.sort(design))
+        self.joint = Whitening(noise, self.groups, theta)
         self.rows, self.old = self.joint.rows, len(values)
         self.blind = self.old == len(self.rows)
         self.new = np.array([-1]) if self.blind else self.rows[self.old :]

@@ -5,21 +5,23 @@ the nested Monte Carlo bounds of the draws themselves, which assume nothing.
 """
 
 import math
-from abc import abstractmethod
 from collections.abc import Callable
 from typing import Self
 
 import numpy as np
 
 from oedtoolkit.core.arrays import Floats, Indices
-from oedtoolkit.core.criterion import Criterion, Estimate
+from oedtoolkit.core.criterion import Criterion, Estimate, Extender, less
 from oedtoolkit.core.errors import InputError
 from oedtoolkit.core.noise import StatedNoise
 from oedtoolkit.core.noise_model import NoiseModel
 from oedtoolkit.core.results.design import Goal, Subject, deviation_label
 from oedtoolkit.core.whitening import Sensing
 from oedtoolkit.design.criteria.laplace import explain_singular
-from oedtoolkit.design.ensemble.clusters import Clusters, Seen, principal_components
+from oedtoolkit.design.ensemble.bordering import Bordered, Candidates
+from oedtoolkit.design.ensemble.clusters import Clusters, Seen
+from oedtoolkit.design.ensemble.labels import Labeller, principal_components
+from oedtoolkit.design.ensemble.measures import Gain, Measure, Variance
 from oedtoolkit.design.ensemble.members import Ensemble, Members
 from oedtoolkit.design.estimators.bounds import (
     GAP,
@@ -34,14 +36,15 @@ FEWEST_MEMBERS = 32
 # The numbers of clusters that are tried, while each would have at least SMALLEST draws.
 COUNTS, SMALLEST = (1, 2, 4, 8, 16, 32, 64, 128), 12
 # More clusters take longer, so they must predict held-out draws better by this many nats.
-BETTER = 0.01
+BETTER = 0.02
 # They do so for at least and at most this many designs.
 TRIAL_DESIGNS = 4, 20
+# Among many sites, all are tried on so many queries, and then about so many on the rest too.
+FIRST_QUERIES, LEADERS = 128, 32
 # A search sees this many principal components of a goal.
 GOAL_COMPONENTS = 64
 # The most draws that get noisy readings in the nested bounds, and that those are compared with.
 MOST_READ, MOST_COMPARED = 8_192, 65_536
-STEP = 1e-5
 
 
 def ensemble_criterion(ensemble: Ensemble, noise: StatedNoise | None, sensors: int) -> Criterion:
@@ -55,6 +58,12 @@ def ensemble_criterion(ensemble: Ensemble, noise: StatedNoise | None, sensors: i
 
 
 class _EnsembleCriterion(Criterion):
+    """Its value is a constant, plus or minus a measure of each of some mixtures."""
+
+    _measure: Measure
+    _terms: list[tuple[int, Clusters]]
+    _constant = _with_no_reading = 0.0
+
     def __init__(self, ensemble: Ensemble, noise: NoiseModel, sensors: int) -> None:
         self.noise, self.given, self.nuisance = noise, ensemble.given, ensemble.nuisance
         self._members = ensemble.members.part(slice(MOST_COMPARED))
@@ -64,68 +73,112 @@ class _EnsembleCriterion(Criterion):
         count = int(np.clip(math.ceil(len(free) / max(sensors, 1)), *TRIAL_DESIGNS))
         order = np.resize(rng.permutation(free), (count * bool(free.size), sensors))
         self._trials = [np.unique(design) for design in order]
-
-    @abstractmethod
-    def _value(self, sensing: Sensing | None) -> float:
-        """That of a design's readings, or of none."""
+        self._intervals: dict[bytes, Interval] = {}
 
     def values(self, designs: Indices, theta: Floats) -> Floats:
-        with explain_singular():
-            return np.array([self._value(self._sensing(design, theta)) for design in designs])
+        return np.array([self._value(self._sensing(design, theta)) for design in designs])
 
     def value_and_gradient(self, design: Indices, theta: Floats) -> tuple[float, Floats]:
-        """By central differences, which only correlated noise ever needs."""
-        gradient = np.zeros(len(theta))
-        for entry in self.noise.entries_of(design):
-            step = STEP * (np.arange(len(theta)) == entry)
-            up, down = (self.values(design[None], theta + sign * step)[0] for sign in (1, -1))
-            gradient[entry] = (up - down) / (2 * STEP)
-        return float(self.values(design[None], theta)[0]), gradient
+        if (sensing := self._sensing(design, theta)) is None:
+            return self._with_no_reading, np.zeros(len(theta))
+        real = self.noise.groups.slots_of(sensing.groups) >= 0
+        value, sensitivity = self._constant, np.zeros((len(real), len(real)))
+        for sign, seen in self._seen(sensing):
+            value += sign * self._measure.value(seen)
+            sensitivity[np.ix_(real, real)] += sign * seen.sensitivity(self._measure.adjoints(seen))
+        return value, self.noise.gradient(sensing.groups, theta, sensitivity)
+
+    def extender(self, theta: Floats) -> Extender:
+        """Its values are estimates of `extensions`, with other noise draws: see `Bordered`."""
+        candidates = [Candidates(clusters, self.noise, theta) for _, clusters in self._terms]
+
+        def extensions(design: Indices, without: tuple[int, ...]) -> Floats:
+            base, terms = less(design, without), []
+            seen = self._seen(Sensing(self.noise, base, self.given, theta))
+            for (sign, own), each in zip(seen, candidates, strict=True):
+                with explain_singular():
+                    bordered = Bordered(each, own)
+                terms.append((sign, bordered, *self._measure.extended(bordered)))
+
+            def estimates(sites: Indices, queries: int | None) -> Floats:
+                parts = (
+                    sign * (within[sites] - bordered.query_mean(doubt, sites, queries))
+                    for sign, bordered, within, doubt in terms
+                )
+                return self._constant + np.sum(list(parts), axis=0)
+
+            values = np.full(len(self.noise.sites), -np.inf)
+            others = np.setdiff1d(np.arange(len(values)), base)
+            values[others] = _raced(estimates, others, np.isin(others, without))
+            return values
+
+        return extensions
+
+    def _value(self, sensing: Sensing | None) -> float:
+        """That of a design's readings, or of none."""
+        if sensing is None:
+            return self._with_no_reading
+        return self._constant + sum(
+            sign * self._measure.value(x) for sign, x in self._seen(sensing)
+        )
+
+    def _seen(self, sensing: Sensing) -> list[tuple[int, Seen]]:
+        with explain_singular():
+            return [(sign, Seen(clusters, sensing)) for sign, clusters in self._terms]
 
     def _sensing(self, design: Indices, theta: Floats) -> Sensing | None:
         design = design[self.noise.groups.slots[design, 0] >= 0]
         return Sensing(self.noise, design, self.given, theta) if design.size else None
 
-    def _clusters(self, members: Members, score: Callable[[Clusters, Seen], float]) -> Clusters:
+    def _clusters(self, members: Members) -> Clusters:
         """As many as give the best score on a quarter of the draws that they were not fitted to."""
         size, std = members.weights.shape[1], self.noise.reading_std(self.noise.nominal)
-        fitted, held = (
-            members.part(slice(size - size // 4)),
-            members.part(slice(size - size // 4, size)),
-        )
+        first = size - size // 4
+        fitted, held = members.part(slice(first)), members.part(slice(first, size))
         trials = [each for x in self._trials if (each := self._sensing(x, self.noise.nominal))]
-        best, most = 1, -math.inf
-        for count in [n for n in COUNTS if SMALLEST * n <= size and trials]:
-            clusters = Clusters(fitted, count, std, held)
+        counts = [n for n in COUNTS if SMALLEST * n <= size and trials]
+        labellers = [
+            Labeller([readings / std, values], weights, first, max(counts, default=1))
+            for readings, weights, values in zip(*members, strict=True)
+        ]
+        best, most = np.zeros(members.weights.shape, np.intp), -math.inf
+        for count in counts:
+            labels = np.array([each.labels(count) for each in labellers])
+            clusters = Clusters(fitted, labels[:, :first], held)
             with explain_singular():
-                mean = np.mean([score(clusters, clusters.seen_by(each)) for each in trials])
+                mean = np.mean([self._measure.score(Seen(clusters, each)) for each in trials])
             if mean > most + BETTER:
-                best, most = count, float(mean)
-        return Clusters(members, best, std)
+                best, most = labels, float(mean)
+        return Clusters(members, best)
 
     def _nested(self, sensing: Sensing, bracket: Callable[..., Bracket], *more: Floats) -> Interval:
-        (readings,), (weights,), _ = self._members
-        centres, outer = sensing.centres(readings[:, sensing.rows]), min(len(weights), MOST_READ)
-        streams = (np.random.default_rng([1, row]) for row in sensing.new)
-        noise = np.column_stack([rng.standard_normal(outer) for rng in streams])
-        found = bracket(centres, noise, weights, *more).weighted(weights[:outer])
-        return found.controlled((noise**2).sum(axis=1, keepdims=True) - noise.shape[1]).interval()
+        """The bounds from the draws themselves. They are slow, and a record asks for some twice."""
+        key = sensing.rows.tobytes() + sensing.centres(np.eye(len(sensing.rows))).tobytes()
+        if key not in self._intervals:
+            (readings,), (weights,), _ = self._members
+            centres, outer = (
+                sensing.centres(readings[:, sensing.rows]),
+                min(len(weights), MOST_READ),
+            )
+            streams = (np.random.default_rng([1, row]) for row in sensing.new)
+            noise = np.column_stack([rng.standard_normal(outer) for rng in streams])
+            found = bracket(centres, noise, weights, *more).weighted(weights[:outer])
+            controls = (noise**2).sum(axis=1, keepdims=True) - noise.shape[1]
+            self._intervals[key] = found.controlled(controls).interval()
+        return self._intervals[key]
 
 
 class EnsembleGain(_EnsembleCriterion):
     """The expected information gain, by the chain rule if there are nuisances."""
 
+    _measure = Gain()
+
     def __init__(self, ensemble: Ensemble, noise: NoiseModel, sensors: int) -> None:
         super().__init__(ensemble, noise, sensors)
         self._blocks, members = ensemble.blocks, ensemble.members
-        terms = [members._replace(values=members.values[..., :0]), *filter(None, [self._blocks])]
-        self._terms = [self._clusters(each, _mean_log_density) for each in terms]
-
-    def _value(self, sensing: Sensing | None) -> float:
-        if sensing is None:
-            return 0.0
-        whole, *rest = (_gain(clusters, clusters.seen_by(sensing)) for clusters in self._terms)
-        return whole - sum(rest)
+        self._terms = [(1, self._clusters(members._replace(values=members.values[..., :0])))]
+        if self._blocks:
+            self._terms.append((-1, self._clusters(self._blocks)))
 
     def estimate(self, design: Indices, theta: Floats) -> Estimate:
         if (sensing := self._sensing(design, theta)) is None:
@@ -154,7 +207,7 @@ class EnsembleGain(_EnsembleCriterion):
 class EnsembleVariance(_EnsembleCriterion):
     """Minus the expected posterior variance of a goal."""
 
-    name = "variance"
+    name, _measure = "variance", Variance()
 
     def __init__(
         self, ensemble: Ensemble, subject: Subject, gain: EnsembleGain, sensors: int
@@ -169,8 +222,10 @@ class EnsembleVariance(_EnsembleCriterion):
             raise InputError(
                 f"{subject.name!r} does not depend on the unknowns, so it cannot be a goal"
             )
-        self._unseen = self._before - weights @ ((leading - weights @ leading) ** 2).sum(axis=1)
-        self._fitted = self._clusters(members._replace(values=leading[None]), _log_accuracy)
+        # What the leading components leave out is never reduced.
+        self._constant = weights @ ((leading - weights @ leading) ** 2).sum(axis=1) - self._before
+        self._with_no_reading = -self._before
+        self._terms = [(1, self._clusters(members._replace(values=leading[None])))]
 
     def under(self, noise: NoiseModel) -> Self:
         other = super().under(noise)
@@ -182,17 +237,6 @@ class EnsembleVariance(_EnsembleCriterion):
 
     def reported(self, value: float) -> float:
         return math.sqrt(max(-value, 0.0))
-
-    def _value(self, sensing: Sensing | None) -> float:
-        if sensing is None:
-            return -self._before
-        clusters, seen = self._fitted, self._fitted.seen_by(sensing)
-        within = (
-            clusters.shares[0] @ (clusters.value_variances - (seen.slopes**2).sum(axis=(2, 3)))[0]
-        )
-        chances, means, mean = _posterior_means(clusters, seen)
-        between = np.einsum("cq,cvq,cvq->q", chances, means - mean, means - mean).mean()
-        return -float(self._unseen + within + between)
 
     def estimate(self, design: Indices, theta: Floats) -> Estimate:
         if (sensing := self._sensing(design, theta)) is None:
@@ -215,6 +259,21 @@ class EnsembleVariance(_EnsembleCriterion):
         )
 
 
+def _raced(
+    estimates: Callable[[Indices, int | None], Floats], sites: Indices, kept: np.ndarray
+) -> Floats:
+    """Estimates at some sites. Among many, only the leaders and those `kept` get every query."""
+    count = LEADERS + len(sites) // LEADERS
+    if len(sites) < 2 * count:
+        return estimates(sites, None)
+    values = estimates(sites, FIRST_QUERIES)
+    leaders = np.argsort(np.where(kept, -np.inf, -values), kind="stable")[:count]
+    precise = estimates(sites[leaders], None)
+    values += (precise - values[leaders]).mean()
+    values[leaders] = precise
+    return values
+
+
 def _are_close(gain: Interval) -> bool:
     return gain.gap <= GAP + RELATIVE_GAP * gain.lower
 
@@ -227,38 +286,3 @@ def _held(value: float, bounds: Interval, close: bool) -> Estimate:
         return Estimate((bounds.lower + bounds.upper) / 2, max(bounds[2:]) / MARGIN)
     value, (low, high) = min(max(value, bounds.lower), bounds.upper), bounds.ends
     return Estimate(value, max(value - low, high - value) / MARGIN)
-
-
-def _log_densities(seen: Seen) -> Floats:
-    """The mixture's at each query, (G, Q)."""
-    top = seen.log_joint.max(axis=1)
-    return top + np.log(np.exp(np.maximum(seen.log_joint - top[:, None], -50)).sum(axis=1))
-
-
-def _log_chances(seen: Seen) -> Floats:
-    """Of each cluster, given each query, (G, C, Q). The floor keeps exp from underflowing."""
-    return np.maximum(seen.log_joint - _log_densities(seen)[:, None], -50)
-
-
-def _gain(clusters: Clusters, seen: Seen) -> float:
-    """That within the clusters, which has a closed form, and that about which cluster it is."""
-    within = (clusters.shares * (seen.log_roots - np.log(clusters.shares + 1e-300))).sum(axis=1)
-    log_chances = _log_chances(seen)
-    left = -np.einsum("gcq,gcq->g", np.exp(log_chances), log_chances) / log_chances.shape[2]
-    return float(clusters.weights @ (within - left))
-
-
-def _posterior_means(clusters: Clusters, seen: Seen) -> tuple[Floats, Floats, Floats]:
-    """Each cluster's chance (C, Q) and mean of the values (C, ·, Q), and their mean (·, Q)."""
-    chances = np.exp(_log_chances(seen)[0])
-    means = (clusters.value_means[..., None] + seen.slopes @ seen.innovations)[0]
-    return chances, means, np.einsum("cq,cvq->vq", chances, means)
-
-
-def _mean_log_density(clusters: Clusters, seen: Seen) -> float:
-    return float(clusters.weights @ _log_densities(seen).mean(axis=1))
-
-
-def _log_accuracy(clusters: Clusters, seen: Seen) -> float:
-    errors = _posterior_means(clusters, seen)[2].T - clusters.values[0]
-    return -math.log((errors**2).sum(axis=1).mean() + 1e-300) / 2
