@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 from oedtoolkit.core.errors import OEDError
 from oedtoolkit.core.progress import Clock, Lines, duration, silent
+from oedtoolkit.core.reporting import reporting
 from oedtoolkit.parallel.ending import report_failure
 from oedtoolkit.parallel.launcher import launched_world
 
@@ -44,6 +45,13 @@ def show(result: object, written_to: object = None) -> None:
 
 @contextmanager
 def progress() -> Iterator[Progress]:
+    """The display of a job's stages, and of the slow steps in building its problem."""
+    with _display() as shown, reporting(shown):
+        yield shown
+
+
+@contextmanager
+def _display() -> Iterator[Progress]:
     """Bars on a terminal, and occasional plain lines in a log, from one rank."""
     if not (is_root() and sys.stderr.isatty()):
         yield Lines() if is_root() else silent

@@ -76,6 +76,8 @@ class Lines:
             self._ended.add(task)
             self._shown.discard(task)
             self._due.pop(task, None)
+        elif total == 1 and self._ends:  # It cannot be counted, and nothing more may come for long.
+            print(f"{task}: started", file=sys.stderr, flush=True)
         elif now > self._due.setdefault(task, now + FIRST_LINE_SECONDS) and left is not None:
             self._due[task] = now + SECONDS_BETWEEN_LINES
             self._shown.add(task)

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import oedtoolkit as oed
+from oedtoolkit.cli import terminal
 from oedtoolkit.core import reporting
 from oedtoolkit.fem.forms import linear_solver
 from oedtoolkit.fem.mesh import locating
@@ -47,6 +48,15 @@ def test_each_slow_step_is_counted_to_its_end():
 def test_a_verb_tells_its_own_progress_of_what_is_built_on_first_use():
     oed.simulate(oed.problems.subsurface(n=12), 1, points=1, progress=(told := Told()))
     assert {"factorising a matrix of 169 rows", "locating points", "simulations"} <= set(told)
+
+
+@pytest.mark.usefixtures("all_is_slow")
+def test_a_command_logs_the_steps(capsys):
+    with terminal.progress():
+        oed.problems.subsurface(n=12)
+    lines = capsys.readouterr().err.splitlines()
+    assert "factorising a matrix of 169 rows: started" in lines
+    assert "locating points: 64/64" in lines
 
 
 def test_a_step_is_told_of_while_it_runs_and_only_if_it_is_slow(monkeypatch):
