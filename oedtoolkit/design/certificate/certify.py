@@ -29,8 +29,9 @@ WORK, WORK_PER_NUMBER = 1.5e10, 200
 # Every design is valued if that takes no more than this share of the work for each sample. A study
 # of few samples counts as one of this many.
 ENUMERATION_SHARE, FEWEST_SAMPLES = 1 / 128, 10
-# Up to this many sets of occasions, in a study of up to this many numbers, are bounded one by one.
-MOST_OCCASIONS, MOST_NUMBERS = 10, 2**20
+# Up to this many sets of occasions are bounded one by one, if each can have this much work for each
+# of the study's numbers.
+MOST_OCCASIONS, WORK_PER_SET = 20, 50
 # With a gap above this, the value of all the sites together may give a tighter bound.
 LOOSE = 0.5
 # The allowance for round-off in sums, as a share of the bound.
@@ -86,7 +87,7 @@ def upper_bound(
     choice, numbers = constraints.choice, study.blocks.grams().terms()[0].array.size
     work = max(WORK, WORK_PER_NUMBER * numbers)
     bounded = partial(_bound, studies=studies, request=request, hint=hint)
-    if choice.free and choice.count <= MOST_OCCASIONS and numbers <= MOST_NUMBERS:
+    if choice.free and choice.count <= min(MOST_OCCASIONS, work / (WORK_PER_SET * numbers)):
         sets = [each for each in choice if constraints.affords(each)]
         bound = max(bounded(objective.on(x), constraints.on(x), work / len(sets)) for x in sets)
     else:
