@@ -114,6 +114,31 @@ def test_the_noise_floor_is_below_the_noise(length, factorised, monkeypatch):
     assert np.linalg.eigvalsh(dense_covariance(sites, noise) - np.diag(shares))[0] >= 0
 
 
+def test_whitened_noise_is_never_below_one_where_old_and_new_readings_share_it():
+    problems = [each for each in map(Linear, range(40)) if each.given and each.memory]
+    assert problems
+    for problem in problems:
+        noise = problem.study.noise_model()
+        groups = np.append(noise.groups.read, range(len(noise.sites)))
+        slots, floor = (
+            noise.groups.slots[groups],
+            noise_floor.NoiseFloor(noise, noise.nominal, groups),
+        )
+        root = (
+            np.linalg.cholesky(problem.covariance(0.5, 0.5, 0.5))[slots] * (slots >= 0)[..., None]
+        )
+        assert np.linalg.svdvals(floor.whitened(root)[slots >= 0]).min() > 1 - 1e-9
+
+
+@pytest.mark.parametrize("weight", [0.0, 0.01, 0.1])
+def test_a_cut_in_few_directions_allows_for_the_others(weight):
+    sizes = np.linspace(3, 2, 100)
+    factors = np.diag(sizes)[None, :, None]
+    gain = relaxations.Gain(factors, Cut(0.0, np.zeros(100)), count=1, readings=1, work=0)
+    constant, slopes = gain.cut(np.full(100, weight))
+    assert (constant + slopes >= np.log1p(sizes**2) / 2).all()
+
+
 @pytest.mark.parametrize("seed", range(5))
 def test_the_most_of_some_cuts_is_that_of_their_linear_programme(seed):
     rng = np.random.default_rng(seed)
