@@ -59,6 +59,13 @@ class Groups(Slotted):
         """Those for other occasions."""
         return Groups(self.sites, occasions, self.in_hand)
 
+    def only(self, sites: Indices) -> "Groups":
+        """The groups of some sites, numbered in that order, and then those of readings in hand."""
+        other, kept = copy(self), np.concatenate([sites, self.read])
+        other.slots, other.site = self.slots[kept], self.site[kept]
+        other.read = np.arange(len(sites), len(kept))
+        return other
+
     def single(self, rows: Indices) -> "Groups":
         """Groups of one reading each, in place of these. They need no padding."""
         other = copy(self)
@@ -87,12 +94,19 @@ class Combinations(Groups):
         # Several criteria may view one large array. It is kept, so its address is not used again.
         key = repr(array.__array_interface__)
         if key not in self._combined:
-            samples = (self._sums(self._sums(x).T) if square else self._sums(x) for x in array)
-            self._combined[key] = array, np.array(list(samples))
+            sums = self._sums(array)
+            self._combined[key] = array, self._sums(sums.mT) if square else sums
         return self._combined[key][1]
 
-    def _sums(self, rows: Floats) -> Floats:
-        return (self._weights.mT @ rows[self.source.slots]).reshape(self.slots.size, -1)
+    def _sums(self, array: Floats) -> Floats:
+        samples, _, columns = array.shape
+        sums = np.empty((samples, *self.slots.shape, columns))
+        # Group by group, since the whole array may fill most of the memory.
+        for group, (weights, slots) in enumerate(
+            zip(self._weights, self.source.slots, strict=True)
+        ):
+            sums[:, group] = weights.T @ array[:, slots]
+        return sums.reshape(samples, self.slots.size, columns)
 
 
 def _places_in_runs(values: Indices) -> Indices:

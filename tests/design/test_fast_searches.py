@@ -12,8 +12,10 @@ import oedtoolkit as oed
 from oedtoolkit.core import progress
 from oedtoolkit.core.criterion import less
 from oedtoolkit.core.schedule import Schedule
+from oedtoolkit.design.criteria import several
 from oedtoolkit.design.criteria.objective import Objective
 from oedtoolkit.design.criteria.worst_case import worst_case
+from oedtoolkit.design.search.assessment import assess
 from oedtoolkit.design.search.constraints import Constraints
 from oedtoolkit.design.search.effort import Effort
 from oedtoolkit.design.search.exchange import expected_trials, local_search
@@ -94,7 +96,11 @@ def test_updated_factorisations_give_the_plain_values(kind, goal):
         )
         design = rng.permutation(count)[:6] if step == 14 else design
         without = tuple(rng.permutation(design)[: step % 3].tolist())
-        expected = oed.Criterion.extensions(criterion, less(design, without), theta)
+        cases = getattr(criterion, "cases", [criterion])
+        rows = np.array([oed.Criterion.extensions(x, less(design, without), theta) for x in cases])
+        expected = (1 - several.TIE_BREAK) * rows.min(axis=0) + several.TIE_BREAK * rows.mean(
+            axis=0
+        )
         assert extender(design, without) == pytest.approx(expected, rel=1e-9)
     expected = oed.Criterion.removals(criterion, design, theta)
     assert criterion.removals(design, theta) == pytest.approx(expected, rel=1e-9)
@@ -153,11 +159,29 @@ def test_a_plan_is_true_even_if_compression_loses_too_much(tolerance, monkeypatc
     study = smooth_study(4, widths=8, sites=5)
     plan, criterion = oed.plan(study, 2), study.criterion()
     worst = {x: worst_case(criterion, np.array(x)) for x in combinations(range(5), 2)}
-    value, theta = worst[best := max(worst, key=lambda x: worst[x][0])]
+    value, _ = worst[best := max(worst, key=lambda x: worst[x][0])]
     assert (plan.design.indices, plan.design.eig) == (list(best), pytest.approx(value, rel=1e-9))
-    kept, other = best[1], plan.assessment.sensors[0].substitutes[0]
-    expected = criterion.values(np.array([[kept, other.index]]), theta)[0]
-    assert other.figure == pytest.approx(expected, rel=1e-6)
+
+
+@pytest.mark.parametrize("goal", ["eig", "forecast", "worst of two"])
+@pytest.mark.parametrize("widths", [1, 12])
+def test_an_assessment_gives_the_values_of_all_the_readings(widths, goal):
+    study = smooth_study(9, widths, oed.Noise(0.1, 0.3), given=[2])
+    criterion, chosen = study.criterion(**GOALS[goal]), np.array([1, 6, 10])
+    limits = Constraints(study.sites, 3, given=study.given, installed=[4])
+    found = assess(Objective(criterion), limits, chosen)
+
+    def figure(*sites):
+        value = criterion.values(np.array([[4, *sites]]), criterion.noise.nominal)[0]
+        return pytest.approx(criterion.reported(value), rel=1e-9)
+
+    order = [step.index for step in found.curve]
+    assert [step.figure for step in found.curve] == [figure(*order[: n + 1]) for n in range(6)]
+    for sensor in found.sensors[:3]:
+        rest = chosen[chosen != sensor.index]
+        assert sensor.without == figure(*rest)
+        assert len(sensor.substitutes) == 3
+        assert all(other.figure == figure(*rest, other.index) for other in sensor.substitutes)
 
 
 @pytest.mark.parametrize("sensor_loss", [False, True])

@@ -92,9 +92,10 @@ class AfterReadings(SampleMean):
         return values - self._baseline(theta)
 
     def extender(self, theta: Floats) -> Extender:
-        inner, baselines = self._inner.extender(theta), np.empty(len(self.noise.sites))
-        baselines[:] = self._baseline(theta)
-        baselines[np.setdiff1d(self.read, self._given.unfinished)] = np.inf
+        inner, groups = self._inner.extender(theta), self.noise.groups
+        finished = np.setdiff1d(self.read, self._given.unfinished)
+        closed = np.isin(groups.site[: len(groups) - len(self._read)], finished)
+        baselines = np.where(closed, np.inf, self._baseline(theta))
         return lambda design, without: (
             inner(self._joined(design), without)[: len(baselines)] - baselines
         )

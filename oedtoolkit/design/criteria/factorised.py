@@ -40,16 +40,25 @@ class Factorised:
     def __init__(self, formula: Formula, designs: Indices, theta: Floats) -> None:
         self._formula, self.noise = formula, formula.noise.covariance(designs, theta)
         self._noise_root = formula.noise.cholesky(designs, theta, self.noise)
+        self._total = _within(formula.grams, designs) + self.noise[:, None]
+        self._thin = formula.cross.thin_factor if formula.cross else None
         with explain_singular():
-            self._root = np.linalg.cholesky(_within(formula.grams, designs) + self.noise[:, None])
+            self._root = np.linalg.cholesky(self._total)
         self.values = np.zeros(self._root.shape[:2]) + formula.offsets
         if formula.log_weight:
             gains = log_determinants(self._root) - log_determinants(self._noise_root)[:, None]
             self.values += formula.log_weight * gains
         if formula.cross:
-            self._cross = _within(formula.cross, designs)
-            self._whitened_cross = self._whitening @ self._cross
-            traces = np.einsum("bsij,bsij->bs", self._whitened_cross, self._whitening)
+            # With TᵀT = K⁻¹, this keeps T X; or K⁻¹F, if X = F Fᵀ for a thin F.
+            if self._thin is None:
+                self._solved = self._whitening @ _within(formula.cross, designs)
+                traces = np.einsum("bsij,bsij->bs", self._solved, self._whitening)
+            else:
+                by_group = self._thin.reshape(*self._thin.shape[:2], -1, formula.noise.groups.width)
+                factor = by_group[:, :, designs].transpose(2, 0, 3, 4, 1)
+                factor = factor.reshape(*self._root.shape[:3], self._thin.shape[1])
+                self._solved = np.linalg.solve(self._total, factor)
+                traces = np.einsum("bsij,bsij->bs", self._solved, factor)
             self.values += formula.trace_weight * traces
 
     @cached_property
@@ -59,13 +68,12 @@ class Factorised:
 
     def sensitivity(self) -> Floats:
         """The derivative of the mean value in Γ."""
-        formula, whitening = self._formula, self._whitening[0]
-        total = np.zeros_like(self.noise[0])
+        formula, total = self._formula, np.zeros_like(self.noise[0])
         if formula.log_weight:
-            noise = inverted(self._noise_root[0])
+            whitening, noise = self._whitening[0], inverted(self._noise_root[0])
             total += formula.log_weight * (_mean_product(whitening, whitening) - noise.T @ noise)
         if formula.cross:
-            total -= formula.trace_weight * _mean_product(whitening, self._half_sandwich())
+            total -= formula.trace_weight * _mean_product(*self._sandwich())
         return total
 
     def changes_by_removal(self, size: int) -> Floats:
@@ -82,7 +90,7 @@ class Factorised:
             logs = np.linalg.slogdet(precisions)[1] - np.linalg.slogdet(blocks(noise, noise))[1]
             change += formula.log_weight * logs.mean(axis=0)
         if formula.cross:
-            lost = np.linalg.solve(precisions, blocks(whitening, self._half_sandwich()))
+            lost = np.linalg.solve(precisions, blocks(*self._sandwich()))
             change -= formula.trace_weight * np.einsum("skvv->k", lost) / len(lost)
         return change
 
@@ -90,9 +98,11 @@ class Factorised:
     def _whitening(self) -> Floats:
         return inverted(self._root)
 
-    def _half_sandwich(self) -> Floats:
-        """T X K⁻¹, where TᵀT = K⁻¹."""
-        return self._whitened_cross[0] @ self.inverse
+    def _sandwich(self) -> tuple[Floats, Floats]:
+        """Two stacks, for which leftᵀ right = K⁻¹XK⁻¹."""
+        if self._thin is None:
+            return self._whitening[0], self._solved[0] @ self.inverse
+        return self._solved[0].mT, self._solved[0].mT
 
 
 def _within(grams: Grams, designs: Indices) -> Floats:
@@ -101,8 +111,8 @@ def _within(grams: Grams, designs: Indices) -> Floats:
 
 def _mean_product(left: Floats, right: Floats) -> Floats:
     """The mean over a stack of leftᵀ right, as one product."""
-    stack, size, _ = left.shape
-    return left.reshape(stack * size, size).T @ right.reshape(stack * size, size) / stack
+    stack, rows, size = left.shape
+    return left.reshape(stack * rows, size).T @ right.reshape(stack * rows, size) / stack
 
 
 @contextmanager

@@ -12,8 +12,8 @@ from oedtoolkit.core.errors import InputError
 from oedtoolkit.core.schedule import Occasions
 from oedtoolkit.design.criteria.worst_case import NoiseSearch, has_to_search, noisiest
 
-# Of the sensors that could be lost, those that look worst get a thorough search for their noise.
-THOROUGH_LOSSES = 4
+# Of the sensors that could be lost, so many of the worst get each kind of search for their noise.
+QUICK_LOSSES, THOROUGH_LOSSES = 12, 4
 # Compressed readings stand for all of them while a design's value falls by less than this share.
 FAITHFUL = 2e-3
 
@@ -100,13 +100,14 @@ class Objective:
         """An upper bound on `worst`, which is no higher than the value at any of `warm_starts`."""
         outcomes = []
         for number, case in enumerate(self.cases):
-            lost, starts = None, warm_starts
+            trials: list[tuple[int | None, Sequence[Floats]]] = [(None, warm_starts)]
             if self.sensor_loss:
                 values = np.array([case.removals(design, theta) for theta in warm_starts])
-                setting, place = np.unravel_index(values.argmin(), values.shape)
-                lost, starts = int(design[place]), [warm_starts[int(setting)]]
-            found = self._search(number, design, lost, tick).quick(starts)
-            outcomes.append(_outcome(found, lost, number))
+                places = np.argsort(_rounded(values.min(axis=0)), kind="stable")[:QUICK_LOSSES]
+                trials = [(int(design[n]), [warm_starts[values[:, n].argmin()]]) for n in places]
+            for lost, starts in trials:
+                found = self._search(number, design, lost, tick).quick(starts)
+                outcomes.append(_outcome(found, lost, number))
         return _least(outcomes)
 
     @cached_property

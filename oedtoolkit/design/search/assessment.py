@@ -13,8 +13,9 @@ from oedtoolkit.core.indices import Index
 from oedtoolkit.core.progress import Meter, Progress, silent
 from oedtoolkit.core.schedule import Occasions
 from oedtoolkit.design.criteria.objective import Objective
+from oedtoolkit.design.search.additions import Additions, Choice
 from oedtoolkit.design.search.constraints import Constraints
-from oedtoolkit.design.search.pool import Pool, first_best, ranking
+from oedtoolkit.design.search.pool import first_best
 
 SUBSTITUTES = 3
 # The gain curve continues past the design for half as many sensors again, within these limits.
@@ -106,23 +107,31 @@ def assess(
     whole, shown = np.concatenate([chosen, installed]), objective.criterion.reported
     meter, sites = Meter(progress, "assessment"), constraints.sites
     theta = objective.worst(whole, tick=partial(meter.advance, "noise")).theta
-    additions = _Additions(objective, installed, theta, meter)
+    additions = Additions(objective, installed, theta, meter)
+    steps = len(chosen) + _beyond(len(chosen))
     meter.expect(
-        designs=additions.steps(len(chosen)),
+        designs=len(chosen) + steps + additions.steps_a_site * (SUBSTITUTES * len(chosen) + steps),
         values=len(installed) + min(len(objective.occasions.times), MOST_ARRIVALS),
     )
     total = shown(additions.true.value(chosen))
 
-    def substitutes(site: int) -> list[Step]:
+    def in_place_of(site: int) -> Choice:
         allowed = constraints.additions(chosen[chosen != site])
         allowed[site] = False
-        best = additions.best(chosen, site, allowed, SUBSTITUTES)
-        return [Step(Index(i, sites), ids[i], shown(x), float(costs[i])) for i, x in best.items()]
+        return additions.best(chosen, site, allowed, SUBSTITUTES)
 
+    choices = [in_place_of(site) for site in chosen.tolist()]
+    substitutes = {
+        choice.without: [
+            Step(Index(i, sites), ids[i], shown(value), float(costs[i]))
+            for i, value in zip(choice.sites, values, strict=True)
+        ]
+        for choice, values in zip(choices, additions.values(choices), strict=True)
+    }
     sensors = []
     for site, value in zip(whole.tolist(), objective.removals(whole, theta), strict=True):
         old, without = site in installed, shown(value)
-        others = [] if old else substitutes(site)
+        others = substitutes.get(site, [])
         sensors.append(
             Sensor(Index(site, sites), ids[site], old, without, abs(total - without), others)
         )
@@ -142,35 +151,6 @@ def assess(
     return Assessment(
         objective.criterion.label, total, start, curve, sensors, retirement, *by_occasion
     )
-
-
-class _Additions:
-    """The best sites to add to designs, ranked on compressed readings and valued on them all."""
-
-    def __init__(
-        self, objective: Objective, installed: Indices, theta: Floats, meter: Meter
-    ) -> None:
-        self.true = Pool(objective, installed, theta, meter)
-        self._ranking = Pool(objective.compressed, installed, theta, meter)
-        exact = all(case.cheap and not case.breaks_ties for case in objective.cases)
-        self._ranks_by_value = (
-            exact and objective.compressed is objective and not objective.sensor_loss
-        )
-
-    def best(
-        self, design: Indices, without: int | None, allowed: np.ndarray, count: int
-    ) -> dict[int, float]:
-        """At most `count` of the sites in a mask, the best first, with the values they give."""
-        scores, kept = self._ranking.extensions(design, without, allowed), design[design != without]
-        return {
-            site: scores[site] if self._ranks_by_value else self.true.value(np.append(kept, site))
-            for site in ranking(scores, count)
-        }
-
-    def steps(self, sensors: int) -> int:
-        """How many a `Meter` is told of, for the substitutes and the curve of a design."""
-        curve = sensors + _beyond(sensors)
-        return sensors + curve + (SUBSTITUTES * sensors + curve) * (not self._ranks_by_value)
 
 
 def _by_occasion(
@@ -194,16 +174,19 @@ def _beyond(sensors: int) -> int:
     return int(np.clip(sensors // 2, FEWEST_BEYOND, MOST_BEYOND))
 
 
-def _curve(additions: _Additions, constraints: Constraints, chosen: Indices) -> list[Step]:
+def _curve(additions: Additions, constraints: Constraints, chosen: Indices) -> list[Step]:
     """Add the design's sensors in greedy order, then continue greedily among the other sites."""
-    relaxed, placed, steps = constraints.with_unlimited_money(), chosen[:0], []
+    relaxed, placed, choices = constraints.with_unlimited_money(), chosen[:0], []
     sites, shown = constraints.sites, additions.true.objective.criterion.reported
     options = np.isin(np.arange(len(sites)), chosen)
     for count in range(len(chosen) + _beyond(len(chosen))):
         if count >= len(chosen) and not (options := relaxed.additions(placed)).any():
             break
-        ((site, value),) = additions.best(placed, None, options, 1).items()
-        placed, options[site] = np.append(placed, site), False
-        cost = float(constraints.costs[placed].sum())
-        steps.append(Step(Index(site, sites), sites.ids[site], shown(value), cost))
-    return steps
+        choices.append(additions.best(placed, None, options, 1))
+        placed = np.append(placed, choices[-1].sites)
+        options[placed] = False
+    spent, values = constraints.costs[placed].cumsum().tolist(), additions.values(choices)
+    return [
+        Step(Index(site, sites), sites.ids[site], shown(value), cost)
+        for site, (value,), cost in zip(placed.tolist(), values, spent, strict=True)
+    ]

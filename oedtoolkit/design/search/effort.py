@@ -3,7 +3,6 @@
 Every figure changes gradually with the size of the problem, and so the time does too.
 """
 
-import math
 
 import numpy as np
 
@@ -47,6 +46,8 @@ class Effort:
             self._affordable = (ALLOWED_SECONDS / sweep + spare_sweeps) / SWEEPS_A_START
         else:
             sweep, wanted, self._affordable = swaps / 1e5, max(800 // swaps, 1), 1e5 / swaps
+        # The worst loss of a sensor has many local optima, so every round goes on exploring.
+        self._rugged = objective.sensor_loss and self._cheap
         self._wanted = min(wanted, MOST_STARTS)
         self.least_gain = LEAST_GAIN * _ramp(sweep / LONG_SWEEP)
         self.tolerance = max(TOLERANCES[0], TOLERANCES[1] * _ramp(sweep / SLOW_SWEEP))
@@ -65,7 +66,9 @@ class Effort:
 
     def _share(self, done: int) -> float:
         """Each round costs more than the last, as the pool grows, and changes the optimum less."""
-        share = min(self._wanted, self._affordable / (1 + done))
+        if self._rugged and self._wanted < MOST_STARTS / 2:
+            return min(self._wanted, self._affordable) / (1 + done)
+        share = min(self._wanted, self._affordable / (1 + done) ** 2)
         return share if done < FULL_ROUNDS or share >= MOST_STARTS / 2 else 0.0
 
 
@@ -82,4 +85,4 @@ def _seconds(objective: Objective, sensors: int) -> float:
     complement = 15 if width == 1 else 400 + 10 * width**2
     matrices = sum(case.matrices for case in objective.cases)
     nanoseconds = 150_000 * len(objective.cases) + matrices * len(groups) * (product + complement)
-    return 1e-9 * nanoseconds * (math.sqrt(sensors) if objective.sensor_loss else 1)
+    return 1e-9 * nanoseconds
