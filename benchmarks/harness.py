@@ -5,14 +5,18 @@ import os
 import resource
 import subprocess
 import sys
+import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from threadpoolctl import threadpool_limits
 
-RESULTS = Path(__file__).resolve().parents[1] / "results"
+ROOT = Path(__file__).resolve().parents[1]
+RESULTS = ROOT / "results"
+RELEASE = "edcb171"
 
 
 def timed[T](work: Callable[[], T], repeats: int = 1) -> tuple[float, T]:
@@ -39,6 +43,15 @@ def on_ranks(ranks: int, script: str, *arguments: str) -> Any:
     environment = dict(os.environ, OMP_NUM_THREADS="1", MPIEXEC_TIMEOUT="600")
     run = subprocess.run(command, env=environment, stdout=subprocess.PIPE, text=True, check=True)
     return json.loads(run.stdout.splitlines()[-1])
+
+
+@contextmanager
+def released() -> Iterator[Path]:
+    """A temporary folder that holds the package of release 0.1.0."""
+    with tempfile.TemporaryDirectory() as folder:
+        archive = subprocess.check_output(["git", "archive", RELEASE, "oedtoolkit"], cwd=ROOT)
+        subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
+        yield Path(folder)
 
 
 class Report:

@@ -1,16 +1,13 @@
 """The width and the cost of default ranges, and `oed design` beside that of release 0.1.0."""
 
-import subprocess
-import tempfile
 from functools import partial
 from pathlib import Path
 
 from commands import command_seconds
-from harness import Report, timed
+from harness import ROOT, Report, released, timed
 
 import oedtoolkit as oed
 
-RELEASE = "edcb171"
 # Each problem, its budget, and what else is asked.
 CASES = {
     "`subsurface`": (oed.problems.subsurface, 8, {}),
@@ -27,12 +24,9 @@ CASES = {
 
 def side_by_side(report: Report) -> None:
     """Each command runs twice, as the first may compile."""
-    with tempfile.TemporaryDirectory() as folder:
-        root = Path(__file__).resolve().parents[1]
-        old = subprocess.check_output(["git", "archive", RELEASE, "oedtoolkit"], cwd=root)
-        subprocess.run(["tar", "-x", "-C", folder], input=old, check=True)
+    with released() as folder:
         command = ("design", "subsurface", "--out", Path(folder, "plan"), "--force")
-        before, now = (command_seconds(*command, repeats=2, cwd=x)[1] for x in (folder, root))
+        before, now = (command_seconds(*command, repeats=2, cwd=x)[1] for x in (folder, ROOT))
     report.targets("`oed design subsurface`, in CPU seconds")
     report.note("Release 0.1.0", before, " s")
     report.note("Now", now, " s")

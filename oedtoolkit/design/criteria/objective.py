@@ -104,7 +104,9 @@ class Objective:
             if self.sensor_loss:
                 values = np.array([case.removals(design, theta) for theta in warm_starts])
                 places = np.argsort(_rounded(values.min(axis=0)), kind="stable")[:QUICK_LOSSES]
-                trials = [(int(design[n]), [warm_starts[values[:, n].argmin()]]) for n in places]
+                trials = [
+                    (int(design[n]), [warm_starts[int(values[:, n].argmin())]]) for n in places
+                ]
             for lost, starts in trials:
                 found = self._search(number, design, lost, tick).quick(starts)
                 outcomes.append(_outcome(found, lost, number))

@@ -3,7 +3,6 @@
 Every figure changes gradually with the size of the problem, and so the time does too.
 """
 
-
 import numpy as np
 
 from oedtoolkit.design.criteria.objective import Objective
