@@ -12,6 +12,8 @@ from oedtoolkit.design.search.constraints import Constraints
 from oedtoolkit.design.search.pool import Pool, first_best
 
 MOST_DESIGNS = 2_000_000
+# Designs are valued in batches, between which progress is told.
+BATCH = 256
 
 
 def exhaustive(pool: Pool, constraints: Constraints, rng: np.random.Generator) -> Iterator[Indices]:
@@ -28,8 +30,11 @@ def exhaustive(pool: Pool, constraints: Constraints, rng: np.random.Generator) -
     values, seen = [np.full(len(designs), np.inf) for designs in by_size], 0
     while True:
         winners = []
+        pool.meter.expect(designs=sum(map(len, by_size)) / BATCH)
         for designs, least in zip(by_size, values, strict=True):
-            np.minimum(least, pool.values(designs, first=seen), out=least)
+            for start in range(0, len(designs), BATCH):
+                some = slice(start, start + BATCH)
+                least[some] = np.minimum(least[some], pool.values(designs[some], first=seen))
             winners.append(designs[first_best(least)])
         seen = len(pool.thetas)
         yield pool.best(winners)

@@ -29,6 +29,8 @@ def policy(pool: Pool, constraints: Constraints, rng: np.random.Generator) -> It
     uniform = {count: np.full(sites, min(count / sites, 0.5)) for count in constraints.counts}
     policies = dict(uniform)
     while True:
+        # Training seldom takes half of the steps that it may.
+        pool.meter.expect(designs=len(policies) * MOST_STEPS / 2)
         for count, probabilities in policies.items():
             best, learned = _train(pool, constraints, count, probabilities, rng)
             winners += [] if best is None else [best]
