@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 
 import numpy as np
-from scipy.optimize import OptimizeResult, minimize
+from scipy.optimize import Bounds, OptimizeResult, minimize
 
 from oedtoolkit.core.arrays import Floats, Indices
 from oedtoolkit.core.criterion import Criterion
@@ -57,6 +57,7 @@ class NoiseSearch:
     ) -> None:
         self._criterion, self._design, self._tick = criterion, np.sort(design), tick
         self._theta, self._free = noisiest(criterion.noise), criterion.noise.entries_of(design)
+        self._is_scale = self._free >= len(criterion.noise.sites)
         self._plain = self._value(self._theta[self._free]), self._theta
         self._needed = has_to_search(criterion.noise) and self._free.size and design.size
 
@@ -81,7 +82,7 @@ class NoiseSearch:
         """The lowest of descents from several random settings, and from one of `warm_starts`."""
         if not self._needed:
             return self._plain
-        screened = _settings_to_screen(self._free >= len(self._criterion.noise.sites))
+        screened = _settings_to_screen(self._is_scale)
         starts = [x for settings in screened for x in sorted(settings, key=self._value)[:DESCENTS]]
         descents = [self._descend(x, ROUGH) for x in starts + self._worst_of(warm_starts)]
         # The first of those that end alike goes on, so warm starts seldom change even a digit.
@@ -94,14 +95,22 @@ class NoiseSearch:
         return [min(settings, key=self._value)] if len(settings) > 1 else settings
 
     def _descend(self, start: Floats, tolerance: float) -> OptimizeResult:
-        def scaled(setting: Floats) -> tuple[float, Floats]:
+        # A correlation scale bears on every sensor, and a σ on one. This evens their curvatures.
+        stretch = np.where(self._is_scale, np.sqrt(len(self._design)), 1.0)
+
+        def scaled(stretched: Floats) -> tuple[float, Floats]:
             self._tick()
-            value, gradient = self._criterion.value_and_gradient(self._design, self._full(setting))
-            return value / self._scale, gradient[self._free] / self._scale
+            theta = self._full(stretched / stretch)
+            value, gradient = self._criterion.value_and_gradient(self._design, theta)
+            return value / self._scale, gradient[self._free] / (self._scale * stretch)
 
         options = {"ftol": tolerance, "gtol": 1e-8, "maxiter": MOST_ITERATIONS}
-        bounds = [(0.0, 1.0)] * len(start)
-        return minimize(scaled, start, jac=True, method="L-BFGS-B", bounds=bounds, options=options)
+        bounds = Bounds(0.0, stretch)
+        descent = minimize(
+            scaled, start * stretch, jac=True, method="L-BFGS-B", bounds=bounds, options=options
+        )
+        descent.x /= stretch
+        return descent
 
     @property
     def _scale(self) -> float:
