@@ -8,8 +8,6 @@ import json
 import os
 import subprocess
 import sys
-import tempfile
-from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
@@ -17,19 +15,18 @@ from typing import Any
 import numpy as np
 from dolfinx.mesh import create_unit_cube, create_unit_square
 from fresh_draws import batch_values
-from harness import Report, timed
+from harness import ROOT, Report, released, timed
 from mpi4py import MPI
 
 import oedtoolkit as oed
 from oedtoolkit.core.arrays import Floats
 
-RELEASE, ROOT = "edcb171", Path(__file__).resolve().parents[1]
 SOLVES, FEW_SOLVES, CANDIDATES = 20_000, 2_000, 50_000
 PROBLEMS = {
     "subsurface": partial(oed.problems.subsurface, n=32),
     "bvp": oed.problems.bvp,
     "darcy": oed.problems.darcy,
-    "many": lambda: replace(oed.problems.subsurface(n=16, sites=20), noise=oed.Noise(0.15)),
+    "many": partial(oed.problems.subsurface, n=16, sites=20),
 }
 # Each problem, its budget, and what else is asked.
 SEARCHES = {
@@ -37,8 +34,7 @@ SEARCHES = {
     "`bvp`, 4": ("bvp", 4, {}),
     "`darcy`, 8": ("darcy", 8, {}),
     "`darcy`, 8, `sensor_loss`": ("darcy", 8, {"sensor_loss": True}),
-    "`darcy`, 16": ("darcy", 16, {}),
-    "`subsurface`, 8 of 400 sites, independent noise": ("many", 8, {}),
+    "`subsurface`, 8 of 400 sites, σ = 0.15": ("many", 8, {"noise": oed.Noise(0.15)}),
 }
 MESHES = {
     "square": lambda: create_unit_square(MPI.COMM_SELF, 64, 64),
@@ -74,24 +70,24 @@ def candidates(mesh: str) -> tuple[float, str]:
     return seconds, hashlib.sha256(sites.points.tobytes()).hexdigest()
 
 
-def in_release(release: str, function: str, *arguments: object) -> Any:
+def in_release(release: Path, function: str, *arguments: object) -> Any:
     """What a function of this file gives with the package that is in the folder `release`."""
     command = [sys.executable, __file__, "--call", function, json.dumps(arguments)]
-    output = subprocess.check_output(command, env=os.environ | {"PYTHONPATH": release})
+    output = subprocess.check_output(command, env=os.environ | {"PYTHONPATH": str(release)})
     return json.loads(output.splitlines()[-1])
 
 
-def judged(fresh: Any, design: list[int], sensor_loss: bool = False) -> Floats:
+def judged(fresh: Any, design: list[int], **asked: Any) -> Floats:
     """A design's gain at its worst noise and loss, for each batch of the fresh draws."""
     from oedtoolkit.core.noise_model import NoiseModel
 
-    found = oed.evaluate(fresh, design, sensor_loss=sensor_loss)
+    found = oed.evaluate(fresh, design, **asked)
     noise = NoiseModel(fresh.sites, found.worst_noise)
-    left = np.array([x for x in design if not sensor_loss or x != found.setback.sensor])
+    left = np.array([x for x in design if not found.setback or x != found.setback.lost])
     return batch_values(fresh.readings[:, left], noise.covariance(left, noise.nominal))
 
 
-def searches(report: Report, release: str, folder: Path) -> None:
+def searches(report: Report, release: Path, folder: Path) -> None:
     @cache
     def dataset(problem: str, seed: int) -> str:
         """Made by the release, so that both can read it."""
@@ -114,7 +110,7 @@ def searches(report: Report, release: str, folder: Path) -> None:
         report.row(name, *times, gains[0], f"{brief:.1f}", gains[1])
 
 
-def spreading(report: Report, release: str) -> None:
+def spreading(report: Report, release: Path) -> None:
     columns = ("Mesh", "Release", "Now", "Faster", "The same sites")
     report.table(f"{CANDIDATES:,} candidates, in CPU seconds", *columns)
     for mesh in MESHES:
@@ -125,9 +121,7 @@ def spreading(report: Report, release: str) -> None:
 
 def main(folder: str | None = None) -> None:
     report = Report(__file__)
-    with tempfile.TemporaryDirectory() as release:
-        old = subprocess.check_output(["git", "archive", RELEASE, "oedtoolkit"], cwd=ROOT)
-        subprocess.run(["tar", "-x", "-C", release], input=old, check=True)
+    with released() as release:
         searches(report, release, Path(folder or release))
         spreading(report, release)
 

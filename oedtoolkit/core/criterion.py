@@ -88,7 +88,10 @@ class Criterion(ABC):
         return values
 
     def extender(self, theta: Floats) -> Extender:
-        """For a search. It may keep its work, so that designs near the last one cost little."""
+        """For a search. It may keep its work, so that designs near the last one cost little.
+
+        A Monte Carlo criterion may use other random numbers here than in `values`.
+        """
         return lambda design, without: self.extensions(less(design, without), theta)
 
     def removals(self, design: Indices, theta: Floats) -> Floats:
