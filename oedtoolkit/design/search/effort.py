@@ -3,7 +3,6 @@
 Every figure changes gradually with the size of the problem, and so the time does too.
 """
 
-import numpy as np
 
 from oedtoolkit.design.criteria.objective import Objective
 from oedtoolkit.design.search.constraints import Constraints
@@ -23,7 +22,8 @@ REACH = 12
 LONG_SWEEP, LEAST_GAIN = 0.5, 1e-4
 # Likewise, a further round must promise from the first of these shares to the second.
 SLOW_SWEEP, TOLERANCES = 0.05, (1e-6, 1e-3)
-LEAST_PATIENCE, MOST_PATIENCE = 2, 10
+# Patience falls from the most to the least, and is halved where a sweep takes these seconds.
+LEAST_PATIENCE, MOST_PATIENCE, TIRING_SWEEP = 2, 10, 0.1
 
 
 class Effort:
@@ -43,16 +43,16 @@ class Effort:
             wanted = max(8_000 // swaps, 3)
             spare_sweeps = ALLOWED_SWEEPS * (1 - _ramp(sweep / LONG_SWEEP))
             self._affordable = (ALLOWED_SECONDS / sweep + spare_sweeps) / SWEEPS_A_START
+            patience = 1 - _ramp(sweep / TIRING_SWEEP)
         else:
             sweep, wanted, self._affordable = swaps / 1e5, max(800 // swaps, 1), 1e5 / swaps
+            patience = min(self._affordable, 1)
         # The worst loss of a sensor has many local optima, so every round goes on exploring.
         self._rugged = objective.sensor_loss and self._cheap
         self._wanted = min(wanted, MOST_STARTS)
         self.least_gain = LEAST_GAIN * _ramp(sweep / LONG_SWEEP)
         self.tolerance = max(TOLERANCES[0], TOLERANCES[1] * _ramp(sweep / SLOW_SWEEP))
-        self.patience = int(
-            np.clip(MOST_PATIENCE * self._affordable, LEAST_PATIENCE, MOST_PATIENCE)
-        )
+        self.patience = max(round(MOST_PATIENCE * patience), LEAST_PATIENCE)
 
     def starts(self, done: int = 0) -> int:
         """How many starts, besides greedy ones, a round takes after so many others."""
