@@ -200,6 +200,28 @@ def test_pruned_exchanges_end_where_no_swap_gains(sensors, sensor_loss):
     assert values[1:].max() < values[0] * (1 + TIE_BREAK)
 
 
+@pytest.mark.parametrize("sensor_loss", [False, True])
+def test_a_move_that_only_just_reaches_the_floor_is_never_pruned(sensor_loss):
+    objective = Objective(smooth_study(5).criterion(), sensor_loss=sensor_loss)
+    design, rng = np.array([3, 7, 8, 11]), np.random.default_rng(0)
+    first, *others = rng.random((5, len(objective.criterion.noise.nominal)))
+    for site in design.tolist():
+        pool, options = Pool(objective, design[:0], first), np.setdiff1d(range(SITES), design)
+        pool.thetas += others
+        exact = pool.values(np.array([[*design[design != site], new] for new in options]))
+        found = pool.extensions(design, site, floor=exact.max())
+        assert found[options] == pytest.approx(exact, rel=TIE_BREAK)
+        assert (pool.extensions(design, site, floor=1e9)[options] >= exact * (1 - 1e-9)).all()
+
+
+def test_a_search_that_compression_misleads_runs_again_on_all_the_readings(monkeypatch):
+    monkeypatch.setattr("oedtoolkit.design.criteria.compression.TOLERANCE", 1e3)
+    # Only the first component survives, of which the last site has nothing.
+    gram = np.diag([5.0, 1, 0, 0] * 3 + [0, 4, 4, 4])
+    study = oed.Study(oed.Sites(np.arange(4), widths=4), oed.Noise(1), {"gram": gram[None]})
+    assert oed.optimize(study, 1).indices == [3]
+
+
 def test_the_worst_loss_among_many_sensors_is_the_least_of_each_one_s_own():
     criterion, design = smooth_study(7).criterion(goal="f"), np.arange(7)
     each = [worst_case(criterion, design[design != lost])[0] for lost in design]
