@@ -3,7 +3,6 @@
 Every figure changes gradually with the size of the problem, and so the time does too.
 """
 
-
 from oedtoolkit.design.criteria.objective import Objective
 from oedtoolkit.design.search.constraints import Constraints
 
