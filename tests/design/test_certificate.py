@@ -10,6 +10,7 @@ from scipy.optimize import linprog
 from studies import dense_covariance, dense_eig, random_study
 
 import oedtoolkit as oed
+from oedtoolkit.core.model import ForecastScale
 from oedtoolkit.core.noise_model import NoiseModel
 from oedtoolkit.core.results.verification import Verification
 from oedtoolkit.design.certificate import (
@@ -17,12 +18,14 @@ from oedtoolkit.design.certificate import (
     certify,
     floored,
     joint,
+    matrices,
     noise_floor,
     relaxations,
 )
 from oedtoolkit.design.certificate.cases import Setting, cases_of
 from oedtoolkit.design.certificate.cuts import Cut, Limits
 from oedtoolkit.design.search.robust import constraints_of, objective_of
+from oedtoolkit.design.study.contents import Contents
 
 # Each makes a small study take the path of a larger one.
 PATHS = {
@@ -174,6 +177,29 @@ def test_the_gap_is_narrow_and_the_same_every_time(options, widest):
     assert oed.plan(study, 6, **options).certificate == plan.certificate
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_a_gram_matrix_in_single_precision_keeps_the_bound(seed):
+    rng = np.random.default_rng(seed)
+    jacobian, gradient = rng.normal(size=(1, 100, 6)), rng.normal(size=(6, 1))
+    blocks = {
+        "gram": np.float32(jacobian @ jacobian.mT),
+        "forecast_value": np.ones((1, 1)),
+        "forecast_variance": 1.01 * gradient.T @ gradient,
+        "forecast_covariance": jacobian @ gradient,
+    }
+    contents = Contents({"m": "vector"}, {"q": ForecastScale("", False)})
+    study = oed.Study(oed.Sites(rng.random((100, 2))), oed.Noise(0.01), blocks, contents=contents)
+    factor = matrices.factor(study.blocks.grams(), study.sites.slots, 0)[:, 0]
+    assert abs(factor @ factor.T - study.blocks["gram"][0]).max() < 3e-6
+    found = oed.plan(study, 60, goal="q").certificate
+    assert found.bound <= found.figure * (1 + 1e-9)
+
+
+def test_a_bound_that_the_design_itself_beats_is_withheld(study, monkeypatch):
+    monkeypatch.setattr(certify, "upper_bound", lambda *arguments: 1e-3)
+    assert oed.plan(study, 2).certificate is None
+
+
 def test_a_record_that_is_longer_than_the_rank_beside_single_readings(monkeypatch):
     take("relaxed", monkeypatch)
     study = random_study(2, 6, widths=[30, 1, 1, 20, 1, 1], noise=oed.Noise(0.05))
@@ -195,6 +221,7 @@ def test_a_small_search_is_proved_best_at_the_noise_that_it_chose_for(study):
         plan = oed.plan(study, 3, robust=robust)
         assert plan.certificate.bound == pytest.approx(best_of(study, 3, std))
         assert "The best possible in this study: over its 3 samples" in str(plan)
+        assert ("is better at nominal noise" in str(plan)) != robust
 
 
 def test_a_layout_is_set_against_the_best_of_its_size(study):
@@ -202,7 +229,7 @@ def test_a_layout_is_set_against_the_best_of_its_size(study):
     assert plan.certificate.gap == pytest.approx(
         best / dense_eig(study, [0, 1], oed.Noise(0.2)) - 1
     )
-    assert "no layout of this size has an EIG above" in str(plan)
+    assert "no allowed layout of this size has an EIG above" in str(plan)
 
 
 def test_for_a_goal_the_bound_is_a_least_standard_deviation():
@@ -211,7 +238,9 @@ def test_for_a_goal_the_bound_is_a_least_standard_deviation():
     plan = oed.plan(problem.study, layout=[3, 4], goal="q")
     assert plan.certificate.figure == pytest.approx(plan.design.goal.after)
     assert plan.certificate.bound == pytest.approx((-problem.best()) ** 0.5)
-    assert 0 < plan.certificate.gap < 1
+    assert plan.certificate.gap == pytest.approx(
+        plan.design.goal.after / (-problem.best()) ** 0.5 - 1
+    )
 
 
 def test_printed_figures_are_rounded_so_that_they_stay_true(study):
@@ -221,7 +250,7 @@ def test_printed_figures_are_rounded_so_that_they_stay_true(study):
     assert "Within" not in replace(plan, certificate=oed.Certificate(5.0, 3.24, 3)).guarantee()
     plan = oed.plan(Linear(0).study, 2, goal="q")
     said = replace(plan, certificate=oed.Certificate(0.8759, 1.0, 3)).guarantee()
-    assert said.startswith("Within 13% of") and "below 0.875 " in said
+    assert said.startswith("Within 15% of") and "below 0.875 " in said
     assert not replace(plan, certificate=oed.Certificate(0.0, 1.0, 3)).guarantee()
 
 

@@ -31,23 +31,25 @@ class Certificate:
 
     @property
     def gap(self) -> float:
-        """The most by which any design is better, as a share of `figure`."""
-        distance = abs(self.bound - self.figure)
-        return distance / self.figure if self.figure > 0 else math.inf if distance else 0.0
+        """By how much the larger of the two exceeds the smaller, as a share of that."""
+        low, high = sorted([self.bound, self.figure])
+        return high / low - 1 if low > 0 else math.inf if high else 0.0
 
     def sentence(self, design: Design, request: Request) -> str:
         """What it says of the design that it was made for."""
-        others = "allowed design" if request.layout is None else "layout of this size"
-        over = f"over its {counted(self.samples, 'sample')}, no {others}"
+        others = "design" if request.layout is None else "layout of this size"
+        over = f"over its {counted(self.samples, 'sample')}, no allowed {others}"
+        case = " at the worst noise" if request.robust else " at nominal noise"
+        case += " under its worst rival" * bool(request.rivals)
+        case += " once its most useful sensor is lost" * request.sensor_loss
         if self.gap < CLOSED:
-            return f"The best possible in this study: {over} is better."
+            plain = request.robust and not design.setback
+            return f"The best possible in this study: {over} is better{case * (not plain)}."
         bound = number(_rounded(self.bound, 3, up=not design.goal))
         if design.goal:
-            claim = f"gets below {bound} for the {design.goal.label},"
+            claim = f"gets below {bound} for the {design.goal.label},{case}"
         else:
-            claim = f"has an EIG above {bound} nats"
-        claim += " at the worst noise" if request.robust else " at nominal noise"
-        claim += ", in its worst case" * bool(design.setback)
+            claim = f"has an EIG above {bound} nats{case}"
         if self.gap > WIDE:
             return f"A bound in this study: {over} {claim}. The best may be well short of that."
         percent = _rounded(100 * self.gap, 1 if self.gap < 0.1 else 2, up=True)

@@ -54,11 +54,13 @@ def certify(
     if design.criterion == "frozen-kl" or not design.indices:
         return None
     bound = upper_bound(source, objective, constraints, request, np.array(design.indices))
-    if not math.isfinite(bound):
+    figure, best = figure_of(design, objective, request), objective.criterion.reported(bound)
+    # A study that is not quite a covariance can break the bound, and then nothing is proved.
+    beaten = (best - figure if design.goal else figure - best) > MARGIN * figure
+    if beaten or not math.isfinite(bound):
         return None
     samples = min(case.grams.samples for case in cases_of(source, objective.criterion))
-    figure = figure_of(design, objective, request)
-    return Certificate(objective.criterion.reported(bound), figure, samples)
+    return Certificate(best, figure, samples)
 
 
 def figure_of(design: Design, objective: Objective, request: Request) -> float:
@@ -91,7 +93,7 @@ def upper_bound(
         sets = [each for each in choice if constraints.affords(each)]
         bound = max(bounded(objective.on(x), constraints.on(x), work / len(sets)) for x in sets)
     else:
-        bound = bounded(objective, constraints, work, fewer=choice.free)
+        bound = bounded(objective, constraints, work, any_occasions=choice.free)
     return bound + MARGIN * abs(bound)
 
 
@@ -103,9 +105,9 @@ def _bound(
     studies: Sequence[Study],
     request: Request,
     hint: Indices,
-    fewer: bool = False,
+    any_occasions: bool = False,
 ) -> float:
-    """On the objective's occasions; or if `fewer`, on any set of them that the request allows."""
+    """On the objective's own occasions, or else on any set that the request allows."""
     pairs = zip(studies, (objective.criterion, *objective.rivals), strict=True)
     cases = [case for pair in pairs for case in cases_of(*pair)]
     installed, noise = np.asarray(constraints.installed), objective.criterion.noise
@@ -115,17 +117,23 @@ def _bound(
     sites = np.union1d(np.asarray(constraints.open), hint)
     samples = studies[0].samples
     affordable = work * min(ENUMERATION_SHARE * max(samples, FEWEST_SAMPLES), 1) / len(ladders[0])
-    if not fewer and enumeration_work(objective, constraints, sites, samples) <= affordable:
+    if not any_occasions and enumeration_work(objective, constraints, sites, samples) <= affordable:
         with suppress(InputError):  # A design that no search would try may be singular.
             best = best_of_all(objective, constraints, sites, ladders[0])
             return best + max(case.round_off(ladders[0][0]) for case in cases)
-    sites, limits = _limits(constraints, request, sites, fewer)
-    width = _most_readings(noise.sites.schedule, request) if fewer else noise.sites.slots.shape[1]
+    sites, limits = _limits(constraints, request, sites, any_occasions)
+    width = (
+        _most_readings(noise.sites.schedule, request)
+        if any_occasions
+        else noise.sites.slots.shape[1]
+    )
     settings = [
         [Setting(case, x, installed, sites, limits.count, limits.count * width) for x in thetas]
         for case, thetas in zip(cases, ladders, strict=True)
     ]
     bound = least_bound(settings, limits, work)
+    if request.sensor_loss and constraints.budget == 1:  # The one new sensor may be lost.
+        bound = min(bound, *(x[0].start + x[0].case.round_off(x[0].theta) for x in settings))
     reached = objective.values(whole[None], ladders[0][0])[0]
     if bound - reached > LOOSE * abs(reached):
         bound = min(bound, *(all_sites(each[0], work) for each in settings))
@@ -133,12 +141,12 @@ def _bound(
 
 
 def _limits(
-    constraints: Constraints, request: Request, sites: Indices, fewer: bool
+    constraints: Constraints, request: Request, sites: Indices, any_occasions: bool
 ) -> tuple[Indices, Limits]:
     """Those of some sites that can be afforded, and the limits on them other than spacing."""
     count, prices = constraints.budget, np.zeros(len(sites))
     if constraints.max_cost is not None:
-        overhead = 0.0 if fewer else constraints.overhead
+        overhead = 0.0 if any_occasions else constraints.overhead
         money = constraints.max_cost * (1 + SLACK) - overhead
         sites = sites[constraints.costs[sites] <= money]
         prices = constraints.costs[sites] / (money or 1.0)

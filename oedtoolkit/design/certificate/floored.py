@@ -20,6 +20,7 @@ from oedtoolkit.design.certificate.relaxations import (
     GainDifference,
     Reduction,
     Relaxation,
+    affordable_rank,
     posterior_root,
     regression,
 )
@@ -28,15 +29,18 @@ from oedtoolkit.design.criteria.grams import Grams
 # Factors are truncated where that costs a site this share of the best site's gain; or for a
 # variance, this share of the noise and of the prior variance. The bound is charged for it.
 GAIN_TOLERANCE, VARIANCE_TOLERANCE = 3e-4, 1e-5
+# Relaxations that suffer more from losing directions than from losing steps get this much more
+# work for a cut.
+SLACK = 4
 
 
 def builders(setting: Setting, work: float) -> list[Builder]:
     """Those that suit a setting, given the `work` that one sample's cut should take."""
     if setting.case.target:
-        return [partial(_reduction, setting)]
-    # The gain about everything bounds a gain with nuisances too.
+        return [partial(_reduction, setting, SLACK * work)]
     gain = partial(_gain, setting, work)
-    return [*[partial(_difference, setting)] * bool(setting.case.nuisance), gain]
+    # The gain about everything bounds a gain with nuisances too.
+    return [partial(_difference, setting, SLACK * work), gain] if setting.case.nuisance else [gain]
 
 
 def _gain(setting: Setting, work: float, samples: slice) -> Relaxation:
@@ -46,12 +50,12 @@ def _gain(setting: Setting, work: float, samples: slice) -> Relaxation:
     return Gain(factors, linear, setting.count, setting.readings, work)
 
 
-def _difference(setting: Setting, samples: slice) -> Relaxation:
+def _difference(setting: Setting, work: float, samples: slice) -> Relaxation:
     case, fixed = setting.case, setting.fixed
     assert case.nuisance and case.wanted
-    wanted, tails = _factors(setting, case.wanted, samples, _gain_tolerance)
+    wanted, tails = _factors(setting, case.wanted, samples, _gain_tolerance, work)
     # A smaller nuisance blurs less, so what truncation takes from it needs no charge.
-    part, _ = _factors(setting, case.nuisance, samples, _gain_tolerance)
+    part, _ = _factors(setting, case.nuisance, samples, _gain_tolerance, work)
     whole, linear = _given_fixed(setting, np.concatenate([wanted, part], axis=3), tails)
     root = posterior_root(part[:, :fixed])
     known = _fixed_gain(setting, case.grams, samples) - _fixed_gain(setting, case.nuisance, samples)
@@ -59,14 +63,14 @@ def _difference(setting: Setting, samples: slice) -> Relaxation:
     return GainDifference(whole, times(part[:, fixed:], root.mT), linear)
 
 
-def _reduction(setting: Setting, samples: slice) -> Relaxation:
+def _reduction(setting: Setting, work: float, samples: slice) -> Relaxation:
     grams, target, fixed = setting.case.grams, setting.case.target, setting.fixed
     assert target
     prior = float(target.prior_variance[samples].mean())
     # Less signal that is not the goal's blurs less, so G's truncation needs no charge.
-    factors, _ = _factors(setting, grams, samples, lambda _: VARIANCE_TOLERANCE)
+    factors, _ = _factors(setting, grams, samples, lambda _: VARIANCE_TOLERANCE, work)
     cross, tails = _factors(
-        setting, target.cross, samples, lambda top: VARIANCE_TOLERANCE * min(top, prior)
+        setting, target.cross, samples, lambda top: VARIANCE_TOLERANCE * min(top, prior), work
     )
     charges = tails.sum(axis=2).mean(axis=0)
     constant = charges[:fixed].sum() + prior * round_off(factors)
@@ -84,19 +88,26 @@ def _reduction(setting: Setting, samples: slice) -> Relaxation:
 
 
 def _factors(
-    setting: Setting, grams: Grams, samples: slice, tolerance: Callable[[float], float]
+    setting: Setting,
+    grams: Grams,
+    samples: slice,
+    tolerance: Callable[[float], float],
+    work: float = np.inf,
 ) -> tuple[Floats, Floats]:
     """Whitened factors, and the variance that truncation took from each reading.
 
     Args:
         tolerance: The most to take from a group, given the variance of the strongest one.
+        work: That of one sample's cut, for which more may be taken.
     """
     parts = []
     for sample in range(grams.samples)[samples]:
         factor = setting.floor.whitened(matrices.factor(grams, setting.slots, sample))
         parts.append(matrices.truncated(factor, tolerance(energies(factor).sum(axis=1).max())))
     factors, tails = zip(*parts, strict=True)
-    return matrices.side_by_side(factors), np.array(tails)
+    whole = matrices.side_by_side(factors)
+    strong, weak = matrices.leading(whole, affordable_rank(whole, work))
+    return strong, np.array(tails) + weak
 
 
 def _gain_tolerance(strongest: float) -> float:

@@ -156,7 +156,12 @@ def _pivoted_cholesky(matrix: Floats, sizes: Floats) -> Floats:
     if not len(matrix):
         return np.zeros((0, 1))
     scale = np.sqrt(np.where(sizes > 0, sizes, 1.0))
-    lower, pivots, rank, _ = dpstrf(matrix / scale / scale[:, None], tol=8 * EPSILON, lower=True)
+    matrix = matrix / scale / scale[:, None]
+    lower, pivots, rank, _ = dpstrf(matrix, tol=8 * EPSILON, lower=True)
     columns = np.zeros((len(matrix), max(rank, 1)))
     columns[pivots - 1, :rank] = np.tril(lower[:, :rank])
+    # Pivots on a slightly indefinite matrix magnify its errors, and eigenvalues do not.
+    if (energies(columns) - matrix.diagonal()).max() > ROUND_OFF * len(matrix):
+        values, axes = np.linalg.eigh(matrix)
+        columns = (axes * np.sqrt(values.clip(min=0.0)))[:, ::-1]
     return columns * scale[:, None]

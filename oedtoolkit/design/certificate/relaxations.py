@@ -83,8 +83,7 @@ class Gain(Relaxation):
         self._linear = Cut(linear.constant, linear.slopes + faint)
         self.samples, sites, width, rank = factors.shape
         self._most_rank = min(count * width, readings, rank)
-        while rank > max(LEAST_RANK, 1.25 * self._most_rank) and _work(sites * width, rank) > work:
-            rank = int(0.8 * rank)
+        rank = affordable_rank(factors, work, 1.25 * self._most_rank)
         self._factors, self._tails = leading(factors, rank)
         # The limit on the rank helps only where it is well below that of the factors.
         self._limited = self._most_rank < rank / (1 if rank <= SMALL_RANK else 3)
@@ -156,6 +155,14 @@ class Reduction(Relaxation):
         misfits = energies(self._cross - times(self._factors, coefficients))
         constant = self._linear.constant + float((coefficients**2).sum()) / self.samples
         return Cut(constant, self._linear.slopes + misfits.sum(axis=2).mean(axis=0))
+
+
+def affordable_rank(factors: Floats, work: float, least: float = 0.0) -> int:
+    """About the most directions in which one sample's cut takes no more than some work."""
+    _, rows, rank = stacked(factors).shape
+    while rank > max(LEAST_RANK, least) and _work(rows, rank) > work:
+        rank = int(0.8 * rank)
+    return rank
 
 
 def posterior_root(factors: Floats, weights: Floats | float = 1.0) -> Floats:
