@@ -107,6 +107,16 @@ def two_loads(**asked: Any) -> Known:
     )
 
 
+def pinned() -> Known:
+    """Two sensors of a + b x, which leave a ten-thousandth of a's standard deviation."""
+    prior, std, sites = {name: oed.Normal(0, 1) for name in "ab"}, 1e-4, [0, 9]
+    problem = problem_of(lambda m, x, library: m.a + m.b * x, prior, oed.Noise(std))
+    rows = np.vander(PLACES[sites], increasing=True) / std
+    precision = np.eye(2) + rows.T @ rows
+    variances = {"a": (1, np.linalg.inv(precision)[0, 0])}
+    return known(problem, sites, {}, np.linalg.slogdet(precision)[1] / 2, variances, goal="a")
+
+
 def wavy(m: Any, x: Any, library: Any) -> Any:
     """Its posteriors are curved, and often have several modes."""
     return library.sin(3 * m.a * x) + 0.3 * library.exp(m.b * x)
@@ -206,6 +216,7 @@ CASES: dict[str, Callable[[], Known]] = {
     ),
     "linear, readings, a nuisance": partial(linear, 0.02, [1, 4, 8, 9], [2, 6], 0.3, **B),
     "linear, ten sensors": partial(linear, 0.008, range(10)),
+    "linear, a goal that is pinned down": pinned,
     "linear, very little noise": partial(linear, 1e-6, range(10)),
     "linear, readings, the worst of two goals": partial(
         linear, 0.1, [1, 8], [5], goal={"a": 1, "b": 1}, combine="worst"

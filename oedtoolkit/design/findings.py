@@ -7,7 +7,7 @@ from typing import Any
 from oedtoolkit.core.criterion import Criterion
 from oedtoolkit.core.geometry.simplices import Simplices
 from oedtoolkit.core.request import Request
-from oedtoolkit.core.results.certificate import Certificate
+from oedtoolkit.core.results.certificate import CLOSED, Certificate
 from oedtoolkit.core.results.design import Design
 from oedtoolkit.core.results.fit import Fit
 from oedtoolkit.core.results.printing import Printable, Sections, number
@@ -84,8 +84,8 @@ class Findings(Printable):
         ranges = {name: getattr(self.verified, name, None) for name in self._claims}
         wrong = {name for name, x in ranges.items() if x and x.contradicts(*self._claims[name])}
         found, goal = self.verified.parts if self.verified else {}, self.design.goal
-        parts = (part for part in (goal.parts if goal else ()) if part.label in found)
-        return wrong | {"parts" for x in parts if found[x.label].contradicts(x.after, x.std_error)}
+        parts = (part for part in (goal.parts if goal else ()) if part.name in found)
+        return wrong | {"parts" for x in parts if found[x.name].contradicts(x.after, x.std_error)}
 
     @property
     def misled(self) -> bool:
@@ -145,7 +145,12 @@ class Findings(Printable):
     def guarantee(self) -> str:
         """What the certificate says; nothing if it is vacuous or real solves contradict it."""
         shown = None if self.contradicted else self.certificate
-        return shown.sentence(self.design, self.request) if shown and shown.bound > 0 else ""
+        if not (shown and shown.bound > 0 and shown.figure > 0):
+            return ""
+        said = shown.sentence(self.design, self.request)
+        if self.design.installed and self.request.robust and shown.gap >= CLOSED:
+            said += f" The installed sensors alone reach {number(self.assessment.start)}."
+        return said
 
     def remarks(self) -> list[str]:
         """All that there is to say below the headline and the tables."""

@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from itertools import cycle
+from textwrap import fill
 
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
@@ -24,6 +25,8 @@ from oedtoolkit.report.style import (
 MOST_LABELS = 60
 # With several kinds of sensor, a marker's shape gives the kind, and only its colour the role.
 KIND_MARKERS = "o^sDvP*X<>ph"
+
+TITLE_WIDTH = 70  # In characters.
 
 
 def layout_figure(design: Design, domain: Simplices | None, title: str = "") -> Figure:
@@ -48,7 +51,8 @@ def layout_figure(design: Design, domain: Simplices | None, title: str = "") -> 
     if domain is not None:
         draw_parts(canvas, domain)
     title = title or f"Estimated EIG at the worst noise: {design.eig:.2f} nats"
-    canvas.axes.set_title(title if len(title) < 70 else title.replace(": ", ":\n"), **PLAIN)
+    lines = [title] if len(title) < TITLE_WIDTH else title.replace(": ", ":\n").splitlines()
+    canvas.axes.set_title("\n".join(fill(line, TITLE_WIDTH) for line in lines), **PLAIN)
     draw_legend(figure, canvas, design)
     return figure
 

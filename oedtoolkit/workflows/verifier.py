@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import time
 from collections.abc import Callable
 from dataclasses import replace
@@ -23,6 +24,7 @@ from oedtoolkit.core.results.design import Goal
 from oedtoolkit.core.results.verification import Range, Verification
 from oedtoolkit.inference.choosing import LONG, Inference, logger, posterior_of
 from oedtoolkit.inference.jobs import Jobs
+from oedtoolkit.inference.laplace.posterior import ASKED
 from oedtoolkit.inference.posterior import ModelPosterior
 from oedtoolkit.inference.referee.goal_values import GoalValues
 from oedtoolkit.inference.referee.judge import Claim, Effort, Judge
@@ -33,6 +35,8 @@ from oedtoolkit.workflows.placing import Placed
 
 if TYPE_CHECKING:
     from mpi4py.MPI import Intracomm
+
+NO_RANGE = Range(0.0, math.inf, math.nan)
 
 
 class Verifier:
@@ -83,6 +87,13 @@ class Verifier:
         judge = Judge(laws, judged, values, nuisance, self._effort, key, self.jobs)
         own = placed.noise_at(goal.noise) if goal else noise
         laws(own)  # Now, so that its time is not taken for that of the draws.
+        if doubts := self._doubts():
+            said = (
+                "The cap on solves ended the search for the posterior of the readings in hand, "
+                f"without checking {' or '.join(doubts)}. To verify, raise max_solves."
+            )
+            found = Verification(*NO_RANGE, False, "nested", self.jobs.spent, remarks=[said])
+            return replace(found, goal=NO_RANGE, goal_label=goal.label) if goal else found
         claims, started, spent = dict[str, Claim](), time.perf_counter(), self.jobs.spent
         before = judge.precisions(sensors[:0], placed.noise_at(None)) if goal and goal.parts else []
 
@@ -100,7 +111,7 @@ class Verifier:
         if goal:
             after = judge.precisions(sensors, own)
             claims["goal"] = Claim(_goal_figure(goal, after, before), of_goal=True)
-            parts = {part.label: Claim(after[n], True) for n, part in enumerate(goal.parts)}
+            parts = {part.name: Claim(after[n], True) for n, part in enumerate(goal.parts)}
         claims["gain"] = Claim(judge.gain(sensors, noise), of_goal=False)
 
         headline, *others = claims.values()
@@ -120,7 +131,9 @@ class Verifier:
             goal=ranges.get("goal"),
             remarks=self._advice(headline, judge.uneven),
             setback=ranges.get("setback"),
-            parts={label: claim.range for label, claim in parts.items()},
+            parts={name: claim.range for name, claim in parts.items()},
+            part_labels={part.name: part.label for part in goal.parts} if goal else {},
+            proviso="if the posterior has one mode" * self._on_trust,
         )
         if losses and design:
             lost = [*design.indices, *design.installed][losses.worst]
@@ -146,6 +159,17 @@ class Verifier:
             posterior_of(placed.model, read, options, self._comm, folder, self._progress)
         )
         return Law(placed.model, self._posteriors[-1])
+
+    @property
+    def _on_trust(self) -> bool:
+        """Whether the user asked for a Laplace approximation, whose draws see no other mode."""
+        return any(each.diagnostics.reason == ASKED for each in self._posteriors)
+
+    def _doubts(self) -> list[str]:
+        """What a cap left unchecked of a Laplace approximation that nobody asked for."""
+        found = [each.diagnostics for each in self._posteriors]
+        stopgaps = [x for x in found if x.method == "laplace" and x.reason != ASKED]
+        return list(dict.fromkeys(doubt for each in stopgaps for doubt in each.unchecked))
 
     def _announce(self, shortfall: float, seconds_each: float) -> None:
         """Say so if the rest will be long, judging by the first draws."""

@@ -106,7 +106,7 @@ def test_a_forecast_and_a_field_are_verified_saved_and_loaded(shared_path):
     assert found.resolved
     for part in goal.parts:
         alone = oed.evaluate(plan.study, plan.design.ids, goal=part.name).goal
-        assert found.parts[part.label].lower <= alone.after <= found.parts[part.label].upper
+        assert found.parts[part.name].lower <= alone.after <= found.parts[part.name].upper
     assert "mean share of standard deviation left (east, m)" in plan.title
     assert "whose weight is 75%" in str(plan)
     again = oed.load(shared_path / "plan")

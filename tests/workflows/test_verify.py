@@ -14,7 +14,7 @@ from oedtoolkit.core.noise_model import NoiseModel
 from oedtoolkit.core.progress import silent
 from oedtoolkit.core.randomness import Key, Stream
 from oedtoolkit.core.whitening import Sensing
-from oedtoolkit.design.estimators.bounds import nested_bracket
+from oedtoolkit.design.estimators.bounds import nested_bracket, nested_variance_bracket
 from oedtoolkit.design.estimators.brackets import UNKNOWN
 from oedtoolkit.inference.referee.estimators import Linear
 from oedtoolkit.inference.referee.law import Law, Tails
@@ -49,6 +49,12 @@ def test_the_nested_upper_bound_has_no_ceiling(size):
     centres, noise = rng.normal(size=(2, 200, size)) * np.array([50, 1])[:, None, None]
     found = nested_bracket(centres, noise).interval()
     assert found.lower <= size / 2 * np.log1p(50**2) <= found.upper < np.inf
+
+
+def test_the_nested_lower_bound_on_a_variance_has_no_floor():
+    values, noise = np.random.default_rng(0).normal(size=(2, 200, 2))
+    found = nested_variance_bracket(1e6 * values, noise, np.ones(200), values).interval()
+    assert found.lower <= 2e-12 <= found.ends[1] < 3e-12
 
 
 def holds(found, case):
@@ -234,8 +240,21 @@ def test_a_small_cap_is_shared_by_the_posteriors_at_two_noises():
     problem = linear(0.15, [0]).problem
     noisy = replace(problem, noise=oed.Noise(0.15, oed.Between(0.05, 0.6)))
     plan = oed.plan(noisy, 2, samples=1, given={2: 0.3, 6: 0.1}, goal="a", verify=False)
-    found = oed.verify(noisy, plan, max_solves=200)
-    assert found.solves <= 200 and found.lower <= plan.design.eig <= found.upper
+    found = oed.verify(noisy, plan, max_solves=800)
+    assert found.solves <= 800 and found.lower <= plan.design.eig <= found.upper < np.inf
+
+
+def test_one_mode_of_two_is_never_simply_verified():
+    prior = {"a": oed.Normal(0, 1)}
+    problem = problem_of(lambda m, x, library: m.a**2 * x + 1e-3 * m.a, prior, oed.Noise(0.05))
+    study = oed.linearize(problem, 2, given={9: 1.0}, inference="laplace")
+    design = oed.evaluate(study, [5], goal="a")
+    for cap in (128, 500):
+        found = oed.verify(problem, design, max_solves=cap)
+        assert found.goal.lower <= 1.02 <= found.goal.upper  # The modes are near ±1.02.
+        assert found.resolved or "raise max_solves" in str(found)
+    trusting = oed.verify(problem, design, samples=256, inference="laplace")
+    assert "if the posterior has one mode" in trusting.title
 
 
 def test_a_closed_form_is_withdrawn_when_any_later_draw_is_not_linear():

@@ -73,7 +73,7 @@ class Goal:
 
     def sentence(self) -> str:
         """What the design does for this goal."""
-        error = "" if math.isnan(self.std_error) else f" ± {number(self.std_error, 2)}"
+        error = f" ± {number(self.std_error, 2)}" if self.std_error > 1e-9 * self.after else ""
         return (
             f"By the engine's estimate, the {self.label} falls from "
             f"{number(self.before)} to {number(self.after)}{error} at "

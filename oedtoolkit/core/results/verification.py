@@ -71,7 +71,9 @@ class Verification(Printable):
         setback: For a design that allows for it, the range on the goal or else on the gain after
             the worst loss of one sensor.
         lost: The id of the sensor whose loss looks worst.
-        parts: For several goals, a range on each one's own standard deviation, by its label.
+        parts: For several goals, a range on each one's own standard deviation, by name.
+        part_labels: What each of those is of.
+        proviso: What the ranges take on trust, if anything.
     """
 
     lower: float
@@ -87,6 +89,8 @@ class Verification(Printable):
     setback: Range | None = None
     lost: str | None = None
     parts: dict[str, Range] = field(default_factory=dict)
+    part_labels: dict[str, str] = field(default_factory=dict)
+    proviso: str = ""
 
     @property
     def gain(self) -> Range:
@@ -102,7 +106,8 @@ class Verification(Printable):
     def subject(self) -> str:
         """What the `headline` is of."""
         loss = ", if any one sensor is lost" * bool(self.setback)
-        return f"{self.goal_label if self.goal else 'EIG'} at {self.noise_label}{loss}"
+        proviso = f", {self.proviso}" * bool(self.proviso)
+        return f"{self.goal_label if self.goal else 'EIG'} at {self.noise_label}{loss}{proviso}"
 
     @property
     def figure(self) -> str:
@@ -124,9 +129,11 @@ class Verification(Printable):
             said.append(f"The worst loss looks to be that of {self.lost}.")
             if (whole := self.goal or self.gain).is_telling(of_goal):
                 said.append(f"With every sensor working, it is {whole.text(of_goal)}.")
-        for label, part in self.parts.items():
-            if part.is_telling(of_goal):
-                said.append(f"Real solves put the {label} at {part.text(of_goal)}.")
+        for name, part in self.parts.items():
+            whole = " with every sensor working" * bool(self.setback)
+            said.append(
+                f"Real solves put the {self.part_labels[name]} at {part.text(True)}{whole}."
+            )
         if of_goal and self.gain.is_telling(False):
             said.append(f"Real solves put its information gain at {self.gain.text(False)}.")
         return said + self.remarks

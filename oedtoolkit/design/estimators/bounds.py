@@ -121,13 +121,13 @@ def nested_variance_bracket(
     outer, weights = len(noise), weights / weights.sum()
     values = values - weights @ values
     sums = _weighted_sums(centres, noise, weights[:, None] * np.insert(values, 0, 1.0, axis=1))
-    # Readings that no other draw explains fall back on the mean.
-    mass = sums[:, :1] + 1e-3 / len(values)
-    errors = ((values[:outer] - sums[:, 1:] / mass) ** 2).sum(axis=1)
-    lower = errors * (mass[:, 0] / (mass[:, 0] + weights[:outer])) ** 2
+    mass, own = sums[:, :1], values[:outer]
+    lower = (((mass * own - sums[:, 1:]) / (mass + weights[:outer, None])) ** 2).sum(axis=1)
+    # Without the truth, readings that no other draw explains fall back on the mean.
+    errors = ((own - sums[:, 1:] / (mass + 1e-3 / len(values))) ** 2).sum(axis=1)
     # If few samples carry weight, a linear regression's leave-one-out error is a tighter bound.
     basis = np.linalg.qr(np.insert(centres[:outer] + noise, 0, 1.0, axis=1))[0]
-    residuals = values[:outer] - basis @ (basis.T @ values[:outer])
+    residuals = own - basis @ (basis.T @ own)
     linear = (residuals**2).sum(axis=1) / (1 - (basis**2).sum(axis=1)).clip(1e-6) ** 2
     better = basis.shape[1] < outer / 2 and weights[:outer] @ (linear - errors) < 0
     return Bracket(lower, linear if better else errors)

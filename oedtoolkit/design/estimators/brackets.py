@@ -14,8 +14,6 @@ MARGIN = 3.0  # Standard errors added to each end of a range.
 LEAST_MARGIN = 1e-6
 # With fewer effective draws than this, standard errors cannot be trusted.
 FEWEST_DRAWS = 24
-# Over the number of draws, the share of the prior that all of them may have missed.
-UNSEEN = 3.0
 
 
 class Interval(NamedTuple):

@@ -10,7 +10,8 @@ from oedtoolkit.design.estimators.backends import NUMPY, Array, Backend
 
 # Terms below exp(−REACH²/2) of a query's own likelihood are negligible, and may be skipped.
 REACH = 8.0
-# Exponents are raised to this, because exp is slow when its result underflows.
+# Exponents are raised to this, because exp is slow when its result underflows. Only round-off puts
+# one as far above 0.
 LEAST_EXPONENT = -80
 GRID_SPACING, GRID_REACH = 0.45, 13
 
@@ -106,7 +107,7 @@ def _factors(
 
 def _ratios(left: Array, right: Array, backend: Backend) -> Array:
     xp, exponents = backend.xp, left @ right
-    return xp.exp(xp.clip(exponents, LEAST_EXPONENT, None, out=exponents), out=exponents)
+    return xp.exp(xp.clip(exponents, LEAST_EXPONENT, -LEAST_EXPONENT, out=exponents), out=exponents)
 
 
 def _kernel_sums_1d(centres: Floats, noise: Floats) -> Floats:

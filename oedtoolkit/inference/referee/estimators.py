@@ -11,7 +11,7 @@ import numpy as np
 
 from oedtoolkit.core.randomness import Key, Stream
 from oedtoolkit.core.whitening import Sensing
-from oedtoolkit.design.estimators.brackets import FEWEST_DRAWS, MARGIN, UNKNOWN, UNSEEN, Interval
+from oedtoolkit.design.estimators.brackets import FEWEST_DRAWS, MARGIN, UNKNOWN, Interval
 from oedtoolkit.inference.referee.referee import Referee
 from oedtoolkit.io.checkpoints import Outcome, stacked
 from oedtoolkit.io.records import to_json
@@ -98,7 +98,9 @@ class Nested(Estimator):
             # Each pair of draws counts for both. That matters once controls leave little else.
             pairs = MARGIN * math.sqrt(min(found.gap, 1) / self._size)
             below, above = (math.hypot(margin, pairs) for margin in found[2:])
-            found = Interval(*found[:2], below, max(above, _unseen(self._size, 0.0)[1]))
+            found = Interval(
+                *found[:2], below, max(above, _at_stake(referee.unseen(self._size), 0.0)[1])
+            )
         self.interval = referee.jobs.agreed(found)
 
     def _size_for(self, width: float) -> float:
@@ -151,7 +153,7 @@ class Linear(Estimator):
         self.interval = self.interval if self._linear else UNKNOWN
 
     def _at(self, draws: int) -> Interval:
-        return Interval(self._gain, self._gain, *_unseen(draws, self._gain))
+        return Interval(self._gain, self._gain, *_at_stake(self._referee.unseen(draws), self._gain))
 
     def _size_for(self, width: float) -> int:
         draws = self._referee.tried
@@ -271,9 +273,9 @@ def _next_size(size: int, wanted: float) -> int:
     return math.ceil(size * min(growth, max(growth**0.7, 1.3), MOST_GROWTH))
 
 
-def _unseen(draws: int, gain: float) -> tuple[float, float]:
-    """The nats that could be lost and gained where no draw fell, as by a rare detection."""
-    return UNSEEN / draws * max(gain, 1.0), UNSEEN / draws * math.log(draws)
+def _at_stake(share: float, gain: float) -> tuple[float, float]:
+    """The nats that could be lost and gained in a share of the law, as by a rare detection."""
+    return share * max(gain, 1.0), share * (1 - math.log(share))
 
 
 def _closed(gap: float, growth: np.ndarray | float) -> np.ndarray:

@@ -42,6 +42,8 @@ class Law:
     Attributes:
         gaussian: The law of the draws before they are weighted, if it is Gaussian.
         known: A sampler's own draws, which are solved already.
+        heaviest: The greatest of their weights, over the mean. Where a sampler's proposal is
+            poor, a new draw falls that many times too seldom.
         name: Tells laws apart in a checkpoint.
     """
 
@@ -50,7 +52,11 @@ class Law:
         self.gaussian: Gaussian | None = None if posterior else model.prior
         if isinstance(posterior, LaplacePosterior):
             self.gaussian = posterior.law
-        self.known = posterior.draws.solved if isinstance(posterior, SampledPosterior) else ()
+        self.known: Sequence[Linearization] = ()
+        self.heaviest = 1.0
+        if isinstance(posterior, SampledPosterior):
+            self.known = posterior.draws.solved
+            self.heaviest = float(posterior.weights.max() / posterior.weights.mean())
         self.name = "prior"
         if posterior:
             read, found = posterior.observations, posterior.diagnostics

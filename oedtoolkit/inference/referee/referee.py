@@ -22,7 +22,7 @@ from oedtoolkit.design.estimators.bounds import (
     nested_variance_bracket,
     polynomial_controls,
 )
-from oedtoolkit.design.estimators.brackets import UNSEEN, Bracket, Interval, relative_weights
+from oedtoolkit.design.estimators.brackets import Bracket, Interval, relative_weights
 from oedtoolkit.inference.jacobians import jacobian_rows
 from oedtoolkit.inference.jobs import Jobs
 from oedtoolkit.inference.laplace.gaussian import Conditioned
@@ -46,6 +46,8 @@ MOST_READ, MOST_REPEATS = 16_384, 16
 DRAWS_PER_CONTROL, MOST_CONTROLS = 16, 64
 # Readings count as linear if no draw's differ from that by this share of the noise.
 LINEAR = 1e-3
+# Over the number of draws, the share of a law that all of them may have missed.
+UNSEEN = 3.0
 # A goal's error where no draw fell is allowed to be this many times its typical one.
 UNSEEN_ERROR = 8.0
 
@@ -221,6 +223,10 @@ class Referee:
             estimates.append(np.mean(each, axis=0))
         return Bracket(*np.hstack(estimates)).weighted(self.weights[read])
 
+    def unseen(self, draws: float) -> float:
+        """The share of the law that so many draws may all have missed."""
+        return min(max(UNSEEN, self.law.heaviest) / draws, 1.0)
+
     def allowing_for_unseen(self, variance: Interval, columns: slice, draws: float) -> Interval:
         """An interval on a goal's variance, with room for a rare error that so many draws missed.
 
@@ -230,7 +236,7 @@ class Referee:
         if self._widened:
             return variance
         squared = min(float(self._squared_offsets(columns).max()), UNSEEN_ERROR**2 * variance.upper)
-        return variance._replace(above=variance.above + UNSEEN / draws * squared)
+        return variance._replace(above=variance.above + self.unseen(draws) * squared)
 
     def is_linear(self, sensing: Sensing) -> bool:
         """Whether every draw's readings, old and new, are those of the linearisation."""
