@@ -130,9 +130,9 @@ class Verification(Printable):
             if (whole := self.goal or self.gain).is_telling(of_goal):
                 said.append(f"With every sensor working, it is {whole.text(of_goal)}.")
         for name, part in self.parts.items():
-            whole = " with every sensor working" * bool(self.setback)
+            working = " with every sensor working" * bool(self.setback)
             said.append(
-                f"Real solves put the {self.part_labels[name]} at {part.text(True)}{whole}."
+                f"Real solves put the {self.part_labels[name]} at {part.text(True)}{working}."
             )
         if of_goal and self.gain.is_telling(False):
             said.append(f"Real solves put its information gain at {self.gain.text(False)}.")
