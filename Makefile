@@ -11,7 +11,7 @@ CONDA := $(or $(FOUND),$(BOOTSTRAP)/bin/micromamba)
 NEEDS_CONDA := $(if $(FOUND),,.conda/bootstrap/bin/micromamba)
 RUN := env PATH="$(ENV)/bin:$$PATH"
 
-.PHONY: demo env env-gpu env-hippylib test test-slow test-hippylib lint bench bench-pde bench-time bench-posteriors bench-verification bench-surrogate bench-gpu
+.PHONY: demo env env-gpu env-hippylib test test-slow test-hippylib lint bench bench-pde bench-searches bench-time bench-posteriors bench-verification bench-surrogate bench-gpu
 
 demo: env
 	$(RUN) oed design subsurface --budget 8 --out results/demo --force
@@ -44,11 +44,17 @@ lint: env
 	$(RUN) mypy
 	$(RUN) lint-imports
 
-bench: test-slow bench-pde bench-time bench-posteriors bench-verification bench-surrogate
+bench: test-slow bench-pde bench-searches bench-time bench-posteriors bench-verification bench-surrogate
 
 # About ten minutes.
 bench-pde: env env-hippylib
 	for name in robust_design laplace scaling many_candidates redesign verbs large; do \
+	    $(RUN) python benchmarks/$$name.py || exit 1; \
+	done
+
+# About an hour, most of it in the searches of release 0.1.0.
+bench-searches: env
+	for name in searches simulation_search certificate; do \
 	    $(RUN) python benchmarks/$$name.py || exit 1; \
 	done
 
@@ -63,7 +69,7 @@ bench-posteriors: env env-hippylib
 	$(RUN) mpirun -n 2 python benchmarks/intervals.py
 	$(RUN) python benchmarks/sampling.py
 
-# About an hour and a half.
+# About two hours.
 bench-verification: export OMP_NUM_THREADS = 1
 bench-verification: env
 	$(RUN) mpirun -n 2 python benchmarks/ranges.py

@@ -14,7 +14,7 @@ from mpi4py import MPI
 
 import oedtoolkit as oed
 from oedtoolkit.core.randomness import Key, Stream
-from oedtoolkit.inference.jacobians import weighted_jacobian
+from oedtoolkit.inference.jacobians import jacobian_rows
 
 RANKS, SAMPLES, SITES_A_SIDE, BUDGET = 2, 4, 4, 8
 WORLD = MPI.COMM_WORLD
@@ -63,7 +63,7 @@ def one_sample(problem: oed.Problem, clock: Clock) -> None:
     with clock("Assembly, factorisation and the forward solve"):
         point = forward.at(drawn)
     with clock(f"{readings} adjoint solves"):
-        jacobian = weighted_jacobian(point, forward.prior, np.eye(readings))
+        jacobian = jacobian_rows(point, forward.prior, np.arange(readings))
     with clock(f"{readings} prior solves and the Gram matrix"):
         forward.prior.gram(jacobian)
 

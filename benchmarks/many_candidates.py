@@ -10,7 +10,7 @@ from oedtoolkit.core.arrays import Floats
 from oedtoolkit.core.model import Gaussian, Linearization
 from oedtoolkit.core.noise_model import NoiseModel
 from oedtoolkit.core.randomness import Key, Stream
-from oedtoolkit.inference.jacobians import weighted_jacobian
+from oedtoolkit.inference.jacobians import jacobian_rows
 from oedtoolkit.inference.studies.low_rank import low_rank_factor
 from oedtoolkit.parallel.sharing import solved_draw
 
@@ -20,11 +20,8 @@ SAMPLES, BUDGET = 8, 50
 def exact_values(problem: oed.Problem, design: oed.Design) -> Floats:
     """The design's worst-case and nominal EIG, from dense Gram matrices of its own sites."""
     forward, chosen = problem.model(), np.array(design.indices)
-    picks = (chosen[:, None] == np.arange(len(problem.sites))).astype(np.float64)
     points = (solved_draw(forward, Key(0, Stream.LINEARIZE, sample)) for sample in range(SAMPLES))
-    grams = np.array(
-        [forward.prior.gram(weighted_jacobian(p, forward.prior, picks)) for p in points]
-    )
+    grams = np.array([forward.prior.gram(jacobian_rows(p, forward.prior, chosen)) for p in points])
     values = []
     for stated in (design.worst_noise, problem.noise):
         noise = NoiseModel(problem.sites, stated)

@@ -14,7 +14,7 @@ from scipy.linalg import eigvalsh
 import oedtoolkit as oed
 from oedtoolkit.core.arrays import Floats
 from oedtoolkit.core.randomness import Key, Stream
-from oedtoolkit.inference.jacobians import weighted_jacobian
+from oedtoolkit.inference.jacobians import jacobian_rows
 from oedtoolkit.inference.laplace.map_point import MOST_ITERATIONS, NewtonCG
 from oedtoolkit.inference.studies.linearize import Sampler
 from oedtoolkit.parallel.sharing import solved_draw
@@ -33,7 +33,7 @@ def tasks(problem: oed.Problem, samples: int, from_mean: bool) -> list[Sample]:
         data = sampler.synthetic_data(truth, key)
         newton = NewtonCG(prior, sampler.whitening, data, gram_at_mean=sampler.gram_at_mean)
         point = newton.solve(at_mean, None if from_mean else truth).point
-        prior.gram(weighted_jacobian(point, prior, np.eye(len(data))))
+        prior.gram(jacobian_rows(point, prior, np.arange(len(data))))
         made.append(Sample(data, prior.mean if from_mean else truth.parameter, point.parameter))
     return made
 

@@ -1,5 +1,6 @@
 """The interface between engines and searches: the value of any design at any noise setting."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from copy import copy
@@ -10,7 +11,7 @@ import numpy as np
 from oedtoolkit.core.arrays import Floats, Indices
 from oedtoolkit.core.noise_model import NoiseModel
 from oedtoolkit.core.observations import Observations
-from oedtoolkit.core.results.design import LABELS, Goal
+from oedtoolkit.core.results.design import LABELS, Goal, Subject
 from oedtoolkit.core.schedule import Occasions
 
 type Extender = Callable[[Indices, tuple[int, ...]], Floats]
@@ -117,6 +118,35 @@ class Criterion(ABC):
     def goal(self, design: Indices, theta: Floats) -> Goal | None:
         """The standard deviations before and after a design (k,), if the value is a variance."""
         return None
+
+
+class VarianceCriterion(Criterion):
+    """Minus a variance, which users see as a standard deviation."""
+
+    name = "variance"
+
+    def reported(self, value: float) -> float:
+        return math.sqrt(max(-value, 0.0))
+
+    def _goal(
+        self,
+        subject: Subject,
+        mean: float | None,
+        values: tuple[float, Estimate, float],
+        theta: Floats,
+    ) -> Goal:
+        """From the `values` before a design, after it at θ, and after it at nominal noise."""
+        before, (after, error), nominal = values
+        deviation = self.reported(after)
+        return Goal(
+            *subject,
+            mean=mean,
+            before=self.reported(before),
+            after=deviation,
+            std_error=error / (2 * deviation) if deviation else 0.0,
+            nominal_after=self.reported(nominal),
+            noise=self.noise.at(theta),
+        )
 
 
 def less(design: Indices, sites: tuple[int, ...]) -> Indices:

@@ -16,12 +16,6 @@ def jacobian_rows(point: Linearization, prior: Gaussian, rows: Indices) -> Float
     return point.rows(rows)
 
 
-def weighted_jacobian(point: Linearization, prior: Gaussian, weights: Floats) -> Floats:
-    """This rank's columns of W J, (k, n), for weights W (k, readings). Collective."""
-    used = np.flatnonzero(weights.any(axis=0))
-    return weights[:, used] @ jacobian_rows(point, prior, used)
-
-
 def whitened_jacobian(point: Linearization, prior: Gaussian, whitening: Whitening) -> Floats:
     """This rank's columns of L⁻¹J, for the sites that were read. Collective."""
     return np.ascontiguousarray(whitening.whitened(jacobian_rows(point, prior, whitening.rows).T).T)

@@ -30,13 +30,15 @@ def criterion(aim, noise):
     sites = oed.Sites(np.linspace(0, 1, 6), widths=widths).with_noise(NOISES[noise])
     unknowns, places = rng.random((800, 2)), np.linspace(0, 1, sum(widths))
     members = Members.single(bumps(unknowns, places), 1 + rng.random(800), unknowns)
-    more = {"subject": Subject("both")} if aim == "goal" else {}
+    more = {"goals": {Subject("both"): slice(None)}} if aim == "goal" else {}
     if aim == "nuisance":
         groups = rng.random((4, 100, 2))
         groups[..., 1] = groups[:, :1, 1]
         more["blocks"] = Members(bumps(groups, places), np.ones((4, 100)), groups[..., :0])
     made = ensemble_criterion(
-        Ensemble(sites, members, given=observed(sites, {2: 0.4}), **more), None, 2
+        Ensemble(sites, members, given=observed(sites, {2: 0.4}), **more),
+        oed.Request(2, goal="both" if aim == "goal" else "eig"),
+        2,
     )
     assert all(clusters.shares.shape[1] > 1 for _, clusters in made._terms)
     for _, clusters in made._terms:  # Give the last site the draws that an added sensor gets.
@@ -70,7 +72,10 @@ def test_bordering_gives_the_value_of_the_larger_design(aim, noise, base, monkey
 def test_a_race_among_many_sites_finds_the_same_leaders(monkeypatch):
     places, unknowns = np.linspace(0, 1, 300), np.random.default_rng(0).random((1000, 2))
     ensemble = Ensemble(oed.Sites(places), Members.single(bumps(unknowns, places)))
-    made, design = ensemble_criterion(ensemble, oed.Noise(0.1), 3), np.array([40, 41, 170])
+    made, design = (
+        ensemble_criterion(ensemble, oed.Request(3, noise=oed.Noise(0.1)), 3),
+        np.array([40, 41, 170]),
+    )
     extender = made.extender(made.noise.nominal)
     raced = extender(design, (41,))
     monkeypatch.setattr(criteria, "LEADERS", 300)

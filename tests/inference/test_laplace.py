@@ -12,7 +12,7 @@ from ufl import dx, grad, inner
 import oedtoolkit as oed
 from oedtoolkit.core.noise_model import NoiseModel
 from oedtoolkit.core.whitening import Whitening
-from oedtoolkit.inference.jacobians import weighted_jacobian
+from oedtoolkit.inference.jacobians import jacobian_rows
 from oedtoolkit.inference.laplace.slepc import slepc_spectrum
 
 
@@ -43,7 +43,7 @@ def test_against_stored_hippylib_answers(name, spectrum):
 
     point = problem.model().at(posterior.law.mean)
     if spectrum == "gram":
-        gram = prior.gram(weighted_jacobian(point, prior, np.eye(len(point.readings))))
+        gram = prior.gram(jacobian_rows(point, prior, np.arange(len(point.readings))))
         study = oed.Study(problem.sites, noise, {"gram": gram[None]})
         subset = spectra(study, case["subset"], noise)[0]
         assert oed.evaluate(study, case["subset"]).eig == pytest.approx(np.log1p(subset).sum() / 2)

@@ -1,6 +1,5 @@
 """One goal made of several, each of which counts by the share of its variance that is left."""
 
-import math
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Self
@@ -8,12 +7,12 @@ from typing import Self
 import numpy as np
 
 from oedtoolkit.core.arrays import Floats, Indices
-from oedtoolkit.core.criterion import Criterion, Estimate, Extender
+from oedtoolkit.core.criterion import Criterion, Estimate, Extender, VarianceCriterion
 from oedtoolkit.core.errors import listing
 from oedtoolkit.core.groups import NONE
 from oedtoolkit.core.noise_model import NoiseModel
 from oedtoolkit.core.request import Request
-from oedtoolkit.core.results.design import Goal, shares_label
+from oedtoolkit.core.results.design import Goal, Subject, shares_label
 
 # While two goals are unserved, no one sensor improves the worst. This weight on the mean of the
 # cases leads a search on.
@@ -29,7 +28,7 @@ def goal_criterion(request: Request, summed: Summed) -> Criterion:
     return SeveralGoals(goals, request.combine, summed) if len(goals) > 1 else summed(goals)
 
 
-class SeveralGoals(Criterion):
+class SeveralGoals(VarianceCriterion):
     """Minus the weighted mean of some goals' shares of variance left, or minus the largest.
 
     A share is of the variance that there is with no new or installed sensor, at nominal noise.
@@ -42,14 +41,7 @@ class SeveralGoals(Criterion):
         cases: The value is the least of these. Each is a sum of variances, and smooth in θ.
     """
 
-    name = "variance"
-
-    def __init__(
-        self,
-        weights: Mapping[str, float],
-        combine: str,
-        summed: Summed,
-    ) -> None:
+    def __init__(self, weights: Mapping[str, float], combine: str, summed: Summed) -> None:
         self._parts, self._combine = {name: summed({name: 1.0}) for name in weights}, combine
         self._weights = {name: weight / sum(weights.values()) for name, weight in weights.items()}
         per_share = {
@@ -101,26 +93,13 @@ class SeveralGoals(Criterion):
     def information(self) -> Criterion:
         return self.cases[0].information()
 
-    def reported(self, value: float) -> float:
-        return math.sqrt(max(-value, 0.0))
-
     def goal(self, design: Indices, theta: Floats) -> Goal:
         after, nominal = (self.estimate(design, each) for each in (theta, self.noise.nominal))
-        share = self.reported(after.value)
-        return Goal(
-            listing(self._parts),
-            self._combine,
-            unit="",
-            logarithmic=False,
-            mean=None,
-            before=self.reported(self.values(NONE[None], theta)[0]),
-            after=share,
-            std_error=after.std_error / (2 * share) if share else 0.0,
-            nominal_after=self.reported(nominal.value),
-            noise=self.noise.at(theta),
-            parts=[
-                replace(goal, weight=self._weights[name])
-                for name, part in self._parts.items()
-                if (goal := part.goal(design, theta))
-            ],
-        )
+        values = self.values(NONE[None], theta)[0], after, nominal.value
+        whole = self._goal(Subject(listing(self._parts), self._combine), None, values, theta)
+        parts = [
+            replace(goal, weight=self._weights[name])
+            for name, part in self._parts.items()
+            if (goal := part.goal(design, theta))
+        ]
+        return replace(whole, parts=parts)

@@ -4,15 +4,15 @@ If c is the covariance between the readings and a quantity, they reduce its vari
 a weighted sum of variances this is tr(K⁻¹H), where H = Σ w c cᵀ is stored in the same way as G.
 """
 
-import math
 from dataclasses import dataclass
 
 import numpy as np
 
 from oedtoolkit.core.arrays import Floats, Indices
+from oedtoolkit.core.criterion import VarianceCriterion
 from oedtoolkit.core.errors import InputError
 from oedtoolkit.core.noise_model import NoiseModel
-from oedtoolkit.core.results.design import Goal, deviation_label
+from oedtoolkit.core.results.design import Goal, Subject, deviation_label
 from oedtoolkit.design.criteria.grams import Grams
 from oedtoolkit.design.criteria.laplace import GramCriterion
 
@@ -44,10 +44,10 @@ class Target:
     cross: Grams
 
 
-class PosteriorVariance(GramCriterion):
+class PosteriorVariance(GramCriterion, VarianceCriterion):
     """Minus the mean over samples of a target's linearised posterior variance."""
 
-    name, trace_weight = "variance", 1.0
+    trace_weight = 1.0
 
     def __init__(
         self, grams: Grams, noise: NoiseModel, target: Target, exact: bool = False
@@ -57,26 +57,13 @@ class PosteriorVariance(GramCriterion):
         self.offsets = -target.prior_variance
         self.label = deviation_label(target.name, target.unit, target.logarithmic)
 
-    def reported(self, value: float) -> float:
-        return math.sqrt(max(-value, 0.0))
-
     def goal(self, design: Indices, theta: Floats, given: Indices | None = None) -> Goal:
         given = design[:0] if given is None else given
         whole, target = np.concatenate([given, design]), self.target
         before, after = self.estimate(given, theta), self.estimate(whole, theta)
-        deviation = self.reported(after.value)
-        return Goal(
-            target.name,
-            target.kind,
-            target.unit,
-            target.logarithmic,
-            target.mean,
-            before=self.reported(before.value),
-            after=deviation,
-            std_error=after.std_error / (2 * deviation) if deviation else 0.0,
-            nominal_after=self.reported(self.values(whole[None], self.noise.nominal)[0]),
-            noise=self.noise.at(theta),
-        )
+        nominal = self.values(whole[None], self.noise.nominal)[0]
+        subject = Subject(target.name, target.kind, target.unit, target.logarithmic)
+        return self._goal(subject, target.mean, (before.value, after, nominal), theta)
 
     def sample_values(self, design: Indices, theta: Floats) -> Floats:
         by_sample = super().sample_values(design, theta)

@@ -11,13 +11,14 @@ from typing import Self
 import numpy as np
 
 from oedtoolkit.core.arrays import Floats, Indices
-from oedtoolkit.core.criterion import Criterion, Estimate, Extender, less
+from oedtoolkit.core.criterion import Criterion, Estimate, Extender, VarianceCriterion, less
 from oedtoolkit.core.errors import InputError
-from oedtoolkit.core.noise import StatedNoise
 from oedtoolkit.core.noise_model import NoiseModel
+from oedtoolkit.core.request import Request
 from oedtoolkit.core.results.design import Goal, Subject, deviation_label
 from oedtoolkit.core.whitening import Sensing
 from oedtoolkit.design.criteria.laplace import explain_singular
+from oedtoolkit.design.criteria.several import goal_criterion
 from oedtoolkit.design.ensemble.bordering import Bordered, Candidates
 from oedtoolkit.design.ensemble.clusters import Clusters, Seen
 from oedtoolkit.design.ensemble.labels import Labeller, principal_components
@@ -47,14 +48,16 @@ GOAL_COMPONENTS = 64
 MOST_READ, MOST_COMPARED = 8_192, 65_536
 
 
-def ensemble_criterion(ensemble: Ensemble, noise: StatedNoise | None, sensors: int) -> Criterion:
-    """That of the ensemble's goal or else its gain, made for designs of about so many sensors."""
+def ensemble_criterion(ensemble: Ensemble, request: Request, sensors: int) -> Criterion:
+    """That of a request's goals or else the gain, made for designs of about so many sensors."""
     if (size := ensemble.members.weights.size) < FEWEST_MEMBERS:
         raise InputError(f"a search needs at least {FEWEST_MEMBERS} simulations, not {size}")
-    given = ensemble.given
+    given, noise = ensemble.given, request.noise
     model = given.noise_model(noise) if given else NoiseModel(ensemble.sites, noise)
     gain = EnsembleGain(ensemble, model, sensors)
-    return EnsembleVariance(ensemble, ensemble.subject, gain, sensors) if ensemble.subject else gain
+    if not request.goals:
+        return gain
+    return goal_criterion(request, lambda x: EnsembleVariance(*ensemble.about(x), gain, sensors))
 
 
 class _EnsembleCriterion(Criterion):
@@ -204,10 +207,10 @@ class EnsembleGain(_EnsembleCriterion):
         return found
 
 
-class EnsembleVariance(_EnsembleCriterion):
+class EnsembleVariance(_EnsembleCriterion, VarianceCriterion):
     """Minus the expected posterior variance of a goal."""
 
-    name, _measure = "variance", Variance()
+    _measure = Variance()
 
     def __init__(
         self, ensemble: Ensemble, subject: Subject, gain: EnsembleGain, sensors: int
@@ -235,9 +238,6 @@ class EnsembleVariance(_EnsembleCriterion):
     def information(self) -> Criterion:
         return self._gain
 
-    def reported(self, value: float) -> float:
-        return math.sqrt(max(-value, 0.0))
-
     def estimate(self, design: Indices, theta: Floats) -> Estimate:
         if (sensing := self._sensing(design, theta)) is None:
             return Estimate(-self._before, 0.0)
@@ -247,16 +247,8 @@ class EnsembleVariance(_EnsembleCriterion):
 
     def goal(self, design: Indices, theta: Floats) -> Goal:
         after, nominal = (self.estimate(design, each) for each in (theta, self.noise.nominal))
-        deviation = self.reported(after.value)
-        return Goal(
-            *self._subject,
-            mean=float(self._mean[0]) if self._subject.kind == "forecast" else None,
-            before=math.sqrt(self._before),
-            after=deviation,
-            std_error=after.std_error / (2 * deviation) if deviation else 0.0,
-            nominal_after=self.reported(nominal.value),
-            noise=self.noise.at(theta),
-        )
+        mean = float(self._mean[0]) if self._subject.kind == "forecast" else None
+        return self._goal(self._subject, mean, (-self._before, after, nominal.value), theta)
 
 
 def _raced(

@@ -53,39 +53,37 @@ class Members(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Ensemble:
-    """All that a search on raw simulations needs, for one goal and one set of nuisances.
+    """All that a search on raw simulations needs, for some goals and one set of nuisances.
 
     Attributes:
         sites: The candidates, with their noise.
         members: One group of independent draws.
-        subject: What their values are of, if there is a goal.
+        goals: What each goal is about, and which of their values are its own.
         nuisance: The unknowns that the gain is not about.
         blocks: With nuisances, groups in each of which the other unknowns are fixed.
         given: The readings whose posterior the draws are from.
         failed: How many more draws could not be solved.
-        parts: For several goals, which of the values are each one's.
     """
 
     sites: Sites
     members: Members
-    subject: Subject | None = None
+    goals: Mapping[Subject, slice] = field(default_factory=dict)
     nuisance: tuple[str, ...] = ()
     blocks: Members | None = None
     given: Observations | None = None
     failed: int = 0
-    parts: Mapping[Subject, slice] = field(default_factory=dict)
 
-    def about(self, factors: Mapping[str, float]) -> Self:
-        """The one whose goal is a sum of its goals' variances, with these factors by name."""
-        if len(self.parts) < 2:
-            return self
-        own = {subject: x for subject, x in self.parts.items() if subject.name in factors}
+    def about(self, factors: Mapping[str, float]) -> tuple[Self, Subject]:
+        """With values whose variance is a sum of its goals', by these factors; and its subject."""
+        if len(self.goals) == 1:
+            return self, next(iter(self.goals))
+        own = {subject: x for subject, x in self.goals.items() if subject.name in factors}
         scaled = [
             self.members.values[..., x] * factors[each.name] ** 0.5 for each, x in own.items()
         ]
         members = self.members._replace(values=np.concatenate(scaled, axis=-1))
         subject = Subject(listing(factors)) if len(own) > 1 else next(iter(own))
-        return replace(self, members=members, subject=subject, parts={})
+        return replace(self, members=members, goals={subject: slice(None)}), subject
 
     @classmethod
     def of(cls, dataset: Dataset, request: Request) -> Self:
@@ -114,8 +112,7 @@ class Ensemble:
             Members.single(dataset.readings, None, values),
         )
         parts = dict(zip(goals, consecutive([x.shape[1] for x in goals.values()]), strict=True))
-        subject, nuisance = next(iter(parts), None), tuple(request.nuisance)
-        return cls(sites, members, subject, nuisance, blocks, None, dataset.failed, parts)
+        return cls(sites, members, parts, tuple(request.nuisance), blocks, None, dataset.failed)
 
 
 def _goal_values(dataset: Dataset, goal: str, wanted: list[str]) -> tuple[Subject, Floats]:

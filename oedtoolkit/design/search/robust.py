@@ -15,7 +15,6 @@ from oedtoolkit.core.request import Request
 from oedtoolkit.core.results.design import Design, Setback
 from oedtoolkit.core.sites import Sites
 from oedtoolkit.design.criteria.objective import Objective, Tick
-from oedtoolkit.design.criteria.several import goal_criterion
 from oedtoolkit.design.criteria.worst_case import THOROUGH_STEPS, has_to_search, noisiest
 from oedtoolkit.design.ensemble.criteria import ensemble_criterion
 from oedtoolkit.design.ensemble.members import Ensemble, Members
@@ -78,12 +77,7 @@ def criterion_of(source: Source, request: Request) -> Criterion:
         if request.criterion not in (None, "eig"):
             raise InputError(f"the criterion {request.criterion!r} needs the adjoint engine")
         ensemble = source if isinstance(source, Ensemble) else Ensemble.of(source, request)
-        sensors = _sensor_count(ensemble.sites, request)
-        if not request.goals:
-            return ensemble_criterion(ensemble, request.noise, sensors)
-        return goal_criterion(
-            request, lambda goals: ensemble_criterion(ensemble.about(goals), request.noise, sensors)
-        )
+        return ensemble_criterion(ensemble, request, _sensor_count(ensemble.sites, request))
     if not isinstance(source, Criterion):
         raise InputError(
             f"designs come from a Study, a Dataset or a Criterion, not a {type(source).__name__}: "
@@ -98,7 +92,7 @@ def criterion_of(source: Source, request: Request) -> Criterion:
         sites = source.noise.sites
         if source.saturates(sensors := _sensor_count(sites, request)):
             return ensemble_criterion(
-                Ensemble(sites, Members.single(source.readings)), None, sensors
+                Ensemble(sites, Members.single(source.readings)), request, sensors
             )
     return source
 

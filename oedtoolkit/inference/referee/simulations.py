@@ -61,5 +61,4 @@ def draw_ensemble(
         blocks = Members(groups["readings"], weights, groups["readings"][..., :0])
     given = law.posterior.observations.among(sites) if law.posterior else None
     failed = referee.tried - len(referee.readings)
-    parts = goal.parts if goal else {}
-    return Ensemble(sites, members, next(iter(parts), None), nuisance, blocks, given, failed, parts)
+    return Ensemble(sites, members, goal.parts if goal else {}, nuisance, blocks, given, failed)
