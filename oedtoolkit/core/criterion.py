@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from copy import copy
 from typing import NamedTuple, Self
 
@@ -29,7 +29,8 @@ class Criterion(ABC):
     """The value of a design at a noise setting θ; larger is better.
 
     A design is an array of distinct site indices, and its value does not depend on their order.
-    Values are deterministic and smooth in θ. No method is collective.
+    Values are deterministic, and smooth in θ or the least of some that are.
+    No method is collective.
 
     Attributes:
         name: What the value is called. Only "eig" is an expected information gain.
@@ -99,8 +100,17 @@ class Criterion(ABC):
         """The values (k,) of a design (k,) without each of its sites."""
         return self.values(np.array([less(design, (site,)) for site in design]), theta)
 
-    def compression(self) -> NoiseModel:
-        """`noise`, over narrower groups if there are any that keep nearly all of the value."""
+    @property
+    def smooth_cases(self) -> "Sequence[Criterion]":
+        """Those of which it is the least. A search for the worst θ must try each."""
+        return [self]
+
+    def compression(self, fineness: float = 1.0) -> NoiseModel:
+        """`noise`, over narrower groups if there are any that keep nearly all of the value.
+
+        Args:
+            fineness: The factor by which they must lose less than usual.
+        """
         return self.noise
 
     def wide_range(self, design: Indices, theta: Floats) -> tuple[float, float] | None:

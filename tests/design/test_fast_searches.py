@@ -96,7 +96,7 @@ def test_updated_factorisations_give_the_plain_values(kind, goal):
         )
         design = rng.permutation(count)[:6] if step == 14 else design
         without = tuple(rng.permutation(design)[: step % 3].tolist())
-        cases = getattr(criterion, "cases", [criterion])
+        cases = criterion.smooth_cases
         rows = np.array([oed.Criterion.extensions(x, less(design, without), theta) for x in cases])
         expected = (1 - several.TIE_BREAK) * rows.min(axis=0) + several.TIE_BREAK * rows.mean(
             axis=0
@@ -220,6 +220,23 @@ def test_a_search_that_compression_misleads_runs_again_on_all_the_readings(monke
     gram = np.diag([5.0, 1, 0, 0] * 3 + [0, 4, 4, 4])
     study = oed.Study(oed.Sites(np.arange(4), widths=4), oed.Noise(1), {"gram": gram[None]})
     assert oed.optimize(study, 1).indices == [3]
+
+
+@pytest.mark.parametrize("asked", [{"goal": "f"}, {"nuisance": ["b"]}])
+def test_compression_keeps_a_faint_signal_that_the_goal_needs(asked):
+    # Each site has a strong level of its own. Half of them also show the wanted, faint trend.
+    levels = np.kron(2 * np.eye(12), np.ones((4, 1)))
+    trend = np.concatenate([np.full(24, 0.05), np.tile([0.047, 0.047, -0.047, -0.047], 6)])
+    blocks = {
+        "gram": (levels @ levels.T + np.outer(trend, trend))[None],
+        "gram.b": (levels @ levels.T)[None],
+        "forecast_value": np.ones((1, 1)),
+        "forecast_variance": np.ones((1, 1)),
+        "forecast_covariance": trend[None, :, None],
+    }
+    contents = Contents({"a": "vector", "b": "vector"}, {"f": ForecastScale("", False)})
+    study = oed.Study(oed.Sites(np.arange(12), widths=4), oed.Noise(1), blocks, contents=contents)
+    assert oed.optimize(study, 6, **asked).indices == list(range(6, 12))
 
 
 def test_the_worst_loss_among_many_sensors_is_the_least_of_each_one_s_own():

@@ -75,6 +75,15 @@ def test_the_worst_goal_is_taken_with_the_worst_noise_and_loss():
     assert design.setback.figure**2 == pytest.approx(worst, rel=1e-3)
 
 
+@pytest.mark.parametrize("seed", range(6))
+def test_the_worst_noise_of_the_worst_goal_is_the_worst_of_each_one_s_own(seed):
+    noise = oed.Noise(oed.Between(0.05, 0.15), oed.Between(0.05, 1.0))
+    study = study_with_forecasts(seed, noise, sites=20)[0]
+    design = oed.optimize(study, 5, goal=NAMES, combine="worst")
+    alone = [oed.evaluate(study, design.indices, goal=name).goal for name in NAMES]
+    assert design.goal.after == pytest.approx(max(x.after / x.before for x in alone), rel=1e-6)
+
+
 @pytest.mark.parametrize(
     ("asked", "message"),
     [

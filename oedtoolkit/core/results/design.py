@@ -83,7 +83,10 @@ class Goal:
     def breakdown(self) -> list[str]:
         """What it does for each part."""
         unequal = len({part.weight for part in self.parts}) > 1
-        return [
+        certain = math.isclose(self.after, self.nominal_after)
+        return ["At the noise that is worst for them together:"] * bool(
+            self.parts and not certain
+        ) + [
             f"The {part.label}{f', whose weight is {part.weight:.0%},' * unequal} falls from "
             f"{number(part.before)} to {number(part.after)}."
             for part in self.parts

@@ -46,7 +46,7 @@ class Case:
 def cases_of(study: Study, criterion: Criterion) -> list[Case]:
     """Those whose least is a study's criterion. A new kind of criterion is added here."""
     if isinstance(criterion, SeveralGoals):
-        return [case for each in criterion.cases for case in cases_of(study, each)]
+        return [case for each in criterion.smooth_cases for case in cases_of(study, each)]
     inner = criterion.inner if isinstance(criterion, AfterReadings) else criterion
     blocks = study.blocks
     if isinstance(inner, PosteriorVariance):

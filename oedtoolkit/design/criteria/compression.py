@@ -19,7 +19,7 @@ TOLERANCE = 0.01
 WORTHWHILE = 0.8
 
 
-def compressed(grams: Grams, noise: NoiseModel) -> NoiseModel:
+def compressed(grams: Grams, noise: NoiseModel, fineness: float) -> NoiseModel:
     """`noise` over the narrowest `Combinations` within the tolerance, or else as it is."""
     groups, series, every = noise.groups, noise.series, np.arange(len(noise.groups))
     if groups.width == 1:
@@ -31,7 +31,7 @@ def compressed(grams: Grams, noise: NoiseModel) -> NoiseModel:
     parts = np.array_split(every, 1 + len(every) // 32)
     signal = np.concatenate([grams.within(part[:, None]).mean(axis=1) for part in parts])
     signal /= low[:, :, None] * low[:, None, :]
-    tolerance = TOLERANCE * min(1.0, np.einsum("nvv->n", signal).max() / 10)
+    tolerance = TOLERANCE / fineness * min(1.0, np.einsum("nvv->n", signal).max() / 10)
 
     # The correlations in time, at both ends of their range and in the middle.
     patterns, padding = np.arange(len(series.real)), ~series.real[:, None] * np.eye(groups.width)

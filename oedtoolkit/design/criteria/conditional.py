@@ -47,8 +47,8 @@ class MarginalEIG(SampleMean):
 
         return extensions
 
-    def compression(self) -> NoiseModel:
-        return self._whole.compression()
+    def compression(self, fineness: float = 1.0) -> NoiseModel:
+        return self._whole.compression(fineness)
 
 
 class AfterReadings(SampleMean):
@@ -100,8 +100,8 @@ class AfterReadings(SampleMean):
             inner(self._joined(design), without)[: len(baselines)] - baselines
         )
 
-    def compression(self) -> NoiseModel:
-        return self._inner.compression()
+    def compression(self, fineness: float = 1.0) -> NoiseModel:
+        return self._inner.compression(fineness)
 
     def information(self) -> Criterion:
         gain = self._inner.information()

@@ -67,8 +67,8 @@ class GramCriterion(SampleMean, Formula):
         other.gain = self.gain and self.gain.under(noise)
         return other
 
-    def compression(self) -> NoiseModel:
-        return compressed(self.grams, self.noise)
+    def compression(self, fineness: float = 1.0) -> NoiseModel:
+        return compressed(self.grams, self.noise, fineness)
 
     def values(self, designs: Indices, theta: Floats) -> Floats:
         step = max(1, BATCH_FLOATS // self.grams.floats_per_design(max(1, designs.shape[1])))

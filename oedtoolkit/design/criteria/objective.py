@@ -16,6 +16,8 @@ from oedtoolkit.design.criteria.worst_case import NoiseSearch, has_to_search, no
 QUICK_LOSSES, THOROUGH_LOSSES = 12, 4
 # Compressed readings stand for all of them while a design's value falls by less than this share.
 FAITHFUL = 2e-3
+# A compression that misleads is made finer by the next of these factors, and at last given up.
+FINENESSES = (1.0, 100.0)
 
 type Tick = Callable[[], None]
 """Called at each step of a search for the worst noise."""
@@ -45,6 +47,7 @@ class Objective:
         self.criterion, self.rivals, self.sensor_loss = criterion, list(rivals), sensor_loss
         self.sites, self.cases = criterion.noise.sites, [criterion, *rivals]
         self._worst: dict[bytes, Worst] = {}
+        self._finenesses = list(FINENESSES)
         for number, rival in enumerate(self.rivals):
             _check_rival(criterion, rival, f"rival {number + 1}")
 
@@ -59,6 +62,21 @@ class Objective:
     def compressed(self) -> "Objective":
         """The same for fewer readings, with nearly the same values; or else this very objective."""
         return self._compressed or self
+
+    def keeps_compression(self, design: Indices, theta: Floats, others: np.ndarray) -> bool:
+        """Whether `compressed` is true to a design that it chose. If not, it becomes finer.
+
+        A search avoids the sites that compression has damaged, so the design's own value proves
+        little. This tries it with each site in the mask `others` too.
+        """
+        true, fewer = (
+            [x for case in each.cases for x in case.smooth_cases]
+            for each in (self, self.compressed)
+        )
+        pairs = zip(true, fewer, strict=True)
+        if not (kept := all(_agree(one, other, design, theta, others) for one, other in pairs)):
+            del self._finenesses[0], self._compressed
+        return kept
 
     @property
     def occasions(self) -> Occasions:
@@ -89,7 +107,9 @@ class Objective:
         self, design: Indices, warm_starts: Sequence[Floats] = (), tick: Tick = lambda: None
     ) -> Worst:
         """The minimum value of a design (k,) over all cases and all θ within the noise bounds."""
-        if (key := (design := np.sort(design)).tobytes()) not in self._worst:
+        known = self._worst.get(key := (design := np.sort(design)).tobytes())
+        tried = (self.values(design[None], theta)[0] for theta in warm_starts)
+        if known is None or any(x < known.value - 1e-9 * abs(known.value) for x in tried):
             found = self._worst_by_compression(design, warm_starts, tick)
             self._worst[key] = found or _least(
                 [self._thorough(n, design, warm_starts, tick) for n in range(len(self.cases))]
@@ -114,7 +134,9 @@ class Objective:
 
     @cached_property
     def _compressed(self) -> "Objective | None":
-        noises = [case.compression() for case in self.cases]
+        if not self._finenesses:
+            return None
+        noises = [case.compression(self._finenesses[0]) for case in self.cases]
         if all(noise is case.noise for case, noise in zip(self.cases, noises, strict=True)):
             return None
         first, *others = (case.under(x) for case, x in zip(self.cases, noises, strict=True))
@@ -132,7 +154,7 @@ class Objective:
         number = 0 if rival is None else rival + 1
         found = _outcome(self._search(number, design, lost, tick).refined(theta), lost, number)
         # Compression only lowers values, so the true minimum lies between these two.
-        close = found.value - value <= FAITHFUL * abs(value)
+        close = abs(found.value - value) <= FAITHFUL * abs(value)
         if close and not self.simple:
             close = self.values(design[None], found.theta)[0] >= found.value - 1e-9 * abs(value)
         return found if close else None
@@ -157,6 +179,19 @@ class Objective:
 
     def _search(self, number: int, design: Indices, lost: int | None, tick: Tick) -> NoiseSearch:
         return NoiseSearch(self.cases[number], design[design != lost], tick)
+
+
+def _agree(
+    true: Criterion, compressed: Criterion, design: Indices, theta: Floats, others: np.ndarray
+) -> bool:
+    """Whether a design's values are `FAITHFUL`, and what each of the `others` adds to them."""
+    start, value = (true.values(x[None], theta)[0] for x in (design[:0], design))
+    # For a variance, both what is left and what is removed must be right.
+    allowed = FAITHFUL * min(abs(value), value - start)
+    if abs(lost := value - compressed.values(design[None], theta)[0]) > allowed:
+        return False
+    whole, part = (each.extensions(design, theta)[others] for each in (true, compressed))
+    return bool((whole - part - lost <= allowed).all())
 
 
 def _outcome(found: tuple[float, Floats], lost: int | None, number: int) -> Worst:

@@ -36,9 +36,6 @@ class SeveralGoals(VarianceCriterion):
     Args:
         weights: Each goal's, by name.
         combine: "mean" or "worst".
-
-    Attributes:
-        cases: The value is the least of these. Each is a sum of variances, and smooth in θ.
     """
 
     def __init__(self, weights: Mapping[str, float], combine: str, summed: Summed) -> None:
@@ -49,26 +46,30 @@ class SeveralGoals(VarianceCriterion):
             for name, part in self._parts.items()
         }
         sums = [{name: 1.0} for name in weights] if combine == "worst" else [self._weights]
-        self.cases = [summed({n: x * per_share[n] for n, x in each.items()}) for each in sums]
-        first, self.label = self.cases[0], shares_label(listing(weights), combine)
+        self._cases = [summed({n: x * per_share[n] for n, x in each.items()}) for each in sums]
+        first, self.label = self._cases[0], shares_label(listing(weights), combine)
         self.noise, self.given, self.nuisance = first.noise, first.given, first.nuisance
-        self.cheap, self.matrices = first.cheap, first.matrices * len(self.cases)
-        self.breaks_ties = len(self.cases) > 1
+        self.cheap, self.matrices = first.cheap, first.matrices * len(self._cases)
+        self.breaks_ties = len(self._cases) > 1
+
+    @property
+    def smooth_cases(self) -> list[Criterion]:
+        return self._cases
 
     def under(self, noise: NoiseModel) -> Self:
         other = super().under(noise)
-        other.cases = [case.under(noise) for case in self.cases]
+        other._cases = [case.under(noise) for case in self._cases]
         other._parts = {name: part.under(noise) for name, part in self._parts.items()}
         return other
 
     def values(self, designs: Indices, theta: Floats) -> Floats:
-        return np.minimum.reduce([case.values(designs, theta) for case in self.cases])
+        return np.minimum.reduce([case.values(designs, theta) for case in self._cases])
 
     def extensions(self, base: Indices, theta: Floats) -> Floats:
         return self.extender(theta)(base, ())
 
     def extender(self, theta: Floats) -> Extender:
-        cases = [case.extender(theta) for case in self.cases]
+        cases = [case.extender(theta) for case in self._cases]
 
         def extensions(design: Indices, without: tuple[int, ...]) -> Floats:
             rows = np.array([case(design, without) for case in cases])
@@ -77,21 +78,21 @@ class SeveralGoals(VarianceCriterion):
         return extensions
 
     def removals(self, design: Indices, theta: Floats) -> Floats:
-        return np.minimum.reduce([case.removals(design, theta) for case in self.cases])
+        return np.minimum.reduce([case.removals(design, theta) for case in self._cases])
 
-    def compression(self) -> NoiseModel:
-        return self.cases[0].compression()
+    def compression(self, fineness: float = 1.0) -> NoiseModel:
+        return self._cases[0].compression(fineness)
 
     def value_and_gradient(self, design: Indices, theta: Floats) -> tuple[float, Floats]:
         """The worst case's. A descent on it is one on the least of them too."""
-        found = (case.value_and_gradient(design, theta) for case in self.cases)
+        found = (case.value_and_gradient(design, theta) for case in self._cases)
         return min(found, key=lambda pair: pair[0])
 
     def estimate(self, design: Indices, theta: Floats) -> Estimate:
-        return min(case.estimate(design, theta) for case in self.cases)
+        return min(case.estimate(design, theta) for case in self._cases)
 
     def information(self) -> Criterion:
-        return self.cases[0].information()
+        return self._cases[0].information()
 
     def goal(self, design: Indices, theta: Floats) -> Goal:
         after, nominal = (self.estimate(design, each) for each in (theta, self.noise.nominal))

@@ -1,6 +1,7 @@
 """The noise setting that minimises a design's value."""
 
 from collections.abc import Callable, Sequence
+from operator import itemgetter
 
 import numpy as np
 from scipy.optimize import Bounds, OptimizeResult, minimize
@@ -45,8 +46,7 @@ def worst_case(
 class NoiseSearch:
     """Searches for a design's worst θ. Each gives a value that it has found, and that θ.
 
-    The value is not convex in θ, so L-BFGS-B is started from the worst of many settings. Sites
-    outside the design keep their upper σ, so that a θ is also a hard case for other designs.
+    Sites outside the design keep their upper σ, so that a θ is also a hard case for other designs.
 
     Args:
         tick: Called at each value.
@@ -55,6 +55,25 @@ class NoiseSearch:
     def __init__(
         self, criterion: Criterion, design: Indices, tick: Callable[[], None] = lambda: None
     ) -> None:
+        self._cases = [_SmoothSearch(case, design, tick) for case in criterion.smooth_cases]
+
+    def quick(self, warm_starts: Sequence[Floats]) -> tuple[float, Floats]:
+        """One rough descent from the worst of the `warm_starts`: an upper bound on the minimum."""
+        return min((case.quick(warm_starts) for case in self._cases), key=itemgetter(0))
+
+    def refined(self, theta: Floats) -> tuple[float, Floats]:
+        """The local minimum near a θ."""
+        return min((case.refined(theta) for case in self._cases), key=itemgetter(0))
+
+    def thorough(self, warm_starts: Sequence[Floats]) -> tuple[float, Floats]:
+        """The lowest of descents from several random settings, and from one of `warm_starts`."""
+        return min((case.thorough(warm_starts) for case in self._cases), key=itemgetter(0))
+
+
+class _SmoothSearch:
+    """The same for one smooth case. It is not convex in θ, so L-BFGS-B takes several starts."""
+
+    def __init__(self, criterion: Criterion, design: Indices, tick: Callable[[], None]) -> None:
         self._criterion, self._design, self._tick = criterion, np.sort(design), tick
         self._theta, self._free = noisiest(criterion.noise), criterion.noise.entries_of(design)
         self._is_scale = self._free >= len(criterion.noise.sites)
@@ -62,13 +81,11 @@ class NoiseSearch:
         self._needed = has_to_search(criterion.noise) and self._free.size and design.size
 
     def quick(self, warm_starts: Sequence[Floats]) -> tuple[float, Floats]:
-        """One rough descent from the worst of the `warm_starts`: an upper bound on the minimum."""
         if not self._needed:
             return self._plain
         return self._result(self._descend(self._worst_of(warm_starts or [self._theta])[0], ROUGH))
 
     def refined(self, theta: Floats) -> tuple[float, Floats]:
-        """The local minimum near a θ."""
         if not self._needed:
             return self._plain
         descent = self._descend(theta[self._free], FINE)
@@ -79,7 +96,6 @@ class NoiseSearch:
         return self._result(descent)
 
     def thorough(self, warm_starts: Sequence[Floats]) -> tuple[float, Floats]:
-        """The lowest of descents from several random settings, and from one of `warm_starts`."""
         if not self._needed:
             return self._plain
         screened = _settings_to_screen(self._is_scale)
@@ -131,7 +147,15 @@ class NoiseSearch:
 
 
 def _settings_to_screen(is_length: np.ndarray) -> list[Floats]:
-    """Random settings, with and without σ fixed at its upper bound, which is usually the worst."""
+    """Groups of settings, from the worst of each of which descents start.
+
+    Every σ at its upper bound is usually the worst. But where correlations are long, equal noise
+    cancels from differences of readings, and a sensor that is quieter than the rest spoils that.
+    """
     # Clipping puts some of them on the faces and corners of the box, where minima often lie.
     anywhere = np.random.default_rng(0).uniform(-0.25, 1.25, (SCREENED, len(is_length))).clip(0, 1)
-    return [np.unique(np.where(is_length, anywhere, 1.0), axis=0), np.unique(anywhere, axis=0)]
+    groups = [np.where(is_length, anywhere, 1.0), anywhere]
+    if not is_length.all():
+        one_quiet = 1 - np.eye(len(is_length))[~is_length][:SCREENED]
+        groups.append(np.vstack([one_quiet, np.where(is_length, 1.0, anywhere.round())]))
+    return [np.unique(each, axis=0) for each in groups]

@@ -17,7 +17,7 @@ from oedtoolkit.core.noise_model import NoiseModel
 from oedtoolkit.core.request import Request
 from oedtoolkit.core.results.design import Goal, Subject, deviation_label
 from oedtoolkit.core.whitening import Sensing
-from oedtoolkit.design.criteria.laplace import explain_singular
+from oedtoolkit.design.criteria.factorised import explain_singular
 from oedtoolkit.design.criteria.several import goal_criterion
 from oedtoolkit.design.ensemble.bordering import Bordered, Candidates
 from oedtoolkit.design.ensemble.clusters import Clusters, Seen

@@ -8,7 +8,8 @@ from itertools import product
 import numpy as np
 
 from oedtoolkit.core.arrays import Floats, Indices
-from oedtoolkit.core.criterion import Extender, less
+from oedtoolkit.core.criterion import Criterion, Extender, less
+from oedtoolkit.core.groups import NONE
 from oedtoolkit.core.progress import Meter
 from oedtoolkit.design.criteria.objective import Objective
 from oedtoolkit.io.checkpoints import Journal, Outcome
@@ -41,9 +42,7 @@ class Pool:
         # Cached, because different starts and successive rounds visit many of the same designs.
         self._rows = _Recent[Floats](CACHE_BYTES // (16 * len(objective.sites) + 256))
         self._values: dict[bytes, tuple[int, float]] = {}
-        groups, matrices = objective.criterion.noise.groups, objective.criterion.matrices
-        state_bytes = 5 * 8 * (matrices + 1) * len(groups) * groups.width**2
-        self._extenders = _Recent[Extender](max(EXTENDER_BYTES // state_bytes, 2))
+        self._extenders = _Recent[Extender](2)
         # Each case's value for the design last seen, and the case that last ruled each site out.
         self._last_values: dict[Case, float] = {}
         self._refuted_by: dict[int, Case] = {}
@@ -100,7 +99,7 @@ class Pool:
         # Any one case is an upper bound, and those that were lowest of late prune the most.
         cases.sort(key=lambda case: self._last_values.get(case, -np.inf))
         floor -= 100 * TIE_BREAK * abs(floor)
-        leader = -1
+        leader, moves = -1, np.arange(len(least)) != without
         while cases:
             case = self._refuted_by.get(leader)
             cases.remove(case := case if case in cases else cases[0])
@@ -113,9 +112,8 @@ class Pool:
                 self._last_values[case] = row[without]
                 if leader >= 0 and least[leader] < floor:
                     self._refuted_by[leader] = case
-                own, least[without] = least[without], -np.inf
-                leader, hopeless, least[without] = int(least.argmax()), least.max() < floor, own
-                if hopeless:
+                leader = int(np.where(moves, least, -np.inf).argmax())
+                if leader == without or least[leader] < floor:
                     break
         if objective.sensor_loss and not cases:
             least = (1 - TIE_BREAK) * least + TIE_BREAK * total / count / (1 + 1 / len(losses))
@@ -154,34 +152,43 @@ class Pool:
         out, criterion = out if lost is None else (*out, lost), self.objective.cases[number]
 
         def compute() -> Floats:
+            self._extenders.most = max(EXTENDER_BYTES // _extender_bytes(criterion, len(whole)), 2)
             make = partial(criterion.extender, self.thetas[setting])
             return self._extenders.kept((setting, number), make)(whole, out)
 
-        return self._rows.kept((setting, number, np.sort(less(whole, out)).tobytes()), compute)
+        # A Monte Carlo criterion takes more care over the sites that are out, so they matter too.
+        key = setting, number, np.sort(less(whole, out)).tobytes(), () if criterion.cheap else out
+        return self._rows.kept(key, compute)
 
     def _unaided(self, row: Floats, case: Case) -> float:
         """The value if the added sensor is the one that is lost."""
         setting, number, lost = case
         if lost is not None:
             return row[lost]
-        return self.objective.cases[number].values(self.installed[None, :0], self.thetas[setting])[
-            0
-        ]
+        criterion = self.objective.cases[number]
+        return criterion.values(NONE[None], self.thetas[setting])[0]
 
 
 class _Recent[T](OrderedDict[object, T]):
     """The results that were used most recently."""
 
     def __init__(self, most: int) -> None:
-        self._most = most
+        self.most = most
 
     def kept(self, key: object, compute: Callable[[], T]) -> T:
         if key in self:
             self.move_to_end(key)
             return self[key]
-        if len(self) >= self._most:
+        while len(self) >= self.most:
             self.popitem(last=False)
         return self.setdefault(key, compute())
+
+
+def _extender_bytes(criterion: Criterion, sensors: int) -> int:
+    """About what one holds: a few blocks for each site, and a few factors of the design's."""
+    groups = criterion.noise.groups
+    blocks = 5 * len(groups) + 3 * (sensors + len(groups.read)) ** 2
+    return 8 * (criterion.matrices + 1) * blocks * groups.width**2
 
 
 def beats(value: float, other: float) -> bool:

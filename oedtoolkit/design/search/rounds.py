@@ -10,7 +10,7 @@ from oedtoolkit.core.arrays import Floats, Indices
 from oedtoolkit.core.errors import ConvergenceError
 from oedtoolkit.core.progress import Meter
 from oedtoolkit.core.request import Request
-from oedtoolkit.design.criteria.objective import FAITHFUL, Objective
+from oedtoolkit.design.criteria.objective import Objective
 from oedtoolkit.design.criteria.worst_case import QUICK_STEPS, THOROUGH_STEPS, has_to_search
 from oedtoolkit.design.search.constraints import Constraints
 from oedtoolkit.design.search.effort import FULL_ROUNDS, Effort
@@ -61,12 +61,12 @@ def best_sites(
         meter.expect(designs=0, noise=0)
         return found["best"].astype(np.intp), list(found["thetas"])
 
-    if request.method != "exhaustive" and (compressed := objective.compressed) is not objective:
+    while request.method != "exhaustive" and (compressed := objective.compressed) is not objective:
         best, thetas = search(compressed)
         whole = np.concatenate([installed, best])
         at = compressed.worst(whole, thetas).theta if request.robust else theta
-        true, value = (each.values(whole[None], at)[0] for each in (objective, compressed))
-        if true - value <= FAITHFUL * abs(value):
+        others = np.isin(range(len(objective.sites)), np.setdiff1d(constraints.open, best))
+        if objective.keeps_compression(whole, at, others):
             return best, thetas
     return search(objective)
 
