@@ -1,7 +1,7 @@
 """Every short cut of a search, against plain evaluation, the dense formulas and enumeration."""
 
 from dataclasses import replace
-from itertools import combinations, pairwise
+from itertools import combinations, pairwise, product
 from types import SimpleNamespace
 
 import numpy as np
@@ -244,6 +244,26 @@ def test_the_worst_loss_among_many_sensors_is_the_least_of_each_one_s_own():
     each = [worst_case(criterion, design[design != lost])[0] for lost in design]
     found = Objective(criterion, sensor_loss=True).worst(design)
     assert (found.lost, found.value) == (np.argmin(each), pytest.approx(min(each), rel=1e-8))
+
+
+@pytest.mark.parametrize("seed", [46, 80, 91, 124])
+def test_the_worst_noise_may_have_one_quiet_sensor(seed):
+    rng = np.random.default_rng(seed)
+    points, sources = 0.6 * rng.random((5, 2)), rng.random((12, 2))
+    rows = np.exp(-((np.vstack([points, [0.2, 0.2]])[:, None] - sources) ** 2).sum(axis=2) / 0.1)
+    joint = (rows @ rows.T)[None]
+    blocks = {
+        "gram": joint[:, :5, :5],
+        "forecast_value": np.ones((1, 1)),
+        "forecast_variance": joint[:, 5, 5:],
+        "forecast_covariance": joint[:, :5, 5:],
+    }
+    noise = oed.Noise(oed.Between(0.01, 0.1), oed.Between(0.05, 3))
+    contents = Contents({"a": "vector"}, {"f": ForecastScale("", False)})
+    criterion = oed.Study(oed.Sites(points), noise, blocks, contents=contents).criterion(goal="f")
+    design, corners = np.arange(5), np.array(list(product([0.0, 1.0], repeat=6)))
+    least = min(criterion.values(design[None], theta)[0] for theta in corners)
+    assert worst_case(criterion, design)[0] <= least + 1e-6 * abs(least)
 
 
 def test_round_off_does_not_choose_among_mirror_images():

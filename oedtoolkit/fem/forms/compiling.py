@@ -1,5 +1,6 @@
 """Compiling forms and expressions, safely when processes share the cache or are killed."""
 
+import atexit
 import fcntl
 import time
 from collections.abc import Callable, Sequence
@@ -112,6 +113,7 @@ def _claim_cache() -> tuple[Path, IO[str]]:
     folder = Path(jit.get_options()["cache_dir"]) / "oedtoolkit"
     folder.mkdir(parents=True, exist_ok=True)
     lock = (folder / "in-use").open("a+")
+    atexit.register(lock.close)
     with suppress(OSError):
         fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         for source in folder.glob("*.c"):
