@@ -83,14 +83,14 @@ class Goal:
     def breakdown(self) -> list[str]:
         """What it does for each part."""
         unequal = len({part.weight for part in self.parts}) > 1
-        certain = math.isclose(self.after, self.nominal_after)
-        return ["At the noise that is worst for them together:"] * bool(
-            self.parts and not certain
-        ) + [
-            f"The {part.label}{f', whose weight is {part.weight:.0%},' * unequal} falls from "
-            f"{number(part.before)} to {number(part.after)}."
-            for part in self.parts
-        ]
+        said = []
+        if self.parts and not math.isclose(self.after, self.nominal_after):
+            said.append("At the noise that is worst for them together:")
+        for part in self.parts:
+            weight = f", whose weight is {part.weight:.0%}," if unequal else ""
+            change = f"from {number(part.before)} to {number(part.after)}"
+            said.append(f"The {part.label}{weight} falls {change}.")
+        return said
 
 
 def deviation_label(name: str, unit: str, logarithmic: bool) -> str:

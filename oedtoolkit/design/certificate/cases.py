@@ -12,7 +12,6 @@ from oedtoolkit.design.certificate.matrices import diagonal, round_off
 from oedtoolkit.design.certificate.noise_floor import NoiseFloor
 from oedtoolkit.design.criteria.conditional import AfterReadings
 from oedtoolkit.design.criteria.grams import Grams
-from oedtoolkit.design.criteria.several import SeveralGoals
 from oedtoolkit.design.criteria.variances import PosteriorVariance, Target
 from oedtoolkit.design.study.study import Study
 
@@ -44,20 +43,22 @@ class Case:
 
 
 def cases_of(study: Study, criterion: Criterion) -> list[Case]:
-    """Those whose least is a study's criterion. A new kind of criterion is added here."""
-    if isinstance(criterion, SeveralGoals):
-        return [case for each in criterion.smooth_cases for case in cases_of(study, each)]
+    """Those whose least is a study's criterion."""
+    return [_case_of(study, each) for each in criterion.smooth_cases]
+
+
+def _case_of(study: Study, criterion: Criterion) -> Case:
     inner = criterion.inner if isinstance(criterion, AfterReadings) else criterion
     blocks = study.blocks
     if isinstance(inner, PosteriorVariance):
-        return [Case(criterion, blocks.grams(inner.target.cross.samples), inner.target)]
+        return Case(criterion, blocks.grams(inner.target.cross.samples), inner.target)
     if not criterion.nuisance:
-        return [Case(criterion, blocks.grams())]
+        return Case(criterion, blocks.grams())
     nuisance = blocks.share(criterion.nuisance)
     wanted = blocks.share([x for x in study.contents.unknowns if x not in criterion.nuisance])
     inexact = "factor" in blocks and any(term.weight < 0 for term in nuisance.terms())
     tolerance = study.provenance.tolerance * inexact
-    return [Case(criterion, blocks.grams(), None, nuisance, wanted, tolerance)]
+    return Case(criterion, blocks.grams(), None, nuisance, wanted, tolerance)
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,6 +10,7 @@ from scipy.linalg.lapack import dpstrf
 
 from oedtoolkit.core.arrays import Floats, Indices
 from oedtoolkit.design.criteria.grams import Grams, Term
+from oedtoolkit.design.criteria.triangular import inverted, log_determinants
 
 EPSILON = float(np.finfo(float).eps)
 # Errors in an eigenvalue are a few ε times the largest, which is below the sum of them all.
@@ -98,12 +99,12 @@ def energies(factors: Floats) -> Floats:
 
 def inverse_root(matrices: Floats) -> Floats:
     """T with T A Tᵀ = I: the inverse of each Cholesky factor."""
-    return np.linalg.inv(np.linalg.cholesky(matrices))
+    return inverted(np.linalg.cholesky(matrices))
 
 
 def log_det_of_root(roots: Floats) -> float:
     """The mean log det A, from each one's `inverse_root`."""
-    return -2 * float(np.log(roots.diagonal(axis1=-2, axis2=-1)).sum()) / len(roots)
+    return -float(log_determinants(roots).sum()) / len(roots)
 
 
 def block_floor(matrices: Floats, width: int) -> Floats:
