@@ -230,6 +230,8 @@ class NoiseModel:
 
     def _check(self, kind: str, stated: Noise) -> None:
         lengths, dim = stated.length_bounds().shape[1], self.sites.points.shape[1]
+        if lengths:
+            self.sites.require_places("a correlation length")
         if lengths not in (0, 1, dim):
             raise InputError(
                 f"the noise has {lengths} correlation lengths, but the sites are in "

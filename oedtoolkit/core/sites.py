@@ -65,7 +65,7 @@ class Sites(Slotted):
     """Candidate sites, each of which holds one sensor.
 
     Args:
-        points: Coordinates, (n, dim); in 1-D, (n,) will do.
+        points: Coordinates, (n, dim); in 1-D, (n,) will do. Without any, give `ids`.
         ids: A distinct text for each site. By default, its index.
         kinds: The kind of sensor, for all sites or for each. Kinds have independent noise.
         widths: How many readings a sensor gives, for all sites or for each. Readings are
@@ -75,13 +75,14 @@ class Sites(Slotted):
         schedule: The experiment and the time of every reading, if they have any.
 
     Attributes:
+        points: Of shape (n, 0) if the sites have no coordinates.
         noise: By kind, or None if it was not stated.
         named: Whether the ids were given.
     """
 
     def __init__(
         self,
-        points: ArrayLike,
+        points: ArrayLike | None = None,
         ids: Iterable[object] | None = None,
         kinds: str | Sequence[str] = "sensor",
         widths: ArrayLike = 1,
@@ -89,9 +90,11 @@ class Sites(Slotted):
         noise: StatedNoise | None = None,
         schedule: Schedule | None = None,
     ) -> None:
-        coordinates = finite(points, "site coordinates")
+        ids = None if ids is None else list(ids)
+        unplaced = np.empty((len(ids or ()), 0))
+        coordinates = finite(unplaced if points is None else points, "site coordinates")
         self.points: Floats = coordinates[:, None] if coordinates.ndim == 1 else coordinates
-        if self.points.ndim != 2 or not self.points.size or self.points.shape[1] > 3:
+        if self.points.ndim != 2 or not len(self.points) or self.points.shape[1] > 3:
             raise InputError(
                 "site coordinates must have shape (n, dim), with at least one site and dim at "
                 f"most 3, not {coordinates.shape}"
@@ -122,7 +125,21 @@ class Sites(Slotted):
         return len(self.points)
 
     def __repr__(self) -> str:
-        return f"Sites({len(self)} in {self.points.shape[1]}-D: {listing(self.ids, 4)})"
+        where = f"in {self.points.shape[1]}-D" if self.placed else "with no coordinates"
+        return f"Sites({len(self)} {where}: {listing(self.ids, 4)})"
+
+    @property
+    def placed(self) -> bool:
+        """Whether they have coordinates."""
+        return bool(self.points.shape[1])
+
+    def require_places(self, what: str) -> None:
+        """Refuse something that needs distances, if the sites have no coordinates."""
+        if not self.placed:
+            raise InputError(
+                f"{what} needs distances, but the sites have no coordinates: leave it out, or "
+                "give their coordinates with sites= (--sites)"
+            )
 
     @cached_property
     def numbered(self) -> bool:
@@ -272,11 +289,14 @@ class Sites(Slotted):
     def match(self, others: "Sites") -> Indices:
         """For each of `others`, the site here that is at the same place, or −1.
 
-        Where several are at one place, the id and then the kind decide.
+        Where several are at one place, the id and then the kind decide. If neither list has
+        coordinates, the id alone does.
         """
         found = np.full(len(others), -1)
         if others.points.shape[1] != self.points.shape[1]:
             return found
+        if not self.placed:
+            return np.array([self._index_of_id.get(name, -1) for name in others.ids])
         reach = SAME_PLACE * np.ptp(self.points, axis=0).max()
         for row, near in enumerate(KDTree(self.points).query_ball_point(others.points, reach)):
             by_id = [site for site in near if self.ids[site] == others.ids[row]]

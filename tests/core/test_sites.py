@@ -161,3 +161,21 @@ def test_a_reading_whose_coordinates_are_those_of_another_site_is_refused(tmp_pa
         oed.InputError, match="names site '1', but its coordinates are nearest to '3'"
     ):
         oed.read_readings(path, sites)
+
+
+def test_sites_without_coordinates_are_matched_by_id():
+    sites = oed.Sites(ids=["a", "b", "c"], noise=oed.Noise([0.1, 0.2, 0.3]))
+    others = sites.select(["c", "a"])
+    assert not others.placed and others.points.shape == (2, 0)
+    assert sites.match(others).tolist() == [2, 0]
+    assert others.match(sites).tolist() == [1, -1, 0]
+    assert others.reading_std_bounds()[0].tolist() == [0.3, 0.1]
+    assert sites.same_as(sites.replace()) and not sites.same_as(sites.select(["b", "a", "c"]))
+
+
+def test_sites_without_coordinates_refuse_what_needs_distances():
+    sites = oed.Sites(ids=["a", "b", "c"])
+    with pytest.raises(oed.InputError, match="least spacing needs distances"):
+        oed.Constraints(sites, 2, min_spacing=1.0)
+    with pytest.raises(oed.InputError, match="correlation length needs distances"):
+        oed.Constraints(sites.with_noise(oed.Noise(0.1, correlation_length=1.0)), 2)

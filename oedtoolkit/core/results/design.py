@@ -133,7 +133,7 @@ class Design(Printable):
         sites: All the candidates, with the noise and the terms that the request gave them.
         indices: The chosen sites. A search lists them in ascending order.
         ids: Their ids, in the same order.
-        points: Their coordinates, (k, dim).
+        points: Their coordinates, (k, dim); dim is 0 if the sites have none.
         installed: The sites that were there already. They count in the gain, and are not in
             `indices`.
         eig: The gain at the worst noise, with every sensor working.
@@ -226,7 +226,9 @@ class Design(Printable):
         """Some `columns` about the new sensors, rounded for reading, less any that say nothing."""
         points = self.sites.points
         # Four digits of the domain's size tell sites apart, wherever its origin is.
-        extent = np.ptp(points, axis=0).max() or min(abs(points).max(), 1e3) or 1.0
+        extent = (
+            np.ptp(points, axis=0).max(initial=0) or min(abs(points).max(initial=0), 1e3) or 1.0
+        )
         decimals = max(0, 3 - math.floor(math.log10(extent)))
         styles: dict[str, Any] = {"cost": money, "worth": number}
         styles |= dict.fromkeys("xyz", lambda x: f"{round(x, decimals) or 0.0:.{decimals}f}")

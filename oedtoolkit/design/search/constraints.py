@@ -60,6 +60,8 @@ class Constraints:
         request, (read, unfinished) = Request.of(budget, **limits), _read(sites, given)
         self.choice = OccasionChoice(sites.schedule, request)
         self.min_spacing, self.max_cost = float(request.min_spacing), request.max_cost
+        if self.min_spacing:
+            sites.require_places("a least spacing")
         self._spacing = self.min_spacing * (1 - SLACK)
         noises = noises or ([NoiseModel(sites)] if sites.noise else [])
         self._noises = [noise for noise in noises if noise.may_cancel]

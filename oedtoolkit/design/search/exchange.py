@@ -100,8 +100,9 @@ def _completed(
 def _perturbed(
     constraints: Constraints, design: Indices, rng: np.random.Generator
 ) -> Indices | None:
-    """Put a sensor at a random site, and remove those nearest to it."""
+    """Put a sensor at a random site, and remove those nearest to it; with no coordinates, any."""
     site = int(rng.choice(constraints.open))
+    design = design if constraints.sites.placed else rng.permutation(design)
     kept = _by_distance(constraints, design, site)[PERTURBED:]
     return np.append(kept, site) if constraints.additions(kept)[site] else None
 
@@ -125,7 +126,7 @@ def local_search(
     least_gain, value = Effort(pool.objective, constraints).least_gain, -np.inf
 
     def near(*sites: int) -> set[int]:
-        if len(design) <= REACH:
+        if len(design) <= REACH or not constraints.sites.placed:
             return set(design.tolist())
         return {x for site in sites for x in _by_distance(constraints, design, site)[:REACH]}
 
