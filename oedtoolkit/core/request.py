@@ -133,6 +133,17 @@ class Request:
         return self.goal != "eig" or bool(self.nuisance) or self.criterion not in (None, "eig")
 
 
+def check_goal_names(names: Iterable[str]) -> None:
+    """Refuse names of forecasts and unknowns that a goal could not tell apart."""
+    names = list(names)
+    if not all(name and isinstance(name, str) for name in names):
+        raise InputError(
+            f"forecasts and unknowns are named by text, not {listing(map(repr, names))}"
+        )
+    if twice := repeated(["eig", "variance", *names]):
+        raise InputError(f"the name {twice[0]!r} would mean two goals: choose another")
+
+
 def _weights(goals: Sequence[str] | Mapping[str, float], combine: str) -> dict[str, float]:
     names = list(goals) if isinstance(goals, Sequence | Mapping) else []
     if not names or not all(isinstance(name, str) for name in names):

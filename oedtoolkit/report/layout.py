@@ -9,6 +9,7 @@ from matplotlib.lines import Line2D
 
 from oedtoolkit.core.geometry.simplices import Simplices
 from oedtoolkit.core.results.design import Design
+from oedtoolkit.design.findings import Findings
 from oedtoolkit.report.canvas import Canvas, figure_height
 from oedtoolkit.report.parts import draw_parts
 from oedtoolkit.report.style import (
@@ -21,6 +22,7 @@ from oedtoolkit.report.style import (
     new_figure,
     shortened,
 )
+from oedtoolkit.report.unplaced import roster_figure, worth_figure
 
 MOST_LABELS = 60
 # With several kinds of sensor, a marker's shape gives the kind, and only its colour the role.
@@ -29,10 +31,22 @@ KIND_MARKERS = "o^sDvP*X<>ph"
 TITLE_WIDTH = 70  # In characters.
 
 
+def plan_figure(plan: Findings) -> Figure:
+    """Its `layout_figure`; or, for sites with no coordinates, what each new sensor is worth."""
+    if plan.design.sites.placed or not plan.assessed or not plan.design.ids:
+        return layout_figure(plan.design, plan.domain, plan.title)
+    figure = worth_figure(plan.design.ids, plan.columns()["worth"], plan.worth_unit)
+    figure.suptitle(_title(plan.title), **PLAIN)
+    return figure
+
+
 def layout_figure(design: Design, domain: Simplices | None, title: str = "") -> Figure:
     """The chosen sensors among the candidates, on the domain, with ids while those stay legible."""
     sites, forbidden = design.sites, design.sites.terms.forbidden
     named = [*design.indices, *design.installed]
+    title = _title(title or f"Estimated EIG at the worst noise: {design.eig:.2f} nats")
+    if not sites.placed:
+        return roster_figure(design, title)
     # On a line, labels can only make way upwards and downwards.
     stacked = min(0.1 * len(named), 2.0) * (sites.points.shape[1] == 1)
     figure = new_figure(8, figure_height(7, domain, sites.points) + 0.3 + stacked)
@@ -50,9 +64,7 @@ def layout_figure(design: Design, domain: Simplices | None, title: str = "") -> 
         canvas.label(sites.points[[site]], sites.ids[site], wanted=rank < most <= MOST_LABELS)
     if domain is not None:
         draw_parts(canvas, domain)
-    title = title or f"Estimated EIG at the worst noise: {design.eig:.2f} nats"
-    lines = [title] if len(title) < TITLE_WIDTH else title.replace(": ", ":\n").splitlines()
-    canvas.axes.set_title("\n".join(fill(line, TITLE_WIDTH) for line in lines), **PLAIN)
+    canvas.axes.set_title(title, **PLAIN)
     draw_legend(figure, canvas, design)
     return figure
 
@@ -94,6 +106,11 @@ def draw_legend(figure: Figure, canvas: Canvas, design: Design) -> None:
     legend = figure.legend(handles, texts, loc="outside lower center", ncols=columns, frameon=False)
     for text in legend.get_texts():
         text.set_parse_math(False)
+
+
+def _title(text: str) -> str:
+    lines = [text] if len(text) < TITLE_WIDTH else text.replace(": ", ":\n").splitlines()
+    return "\n".join(fill(line, TITLE_WIDTH) for line in lines)
 
 
 def _kind_markers(design: Design) -> dict[str, str]:

@@ -10,7 +10,6 @@ import jinja2
 import numpy as np
 from matplotlib.figure import Figure
 
-from oedtoolkit.core.errors import counted
 from oedtoolkit.core.noise_model import NoiseModel
 from oedtoolkit.core.results.printing import money, number
 from oedtoolkit.core.results.verification import Verification
@@ -20,7 +19,7 @@ from oedtoolkit.io.fingerprints import versions
 from oedtoolkit.report.arrival import arrival_figure
 from oedtoolkit.report.fit import fit_figure
 from oedtoolkit.report.gain import gain_figure
-from oedtoolkit.report.layout import layout_figure
+from oedtoolkit.report.layout import plan_figure
 from oedtoolkit.report.spread import spread_figures
 from oedtoolkit.report.style import png
 
@@ -42,7 +41,7 @@ def write_report(
     """
     plan = replace(plan, verified=verification) if verification else plan
     design, study = plan.design, plan.study
-    layout = png(layout_figure(design, plan.domain, plan.title))
+    layout = png(plan_figure(plan))
     spreads: dict[str, Figure] = {}
     if study is not None and plan.uncertainty is not None:
         spreads = spread_figures(study, design, plan.uncertainty)
@@ -115,10 +114,10 @@ def _origins(plan: Findings) -> dict[str, str]:
     facts = {}
     if plan.study is not None:
         made = plan.study.provenance
+        seed = f", seed {made.seed}" * (made.at != "outside")
         failed = f"; {made.failed} more failed" * bool(made.failed)
-        samples = counted(plan.study.samples, "sample")
         facts = {
-            "Study": f"{samples} at the {made.at}, seed {made.seed}{failed}",
+            "Study": f"{made.origin(plan.study.samples)}{seed}{failed}",
             "Study made with": listed(made.versions),
             "Mesh": made.mesh,
             **made.inputs,

@@ -15,7 +15,9 @@ from oedtoolkit.report.style import ACCENT, CANDIDATE, PLAIN, new_figure, wrappe
 
 
 def spread_figures(study: Study, design: Design, uncertainty: Uncertainty) -> dict[str, Figure]:
-    """Figures by caption: one per field, or, with no field, one of the sensors' readings."""
+    """Figures by caption: one per field; or else one of the readings, if they have places."""
+    if not study.sites.placed:
+        return {}
     if study.domain is None or not uncertainty.fields:
         # Sensor kinds have different units, so only the first kind is shown.
         alike = np.array(study.sites.kinds) == study.sites.kinds[0]

@@ -42,10 +42,10 @@ class Plan(Findings):
     """What `plan` returns: `Findings` that can be drawn, saved and loaded."""
 
     def plot(self) -> Figure:
-        """The chosen sensors among the candidates."""
-        from oedtoolkit.report.layout import layout_figure
+        """The chosen sensors among the candidates; or, with no coordinates, the worth of each."""
+        from oedtoolkit.report.layout import plan_figure
 
-        return layout_figure(self.design, self.domain, self.title)
+        return plan_figure(self)
 
     def save(self, folder: FilePath, *, report: bool = True) -> None:
         """Write the design, its report and its study, in place of any earlier plan there."""

@@ -66,6 +66,7 @@ class Searcher:
             else getattr(source, "failed", 0)
         ):
             notes.append(f"The PDE failed at {failed} of the draws, which were left out.")
+        notes += source.provenance.notes if isinstance(source, Study) else []
         if isinstance(source, Study) and source.provenance.overruled:
             notes.append("Real solves have contradicted this study, so its figures may be far off.")
         if isinstance(source, Dataset | Ensemble):  # Its criterion is kept, and holds the noise.

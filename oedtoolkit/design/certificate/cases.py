@@ -55,7 +55,8 @@ def _case_of(study: Study, criterion: Criterion) -> Case:
     if not criterion.nuisance:
         return Case(criterion, blocks.grams())
     nuisance = blocks.share(criterion.nuisance)
-    wanted = blocks.share([x for x in study.contents.unknowns if x not in criterion.nuisance])
+    others = [name for name in study.contents.unknowns if name not in criterion.nuisance]
+    wanted = blocks.share(others, others_known=False)
     inexact = "factor" in blocks and any(term.weight < 0 for term in nuisance.terms())
     tolerance = study.provenance.tolerance * inexact
     return Case(criterion, blocks.grams(), None, nuisance, wanted, tolerance)

@@ -1,7 +1,7 @@
 """Stacks of triangular factors, for which NumPy has only general routines."""
 
 import numpy as np
-from scipy.linalg.lapack import dtrtri
+from scipy.linalg.lapack import dpstrf, dtrtri
 
 from oedtoolkit.core.arrays import Floats
 
@@ -32,3 +32,10 @@ def orthonormalised(columns: Floats) -> tuple[Floats, Floats]:
         return columns / np.sqrt(squares), np.log(squares[..., 0, 0])
     basis, upper = np.linalg.qr(columns)
     return basis, log_determinants(upper)
+
+
+def pivoted_root(covariance: Floats) -> Floats:
+    """L (k, rank) for which L Lᵀ is a covariance (k, k), which may be singular."""
+    scale = np.sqrt(covariance.diagonal()).clip(1e-150)[:, None]
+    factor, pivots, rank, _ = dpstrf(covariance / scale / scale.T, lower=True)
+    return scale * np.tril(factor)[np.argsort(pivots), : max(rank, 1)]

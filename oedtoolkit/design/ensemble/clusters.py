@@ -10,11 +10,10 @@ In shapes, G groups have C clusters and Q queries, a goal has V values, and a de
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg.lapack import dpstrf
 
 from oedtoolkit.core.arrays import Floats, Indices
 from oedtoolkit.core.whitening import Sensing
-from oedtoolkit.design.criteria.triangular import inverted, log_determinants
+from oedtoolkit.design.criteria.triangular import inverted, log_determinants, pivoted_root
 from oedtoolkit.design.ensemble.members import Members
 
 # How many draws get noisy readings, over all the groups.
@@ -172,10 +171,7 @@ def _moments(table: Floats, weights: Floats) -> tuple[Floats, Floats]:
     offsets = np.sqrt(weights) * (table - mean).T
     if len(table) <= table.shape[1]:
         return mean, offsets
-    covariance = offsets @ offsets.T
-    scale = np.sqrt(covariance.diagonal()).clip(1e-150)[:, None]
-    factor, pivots, rank, _ = dpstrf(covariance / scale / scale.T, lower=True)
-    return mean, scale * np.tril(factor)[np.argsort(pivots), :rank]
+    return mean, pivoted_root(offsets @ offsets.T)
 
 
 def _resampled(weights: Floats, order: Indices, count: int) -> Indices:

@@ -15,21 +15,24 @@ sample; one that is costly to make may hold just the first few. NAME is an unkno
                               that gives this when it multiplies cross_factorᵀ
     coarse_covariance.NAME    the same at the coarse vertices, in more of the samples
     forecast_value, forecast_variance, forecast_covariance    the last is with the readings
+    linked_jacobian, linked_covariance    J and C for the unknowns that C correlates with others
 """
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
-from scipy.linalg.lapack import dpotrf
+from scipy.linalg import orth
 
 from oedtoolkit.core.arrays import Floats, Indices
 from oedtoolkit.core.errors import InputError, check_choice, listing
 from oedtoolkit.core.groups import Groups
 from oedtoolkit.core.sites import Sites
 from oedtoolkit.design.criteria.grams import DenseGrams, FactoredGrams, Grams, GramSum
+from oedtoolkit.design.criteria.triangular import pivoted_root
 from oedtoolkit.design.criteria.variances import Target
 from oedtoolkit.design.study.contents import Contents
+from oedtoolkit.design.study.covariances import is_covariance
 
 # Each block's axes after the first: R readings, F forecasts, V fine or C coarse vertices, or any.
 AXES = {
@@ -46,6 +49,8 @@ AXES = {
     "forecast_value": "F",
     "forecast_variance": "F",
     "forecast_covariance": "RF",
+    "linked_jacobian": "R*",
+    "linked_covariance": "**",
 }
 # Samples are factorised, to see that they are covariances, until this many operations are spent.
 CHECK_OPERATIONS = 2e8
@@ -65,12 +70,12 @@ class Blocks(Mapping[str, Floats]):
             if not isinstance(arrays, Blocks):
                 self._check_values(name)
         needed = ["gram"] if "factor" not in self else ["remainder"]
-        needed += [name for name in AXES if name.startswith("forecast") and contents.forecasts]
+        needed += ["forecast_variance", "forecast_covariance"] * bool(contents.forecasts)
         if missing := [name for name in needed if name not in self]:
             raise InputError(f"the study has no block {listing(map(repr, missing))}")
         self.samples = len(self["gram" if "gram" in self else "factor"])
         for name, array in self.items():
-            partial = name.startswith(("variance", "cross", "field", "coarse"))
+            partial = name.startswith(("variance", "cross", "field", "coarse", "linked"))
             if len(array) > self.samples or (len(array) < self.samples and not partial):
                 raise InputError(f"{name!r} has {len(array)} samples, and the study {self.samples}")
 
@@ -97,12 +102,19 @@ class Blocks(Mapping[str, Floats]):
         left, right = self["factor"][:, rows], self["factor"][:, columns]
         return (right**2).sum(axis=2), left @ right.mT
 
-    def share(self, unknowns: Sequence[str]) -> Grams:
-        """The part of G that these unknowns give."""
+    def share(self, unknowns: Sequence[str], others_known: bool = True) -> Grams:
+        """The part of G that these unknowns give.
+
+        If the prior links them to others, it is the part that is left when those are known; or,
+        without `others_known`, the part that knowing these would explain.
+        """
         parts = {name: self._held("", name) for name in self._contents.unknowns}
         stored = {name: part for name, part in parts.items() if part is not None}
+        own = [(1.0, stored[name]) for name in stored if name in unknowns]
         if set(unknowns) <= set(stored):
-            return GramSum([(1.0, stored[name]) for name in stored if name in unknowns])
+            return GramSum(own)
+        if not set(self._contents.linked) <= set(unknowns):
+            return GramSum([*own, (1.0, self._linked_share(unknowns, others_known))])
         others = [(-1.0, part) for name, part in stored.items() if name not in unknowns]
         return GramSum([(1.0, self.grams()), *others])
 
@@ -116,7 +128,8 @@ class Blocks(Mapping[str, Floats]):
         )
         if others or name not in scales:
             return Target(listing(factors), "unknowns", "", False, None, total, cross)
-        mean = float(self["forecast_value"][:, list(scales).index(name)].mean())
+        values = self.get("forecast_value")
+        mean = None if values is None else float(values[:, list(scales).index(name)].mean())
         return Target(name, "forecast", scales[name].unit, scales[name].log, mean, total, cross)
 
     def all_unknowns(self, nuisance: Sequence[str]) -> Target:
@@ -135,7 +148,8 @@ class Blocks(Mapping[str, Floats]):
             return self["forecast_variance"][:, forecasts.index(name)]
         if f"variance.{name}" not in self:
             raise InputError(
-                f"the study has no variance of {name}: linearize with variance_samples"
+                f"the study has no variance of {name}: linearize with variance_samples, or give "
+                "from_jacobians the covariance operator's diagonal as variances="
             )
         return self[f"variance.{name}"]
 
@@ -155,6 +169,23 @@ class Blocks(Mapping[str, Floats]):
             return GramSum(parts)
         forecasts = self._factored((self["forecast_covariance"][:samples] * roots)[..., roots > 0])
         return GramSum([*parts, (1.0, forecasts)]) if parts else forecasts
+
+    def _linked_share(self, unknowns: Sequence[str], others_known: bool) -> Grams:
+        linked = self._contents.linked
+        if "linked_covariance" not in self:
+            raise InputError(
+                f"the prior correlates {listing(linked)} with each other. To make just some of "
+                "them nuisances, give the covariance as a dense matrix"
+            )
+        # With parameters L z, knowing some of them fixes z along their rows of L.
+        root = pivoted_root(self["linked_covariance"][0])
+        known = np.repeat(
+            [(name in unknowns) != others_known for name in linked], [*linked.values()]
+        )
+        rows = root[known] / np.linalg.norm(root[known], axis=1, keepdims=True).clip(1e-300)
+        factors, fixed = self["linked_jacobian"] @ root, orth(rows.T)
+        explained = factors @ fixed
+        return self._factored(factors - explained @ fixed.T if others_known else explained)
 
     def _held(self, prefix: str, name: str, samples: int | None = None) -> Grams | None:
         if (gram := self.get(f"{prefix}gram.{name}")) is not None:
@@ -187,17 +218,8 @@ class Blocks(Mapping[str, Floats]):
         if name == "gram":
             factorised = CHECK_OPERATIONS / array.shape[1] ** 3
             for sample, gram in enumerate(array):
-                if not _is_covariance(gram, thoroughly=sample < factorised):
+                if not is_covariance(gram, thoroughly=sample < factorised):
                     raise InputError(
                         f"a Gram matrix must be symmetric and positive semi-definite, and that of "
                         f"sample {sample} is not"
                     )
-
-
-def _is_covariance(gram: Floats, thoroughly: bool) -> bool:
-    # The floor keeps round-off in a reading that hardly varies from counting.
-    scale = np.sqrt(np.abs(gram.diagonal()) + 1e-9 * np.abs(gram.diagonal()).max() + 1e-300)
-    correlation = gram / scale / scale[:, None]
-    if np.abs(correlation - correlation.T).max() > 1e-5 or correlation.diagonal().min() < -1e-4:
-        return False
-    return not thoroughly or not dpotrf(correlation + 1e-4 * np.eye(len(gram)))[1]

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from oedtoolkit.core.errors import InputError, check_choice, listing
+from oedtoolkit.core.errors import InputError, check_choice, counted, listing
 from oedtoolkit.core.indices import Index
 from oedtoolkit.core.model import ForecastScale, UnknownKind
 from oedtoolkit.core.request import CRITERIA, Request
@@ -19,6 +19,7 @@ class Contents:
         readings: Their values, as `Observations.with_gaps`.
         fine_vertices: Those of the domain at which fields are mapped; see `maps`.
         coarse_vertices: Those at which every sample keeps a field's covariance with the readings.
+        linked: The size of each unknown that the prior correlates with another.
     """
 
     unknowns: dict[str, UnknownKind] = field(default_factory=dict)
@@ -27,6 +28,7 @@ class Contents:
     readings: list[float] = field(default_factory=list)
     fine_vertices: list[int] = field(default_factory=list, repr=False)
     coarse_vertices: list[int] = field(default_factory=list, repr=False)
+    linked: dict[str, int] = field(default_factory=dict, repr=False)
 
     @property
     def estimable(self) -> list[str]:
@@ -54,7 +56,8 @@ class Provenance:
     """How a study was made.
 
     Attributes:
-        at: Where the samples were linearised: "prior", "map" or "posterior".
+        at: Where the samples were linearised: "prior", "map" or "posterior"; or "outside", by
+            another simulator.
         seed: The seed of the draws.
         failed: The draws that were left out because their PDE had no solution.
         solves: Linear PDE solves, counting each right-hand side.
@@ -64,6 +67,7 @@ class Provenance:
         inputs: A fingerprint of each file that it was made from, and the settings.
         overruled: Whether real solves contradicted the design that it was made for.
         exact: Whether the problem is linear, and its one sample stands for every draw.
+        notes: What a plan should say of its inputs, such as what was left out of them.
     """
 
     at: str = "prior"
@@ -76,3 +80,10 @@ class Provenance:
     inputs: dict[str, str] = field(default_factory=dict)
     overruled: bool = False
     exact: bool = False
+    notes: list[str] = field(default_factory=list)
+
+    def origin(self, samples: int) -> str:
+        """Such as "128 samples at the prior"."""
+        if self.at == "outside":
+            return f"{counted(samples, 'Jacobian')} of an outside model"
+        return f"{counted(samples, 'sample')} at the {self.at}"

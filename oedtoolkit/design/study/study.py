@@ -4,27 +4,31 @@ import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from oedtoolkit.core.arrays import Floats
 from oedtoolkit.core.criterion import Criterion
 from oedtoolkit.core.errors import InputError, listing
 from oedtoolkit.core.geometry.simplices import Simplices
-from oedtoolkit.core.indices import as_indices
+from oedtoolkit.core.indices import Selection, as_indices
 from oedtoolkit.core.noise import NoiseByKind, StatedNoise, simplest
 from oedtoolkit.core.noise_model import NoiseModel
 from oedtoolkit.core.observations import Observations
 from oedtoolkit.core.request import Goals, Request
 from oedtoolkit.core.sites import Sites
+from oedtoolkit.core.stated_sites import NoiseOrStd, StatedSites, stated_sites
 from oedtoolkit.design.criteria.conditional import AfterReadings, MarginalEIG
 from oedtoolkit.design.criteria.laplace import FrozenKL, LaplaceEIG, SampleMean, expected_map_norms
 from oedtoolkit.design.criteria.several import goal_criterion
 from oedtoolkit.design.criteria.variances import PosteriorVariance
 from oedtoolkit.design.study.blocks import Blocks
 from oedtoolkit.design.study.contents import Contents, Provenance
+from oedtoolkit.design.study.jacobians import Linearisations
 from oedtoolkit.io.files import FilePath
+from oedtoolkit.io.fingerprints import versions
 from oedtoolkit.io.hdf5 import read_tree, reading_hdf5, write_tree, writing_hdf5
 from oedtoolkit.io.records import from_tree, to_json, to_tree
 from oedtoolkit.io.tables.columns import Table
@@ -82,11 +86,47 @@ class Study:
             raise InputError(f"the study's domain is not in the dimension of its {sites}")
         _ = self.given
 
+    @classmethod
+    def from_jacobians(
+        cls,
+        jacobians: Any,
+        covariance: Any,
+        sites: StatedSites = None,
+        noise: NoiseOrStd = None,
+        *,
+        forecasts: Mapping[str, Any] | None = None,
+        parameters: Mapping[str, Any] | None = None,
+        installed: Selection = (),
+        variances: ArrayLike | None = None,
+    ) -> Self:
+        """The study of a model that another simulator has linearised. Not collective.
+
+        Args:
+            jacobians: The derivatives (readings, parameters), dense or sparse; or a list of
+                them, each at another draw of the parameters, to average over.
+            covariance: The parameters' prior covariance: a matrix, dense or sparse; variances,
+                one for all or one each; or a `LinearOperator` or function that multiplies a
+                vector by it.
+            sites: `Sites`, ids or coordinates, in the order of the readings. By default they are
+                numbered, and have no coordinates.
+            noise: A `Noise`, or just σ, unless the sites carry one.
+            forecasts: Each one's gradient by name: (parameters,), or a row for each Jacobian.
+            parameters: Blocks of columns by name, to be goals and nuisances: each a slice,
+                indices or a mask. Any columns that are left are "other parameters".
+            installed: The sites that have a sensor already.
+            variances: An operator's diagonal. With over 10,000 parameters, a goal that is the
+                variance of parameters needs it.
+        """
+        model = Linearisations(jacobians, covariance, forecasts, parameters, variances)
+        sites = stated_sites(sites, model.readings, noise, installed)
+        made = Provenance("outside", versions=versions())
+        return cls(sites, sites.noise or {}, model.blocks(), None, made, model.contents)
+
     def __repr__(self) -> str:
         about = [*self.contents.unknowns, *self.contents.forecasts]
         given = f"; {len(self.contents.given)} sites read" * bool(self.given)
         return (
-            f"Study({self.samples} samples at the {self.provenance.at}; {len(self.sites)} sites"
+            f"Study({self.provenance.origin(self.samples)}; {len(self.sites)} sites"
             + (f"; about {listing(about)}" if about else "")
             + f"{given})"
         )
