@@ -2,6 +2,7 @@ from . import problems as problems
 from .core.criterion import Criterion as Criterion
 from .core.errors import ConvergenceError as ConvergenceError
 from .core.errors import InputError as InputError
+from .core.errors import InputWarning as InputWarning
 from .core.errors import MisfitError as MisfitError
 from .core.errors import OEDError as OEDError
 from .core.indices import Index as Index

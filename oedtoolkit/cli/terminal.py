@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import sys
 import traceback
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from oedtoolkit.core.errors import OEDError
+from oedtoolkit.core.errors import InputWarning, OEDError
 from oedtoolkit.core.progress import Clock, Lines, duration, silent
 from oedtoolkit.core.reporting import reporting
 from oedtoolkit.parallel.ending import report_failure
@@ -28,11 +29,28 @@ def is_root() -> bool:
 def job() -> Iterator[None]:
     """End every rank with status 1 if any fails, and print the cause once. Collective."""
     try:
-        yield
+        with _plain_warnings():
+            yield
     except Exception as error:
         expected = isinstance(error, OEDError | OSError)
         report_failure(launched_world(), f"error: {error}" if expected else traceback.format_exc())
         raise SystemExit(1) from None
+
+
+@contextmanager
+def _plain_warnings() -> Iterator[None]:
+    """Print the toolkit's own warnings from one rank, with no file or line of code."""
+    usual = warnings.showwarning
+
+    def plainly(message: Warning | str, category: type[Warning], *where: Any) -> None:
+        if not issubclass(category, InputWarning):
+            usual(message, category, *where)
+        elif is_root():
+            print(f"note: {message}", file=sys.stderr, flush=True)
+
+    with warnings.catch_warnings():
+        warnings.showwarning = plainly  # type: ignore[assignment]
+        yield
 
 
 def show(result: object, written_to: object = None) -> None:

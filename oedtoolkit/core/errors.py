@@ -1,6 +1,10 @@
-"""The errors that the toolkit raises on purpose."""
+"""The errors that the toolkit raises on purpose, and its warnings."""
 
+import contextlib
+import os
+import warnings
 from collections.abc import Collection, Iterable
+from pathlib import Path
 
 
 class OEDError(Exception):
@@ -17,6 +21,22 @@ class MisfitError(InputError):
 
 class ConvergenceError(OEDError, RuntimeError):
     """A solve, search or chain that did not converge, and so has no result."""
+
+
+class InputWarning(UserWarning):
+    """An input that was used, but not quite as given."""
+
+
+def warn(message: str) -> None:
+    """Give an `InputWarning` at the user's own line, unless there is nothing to say."""
+    if message:
+        # A dataclass's __init__ is in the file "<string>", and some decorators are in contextlib.
+        ours = (
+            f"{Path(__file__).parents[1]}{os.sep}",
+            "<str",
+            contextlib.__file__.removesuffix(".py"),
+        )
+        warnings.warn(message, InputWarning, stacklevel=2, skip_file_prefixes=ours)
 
 
 def listing(items: Iterable[object], most: int = 8) -> str:

@@ -73,6 +73,7 @@ class Sites(Slotted):
         terms: Their costs, and which are installed or forbidden. Every search respects them.
         noise: One for all sites, or one for each kind.
         schedule: The experiment and the time of every reading, if they have any.
+        moved: How far a problem moved each onto its mesh. `points` stay as the user gave them.
 
     Attributes:
         points: Of shape (n, 0) if the sites have no coordinates.
@@ -89,6 +90,7 @@ class Sites(Slotted):
         terms: SiteTerms | None = None,
         noise: StatedNoise | None = None,
         schedule: Schedule | None = None,
+        moved: ArrayLike = 0.0,
     ) -> None:
         ids = None if ids is None else list(ids)
         unplaced = np.empty((len(ids or ()), 0))
@@ -103,6 +105,7 @@ class Sites(Slotted):
         self.ids = tuple(map(str, range(count) if ids is None else ids))
         self.kinds = (kinds,) * count if isinstance(kinds, str) else tuple(kinds)
         self.widths: Indices = np.broadcast_to(widths, count).astype(np.intp)
+        self.moved: Floats = np.broadcast_to(moved, count).astype(float)
         self.terms = terms or SiteTerms.blank(count)
         for what, listed in {"ids": self.ids, "kinds": self.kinds, **vars(self.terms)}.items():
             if len(listed) != count:
@@ -202,6 +205,7 @@ class Sites(Slotted):
         kept = {name: getattr(self, name) for name in names}
         kept["ids"] = self.ids if self.named else None
         kept["schedule"] = None if "widths" in changes else self.schedule
+        kept["moved"] = 0.0 if "points" in changes else self.moved
         return Sites(**kept | changes)
 
     def with_noise(self, noise: StatedNoise | None) -> "Sites":
@@ -242,6 +246,7 @@ class Sites(Slotted):
         terms = SiteTerms(*(column[rows] for column in vars(self.terms).values()))
         schedule = self.schedule[self.readings_of(rows)]
         chosen = Sites(self.points[rows], ids, kinds, self.widths[rows], terms, None, schedule)
+        chosen.moved = self.moved[rows]
         return chosen.with_std(self.std_bounds()[:, rows], self.noise) if self.noise else chosen
 
     def only(self, taken: Mask) -> "Sites":
@@ -267,6 +272,7 @@ class Sites(Slotted):
             np.concatenate([group.widths for group in groups]),
             SiteTerms(*map(np.concatenate, terms)),
             schedule=Schedule.joined([group.schedule for group in groups]),
+            moved=np.concatenate([group.moved for group in groups]),
         )
         if not all(group.noise for group in groups):
             return whole

@@ -1,6 +1,7 @@
 """The region in which a surrogate may be evaluated."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -9,6 +10,8 @@ from scipy.spatial import Delaunay
 from oedtoolkit.core.errors import InputError, listing
 from oedtoolkit.core.geometry.region import encloses
 from oedtoolkit.core.geometry.simplices import Simplices
+from oedtoolkit.core.geometry.skin import Skin
+from oedtoolkit.core.geometry.snapping import snapped
 from oedtoolkit.core.sites import Sites
 
 
@@ -29,6 +32,9 @@ class Domain:
                 f"{sites.points.shape}"
             )
         outside = np.flatnonzero(~encloses(self.outline, sites.points, self.margin))
+        if outside.size and not self.margin:  # The outline is a mesh's, so the mesh's rule holds.
+            holds = partial(encloses, self.outline)
+            outside = outside[~snapped([Skin(self.outline)], sites.points[outside], holds)[1]]
         if outside.size:
             named = (f"{sites.ids[site]!r} at {sites.points[site].tolist()}" for site in outside)
             raise InputError(

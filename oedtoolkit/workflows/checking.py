@@ -6,6 +6,7 @@ import numpy as np
 
 from oedtoolkit.core.arrays import Floats
 from oedtoolkit.core.errors import ConvergenceError
+from oedtoolkit.core.geometry.snapping import describe_moves
 from oedtoolkit.core.noise_model import NoiseModel
 from oedtoolkit.core.randomness import Key, Stream
 from oedtoolkit.core.results.checks import Check, Checks
@@ -43,6 +44,8 @@ def check(problem: Problem, seed: int = 0) -> Checks:
         Check("sites", f"{len(sites)} on the mesh, giving {sites.reading_count} readings", True),
         Check("size", f"{states:,} entries in the state, {unknowns:,} in the unknowns", True),
     ]
+    if moves := describe_moves(sites.ids, sites.moved):
+        checks.insert(1, Check("moved", moves, True))
     for name, field in model.prior.fields.items():
         if isinstance(field.prior, MaternPrior):
             cells = f"{field.prior.cells_per_range:.3g} cells a range for {name}"

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from oedtoolkit.core.geometry.simplices import Simplices
+from oedtoolkit.core.geometry.snapping import describe_moves
 from oedtoolkit.core.progress import Progress
 from oedtoolkit.core.request import Request
 from oedtoolkit.core.results.design import Design
@@ -58,6 +59,8 @@ class Searcher:
         chosen_too = objective.on(design.occasions) if constraints.choice.free else objective
         assessment = assess(chosen_too, constraints, sensors, self.progress)
         certificate = certify(source, objective, constraints, request, design)
+        if moves := describe_moves(design.sites.ids, design.sites.moved):
+            notes.append(moves)
         if posterior := self.posterior:
             notes += [*posterior.remarks(), posterior.fit.sentence()]
         if (

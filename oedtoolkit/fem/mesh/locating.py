@@ -1,6 +1,8 @@
 """Point location that does not depend on the mesh's partition, units or origin."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import basix
 import numpy as np
@@ -9,8 +11,12 @@ from dolfinx.mesh import Mesh
 from mpi4py import MPI
 
 from oedtoolkit.core.arrays import Floats, Indices
+from oedtoolkit.core.errors import InputError, listing
+from oedtoolkit.core.geometry.skin import Skin
+from oedtoolkit.core.geometry.snapping import distances_from, snapped
 from oedtoolkit.core.reporting import Tally, step
 from oedtoolkit.fem.mesh.entities import original_cells
+from oedtoolkit.fem.mesh.skins import gather_skins
 
 # A point outside the mesh by at most this fraction of its diameter counts as on the boundary.
 TOLERANCE = 1e-8
@@ -19,6 +25,8 @@ NOWHERE = np.iinfo(np.int64).max
 BATCH = 10_000
 # Above so many cells, a search tree takes about a second or more.
 MANY_CELLS = 1_000_000
+# A message gives the distances of so many points.
+NAMED = 8
 
 
 @dataclass(frozen=True)
@@ -30,6 +38,7 @@ class Located:
         mine: The points whose host cell this rank owns.
         cells: Those hosts' local indices.
         reference: Those points in the reference cell, (mine, tdim).
+        moves: The step that took each point onto the mesh, (n, gdim); zero for most.
     """
 
     mesh: Mesh
@@ -37,6 +46,12 @@ class Located:
     mine: Indices
     cells: Indices
     reference: Floats
+    moves: Floats
+
+    @property
+    def moved(self) -> Floats:
+        """How far each point was moved, (n,)."""
+        return np.linalg.norm(self.moves, axis=1)
 
     @property
     def outside(self) -> Indices:
@@ -72,6 +87,48 @@ class Locator:
             self._tree = geometry.bb_tree(mesh, tdim, padding=padding, entities=self._cells)
 
     def locate(self, points: Floats) -> Located:
+        """Points that miss the mesh only by rounding, or on a curved surface, are moved onto it."""
+        located = self.locate_exactly(points)
+        if not (outside := located.outside).size:
+            return located
+        places, excused = snapped(
+            self._skins,
+            points[outside],
+            lambda probes: self.locate_exactly(probes).hosts != NOWHERE,
+        )
+        moved = np.array(points, dtype=float)
+        moved[outside[excused]] = places[excused]
+        return replace(self.locate_exactly(moved), moves=moved - points)
+
+    def require(
+        self,
+        points: Floats,
+        names: Sequence[str],
+        owners: Indices | None = None,
+        what: str = "sites",
+    ) -> Located:
+        """Locate the points, and refuse any that is outside the mesh, with its distance.
+
+        Args:
+            names: One for each point, or for each of their owners.
+            owners: The thing that each point belongs to, if some have several.
+            what: Those things, in the plural.
+        """
+        located = self.locate(points)
+        if not (outside := located.outside).size:
+            return located
+        owner = outside if owners is None else owners[outside]
+        named = [repr(names[each]) for each in np.unique(owner)]
+        for row, each in enumerate(np.unique(owner)[:NAMED]):
+            named[row] += f" (by {self.distances(points[outside[owner == each]]).max():.3g})"
+        raise InputError(
+            f"{len(named)} of {len(names)} {what} are outside the mesh: {listing(named, NAMED)}. "
+            "Rounding or a curved surface does not explain that: check the coordinates and their "
+            "units, and for holes in the mesh"
+        )
+
+    def locate_exactly(self, points: Floats) -> Located:
+        """No point is moved."""
         found, tally = [], Tally("locating points", len(points))
         for some in np.array_split(np.arange(len(points)), len(points) // BATCH + 1):
             boxes = geometry.compute_collisions_points(
@@ -86,20 +143,19 @@ class Locator:
         np.minimum.at(hosts, point, original)
         self.mesh.comm.Allreduce(MPI.IN_PLACE, hosts, op=MPI.MIN)
         is_host = original == hosts[point]
-        return Located(self.mesh, hosts, point[is_host], cell[is_host], reference[is_host])
+        mine = point[is_host], cell[is_host], reference[is_host]
+        return Located(self.mesh, hosts, *mine, np.zeros(points.shape))
 
     def distances(self, points: Floats) -> Floats:
         """How far each point is from the mesh."""
-        squared, tdim = np.full(len(points), np.inf), self.mesh.topology.dim
-        if self._cells.size:
-            lifted = _in_three_dimensions(points)
-            midpoints = geometry.create_midpoint_tree(self.mesh, tdim, self._cells)
-            nearest = geometry.compute_closest_entity(self._tree, midpoints, self.mesh, lifted)
-            squared = geometry.squared_distance(self.mesh, tdim, nearest, lifted)
-            # dolfinx measures to the hull of a cell's nodes, which is larger if the cell is curved.
-            within_cell = self._nearest_in_cells(points, nearest)[1] ** 2
-            squared = np.where(squared < self._tolerance**2, within_cell, squared)
-        return np.sqrt(np.min(self.mesh.comm.allgather(squared), axis=0))
+        distances, outside = np.zeros(len(points)), self.locate_exactly(points).outside
+        distances[outside] = distances_from(self._skins, points[outside])
+        return distances
+
+    @cached_property
+    def _skins(self) -> list[Skin]:
+        with step("finding the mesh's boundary"):
+            return gather_skins(self.mesh)
 
     def _nearest_in_cells(self, points: Floats, cells: Indices) -> tuple[Floats, Floats]:
         """Invert each cell's map by Newton's method: the reference point and the distance left."""

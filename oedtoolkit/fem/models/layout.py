@@ -8,7 +8,8 @@ import numpy as np
 from ufl.algorithms import extract_coefficients
 
 from oedtoolkit.core.arrays import Floats
-from oedtoolkit.core.errors import InputError, check_choice, listing
+from oedtoolkit.core.errors import InputError, check_choice, listing, warn
+from oedtoolkit.core.geometry.snapping import describe_moves
 from oedtoolkit.core.schedule import Schedule
 from oedtoolkit.core.sites import Sites, repeated
 from oedtoolkit.fem.mesh.locating import Locator
@@ -71,6 +72,7 @@ class Layout:
         self._merge_times()
         groups = zip(sensors.items(), _ids(list(sensors.values())), strict=True)
         self.sites = Sites.joined([self._sites(*named, ids, locator) for named, ids in groups])
+        warn(describe_moves(self.sites.ids, self.sites.moved))
 
     def _merge_times(self) -> None:
         """Make those that differ only by rounding one occasion."""
@@ -98,7 +100,8 @@ class Layout:
             on_mesh(group.sites.points, locator.mesh),
             one[np.tile(np.arange(len(one)), count)],
         )
-        return Sites(points, ids, kind, len(one), group.sites.terms, schedule=schedule)
+        moved = group.moved(locator, reader.placement)
+        return Sites(points, ids, kind, len(one), group.sites.terms, schedule=schedule, moved=moved)
 
 
 def _experiments_of(

@@ -45,7 +45,7 @@ class Recorder:
         rng = Key(seed, Stream.SIMULATE, 0).generator("pool")
         pool = self.model.domain.sample(max(POOL * count, 4_096), rng)
         # Straight simplices cut the corners of curved cells.
-        self._pool = pool = np.delete(pool, locator.locate(pool).outside, axis=0)
+        self._pool = pool = np.delete(pool, locator.locate_exactly(pool).outside, axis=0)
         everywhere, anywhere = locator.locate(pool), locator.locate(pool[:1])
         self._quantities = quantities = _quantities(problem, unknowns)
         self.names = list(quantities)

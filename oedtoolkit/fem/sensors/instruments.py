@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 
 from oedtoolkit.core.arrays import Floats, Indices, finite, increasing
-from oedtoolkit.core.errors import InputError, listing
+from oedtoolkit.core.errors import InputError
 from oedtoolkit.core.sites import Sites
 from oedtoolkit.fem.forms.checks import required_arguments
 from oedtoolkit.fem.mesh.locating import Located, Locator
@@ -88,6 +88,10 @@ class PointSensors:
         by_point = {direction: self._unit_directions(locator.mesh)[owners]}
         return Placement(expression, located, sums, by_point)
 
+    def moved(self, locator: Locator, placement: Placement) -> Floats:
+        """How far each sensor was moved onto the mesh, (n,). Collective."""
+        return placement.located.moved
+
     def _quadrature(self, locator: Locator) -> tuple[Floats, Indices, Floats]:
         """The points at which the expression is needed, with each one's site and weight."""
         count = len(self.sites)
@@ -141,12 +145,26 @@ class SegmentSensors(PointSensors):
             experiments=experiments,
         )
 
+    def moved(self, locator: Locator, placement: Placement) -> Floats:
+        moved = self._locate_ends(locator).moved.reshape(2, -1).max(axis=0)
+        site, point = sparse.coo_array(placement.sums).coords
+        np.maximum.at(moved, site, placement.located.moved[point])
+        return moved
+
     def _default_directions(self) -> Floats:
         return self._ends - self._starts
 
+    def _locate_ends(self, locator: Locator) -> Located:
+        """All the starts, and then all the ends."""
+        both = on_mesh(np.vstack([self._starts, self._ends]), locator.mesh)
+        return locate_sites(locator, both, np.tile(np.arange(len(self.sites)), 2), self.sites)
+
     def _quadrature(self, locator: Locator) -> tuple[Floats, Indices, Floats]:
         """A Gauss rule on each piece of a segment within one cell, so jumps cost no accuracy."""
-        starts, ends = on_mesh(self._starts, locator.mesh), on_mesh(self._ends, locator.mesh)
+        # The ends move first, since only their digits tell how they were rounded.
+        located = self._locate_ends(locator)
+        given = on_mesh(np.vstack([self._starts, self._ends]), locator.mesh)
+        starts, ends = np.split(given + located.moves, 2)
 
         def along(site: Indices, fraction: Floats) -> Floats:
             return starts[site] + fraction[:, None] * (ends - starts)[site]
@@ -156,7 +174,7 @@ class SegmentSensors(PointSensors):
 
         site, low = np.arange(len(starts)), np.zeros(len(starts))
         cuts = [site + 0j, site + 1j]  # Complex numbers sort by site, then by position.
-        left, right = hosts(site, low), hosts(site, low + 1)
+        left, right = np.split(located.hosts, 2)
         for level in range(1, BISECTIONS + 1):
             site, low, left, right = (each[left != right] for each in (site, low, left, right))
             if not site.size:
@@ -188,17 +206,7 @@ def on_mesh(points: Floats, mesh: Mesh) -> Floats:
 
 def locate_sites(locator: Locator, points: Floats, owners: Indices, sites: Sites) -> Located:
     """Locate the sites' points, and raise an error that names any site outside the mesh."""
-    located = locator.locate(points)
-    if (outside := located.outside).size:
-        gaps = np.zeros(len(sites))
-        np.maximum.at(gaps, owners[outside], locator.distances(points[outside]))
-        named = [
-            f"{sites.ids[site]!r} (by {gaps[site]:.3g})" for site in np.unique(owners[outside])
-        ]
-        raise InputError(
-            f"{len(named)} of {len(sites)} sites are outside the mesh: {listing(named)}"
-        )
-    return located
+    return locator.require(points, sites.ids, owners)
 
 
 def _times(times: ArrayLike) -> Floats:

@@ -1,0 +1,76 @@
+"""What bounds a mesh, gathered on every rank with its exact geometry."""
+
+import basix
+import numpy as np
+from dolfinx.mesh import Mesh, exterior_facet_indices
+
+from oedtoolkit.core.arrays import Floats, Indices
+from oedtoolkit.core.geometry.simplices import Simplices
+from oedtoolkit.core.geometry.skin import Skin, nearest_in_simplices
+from oedtoolkit.fem.mesh.entities import Entities, gather_entities
+from oedtoolkit.fem.mesh.patches import Patches
+
+GAUSS_NEWTON_STEPS = 20
+# A second-order facet misses the true surface by less than this share of its own bulge.
+SECOND_ORDER = 0.1
+
+
+def gather_skins(mesh: Mesh) -> list[Skin]:
+    """The outer facets; and the cells, if they are a curve or a shell in space. Collective."""
+    dim = mesh.topology.dim
+    mesh.topology.create_connectivity(dim - 1, dim)
+    parts = {dim - 1: gather_entities(mesh, dim - 1, exterior_facet_indices(mesh.topology))}
+    if dim < mesh.geometry.dim:
+        parts[dim] = gather_entities(mesh, dim)
+    flat = mesh.ufl_domain().is_piecewise_linear_simplex_domain()
+    return [
+        Skin(Simplices(each.nodes, each.corners())) if flat else _CurvedSkin(mesh, own, each)
+        for own, each in parts.items()
+        if len(each.parts)
+    ]
+
+
+class _CurvedSkin(Skin):
+    """Each patch is a simplex in the reference cell, under its cell's map."""
+
+    def __init__(self, mesh: Mesh, dim: int, entities: Entities) -> None:
+        corners = entities.corners()
+        pieces = [[0, 1, 3], [0, 2, 3]] if corners.shape[1] == 4 else [list(range(dim + 1))]
+        super().__init__(Simplices(entities.nodes, corners[:, pieces].reshape(-1, dim + 1)))
+        self._exact = Patches(mesh, dim, entities)
+        self._entity = np.arange(len(corners)).repeat(len(pieces))
+        reference = basix.geometry(mesh.basix_cell())[entities.part_corners[entities.parts]]
+        self._reference = reference[:, pieces].reshape(len(self._entity), dim + 1, -1)
+        self._second_order = mesh.geometry.cmaps[0].degree > 1
+
+    def allowance(self, patch: Indices, weights: Floats, directions: Floats) -> Floats:
+        flat = super().allowance(patch, weights, directions)
+        if not self._second_order or not len(patch):
+            return flat
+        corners = self._corners[patch] - self._place(patch, weights)[:, None]
+        bulge = np.linalg.norm(nearest_in_simplices(corners)[1], axis=1)
+        # Some meshes of second order have straight edges all the same.
+        return np.where(bulge > flat / 8, SECOND_ORDER * bulge, flat)
+
+    def _nearest(self, patch: Indices, points: Floats) -> tuple[Floats, Floats]:
+        weights, gaps = super()._nearest(patch, points)
+        if not len(patch):
+            return weights, gaps
+        reference, length = self._reference[patch], np.ones((len(patch), 1))
+        gaps = points - self._place(patch, weights)
+        for _ in range(GAUSS_NEWTON_STEPS):
+            here = weights[:, None] @ reference
+            slopes = self._exact.gradients(self._entity[patch], here[:, 0])
+            target, _ = nearest_in_simplices((reference - here) @ slopes - gaps[:, None])
+            if np.abs(length * (target - weights)).max() < 1e-7:
+                break
+            trial = weights + length * (target - weights)
+            left = points - self._place(patch, trial)
+            better = (left**2).sum(axis=1) < (gaps**2).sum(axis=1)
+            weights[better], gaps[better] = trial[better], left[better]
+            length[~better] /= 2
+        return weights, gaps
+
+    def _place(self, patch: Indices, weights: Floats) -> Floats:
+        reference = (weights[:, None] @ self._reference[patch])[:, 0]
+        return self._exact.points(self._entity[patch], reference)
