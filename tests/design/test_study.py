@@ -28,7 +28,7 @@ UNIT = np.eye(3)[None]
         ({"blocks": {"gram": 2 - UNIT}}, "positive semi-definite"),
         ({"blocks": {"gram": UNIT, "map_norm": np.ones(2)}}, "2 samples, and the study 1"),
         ({"blocks": {"gram": UNIT, "variance.k": np.ones(1)}}, "not 'k'"),
-        ({"contents": Contents(forecasts={"q": ForecastScale()})}, "no block 'forecast_value'"),
+        ({"contents": Contents(forecasts={"q": ForecastScale()})}, "no block 'forecast_variance'"),
         ({"contents": Contents(given=[7], readings=[0.1])}, "out of range"),
         ({"contents": Contents(given=[1], readings=[0.1, 0.2])}, "give 1 readings"),
         ({"noise": oed.Noise([0.1, 0.2])}, "3 sites"),
