@@ -9,11 +9,15 @@ dependencies:
   - arviz-base=1.3.0=pyhd8ed1ab_0
   - arviz-stats-core=1.3.2=pyhc364b38_0
   - cattrs=26.1.0=pyhcf101f3_1
+  - ftfy=6.3.1=pyhd8ed1ab_1
   - h5py=3.16.0=nompi_py312hfaa9938_105
   - jinja2=3.1.6=pyhcf101f3_1
   - lazy-loader=0.6=pyhd8ed1ab_0
   - matplotlib-base=3.11.2=py312hfe9aac7_1
   - meshio=5.3.5=pyhd8ed1ab_0
+  - openpyxl=3.1.5=py312hafd94c1_4
+  - pyogrio=0.13.0=py312h207979d_1
+  - pyproj=3.8.0=py312h70537c2_2
   - rich=15.0.0=pyhcf101f3_0
   - threadpoolctl=3.7.0=pyhc455866_0
   - typer=0.27.3=pyh5ded981_0

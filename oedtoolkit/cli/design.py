@@ -7,7 +7,7 @@ import oedtoolkit as oed
 from oedtoolkit.cli import options
 from oedtoolkit.cli.options import ENGINE, FILES, GOAL, LIMITS, names, option
 from oedtoolkit.cli.problems import described, open_source, usual_budget
-from oedtoolkit.cli.tables import Tables, is_surrogate
+from oedtoolkit.cli.tables import Tables, gis_writer, is_surrogate
 from oedtoolkit.cli.terminal import job, progress, show
 from oedtoolkit.core.errors import InputError
 
@@ -52,6 +52,8 @@ def design(
     ranks_per_solve: options.RanksPerSolve = 1,
     device: options.Device = "auto",
     out: options.Folder = None,
+    gis: options.GisPath = None,
+    crs: options.Crs = None,
     force: options.Force = False,
     data: Annotated[
         Path | None, option(FILES, "Readings in hand, by id, which new sensors add to.", "CSV")
@@ -66,7 +68,7 @@ def design(
     experiment_column: options.ExperimentColumn = None,
     coordinates: options.Coordinates = None,
     decimal: options.Decimal = None,
-    encoding: options.Encoding = "utf-8-sig",
+    encoding: options.Encoding = None,
 ) -> None:
     """Choose where to put sensors.
 
@@ -105,6 +107,7 @@ def design(
         if constraints:
             own = source.sensors(listed) if is_surrogate(source) else source.sites
             listed = oed.read_constraints(tables.read(constraints), own, id)
+        write_gis = gis_writer(gis, crs, force, source, listed)
         plan = oed.plan(
             source,
             request,
@@ -124,4 +127,5 @@ def design(
             inputs=described(problem, settings, data, sites, constraints, *rivals or ()),
             progress=shown,
         )
+        write_gis(plan)
     show(plan, out and f"{out}: open {out / 'report.html'}")

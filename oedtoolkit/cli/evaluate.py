@@ -6,7 +6,7 @@ import oedtoolkit as oed
 from oedtoolkit.cli import options
 from oedtoolkit.cli.options import names
 from oedtoolkit.cli.problems import described, open_source
-from oedtoolkit.cli.tables import Tables, is_surrogate, is_table
+from oedtoolkit.cli.tables import Tables, gis_writer, is_surrogate, is_table
 from oedtoolkit.cli.terminal import job, progress, show
 
 
@@ -42,11 +42,13 @@ def evaluate(
     ranks_per_solve: options.RanksPerSolve = 1,
     device: options.Device = "auto",
     out: options.Folder = None,
+    gis: options.GisPath = None,
+    crs: options.Crs = None,
     force: options.Force = False,
     id: options.IdColumn = None,
     coordinates: options.Coordinates = None,
     decimal: options.Decimal = None,
-    encoding: options.Encoding = "utf-8-sig",
+    encoding: options.Encoding = None,
 ) -> None:
     """Say what a layout of your own is worth."""
     with job(), progress() as shown:
@@ -54,9 +56,11 @@ def evaluate(
         source = open_source(problem, settings, ranks_per_solve, device)
         listed = tables.sites(sites) if is_surrogate(source) and is_table(sites) else None
         present = names(installed)
+        chosen = listed.ids if listed else tables.layout(sites, source)
+        write_gis = gis_writer(gis, crs, force, source, listed)
         plan = oed.plan(
             source,
-            layout=[n for n in listed.ids if n not in present] if listed else tables.layout(sites),
+            layout=[name for name in chosen if not (listed and name in present)],
             installed=present,
             goal=options.goals(goal),
             combine=combine,
@@ -80,4 +84,5 @@ def evaluate(
             **options.occasions(experiments, times, occasion_cost),
             max_cost=max_cost,
         )
+        write_gis(plan)
     show(plan, out)

@@ -46,7 +46,7 @@ def infer(
     experiment_column: options.ExperimentColumn = None,
     coordinates: options.Coordinates = None,
     decimal: options.Decimal = None,
-    encoding: options.Encoding = "utf-8-sig",
+    encoding: options.Encoding = None,
 ) -> None:
     """Find the posterior of the unknowns and forecasts from readings.
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -15,6 +16,16 @@ if TYPE_CHECKING:
 # The groups of `--help`.
 LIMITS, GOAL, NOISE, VERIFICATION = "Sensors and limits", "Goal", "Noise", "Verification"
 ENGINE, FILES, COLUMNS = "Engine", "Files", "Reading tables"
+
+_ALIKE = (
+    "id values coordinates decimal encoding crs method engine at samples times experiments goal "
+    "nuisance criterion noise sites installed forbidden min_spacing max_cost max_solves"
+)
+_FLAGS = {name: f"--{name.replace('_', '-')}" for name in _ALIKE.split()}
+_FLAGS |= {"time": "--time-column", "experiment": "--experiment-column", "sheet": "FILE.xlsx:SHEET"}
+_ARGUMENT = re.compile(
+    r"""(?<!\w)(['"]).*?\1(?!\w)|(?<= )(?P<name>\w+)=(?:(?P<value>'.*?')|(?=[ ,.;:]|$))"""
+)
 
 
 def option(group: str, text: str, metavar: str | None = None, flag: str = "", **more: Any) -> Any:
@@ -30,7 +41,7 @@ SourceName = Annotated[
     str, Argument(metavar="PROBLEM", help=f"A saved study, dataset or surrogate, or {_PROBLEM}.")
 ]
 
-Layout = Annotated[str, option(LIMITS, "A layout: ids with commas, or a CSV file of them.", "IDS")]
+Layout = Annotated[str, option(LIMITS, "A layout: ids with commas, or a table of them.", "IDS")]
 Installed = Annotated[str, option(LIMITS, "Sensors that are there already.", "IDS")]
 Experiments = Annotated[
     str | None, option(LIMITS, "How many to choose, or their names.", "N|NAMES")
@@ -92,13 +103,30 @@ AllowMisfit = Annotated[
     bool, option(FILES, "Go on with readings that do not fit.", flag="--allow-misfit")
 ]
 
+GisPath = Annotated[Path | None, option(FILES, "A .gpkg or .geojson file of the sites.", "FILE")]
+Crs = Annotated[
+    str | None, option(FILES, "The coordinate system of x and y, such as EPSG:32615.", "CODE")
+]
+
 IdColumn = Annotated[str | None, option(COLUMNS, "The column of ids.", "COLUMN", "--id")]
 ValueColumns = Annotated[str | None, option(COLUMNS, "The columns of readings.", "COLUMNS")]
 TimeColumn = Annotated[str | None, option(COLUMNS, "The column of times.", "COLUMN")]
 ExperimentColumn = Annotated[str | None, option(COLUMNS, "The column of experiments.", "COLUMN")]
 Coordinates = Annotated[str | None, option(COLUMNS, "Those of a surrogate's sites.", "COLUMNS")]
 Decimal = Annotated[str | None, option(COLUMNS, "The decimal mark, if it is in doubt.")]
-Encoding = Annotated[str, option(COLUMNS, "The text's encoding.")]
+Encoding = Annotated[str | None, option(COLUMNS, "If not UTF-8, UTF-16 or Windows-1252.")]
+
+
+def with_flags(message: str) -> str:
+    """An error's advice, with flags in place of Python's arguments. Quoted text is left alone."""
+
+    def flag(found: re.Match[str]) -> str:
+        name, value = found["name"], found["value"] or ""
+        if name not in _FLAGS or _FLAGS[name] in message:
+            return found[0]
+        return f"{_FLAGS[name]} {value}".strip()
+
+    return _ARGUMENT.sub(flag, message)
 
 
 def names(text: str | None) -> list[str]:

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import oedtoolkit as oed
+from oedtoolkit.cli.tables import file_and_sheet
 from oedtoolkit.core.errors import InputError, listing
 
 # The built-in problems, with their usual budgets.
@@ -45,7 +46,8 @@ def described(name: str, settings: list[str] | None, *files: Path | str | None) 
         if _is_saved(name) or (name not in BUILT_IN and Path(name).is_dir())
         else {"Problem": " ".join([Path(name).name, *(settings or ())])}
     )
-    return built | fingerprints(None if name in BUILT_IN else name, *files)
+    paths = [file_and_sheet(file)[0] for file in files if file]
+    return built | fingerprints(None if name in BUILT_IN else name, *paths)
 
 
 def _is_saved(name: str) -> bool:

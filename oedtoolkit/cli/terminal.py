@@ -9,6 +9,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
+from oedtoolkit.cli.options import with_flags
+from oedtoolkit.cli.problems import build_problem
 from oedtoolkit.core.errors import InputWarning, OEDError
 from oedtoolkit.core.progress import Clock, Lines, duration, silent
 from oedtoolkit.core.reporting import reporting
@@ -33,7 +35,10 @@ def job() -> Iterator[None]:
             yield
     except Exception as error:
         expected = isinstance(error, OEDError | OSError)
-        report_failure(launched_world(), f"error: {error}" if expected else traceback.format_exc())
+        # No flag can mend a mistake in the user's own Python file.
+        steps = {frame.f_code for frame, _ in traceback.walk_tb(error.__traceback__)}
+        cause = str(error) if build_problem.__code__ in steps else with_flags(str(error))
+        report_failure(launched_world(), f"error: {cause}" if expected else traceback.format_exc())
         raise SystemExit(1) from None
 
 

@@ -32,18 +32,17 @@ def verify(
     force: options.Force = False,
     id: options.IdColumn = None,
     decimal: options.Decimal = None,
-    encoding: options.Encoding = "utf-8-sig",
+    encoding: options.Encoding = None,
 ) -> None:
     """Bound the worth of a saved design, or of a layout, with real PDE solves."""
     with job(), progress() as shown:
         if bool(design) == bool(sites):
             raise InputError("give either --design DIR or --sites IDS")
-        chosen = (
-            oed.Plan.load(design) if design else Tables(id, None, decimal, encoding).layout(sites)
-        )
+        saved = oed.Plan.load(design) if design else None
+        built = build_problem(problem, settings, ranks_per_solve)
         found = oed.verify(
-            build_problem(problem, settings, ranks_per_solve),
-            chosen,
+            built,
+            saved or Tables(id, None, decimal, encoding).layout(sites, built),
             noise=options.noise_change(noise, correlation_length, nugget, correlation_time),
             max_solves=max_solves,
             samples=samples,

@@ -1,11 +1,56 @@
-"""A posterior's draws in the form that ArviZ plots and summarises."""
+"""Results in the forms that other programs take: a design for GIS, and draws for ArviZ."""
 
 from typing import Any
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from oedtoolkit.core.errors import InputError
+from oedtoolkit.core.results.design import Design
 from oedtoolkit.core.results.posterior import Posterior
+from oedtoolkit.core.sites import Sites
+from oedtoolkit.design.findings import Findings
+from oedtoolkit.io.files import FilePath
+from oedtoolkit.io.gis import write_points
+
+
+def write_gis(
+    path: FilePath,
+    source: Findings | Design | Sites,
+    crs: str | int | None = None,
+    *,
+    candidates: bool = True,
+) -> None:
+    """Write the sites as one layer of points, with a `status` and the design's columns.
+
+    Args:
+        path: A GeoPackage, .gpkg, keeps the coordinates. GeoJSON, .geojson, is always in WGS 84
+            longitude and latitude, so it needs `crs`.
+        source: A plan, a design, or bare sites.
+        crs: The coordinate system, such as "EPSG:32615", or its WKT. Whatever order it gives its
+            axes, x is the easting or longitude, as in GIS programs.
+        candidates: Whether to include the sites that have no sensor.
+    """
+    design = source.design if isinstance(source, Findings) else source
+    sites = design if isinstance(design, Sites) else design.sites
+    status = np.where(sites.terms.forbidden, "forbidden", "candidate").astype(object)
+    status[sites.terms.installed] = "installed"
+    columns = {"id": np.array(sites.ids, object), "status": status}
+    columns |= {
+        "kind": np.array(sites.kinds, object),
+        **dict(zip("xyz", sites.points.T, strict=False)),
+    }
+    if not np.isnan(sites.terms.cost).all():
+        columns["cost"] = sites.terms.cost
+    if not isinstance(source, Sites) and not isinstance(design, Sites):
+        new = list(design.indices)
+        status[list(design.installed)], status[new] = "installed", "new"
+        for name, values in (source.columns() | design.occasion_columns()).items():
+            if name not in (*columns, "index") and values:
+                columns[name] = np.full(len(sites), None if isinstance(values[0], str) else np.nan)
+                columns[name][new] = values
+    kept = candidates | np.isin(status, ("new", "installed"))
+    write_points(path, sites, crs, columns, kept)
 
 
 def to_arviz(

@@ -54,7 +54,7 @@ class Plan(Findings):
         sites = self.design.sites
         with replacing_files(folder, (*FILES, STUDY) if self.study else FILES) as scratch:
             write_json(scratch / "design.json", self._tree())
-            write_csv(scratch / "design.csv", {**self.columns(), **self._occasion_columns()})
+            write_csv(scratch / "design.csv", {**self.columns(), **self.design.occasion_columns()})
             if report:
                 write_report(self, scratch / "report.html", picture=scratch / "design.png")
             with writing_hdf5(scratch / CANDIDATES, "plan's candidates", FORMAT_VERSION) as file:
@@ -77,17 +77,6 @@ class Plan(Findings):
             raise
         except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise InputError(f"{path} is damaged, or is not a plan: {error!r}") from error
-
-    def _occasion_columns(self) -> dict[str, list[Any]]:
-        """For a crew that takes just the table into the field."""
-        design, possible = self.design, self.design.sites.schedule.occasions
-        return {
-            name: ["; ".join(map(str, chosen))] * len(design.ids)
-            for name, chosen, every in zip(
-                possible._fields, design.occasions, possible, strict=True
-            )
-            if 0 < len(chosen) < len(every)
-        }
 
     def _tree(self) -> dict[str, Any]:
         """The design's own fields, with the rest under further keys."""

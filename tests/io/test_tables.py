@@ -79,8 +79,6 @@ def test_a_doubtful_table_is_refused_with_the_cause(saved, text, cause):
 
 def test_options_settle_what_a_file_leaves_open(saved):
     path = saved("Ort;Nr;Name;Hoch;Rechts\nHöhe;1;a;1.234;5,678\n", "cp1252")
-    with pytest.raises(oed.InputError, match="encoding="):
-        oed.read_table(path)
     table = oed.read_table(path, decimal=",", encoding="cp1252")
     sites = oed.read_sites(table, id="ort", coordinates=["rechts", "hoch"])
     assert (sites.ids, sites.points.tolist()) == (("Höhe",), [[5.678, 1234]])

@@ -222,6 +222,15 @@ class Design(Printable):
             columns["cost"] = self.sites.terms.cost[self.indices].tolist()
         return columns
 
+    def occasion_columns(self) -> dict[str, list[Any]]:
+        """The chosen experiments and times, for a crew that takes just a table into the field."""
+        possible = self.sites.schedule.occasions
+        return {
+            name: ["; ".join(map(str, chosen))] * len(self.ids)
+            for name, chosen, every in zip(possible._fields, self.occasions, possible, strict=True)
+            if 0 < len(chosen) < len(every)
+        }
+
     def table(self, columns: dict[str, list[Any]]) -> TextTable:
         """Some `columns` about the new sensors, rounded for reading, less any that say nothing."""
         points = self.sites.points

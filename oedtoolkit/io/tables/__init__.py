@@ -1,1 +1,1 @@
-"""CSV files: cells, numbers, and the sites and readings that they list."""
+"""Users' tables: cells, numbers, and the sites and readings that they list."""
