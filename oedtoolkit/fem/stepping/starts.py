@@ -236,6 +236,7 @@ def _at_nodes(field: fem.FunctionSpace, value: Expr, unknowns: Unknowns, owned: 
         mine,
         (host[mine] - first).astype(np.int32),
         places[node[mine]],
+        np.zeros((len(host), mesh.geometry.dim)),
     )
     dofs = numbers[position, node].ravel() - dofmap.index_map.local_range[0] * dofmap.index_map_bs
     rows = np.flatnonzero((dofs >= 0) & (dofs < owned))
