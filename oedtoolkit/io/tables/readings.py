@@ -51,7 +51,7 @@ def read_readings(
     components = sites.schedule.component[sites.slots[indices]] * (sites.slots[indices] >= 0)
     widths = 1 + components.max(axis=1) if when.names else sites.widths[indices]
     if not (plain or when.names) and repeated(indices.tolist()):
-        advice = "name the column that says when each was read with time= or experiment="
+        advice = "if a column says when each was read, name it with time= or experiment="
         raise table.column_error(f"has several rows for one sensor: {advice}")
     columns = listed(values) or names.value_columns(rest, int(widths.max()))
     _refuse_other_places(rest.without(columns), sites, indices)
