@@ -17,9 +17,12 @@ from .core.results.design import Design as Design
 from .core.results.marginal import Marginal as Marginal
 from .core.results.posterior import Draws as Draws
 from .core.results.posterior import Posterior as Posterior
+from .core.results.ranking import Ranking as Ranking
 from .core.results.verification import Verification as Verification
 from .core.sites import Sites as Sites
+from .design.ensemble.members import Ensemble as Ensemble
 from .design.search.constraints import Constraints as Constraints
+from .design.search.ranking import rank as rank
 from .design.search.robust import evaluate as evaluate
 from .design.search.robust import optimize as optimize
 from .design.study.study import Study as Study

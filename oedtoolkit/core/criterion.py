@@ -113,6 +113,10 @@ class Criterion(ABC):
         """
         return self.noise
 
+    def for_report(self) -> "Criterion":
+        """This criterion, or one whose `values` no search has had the chance to flatter."""
+        return self
+
     def wide_range(self, design: Indices, theta: Floats) -> tuple[float, float] | None:
         """If a gain's `estimate` is only known to lie in a wide range, the ends of that."""
         return None

@@ -133,6 +133,14 @@ class Request:
         return self.goal != "eig" or bool(self.nuisance) or self.criterion not in (None, "eig")
 
 
+def by_name[T](stated: Mapping[str, T] | None, what: str) -> Mapping[str, T]:
+    """A user's forecasts or unknowns, if there are any, under names that goals can take."""
+    if not isinstance(stated := {} if stated is None else stated, Mapping):
+        raise InputError(f"{what} takes a dict by name, not a {type(stated).__name__}")
+    check_goal_names(stated)
+    return stated
+
+
 def check_goal_names(names: Iterable[str]) -> None:
     """Refuse names of forecasts and unknowns that a goal could not tell apart."""
     names = list(names)

@@ -1,4 +1,4 @@
-"""A plan from a study, a dataset, a surrogate or a criterion, with no PDE at hand."""
+"""A plan from a study, an ensemble, a dataset, a surrogate or a criterion, with no PDE at hand."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -6,13 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from oedtoolkit.core.criterion import Criterion
 from oedtoolkit.core.errors import InputError
 from oedtoolkit.core.geometry.simplices import Simplices
 from oedtoolkit.core.observations import Given, Observations, observed
 from oedtoolkit.core.request import Request
 from oedtoolkit.core.results.posterior import Posterior
 from oedtoolkit.core.sites import Sites
+from oedtoolkit.design.ensemble.members import Ensemble
+from oedtoolkit.design.search.robust import Source
 from oedtoolkit.design.study.study import Study
 from oedtoolkit.inference.choosing import Inference
 from oedtoolkit.io.dataset import Dataset
@@ -46,7 +47,7 @@ def ready_made_plan(
 
 def _prepared(
     source: Any, request: Request, sites: Sites | None, given: Given | None, how: Inference
-) -> tuple[Study | Dataset | Criterion, Request, Simplices | None, Posterior | None]:
+) -> tuple[Source, Request, Simplices | None, Posterior | None]:
     """What to search, what to ask of it, its domain and any posterior, with no PDE at hand."""
     if hasattr(source, "condition"):
         if request.needs_study or request.rivals:
@@ -70,7 +71,7 @@ def _prepared(
         return criterion, replace(request, noise=None), outline, posterior
     if given is not None:
         raise InputError("readings in hand need the problem or a surrogate: they take new solves")
-    if isinstance(source, Study | Dataset) and source.sites:
+    if isinstance(source, Study | Dataset | Ensemble) and source.sites:
         source = replace(source, sites=with_terms_of(sites, source.sites))
     elif sites is not None:
         raise InputError("a criterion has its own sites: leave out sites=")

@@ -211,3 +211,18 @@ def test_bad_input_is_refused_with_its_cause(change, message):
         oed.Study.from_jacobians(
             **{"jacobians": np.eye(3), "covariance": 1.0, "noise": 0.1} | change
         )
+
+
+@pytest.mark.parametrize("goal", ["eig", "flux"])
+def test_a_ranking_values_each_free_site_beside_the_installed_ones(goal):
+    model = Linear(3, samples=2)
+    ranking = oed.rank(model.study(installed=["W0"]), goal=goal, forbidden=["W8"])
+
+    def figure(design):
+        return model.gain(design) if goal == "eig" else model.variance(design, goal) ** 0.5
+
+    expected = {f"W{site}": figure([0, site]) for site in range(1, 8)}
+    assert ranking.figures == pytest.approx(expected) and ranking.start == pytest.approx(
+        figure([0])
+    )
+    assert list(ranking.figures) == sorted(expected, key=expected.get, reverse=goal == "eig")

@@ -220,6 +220,33 @@ class FactoredGrams(Grams):
         return self._factors if in_order else self._of(np.arange(len(self.groups)))
 
 
+class DiagonalGrams(Grams):
+    """Those of independent readings, from their variances (samples, readings)."""
+
+    def __init__(self, groups: Groups, variances: Floats) -> None:
+        super().__init__(groups, len(variances))
+        self._variances = variances
+
+    def _regrouped(self, groups: Groups) -> Grams:
+        return DiagonalGrams(groups, self._variances)
+
+    def within(self, designs: Indices) -> Floats:
+        return np.array([self.between(design, design) for design in designs])
+
+    def between(self, design: Indices, others: Indices) -> Floats:
+        rows, columns = self.groups.slots_of(design), self.groups.slots_of(others)
+        return _padded(self._variances, rows, 1)[..., None] * (rows[:, None] == columns)
+
+    def rows(self, design: Indices) -> Floats:
+        return self.between(design, np.arange(len(self.groups)))
+
+    def floats_per_design(self, size: int) -> int:
+        return self.samples * (size * self.groups.width) ** 2
+
+    def terms(self) -> list[Term]:
+        return [Term(1.0, np.array(list(map(np.diag, self._variances))), False)]
+
+
 class GramSum(Grams):
     """A weighted sum of Gram matrices."""
 

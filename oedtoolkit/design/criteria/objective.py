@@ -58,6 +58,11 @@ class Objective:
         first, *others = (case.on(occasions) for case in self.cases)
         return Objective(first, others, self.sensor_loss)
 
+    def for_report(self) -> "Objective":
+        """This objective, with each case's `Criterion.for_report`."""
+        first, *others = cases = [case.for_report() for case in self.cases]
+        return self if cases == self.cases else Objective(first, others, self.sensor_loss)
+
     @property
     def compressed(self) -> "Objective":
         """The same for fewer readings, with nearly the same values; or else this very objective."""

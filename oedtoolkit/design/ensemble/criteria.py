@@ -23,7 +23,7 @@ from oedtoolkit.design.ensemble.bordering import Bordered, Candidates
 from oedtoolkit.design.ensemble.clusters import Clusters, Seen
 from oedtoolkit.design.ensemble.labels import Labeller, principal_components
 from oedtoolkit.design.ensemble.measures import Gain, Measure, Variance
-from oedtoolkit.design.ensemble.members import Ensemble, Members
+from oedtoolkit.design.ensemble.members import FEWEST_MEMBERS, Ensemble, Members
 from oedtoolkit.design.estimators.bounds import (
     GAP,
     RELATIVE_GAP,
@@ -33,7 +33,6 @@ from oedtoolkit.design.estimators.bounds import (
 )
 from oedtoolkit.design.estimators.brackets import MARGIN, UNKNOWN, Bracket, Interval
 
-FEWEST_MEMBERS = 32
 # The numbers of clusters that are tried, while each would have at least SMALLEST draws.
 COUNTS, SMALLEST = (1, 2, 4, 8, 16, 32, 64, 128), 12
 # More clusters take longer, so they must predict held-out draws better by this many nats.

@@ -1,21 +1,27 @@
 """Real solves at draws from the prior, or from the posterior of readings in hand."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import combinations_with_replacement
 from typing import NamedTuple, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.spatial import KDTree
 
-from oedtoolkit.core.arrays import Floats, consecutive
+from oedtoolkit.core.arrays import Floats, consecutive, finite
 from oedtoolkit.core.errors import InputError, check_choice, listing
+from oedtoolkit.core.indices import Selection
 from oedtoolkit.core.observations import Observations
-from oedtoolkit.core.request import Request
+from oedtoolkit.core.request import Request, by_name
 from oedtoolkit.core.results.design import Subject
 from oedtoolkit.core.sites import Sites
+from oedtoolkit.core.stated_sites import NoiseOrStd, StatedSites, stated_sites
 from oedtoolkit.io.dataset import Dataset
 
+FEWEST_MEMBERS = 32
+# One in so many of an outside ensemble's members is held out.
+HELD_OUT = 3
 # The number and the size of the groups in which only the nuisances vary.
 GROUPS, GROUP_SIZE = 32, 128
 # The most entries of a dataset's unknowns to regress on quadratically, and at all.
@@ -51,9 +57,11 @@ class Members(NamedTuple):
         return Members(*(array[:, draws] for array in self))
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Ensemble:
     """All that a search on raw simulations needs, for some goals and one set of nuisances.
+
+    Make one of your own with `from_arrays` or `oedtoolkit.read_ensemble`.
 
     Attributes:
         sites: The candidates, with their noise.
@@ -63,6 +71,8 @@ class Ensemble:
         blocks: With nuisances, groups in each of which the other unknowns are fixed.
         given: The readings whose posterior the draws are from.
         failed: How many more draws could not be solved.
+        held_out: Which members value a design, and have no part in choosing it, (members,).
+        notes: What a plan should say of its inputs.
     """
 
     sites: Sites
@@ -72,6 +82,47 @@ class Ensemble:
     blocks: Members | None = None
     given: Observations | None = None
     failed: int = 0
+    held_out: np.ndarray = field(default_factory=lambda: np.zeros(0, bool))
+    notes: Sequence[str] = ()
+
+    def __repr__(self) -> str:
+        about = f"; about {listing(subject.name for subject in self.goals)}" * bool(self.goals)
+        return f"Ensemble({self.members.weights.size:,} members; {len(self.sites):,} sites{about})"
+
+    @classmethod
+    def from_arrays(
+        cls,
+        readings: ArrayLike,
+        sites: StatedSites = None,
+        noise: NoiseOrStd = None,
+        *,
+        forecasts: Mapping[str, ArrayLike] | None = None,
+        installed: Selection = (),
+    ) -> Self:
+        """Runs of any simulator, at independent draws of what is uncertain. Not collective.
+
+        A third of the members, picked at random, are held out to value the design.
+
+        Args:
+            readings: What each sensor would read without its noise, (members, readings).
+            sites, noise, installed: As for `Study.from_jacobians`.
+            forecasts: The value of each in every member, (members,), by name.
+        """
+        table, forecasts = finite(readings, "the readings"), by_name(forecasts, "forecasts")
+        if table.ndim != 2:
+            raise InputError(f"readings must have shape (members, readings), not {table.shape}")
+        sites = stated_sites(sites, table.shape[1], noise, installed)
+        columns = [finite(each, f"the forecast {name!r}") for name, each in forecasts.items()]
+        for name, column in zip(forecasts, columns, strict=True):
+            if column.shape != (len(table),):
+                raise InputError(
+                    f"the readings have {len(table)} rows, one for each member, so {name!r} must "
+                    f"have shape ({len(table)},), not {column.shape}"
+                )
+        values = np.column_stack([table[:, :0], *columns])
+        goals = {Subject(name, "forecast"): slice(n, n + 1) for n, name in enumerate(forecasts)}
+        members = Members.single(table, None, values)
+        return cls(sites, members, goals, held_out=_held_out(np.hstack([table, values])))
 
     def about(self, factors: Mapping[str, float]) -> tuple[Self, Subject]:
         """With values whose variance is a sum of its goals', by these factors; and its subject."""
@@ -113,6 +164,18 @@ class Ensemble:
         )
         parts = dict(zip(goals, consecutive([x.shape[1] for x in goals.values()]), strict=True))
         return cls(sites, members, parts, tuple(request.nuisance), blocks, None, dataset.failed)
+
+
+def _held_out(members: Floats) -> np.ndarray:
+    """Copies of one member, as resampling makes them, stay on one side."""
+    originals: dict[bytes, int] = {}
+    original = [originals.setdefault(member.tobytes(), len(originals)) for member in members]
+    if len(originals) < FEWEST_MEMBERS:
+        raise InputError(
+            f"an ensemble needs at least {FEWEST_MEMBERS} different members, one in each row, "
+            f"and this has {len(originals)}"
+        )
+    return np.random.default_rng(0).permutation(len(originals))[original] % HELD_OUT == 0
 
 
 def _goal_values(dataset: Dataset, goal: str, wanted: list[str]) -> tuple[Subject, Floats]:

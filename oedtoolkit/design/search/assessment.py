@@ -21,6 +21,8 @@ SUBSTITUTES = 3
 # The gain curve continues past the design for half as many sensors again, within these limits.
 FEWEST_BEYOND, MOST_BEYOND = 3, 10
 MOST_ARRIVALS = 32
+# Up to so many installed sensors are all retired in turn; fewer if each value is dear.
+ALL_RETIRED, ALL_RETIRED_IF_DEAR = 200, 40
 
 
 @dataclass(frozen=True)
@@ -83,7 +85,7 @@ class Assessment:
         curve: The new sensors, the most useful first, and then the best ones to add beyond them.
         sensors: The new sensors, then the installed ones.
         retirement: The installed sensors, the least useful first, each with the value once it
-            and all before it are removed.
+            and all before it are removed. Of very many, just the first few.
         arrivals: At the design's times, or an even spread of them.
         experiments: Each of the design's, if it has several.
     """
@@ -107,13 +109,15 @@ def assess(
     whole, shown = np.concatenate([chosen, installed]), objective.criterion.reported
     meter, sites = Meter(progress, "assessment"), constraints.sites
     theta = objective.worst(whole, tick=partial(meter.advance, "noise")).theta
+    objective = objective.for_report()
     additions = Additions(objective, installed, theta, meter)
     steps = len(chosen) + _beyond(len(chosen))
+    retired = _retired(len(installed), objective.criterion.cheap)
     meter.expect(
         designs=len(chosen) + steps + additions.steps_a_site * (SUBSTITUTES * len(chosen) + steps),
-        values=len(installed) + min(len(objective.occasions.times), MOST_ARRIVALS),
+        values=retired + min(len(objective.occasions.times), MOST_ARRIVALS),
     )
-    total = shown(additions.true.value(chosen))
+    total = shown(with_all := additions.true.value(chosen))
 
     def in_place_of(site: int) -> Choice:
         allowed = constraints.additions(chosen[chosen != site])
@@ -128,18 +132,18 @@ def assess(
         ]
         for choice, values in zip(choices, additions.values(choices), strict=True)
     }
-    sensors = []
-    for site, value in zip(whole.tolist(), objective.removals(whole, theta), strict=True):
+    sensors, removals = [], objective.removals(whole, theta)
+    for site, value in zip(whole.tolist(), removals, strict=True):
         old, without = site in installed, shown(value)
         others = substitutes.get(site, [])
-        sensors.append(
-            Sensor(Index(site, sites), ids[site], old, without, abs(total - without), others)
-        )
+        worth = abs(total - without) if value < with_all else 0.0
+        sensors.append(Sensor(Index(site, sites), ids[site], old, without, worth, others))
 
     by_occasion, retirement = _by_occasion(objective, whole, theta, meter), []
-    while (left := whole[len(chosen) :]).size:
+    for step in range(retired):
         meter.advance("values")
-        values = objective.removals(whole, theta)[len(chosen) :]
+        left = whole[len(chosen) :]
+        values = (objective.removals(whole, theta) if step else removals)[len(chosen) :]
         site = int(left[first_best(values)])
         retirement.append(
             Step(Index(site, sites), ids[site], shown(values.max()), float(costs[site]))
@@ -168,6 +172,12 @@ def _by_occasion(
         Experiment(name, value((name,), times), value(names[:n] + names[n + 1 :], times))
         for n, name in enumerate(names if len(names) > 1 else ())
     ]
+
+
+def _retired(installed: int, cheap: bool) -> int:
+    """How many steps to take, each of which costs about the cube of the number installed."""
+    most = ALL_RETIRED if cheap else ALL_RETIRED_IF_DEAR
+    return installed if installed <= most else max(most**4 // installed**3, 1)
 
 
 def _beyond(sensors: int) -> int:

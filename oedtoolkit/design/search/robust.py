@@ -17,6 +17,7 @@ from oedtoolkit.core.sites import Sites
 from oedtoolkit.design.criteria.objective import Objective, Tick
 from oedtoolkit.design.criteria.worst_case import THOROUGH_STEPS, has_to_search, noisiest
 from oedtoolkit.design.ensemble.criteria import ensemble_criterion
+from oedtoolkit.design.ensemble.held_out import held_out_criterion
 from oedtoolkit.design.ensemble.members import Ensemble, Members
 from oedtoolkit.design.monte_carlo import MonteCarloEig
 from oedtoolkit.design.search.constraints import Constraints
@@ -40,7 +41,7 @@ def optimize(
     """Choose the sensors whose worst-case value is best. Solves no PDE; not collective.
 
     Args:
-        source: A study, a dataset of raw simulations, or a criterion such as a surrogate's.
+        source: A study, an ensemble, a dataset, or a criterion such as a surrogate's.
         budget: How many new sensors to place, or a whole `Request`.
         progress: Told how far the search has come.
         options: The fields of a `Request`.
@@ -77,6 +78,10 @@ def criterion_of(source: Source, request: Request) -> Criterion:
         if request.criterion not in (None, "eig"):
             raise InputError(f"the criterion {request.criterion!r} needs the adjoint engine")
         ensemble = source if isinstance(source, Ensemble) else Ensemble.of(source, request)
+        if ensemble.held_out.any():
+            limits = Constraints(ensemble.sites.replace(noise=None), request)
+            installed = np.asarray(limits.installed)
+            return held_out_criterion(ensemble, request, installed, limits.budget)
         return ensemble_criterion(ensemble, request, _sensor_count(ensemble.sites, request))
     if not isinstance(source, Criterion):
         raise InputError(

@@ -8,7 +8,7 @@ import numpy as np
 from oedtoolkit.core.arrays import Floats, Indices
 from oedtoolkit.core.errors import InputError, listing
 from oedtoolkit.core.model import ForecastScale
-from oedtoolkit.core.request import check_goal_names
+from oedtoolkit.core.request import by_name, check_goal_names
 from oedtoolkit.design.study.contents import Contents
 from oedtoolkit.design.study.covariances import Matrix, PriorCovariance, as_matrix, dense
 from oedtoolkit.parallel.memory import require_memory
@@ -39,7 +39,7 @@ class Linearisations:
         parameters: Mapping[str, Any] | None,
         variances: Any,
     ) -> None:
-        forecasts, parameters = _by_name(forecasts, "forecasts"), _by_name(parameters, "parameters")
+        forecasts, parameters = by_name(forecasts, "forecasts"), by_name(parameters, "parameters")
         self._jacobians = _matrices(jacobians)
         self.readings, size = self._jacobians[0].shape
         self._prior = PriorCovariance(covariance, size, variances)
@@ -159,13 +159,6 @@ def _partition(parameters: Mapping[str, Any], size: int) -> dict[str, Indices]:
         rest = THE_REST if blocks else ALL
         blocks[rest] = np.append(blocks.get(rest, every[:0]), every[taken == 0])
     return blocks
-
-
-def _by_name(stated: Mapping[str, Any] | None, what: str) -> Mapping[str, Any]:
-    if not isinstance(stated := {} if stated is None else stated, Mapping):
-        raise InputError(f"{what} takes a dict by name, not a {type(stated).__name__}")
-    check_goal_names(stated)
-    return stated
 
 
 def _symmetric(product: Matrix) -> Floats:

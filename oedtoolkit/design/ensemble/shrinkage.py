@@ -1,0 +1,106 @@
+"""A few hundred members as one Gaussian, whose correlations are shrunk towards zero.
+
+Among many candidates, some are correlated with a forecast by chance alone. Every correlation is
+therefore multiplied by 1 − λ, which makes the estimate of a forecast a ridge regression.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.linalg import cho_factor, cho_solve
+
+from oedtoolkit.core.arrays import Floats, Indices
+from oedtoolkit.core.groups import Groups
+from oedtoolkit.core.noise_model import NoiseModel
+from oedtoolkit.design.criteria.factorised import explain_singular
+from oedtoolkit.design.criteria.grams import DiagonalGrams, FactoredGrams, GramSum
+from oedtoolkit.design.criteria.laplace import GramCriterion, LaplaceEIG
+from oedtoolkit.design.criteria.variances import PosteriorVariance, Target
+
+# The values of λ that are tried, the one that chooses the trial designs, and the number of those.
+SHRINKAGES = (0.0, 1e-5, 1e-4, 1e-3, 0.003, 0.01, 0.03, 0.1, 0.2, 0.35, 0.5, 0.7, 0.9)
+PILOT, FOLDS = 0.003, 5
+# A trial design has at most this many new sensors.
+MOST_TRIED = 64
+
+
+@dataclass(frozen=True, eq=False)
+class Shrunk:
+    """The Gaussian of some members.
+
+    Attributes:
+        readings: With no noise, (members, readings).
+        values: Quantities whose variances sum to a goal's, (members, ·); none for the gain.
+        shrinkage: λ.
+    """
+
+    readings: Floats
+    values: Floats
+    shrinkage: float = PILOT
+
+    def criterion(self, noise: NoiseModel) -> GramCriterion:
+        """The gain, or minus the variance of the values, if this Gaussian were the truth."""
+        groups, kept = Groups(noise.sites), 1 - self.shrinkage
+        readings, values = _factor(self.readings), _factor(self.values)
+        correlated = FactoredGrams(groups, readings[None])
+        own = DiagonalGrams(groups, (readings**2).sum(axis=1)[None])
+        grams = GramSum([(kept, correlated), (self.shrinkage, own)])
+        if not values.size:
+            return LaplaceEIG(grams, noise)
+        cross = FactoredGrams(groups, (kept * readings @ values.T)[None])
+        before = np.array([np.vdot(values, values)])
+        return PosteriorVariance(grams, noise, Target("", "", "", False, None, before, cross))
+
+    def losses(self, others: "Shrunk", rows: Indices, noise: Floats) -> Floats:
+        """How badly it predicts each of some other members, from noisy readings of some rows.
+
+        That is the squared error in the values. For the gain, it is minus the log-density of the
+        readings, less the entropy of their noise. Either is a mean over the noise, whose
+        covariance is `noise`, and its expectation is no less than the true variance or gain.
+        """
+        own, kept = self.readings[:, rows], 1 - self.shrinkage
+        factor, offsets = _factor(own), others.readings[:, rows] - own.mean(axis=0)
+        total = kept * factor @ factor.T + self.shrinkage * np.diag((factor**2).sum(axis=1))
+        with explain_singular():
+            root = cho_factor(total + noise)
+        if not self.values.size:
+            logs = 2 * np.log(root[0].diagonal()).sum() - np.linalg.slogdet(noise)[1]
+            squares = (offsets * cho_solve(root, offsets.T).T).sum(axis=1)
+            return (logs + squares - cho_solve(root, total).trace()) / 2
+        slopes = cho_solve(root, kept * factor @ _factor(self.values).T)
+        errors = others.values - self.values.mean(axis=0) - offsets @ slopes
+        return (errors**2).sum(axis=1) + np.vdot(slopes, noise @ slopes)
+
+    def tuned(self, noise: NoiseModel, installed: Indices, count: int) -> "Shrunk":
+        """With the λ that best predicts members from designs that were chosen without them."""
+        fold, losses = np.arange(len(self.readings)) % FOLDS, np.zeros(len(SHRINKAGES))
+        for number in range(FOLDS):
+            fitted, tried = self.part(fold != number), self.part(fold == number)
+            design = _greedy(fitted.criterion(noise), installed, min(count, MOST_TRIED))
+            rows, covariance = read_by(noise, design, noise.nominal)
+            for place, shrinkage in enumerate(SHRINKAGES):
+                trial = replace(fitted, shrinkage=shrinkage)
+                losses[place] += trial.losses(tried, rows, covariance).sum()
+        return replace(self, shrinkage=SHRINKAGES[losses.argmin()])
+
+    def part(self, members: np.ndarray) -> "Shrunk":
+        """Some of the members."""
+        return replace(self, readings=self.readings[members], values=self.values[members])
+
+
+def read_by(noise: NoiseModel, design: Indices, theta: Floats) -> tuple[Indices, Floats]:
+    """A design's reading numbers, and the covariance of their noise."""
+    slots = noise.groups.slots_of(design)
+    return slots[slots >= 0], noise.covariance(design, theta)[np.ix_(slots >= 0, slots >= 0)]
+
+
+def _factor(table: Floats) -> Floats:
+    """F, for which F Fᵀ is the sample covariance of a table's columns."""
+    return np.ascontiguousarray((table - table.mean(axis=0)).T) / np.sqrt(len(table) - 1)
+
+
+def _greedy(criterion: GramCriterion, design: Indices, count: int) -> Indices:
+    extensions = criterion.extender(criterion.noise.nominal)
+    for _ in range(min(count, len(criterion.noise.sites) - len(design))):
+        design = np.append(design, extensions(design, ()).argmax())
+    return design
