@@ -63,6 +63,8 @@ from .workflows.exporting import to_arviz as to_arviz
 from .workflows.exporting import write_gis as write_gis
 from .workflows.inferring import infer as infer
 from .workflows.loading import load as load
+from .workflows.outside.ensembles import read_ensemble as read_ensemble
+from .workflows.outside.pest import read_pest as read_pest
 from .workflows.planning import plan as plan
 from .workflows.plans import Plan as Plan
 from .workflows.plotting import plot as plot

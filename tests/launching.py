@@ -10,6 +10,18 @@ ENVIRONMENT = os.environ | {
     "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
     "MPIR_CVAR_CH4_PROGRESS_THROTTLE": "1",
 }
+FENICSX = ["basix", "dolfinx", "mpi4py", "petsc4py", "slepc4py", "ufl"]
+COMMAND = "from oedtoolkit.cli import main; main()"
+HIDING = """
+import sys
+
+class Hider:
+    def find_spec(self, name, path, target=None):
+        if name in {!r}:
+            raise ModuleNotFoundError(f"No module named {{name!r}}", name=name)
+
+sys.meta_path.insert(0, Hider())
+"""
 
 
 def launch(*command, ranks=1, cwd=None, status=0):
@@ -24,3 +36,7 @@ def launch(*command, ranks=1, cwd=None, status=0):
     )
     assert result.returncode == status, result.stdout + result.stderr
     return result
+
+
+def without(packages, code, *arguments, **options):
+    return launch(sys.executable, "-c", HIDING.format(packages) + code, *arguments, **options)

@@ -5,31 +5,13 @@ import pickle
 import shutil
 import signal
 import subprocess
-import sys
 import time
 
 import pytest
-from launching import ENVIRONMENT, ROOT, launch
+from launching import COMMAND, ENVIRONMENT, FENICSX, ROOT, launch, without
 from studies import random_study
 
 import oedtoolkit as oed
-
-FENICSX = ["basix", "dolfinx", "mpi4py", "petsc4py", "slepc4py", "ufl"]
-COMMAND = "from oedtoolkit.cli import main; main()"
-HIDING = """
-import sys
-
-class Hider:
-    def find_spec(self, name, path, target=None):
-        if name in {!r}:
-            raise ModuleNotFoundError(f"No module named {{name!r}}", name=name)
-
-sys.meta_path.insert(0, Hider())
-"""
-
-
-def without(packages, code, *arguments, **options):
-    return launch(sys.executable, "-c", HIDING.format(packages) + code, *arguments, **options)
 
 
 def test_a_saved_study_needs_neither_engine(tmp_path):

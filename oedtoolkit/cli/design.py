@@ -1,10 +1,11 @@
 """`oed design`."""
 
+from dataclasses import replace
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import oedtoolkit as oed
-from oedtoolkit.cli import options
+from oedtoolkit.cli import options, outside
 from oedtoolkit.cli.options import ENGINE, FILES, GOAL, LIMITS, names, option
 from oedtoolkit.cli.problems import described, open_source, usual_budget
 from oedtoolkit.cli.tables import Tables, gis_writer, is_surrogate
@@ -61,7 +62,13 @@ def design(
     inference: options.InferenceMethod = "auto",
     max_solves: options.MaxSolves = None,
     allow_misfit: options.AllowMisfit = False,
-    sites: Annotated[Path | None, option(FILES, "For a surrogate: the candidates.", "CSV")] = None,
+    sites: Annotated[
+        Path | None, option(FILES, "The candidates of a surrogate, PEST case or ensemble.", "CSV")
+    ] = None,
+    forecasts: outside.Forecasts = "",
+    jacobian: outside.Jacobians = None,
+    covariance: outside.Covariance = None,
+    control: outside.ControlFile = None,
     id: options.IdColumn = None,
     values: options.ValueColumns = None,
     time_column: options.TimeColumn = None,
@@ -75,13 +82,14 @@ def design(
     They have the best expected information gain, or serve another goal best, at the worst noise.
     """
     with job(), progress() as shown:
+        change = options.noise_change(noise, correlation_length, nugget, correlation_time)
         request = oed.Request(
             usual_budget(problem, budget) if max_cost is None else budget,
             goal=options.goals(goal),
             combine=combine,
             nuisance=names(nuisance),
             criterion=criterion,
-            noise=options.noise_change(noise, correlation_length, nugget, correlation_time),
+            noise=change,
             robust=robust,
             sensor_loss=sensor_loss,
             rivals=[oed.Study.load(path) for path in rivals or ()],
@@ -96,8 +104,13 @@ def design(
         if values and data is None:
             raise InputError("--values goes with --data")
         tables = Tables(id, coordinates, decimal, encoding, values, time_column, experiment_column)
-        source = open_source(problem, settings, ranks_per_solve, device)
-        listed = tables.sites(sites)
+        source: Any
+        if files := outside.Outside(problem, forecasts, jacobian, covariance, control, settings):
+            source, change = files.read(tables, sites, change, request.goal)
+            request, listed = replace(request, noise=change), None
+        else:
+            source = open_source(problem, settings, ranks_per_solve, device)
+            listed = tables.sites(sites)
         if listed and not is_surrogate(source):
             raise InputError(
                 f"{problem} has its own candidates: only a surrogate takes --sites. For their "
@@ -124,7 +137,7 @@ def design(
             importance=importance,
             out=out,
             force=force,
-            inputs=described(problem, settings, data, sites, constraints, *rivals or ()),
+            inputs=described(problem, settings, data, sites, constraints, control, *rivals or ()),
             progress=shown,
         )
         write_gis(plan)

@@ -1,13 +1,14 @@
 """`oed evaluate`."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import oedtoolkit as oed
-from oedtoolkit.cli import options
+from oedtoolkit.cli import options, outside
 from oedtoolkit.cli.options import names
 from oedtoolkit.cli.problems import described, open_source
 from oedtoolkit.cli.tables import Tables, gis_writer, is_surrogate, is_table
 from oedtoolkit.cli.terminal import job, progress, show
+from oedtoolkit.core.errors import InputError
 
 
 def evaluate(
@@ -45,6 +46,11 @@ def evaluate(
     gis: options.GisPath = None,
     crs: options.Crs = None,
     force: options.Force = False,
+    candidates: outside.Candidates = None,
+    forecasts: outside.Forecasts = "",
+    jacobian: outside.Jacobians = None,
+    covariance: outside.Covariance = None,
+    control: outside.ControlFile = None,
     id: options.IdColumn = None,
     coordinates: options.Coordinates = None,
     decimal: options.Decimal = None,
@@ -53,7 +59,14 @@ def evaluate(
     """Say what a layout of your own is worth."""
     with job(), progress() as shown:
         tables = Tables(id, coordinates, decimal, encoding)
-        source = open_source(problem, settings, ranks_per_solve, device)
+        change = options.noise_change(noise, correlation_length, nugget, correlation_time)
+        source: Any
+        if files := outside.Outside(problem, forecasts, jacobian, covariance, control, settings):
+            source, change = files.read(tables, candidates, change, options.goals(goal))
+        elif candidates:
+            raise InputError("--candidates goes with a PEST case or an ensemble")
+        else:
+            source = open_source(problem, settings, ranks_per_solve, device)
         listed = tables.sites(sites) if is_surrogate(source) and is_table(sites) else None
         present = names(installed)
         chosen = listed.ids if listed else tables.layout(sites, source)
@@ -66,7 +79,7 @@ def evaluate(
             combine=combine,
             nuisance=names(nuisance),
             criterion=criterion,
-            noise=options.noise_change(noise, correlation_length, nugget, correlation_time),
+            noise=change,
             sensor_loss=sensor_loss,
             rivals=[oed.Study.load(path) for path in rivals or ()],
             seed=seed,
@@ -79,7 +92,7 @@ def evaluate(
             importance=importance,
             out=out,
             force=force,
-            inputs=described(problem, settings, sites, *rivals or ()),
+            inputs=described(problem, settings, sites, candidates, control, *rivals or ()),
             progress=shown,
             **options.occasions(experiments, times, occasion_cost),
             max_cost=max_cost,

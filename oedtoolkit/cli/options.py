@@ -19,7 +19,8 @@ ENGINE, FILES, COLUMNS = "Engine", "Files", "Reading tables"
 
 _ALIKE = (
     "id values coordinates decimal encoding crs method engine at samples times experiments goal "
-    "nuisance criterion noise sites installed forbidden min_spacing max_cost max_solves"
+    "nuisance criterion noise sites installed forbidden min_spacing max_cost max_solves "
+    "jacobian covariance forecasts"
 )
 _FLAGS = {name: f"--{name.replace('_', '-')}" for name in _ALIKE.split()}
 _FLAGS |= {"time": "--time-column", "experiment": "--experiment-column", "sheet": "FILE.xlsx:SHEET"}
@@ -36,10 +37,9 @@ def option(group: str, text: str, metavar: str | None = None, flag: str = "", **
 _PROBLEM = (
     "subsurface, bvp, darcy, source, plume, pumping, or a Python file with build(comm, **settings)"
 )
+_MADE = "A saved study, dataset or surrogate, a PEST case (.pst), an ensemble's table"
 ProblemName = Annotated[str, Argument(metavar="PROBLEM", help=f"One of {_PROBLEM}.")]
-SourceName = Annotated[
-    str, Argument(metavar="PROBLEM", help=f"A saved study, dataset or surrogate, or {_PROBLEM}.")
-]
+SourceName = Annotated[str, Argument(metavar="PROBLEM", help=f"{_MADE}, or {_PROBLEM}.")]
 
 Layout = Annotated[str, option(LIMITS, "A layout: ids with commas, or a table of them.", "IDS")]
 Installed = Annotated[str, option(LIMITS, "Sensors that are there already.", "IDS")]
@@ -112,7 +112,7 @@ IdColumn = Annotated[str | None, option(COLUMNS, "The column of ids.", "COLUMN",
 ValueColumns = Annotated[str | None, option(COLUMNS, "The columns of readings.", "COLUMNS")]
 TimeColumn = Annotated[str | None, option(COLUMNS, "The column of times.", "COLUMN")]
 ExperimentColumn = Annotated[str | None, option(COLUMNS, "The column of experiments.", "COLUMN")]
-Coordinates = Annotated[str | None, option(COLUMNS, "Those of a surrogate's sites.", "COLUMNS")]
+Coordinates = Annotated[str | None, option(COLUMNS, "Those of a table of sites.", "COLUMNS")]
 Decimal = Annotated[str | None, option(COLUMNS, "The decimal mark, if it is in doubt.")]
 Encoding = Annotated[str | None, option(COLUMNS, "If not UTF-8, UTF-16 or Windows-1252.")]
 

@@ -15,6 +15,8 @@ from oedtoolkit.core.errors import InputError
 if TYPE_CHECKING:
     from oedtoolkit.io.tables.columns import Table
 
+TABLES = (".csv", ".tsv", ".txt", ".xlsx", ".xlsm")
+
 
 @dataclass(frozen=True)
 class Tables:
@@ -59,7 +61,7 @@ class Tables:
 def is_table(text: str) -> bool:
     """Whether an option names a file, and does not list ids."""
     file = Path(file_and_sheet(text)[0])
-    known = file.suffix.lower() in (".csv", ".tsv", ".txt", ".xlsx", ".xlsm")
+    known = file.suffix.lower() in TABLES
     return known or ("," not in text and bool(file.suffix) and file.is_file())
 
 

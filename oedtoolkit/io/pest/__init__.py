@@ -1,0 +1,1 @@
+"""The files of PEST and PEST++: control files, matrices and prior uncertainties."""
