@@ -18,7 +18,10 @@ dependencies:
   - openpyxl=3.1.5=py312hafd94c1_4
   - pyogrio=0.13.0=py312h207979d_1
   - pyproj=3.8.0=py312h70537c2_2
+  - rasterio=1.5.2=py312h80aa65b_2
   - rich=15.0.0=pyhcf101f3_0
+  # GDAL needs it. Unpinned, an old one may be chosen, which overwrites the library that Python uses.
+  - sqlite=3.53.4=h6e79ffa_102
   - threadpoolctl=3.7.0=pyhc455866_0
   - typer=0.27.3=pyh5ded981_0
   # The adjoint engine

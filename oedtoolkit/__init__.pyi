@@ -27,6 +27,7 @@ from .design.search.robust import evaluate as evaluate
 from .design.search.robust import optimize as optimize
 from .design.study.study import Study as Study
 from .fem.forms.clock import history as history
+from .fem.forms.rasters import read_raster as read_raster
 from .fem.forms.sides import on_side as on_side
 from .fem.mesh.candidates import candidates as candidates
 from .fem.mesh.reading import read_mesh as read_mesh
@@ -38,11 +39,13 @@ from .fem.priors.matern import MaternPrior as MaternPrior
 from .fem.priors.vectors import LogNormal as LogNormal
 from .fem.priors.vectors import Normal as Normal
 from .fem.priors.vectors import Uniform as Uniform
+from .fem.priors.zones import Zones as Zones
 from .fem.sensors.instruments import PointSensors as PointSensors
 from .fem.sensors.instruments import SegmentSensors as SegmentSensors
 from .fem.solve.pde import PDE as PDE
 from .fem.solve.pde import Dirichlet as Dirichlet
 from .fem.solve.pde import TransientPDE as TransientPDE
+from .fem.solve.point_terms import at_points as at_points
 from .inference.laplace.posterior import laplace as laplace
 from .inference.likelihood import log_posterior as log_posterior
 from .inference.studies.linearize import linearize as linearize

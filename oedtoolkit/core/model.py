@@ -7,13 +7,13 @@ rank's entries, (n,), and a block of parameters is (k, n). Readings are whole on
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol
 
 from numpy.typing import ArrayLike
 
-from oedtoolkit.core.arrays import Floats, Indices
+from oedtoolkit.core.arrays import Floats, Indices, Moments
 from oedtoolkit.core.geometry.simplices import Simplices
 from oedtoolkit.core.randomness import Key
 from oedtoolkit.core.sites import Sites
@@ -82,7 +82,7 @@ class FieldUnknown(Protocol):
 
     @property
     def weights(self) -> Floats:
-        """This rank's weights for an average over the mesh, one for each entry."""
+        """This rank's weights for an average over where it is unknown, one for each entry."""
 
     @property
     def nodes(self) -> Floats:
@@ -93,9 +93,16 @@ class FieldUnknown(Protocol):
 
 
 class VectorUnknown(Protocol):
-    """An unknown number or vector: a transform, entry by entry, of standard normals in z."""
+    """An unknown number or vector: a transform, entry by entry, of standard normals in z.
+
+    Attributes:
+        entries: This rank's in z.
+        zones: If it is constant in each of some regions, their names, one for each entry.
+    """
 
     size: int
+    entries: slice
+    zones: list[str]
 
     @property
     def shape(self) -> tuple[int, ...]: ...
@@ -105,6 +112,12 @@ class VectorUnknown(Protocol):
 
     def selector(self) -> Floats:
         """The block of unit vectors (size, n) that picks those entries."""
+
+    def directions(self, normals: Floats) -> Floats:
+        """The block (k, n) with these entries, (k, size), and zeros for all other unknowns."""
+
+    def shown(self, values: Floats) -> Any:
+        """Values (size,) as users see them: a number, an array, or a dict by zone."""
 
     def transform(self, normals: Floats) -> Floats:
         """The unknown in the user's units, (..., size). It increases with each normal."""
@@ -235,6 +248,15 @@ class Model(Protocol):
 
     def interpolation(self, field: str, points: Floats) -> csr_array:
         """This rank's columns of the map from a field's entries to its values at points."""
+
+    def field_values(self, field: str, sites: Sites, parameters: Iterable[Floats]) -> Floats:
+        """A field at some sites, (parameters, sites, components), with no PDE solve."""
+
+    def zones_at(self, name: str, points: Floats) -> tuple[Indices, Floats]:
+        """The entry of an unknown with zones at each point, or −1; and there its known value."""
+
+    def write_zones(self, path: Path, name: str, moments: Moments) -> None:
+        """Write the mean and the standard deviation of each zone, as one file for ParaView."""
 
     def write_fields(self, path: Path, field: str, parameters: Mapping[str, Floats]) -> None:
         """Write a field at each of some labelled parameters, as one file for ParaView."""

@@ -7,12 +7,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from oedtoolkit.core.arrays import Floats
+from oedtoolkit.core.arrays import Floats, Indices
 from oedtoolkit.core.errors import InputError
 from oedtoolkit.core.model import Linearization, Model, When
 from oedtoolkit.core.results.posterior import chosen_name
 from oedtoolkit.core.sites import Sites
-from oedtoolkit.parallel.collectives import summed
 
 type Read = Callable[..., Any] | str | None
 """`read(u, m)`, the name of a field, or None for the state."""
@@ -50,12 +49,12 @@ class ModelDraws:
     def parameter(self, name: str | None = None, points: ArrayLike | None = None) -> Floats:
         """A vector unknown, (n, size), or a field at `points`, (n, P, components)."""
         name = chosen_name(name, self._prior.kinds)
-        if vector := self._prior.vectors.get(name):
-            return vector.transform(np.array([vector.normals(z) for z in self.parameters]))
-        sites = self._model.reading(field_sites(name, points), name).sites
-        matrix, field = self._model.interpolation(name, sites.points), self._prior.fields[name]
-        partial = np.array([matrix @ z[field.entries] for z in self.parameters])
-        return summed(self._prior.comm, partial).reshape(len(partial), len(sites), -1)
+        if not (vector := self._prior.vectors.get(name)):
+            return self._model.field_values(name, field_sites(name, points), self.parameters)
+        values = vector.transform(np.array([vector.normals(z) for z in self.parameters]))
+        if points is None or not vector.zones:
+            return values
+        return by_point(values, *self._model.zones_at(name, field_sites(name, points).points))
 
     def state(
         self, points: ArrayLike, time: ArrayLike | None = None, experiment: str | None = None
@@ -98,6 +97,11 @@ class ListedDraws(ModelDraws, list[Any]):
         self.extend(map(model.prior.values, self.parameters))
 
     __len__ = list.__len__
+
+
+def by_point(values: Floats, entries: Indices, known: Floats | float = 0.0) -> Floats:
+    """Zones' values (..., size) at points, (..., P, 1), from what `Model.zones_at` gives."""
+    return np.where(entries < 0, known, values[..., entries])[..., None]
 
 
 def field_sites(name: str, points: Sites | ArrayLike | None) -> Sites:

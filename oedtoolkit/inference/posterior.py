@@ -21,7 +21,7 @@ from oedtoolkit.core.results.marginal import Marginal
 from oedtoolkit.core.results.posterior import Posterior
 from oedtoolkit.core.results.printing import Printable, Sections
 from oedtoolkit.core.sites import Sites
-from oedtoolkit.inference.draws import ListedDraws, Read
+from oedtoolkit.inference.draws import ListedDraws, Read, by_point
 from oedtoolkit.parallel.collectives import on_root, summed
 
 
@@ -70,7 +70,7 @@ class Diagnostics(Printable):
 class ModelPosterior(Posterior):
     """Unknowns come in the form that the prior was given in: alone, or as attributes.
 
-    A field is a Function, and a vector is an array in its own units.
+    A field is a Function, a vector is an array in its own units, and zones are a dict by name.
     """
 
     diagnostics: Diagnostics
@@ -87,6 +87,7 @@ class ModelPosterior(Posterior):
         self.diagnostics, self.method = diagnostics, diagnostics.method
         vectors, self.forecasts = model.prior.vectors, model.forecasts
         self.shapes = {n: vectors[n].shape if n in vectors else None for n in model.prior.kinds}
+        self.zones = {name: each.zones for name, each in vectors.items() if each.zones}
 
     @abstractmethod
     def solved_draw(self, key: Key) -> Linearization:
@@ -149,6 +150,8 @@ class ModelPosterior(Posterior):
         on_root(self._prior.comm, lambda: folder.mkdir(parents=True, exist_ok=True))
         for name in self._prior.fields:
             self.model.write_fields(folder / f"{name}.pvd", name, named)
+        for name in self.zones:
+            self.model.write_zones(folder / f"{name}.pvd", name, self.parameter(name))
         if not self.model.sites.schedule.is_plain:
             self.model.write_states(folder, self.nodal.mean)
         self._prior.comm.barrier()
@@ -167,14 +170,24 @@ class ModelPosterior(Posterior):
             matrix = self.model.interpolation(name, domain.vertices)
             pair = [summed(self._prior.comm, matrix @ x[each.entries]) for x in self.nodal]
             fields[name] = Moments(*(x.reshape(len(domain.vertices), -1) for x in pair))
+        for name in self.zones:
+            fields[name] = Moments(*self._zones_at(name, self.parameter(name), domain.vertices))
         return domain, fields
+
+    def _zones_at(self, name: str, by_zone: Marginal, points: Floats) -> Marginal:
+        entries, known = self.model.zones_at(name, points)
+        return Marginal(
+            by_point(by_zone.mean, entries, known),
+            by_point(by_zone.std, entries),
+            lambda chance: by_point(by_zone.quantile(chance), entries, known),
+        )
 
     def _by_unknown(self, for_fields: Floats, of_vector: Callable[[Marginal], Floats]) -> Any:
         return self._prior.packed(
             {
                 name: self._prior.fields[name].value(for_fields)
                 if shape is None
-                else of_vector(self.parameter(name)).reshape(shape)[()]
+                else self._prior.vectors[name].shown(of_vector(self.parameter(name)))
                 for name, shape in self.shapes.items()
             }
         )

@@ -19,10 +19,7 @@ class Restricted:
     def __init__(self, prior: Prior, names: Sequence[str], z: Floats) -> None:
         self._prior, self.comm, self.mask = prior, prior.comm, np.zeros(len(z), dtype=bool)
         for name in names:
-            if name in prior.fields:
-                self.mask[prior.fields[name].entries] = True
-            else:
-                self.mask |= prior.vectors[name].selector().any(axis=0)
+            self.mask[(prior.fields.get(name) or prior.vectors[name]).entries] = True
         self.mean = np.where(self.mask, prior.mean, z)
 
     # Unknowns are independent a priori, so masking once is enough.

@@ -101,7 +101,7 @@ class Plan(Findings):
             tree["uncertainty"] = {
                 goal.name: {"before": goal.before, "after": goal.after}
                 for goal in self.uncertainty.figures
-            }
+            } | {zone: {"before": x, "after": y} for zone, (x, y) in self.uncertainty.zones.items()}
         tree |= {"contradicted": sorted(self.contradicted), "overruled": self.overruled}
         return tree | {"notes": self.notes, "inputs": self.inputs, "study": bool(self.study)}
 

@@ -28,6 +28,10 @@ SPACES = {
     "quadrilateral": lambda: lagrange(
         distorted(meshes.create_unit_square(SELF, 6, 5, meshes.CellType.quadrilateral)), 2
     ),
+    "cells": lambda: fem.functionspace(distorted(meshes.create_unit_square(SELF, 6, 5)), ("DG", 0)),
+    "vectors on cells": lambda: fem.functionspace(
+        meshes.create_unit_cube(SELF, 4, 3, 3, meshes.CellType.hexahedron), ("DG", 0, (2,))
+    ),
     "tetrahedron": lambda: lagrange(meshes.create_unit_cube(SELF, 5, 4, 6)),
 }
 
@@ -139,7 +143,7 @@ def test_vector_priors_have_their_laws_in_numpy_and_in_ufl(prior, law, stream):
         (lambda space: oed.MaternPrior(space, 1.0, 1.0, [[1, 2], [2, 1]]), "positive definite"),
         (lambda space: oed.MaternPrior(space, 1.0, 1.0, mean=np.nan), "mean must be finite"),
         (
-            lambda space: oed.MaternPrior(fem.functionspace(space.mesh, ("DG", 0)), 1, 1),
+            lambda space: oed.MaternPrior(fem.functionspace(space.mesh, ("DG", 1)), 1, 1),
             "continuous",
         ),
         (lambda space: oed.Uniform(2, 1), "must be positive"),

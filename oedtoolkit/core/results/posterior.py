@@ -1,8 +1,10 @@
 """What is known of the unknowns after some readings, whichever engine found it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import cached_property
+from itertools import count
+from types import MappingProxyType
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -53,7 +55,7 @@ class Summary(NamedTuple):
     Attributes:
         domain: Cells on which to show a field.
         fields: Each field at their vertices, (vertices, components).
-        entries: Each entry of each vector unknown, under a name such as "load[2]".
+        entries: Each entry of each vector unknown, under a name such as "load[2]" or "k[silt]".
         forecasts: By name.
         fit: The predicted readings.
         quantiles: Evenly spaced ones of each entry and forecast, by label, for histograms.
@@ -92,6 +94,7 @@ class Posterior(Printable, ABC):
         diagnostics: What the engine checked. It has `r_hat` and `effective_size`.
         observations: The readings, with their sites and noise.
         shapes: That of each vector unknown, and None for each field, by name.
+        zones: For each unknown that has zones, their names, in the order of its entries.
         forecasts: The unit of each, by name.
     """
 
@@ -99,6 +102,7 @@ class Posterior(Printable, ABC):
     diagnostics: Any
     observations: Observations
     shapes: Mapping[str, tuple[int, ...] | None]
+    zones: Mapping[str, Sequence[str]] = MappingProxyType({})
     forecasts: Mapping[str, ForecastScale]
 
     @abstractmethod
@@ -109,7 +113,7 @@ class Posterior(Printable, ABC):
     def parameter(self, name: str | None = None, points: ArrayLike | None = None) -> Marginal:
         """A vector unknown, (size,), or a field at `points`, (n, components).
 
-        `name` may be left out where there is one unknown.
+        `name` may be left out where there is one unknown. Zones can be had in both ways.
         """
 
     @abstractmethod
@@ -177,7 +181,8 @@ class Posterior(Printable, ABC):
 
         rows = [row(*named) for named in summary.entries.items()]
         for name, pair in summary.fields.items():
-            rows.append([name, *(f"{x.min():.4g} to {x.max():.4g}" for x in pair), ""])
+            if name not in self.zones:
+                rows.append([name, *(f"{x.min():.4g} to {x.max():.4g}" for x in pair), ""])
         header = ["mean", "standard deviation", "90% interval"]
         said: Sections = [
             f"The posterior given {counted(len(read.values), 'reading')} "
@@ -196,10 +201,10 @@ class Posterior(Printable, ABC):
     def _by_entry(self, values_of: Callable[[str], Floats]) -> dict[str, Floats]:
         """The columns of `values_of(name)` for each vector unknown, under names like "load[2]"."""
         return {
-            f"{name}[{index}]" if shape else name: column
+            f"{name}[{label}]" if shape else name: column
             for name, shape in self.shapes.items()
             if shape is not None
-            for index, column in enumerate(values_of(name).T)
+            for label, column in zip(self.zones.get(name, count()), values_of(name).T, strict=False)
         }
 
 

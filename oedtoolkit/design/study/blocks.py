@@ -14,6 +14,8 @@ sample; one that is costly to make may hold just the first few. NAME is an unkno
     field_covariance.NAME     its covariance there with the readings; if they are many, the matrix
                               that gives this when it multiplies cross_factorᵀ
     coarse_covariance.NAME    the same at the coarse vertices, in more of the samples
+    zone_variance.NAME        each zone's prior variance
+    zone_covariance.NAME      gives their covariance with the readings when it multiplies factorᵀ
     forecast_value, forecast_variance, forecast_covariance    the last is with the readings
     linked_jacobian, linked_covariance    J and C for the unknowns that C correlates with others
 """
@@ -46,6 +48,8 @@ AXES = {
     "field_variance": "V*",
     "field_covariance": "V**",
     "coarse_covariance": "C**",
+    "zone_variance": "*",
+    "zone_covariance": "**",
     "forecast_value": "F",
     "forecast_variance": "F",
     "forecast_covariance": "RF",
@@ -75,7 +79,7 @@ class Blocks(Mapping[str, Floats]):
             raise InputError(f"the study has no block {listing(map(repr, missing))}")
         self.samples = len(self["gram" if "gram" in self else "factor"])
         for name, array in self.items():
-            partial = name.startswith(("variance", "cross", "field", "coarse", "linked"))
+            partial = name.startswith(("variance", "cross", "field", "coarse", "zone", "linked"))
             if len(array) > self.samples or (len(array) < self.samples and not partial):
                 raise InputError(f"{name!r} has {len(array)} samples, and the study {self.samples}")
 

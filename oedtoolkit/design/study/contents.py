@@ -9,6 +9,14 @@ from oedtoolkit.core.request import CRITERIA, Request
 
 
 @dataclass(frozen=True)
+class ZoneMap:
+    """An unknown's zones: their names, and which of them each fine vertex is in, or −1."""
+
+    names: list[str]
+    at_vertices: list[int]
+
+
+@dataclass(frozen=True)
 class Contents:
     """What a study's blocks are about.
 
@@ -20,6 +28,7 @@ class Contents:
         fine_vertices: Those of the domain at which fields are mapped; see `maps`.
         coarse_vertices: Those at which every sample keeps a field's covariance with the readings.
         linked: The size of each unknown that the prior correlates with another.
+        zones: Those of each unknown that has any.
     """
 
     unknowns: dict[str, UnknownKind] = field(default_factory=dict)
@@ -29,6 +38,7 @@ class Contents:
     fine_vertices: list[int] = field(default_factory=list, repr=False)
     coarse_vertices: list[int] = field(default_factory=list, repr=False)
     linked: dict[str, int] = field(default_factory=dict, repr=False)
+    zones: dict[str, ZoneMap] = field(default_factory=dict, repr=False)
 
     @property
     def estimable(self) -> list[str]:

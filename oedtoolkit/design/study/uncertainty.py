@@ -1,6 +1,6 @@
 """What is uncertain before a design's readings, and what is left after them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -29,12 +29,14 @@ class Uncertainty:
         refused: By name, why any of those has no figure.
         fields: At the study's `contents.fine_vertices`.
         readings: Of each site's first noise-free component, on its last occasion.
+        zones: Of each zone, under a name such as "k[silt]".
     """
 
     figures: list[Goal]
     refused: dict[str, str]
     fields: dict[str, Spread]
     readings: Spread
+    zones: dict[str, tuple[float, float]] = field(default_factory=dict)
 
 
 def uncertainty(study: Study, design: Design) -> Uncertainty:
@@ -52,8 +54,16 @@ def uncertainty(study: Study, design: Design) -> Uncertainty:
             refused[name] = str(error)
         if f"field_covariance.{name}" in study.blocks:
             fields[name] = Spread(*(_field(study, name, model, read) for read in stages))
+    zones: dict[str, tuple[float, float]] = {}
+    for name, own in study.contents.zones.items():
+        stds = np.array([_zones(study, name, model, read) for read in stages])
+        zones |= {
+            f"{name}[{x}]": tuple(pair) for x, pair in zip(own.names, stds.T.tolist(), strict=True)
+        }
+        # A known zone has the number −1, and so takes the zero.
+        fields[name] = Spread(*np.pad(stds, ((0, 0), (0, 1)))[:, own.at_vertices])
     readings = Spread(*(_readings(study, model, read) for read in stages))
-    return Uncertainty(figures, refused, fields, readings)
+    return Uncertainty(figures, refused, fields, readings, zones)
 
 
 def _field(study: Study, name: str, noise: NoiseModel, read: Indices) -> Floats:
@@ -73,6 +83,16 @@ def _field(study: Study, name: str, noise: NoiseModel, read: Indices) -> Floats:
         solved = fine @ _inverse(study, noise, read, len(fine))[:, None]
         explained = (solved * fine).sum(axis=-1).mean(axis=(0, 2))
     return np.sqrt((variance - explained).clip(0))
+
+
+def _zones(study: Study, name: str, noise: NoiseModel, read: Indices) -> Floats:
+    variance, slots = study.blocks[f"zone_variance.{name}"], noise.groups.slots_of(read)
+    if read.size:
+        stored = study.blocks[f"zone_covariance.{name}"]
+        factor = study.blocks[f"factor.{name}"][: len(stored), slots, : stored.shape[-1]]
+        cross = stored @ factor.mT * (slots >= 0)
+        variance = variance - (cross @ _inverse(study, noise, read, len(cross)) * cross).sum(axis=2)
+    return np.sqrt(variance.mean(axis=0).clip(0))
 
 
 def _readings(study: Study, noise: NoiseModel, read: Indices) -> Floats:

@@ -12,6 +12,7 @@ from ufl.algorithms.analysis import extract_type
 from ufl.classes import Condition
 
 from oedtoolkit.core.errors import InputError, listing
+from oedtoolkit.fem.forms.hosts import Hosts
 
 
 def switches_on(source: ufl.Form | ufl.core.expr.Expr, function: ufl.Coefficient) -> bool:
@@ -24,14 +25,16 @@ def switches_on(source: ufl.Form | ufl.core.expr.Expr, function: ufl.Coefficient
 
 def check_tags(form: ufl.Form, mesh: Mesh, what: str) -> None:
     """Refuse an integral over a tag that nothing has, which dolfinx takes as zero. Collective."""
-    for integral in form.integrals():
+    integrals = [x for x in form.integrals() if not isinstance(x.subdomain_data(), Hosts)]
+    for integral in integrals:
         wanted, tags = integral.subdomain_id(), integral.subdomain_data()
         if isinstance(wanted, str):
             continue
         term = f"{what} has an integral ({integral.integral_type()}) over tag {wanted}"
         # dolfinx shares one measure's tags among all the integrals of its type.
-        for other in form.integrals_by_type(integral.integral_type()):
-            tags = other.subdomain_data() if tags is None else tags
+        for other in integrals:
+            if tags is None and other.integral_type() == integral.integral_type():
+                tags = other.subdomain_data()
         if tags is None:
             raise InputError(f"{term}, but its measure has no tags: give it subdomain_data")
         if isinstance(tags, MeshTags):

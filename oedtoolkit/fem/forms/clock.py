@@ -136,17 +136,18 @@ def history(t: Any, times: ArrayLike, values: Any) -> ufl.core.expr.Expr:
         times: Increasing, (n,).
         values: Numbers or UFL, such as a vector unknown. With n of them, it is linear between the
             times, and level outside them. With n − 1, each holds from just after one time up to
-            the next, and it is zero outside them; a step takes the mean over its length.
+            the next, and it is zero outside them; a step takes the mean over its length. A table
+            with a column for each of several wells gives a vector.
     """
     if not isinstance(t, Clock):
         raise InputError("history(t, times, values) takes the t that your function was given")
     knots = increasing(times, "a history's times", least=2)
     if isinstance(values, list | tuple) and any(isinstance(x, ufl.core.expr.Expr) for x in values):
-        values = ufl.as_vector(values)
+        values = ufl.as_tensor(values)
     known = not isinstance(values, ufl.core.expr.Expr)
     values = finite(values, "a history's values") if known else values
     shape = values.shape if known else values.ufl_shape
-    if shape not in ((len(knots),), (len(knots) - 1,)):
+    if shape[:1] not in ((len(knots),), (len(knots) - 1,)):
         raise InputError(
             f"a history at {len(knots)} times takes {len(knots)} values, or {len(knots) - 1} that "
             f"hold between them, not an array of shape {shape}"
@@ -163,5 +164,7 @@ def history(t: Any, times: ArrayLike, values: Any) -> ufl.core.expr.Expr:
         return np.diff(np.where(np.abs(passed - passed.round()) < ROUNDING, passed.round(), passed))
 
     if known:
-        return t.tabulated(lambda *when: weights(*when) @ values, held, knots, places, values)
+        return t.tabulated(
+            lambda *when: np.tensordot(weights(*when), values, 1), held, knots, places, values
+        )
     return ufl.dot(t.tabulated(weights, held, knots, places), values)

@@ -25,12 +25,14 @@ from ufl.classes import Grad, Zero
 from oedtoolkit.core.arrays import Floats
 from oedtoolkit.core.errors import OEDError
 from oedtoolkit.core.reporting import step
+from oedtoolkit.fem.forms.hosts import with_one_tagging
 
 PATIENCE_SECONDS = 900
 
 
 def compile_form(form: ufl.Form) -> fem.Form:
     """A form ready to assemble. Collective on its mesh."""
+    form = with_one_tagging(form)
     return _patiently(lambda options: fem.form(form, jit_comm=MPI.COMM_SELF, jit_options=options))
 
 

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 import ufl
-from dolfinx import fem
+from dolfinx import fem, la
 from dolfinx.mesh import Mesh
 from numpy.typing import ArrayLike
 
-from oedtoolkit.core.arrays import Floats, finite
+from oedtoolkit.core.arrays import Floats, Indices, finite
 from oedtoolkit.core.errors import InputError
-from oedtoolkit.fem.forms.assembly import owned
+from oedtoolkit.fem.forms.assembly import assign, owned
 from oedtoolkit.fem.forms.compiling import compile_expression
 from oedtoolkit.fem.mesh.entities import original_cells
 from oedtoolkit.parallel.collectives import failing_together
@@ -80,3 +80,11 @@ def cell_noise(mesh: Mesh, rng: np.random.Generator, width: int) -> Floats:
     cells = mesh.topology.index_map(mesh.topology.dim)
     original = original_cells(mesh)[: cells.size_local]
     return rng.standard_normal((cells.size_global, width))[original]
+
+
+def marker(mesh: Mesh, cells: Indices) -> fem.Function:
+    """A DG0 Function that is 1 in the cells that any rank lists, and 0 in the rest. Collective."""
+    function = fem.Function(fem.functionspace(mesh, ("DG", 0)))
+    function.x.array[function.function_space.dofmap.list[cells, 0]] = 1.0
+    function.x.scatter_reverse(la.InsertMode.add)
+    return assign(function, owned(function).clip(max=1))

@@ -25,12 +25,14 @@ class Entities:
         cells: The nodes of each entity's cell, (entities, nodes per cell), in Basix's order.
         parts: Each entity's local index within its cell, (entities,).
         part_corners: The vertices of each such part of the reference cell, (parts, corners).
+        hosts: The original index of each entity's cell, (entities,).
     """
 
     nodes: Floats
     cells: Indices
     parts: Indices
     part_corners: Indices
+    hosts: Indices
 
     def corners(self) -> Indices:
         """The nodes at the entities' vertices, (entities, corners), in Basix's order."""
@@ -85,7 +87,8 @@ def gather_entities(mesh: Mesh, dim: int, entities: ArrayLike | None = None) -> 
     all_nodes = gathered(input_node)
     coordinates = np.empty((all_nodes.max() + 1, geometry.dim))
     coordinates[all_nodes] = gathered(geometry.x[:, : geometry.dim])
-    return Entities(*used_nodes(coordinates, all_cells[kept]), all_parts[kept], part_corners)
+    nodes, cells = used_nodes(coordinates, all_cells[kept])
+    return Entities(nodes, cells, all_parts[kept], part_corners, original[kept])
 
 
 def check_shareable(cells: int, comm: MPI.Intracomm) -> None:

@@ -21,6 +21,7 @@ from oedtoolkit.core.arrays import Floats
 from oedtoolkit.core.randomness import Key, Stream
 from oedtoolkit.fem.forms.assembly import assign, owned_size
 from oedtoolkit.fem.forms.fields import cell_noise, nodal_values
+from oedtoolkit.fem.forms.hosts import Hosts, PointWeights
 from oedtoolkit.fem.models.discretization import Discretization
 from oedtoolkit.fem.models.experiment import Experiment
 from oedtoolkit.fem.models.parts import Part
@@ -134,6 +135,8 @@ class Identity:
         )
 
     def _leaf(self, node: Any, counts: list[int]) -> object:
+        if isinstance(node, PointWeights):  # Its integral's `Hosts` say what it is.
+            return node.ufl_shape
         if isinstance(node, fem.Function):
             if node not in self._functions:
                 self._functions[node] = _function(node)
@@ -150,6 +153,8 @@ class Identity:
         return None if isinstance(node, classes.Label) else node.ufl_shape
 
     def _tags(self, tags: Any) -> object:
+        if isinstance(tags, Hosts):
+            return tags.located.hosts.tolist(), [_rounded(each) for each in tags.numbers]
         if not isinstance(tags, MeshTags):  # Lists of entities hold for one partition only.
             listed = [(tag, np.ravel(entities).tolist()) for tag, entities in tags or ()]
             return listed and self._mesh.comm.allgather(listed)
@@ -178,6 +183,10 @@ class Identity:
         fields = [
             (_function(field.value(unknowns.mean)), _function(field.value(drawn), DRAWN_DIGITS))
             for field in unknowns.fields.values()
+        ]
+        fields += [
+            (repr(each.names), _function(each.field(self._mesh, np.linspace(1, 2, each.size))))
+            for each in unknowns.zones.values()
         ]
         return [fields, [(name, self.expression(x)) for name, x in unknowns.symbols.items()]]
 

@@ -1,24 +1,26 @@
 """The model of a problem's experiments; `oedtoolkit.core.model` states what each method does."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from copy import copy
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from itertools import accumulate
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
 import numpy as np
+from dolfinx import fem
 from dolfinx.io import VTKFile
 from scipy import sparse
 
-from oedtoolkit.core.arrays import Floats, Indices, increasing
+from oedtoolkit.core.arrays import Floats, Indices, Moments, increasing
 from oedtoolkit.core.errors import ConvergenceError, InputError
 from oedtoolkit.core.geometry.simplices import Simplices
 from oedtoolkit.core.model import AT_THE_END, ForecastScale, When
 from oedtoolkit.core.sites import Sites
 from oedtoolkit.fem.forms.checks import switches_on
+from oedtoolkit.fem.mesh.locating import Located
 from oedtoolkit.fem.models.discretization import Discretization
 from oedtoolkit.fem.models.identity import Identity
 from oedtoolkit.fem.models.layout import Layout, Reader
@@ -29,7 +31,8 @@ from oedtoolkit.fem.models.snapshots import Order
 from oedtoolkit.fem.models.solution import Solution
 from oedtoolkit.fem.models.steady import SteadyPart
 from oedtoolkit.fem.models.transient import TransientPart
-from oedtoolkit.fem.sensors.instruments import PointSensors, Read
+from oedtoolkit.fem.sensors.instruments import PointSensors, Read, on_mesh
+from oedtoolkit.fem.sensors.point_values import PointValues
 from oedtoolkit.fem.sensors.sampling import sampling_matrix
 
 
@@ -174,11 +177,19 @@ class FemModel:
         return sampling_matrix(function, function, self.discrete.locator.locate(points))
 
     def write_fields(self, path: Path, field: str, parameters: Mapping[str, Floats]) -> None:
-        functions = [self.prior.fields[field].value(z) for z in parameters.values()]
-        for label, function in zip(parameters, functions, strict=True):
-            function.name = label
-        with VTKFile(self.prior.comm, path, "w") as file:
-            file.write_function(functions)
+        self._write(path, {n: self.prior.fields[field].value(z) for n, z in parameters.items()})
+
+    def field_values(self, field: str, sites: Sites, parameters: Iterable[Floats]) -> Floats:
+        located = self._located(sites.points, sites.ids)
+        values = PointValues(self.prior.symbols[field], [*self.prior.functions.values()], located)
+        return np.array([values.values(z).reshape(len(sites), -1) for z in parameters])
+
+    def zones_at(self, name: str, points: Floats) -> tuple[Indices, Floats]:
+        return self.prior.zones[name].at(self._located(points, [*map(str, range(len(points)))]))
+
+    def write_zones(self, path: Path, name: str, moments: Moments) -> None:
+        field = partial(self.prior.zones[name].field, self.discrete.mesh)
+        self._write(path, {"mean": field(moments.mean), "std": field(moments.std, known=False)})
 
     def write_states(self, folder: Path, parameter: Floats) -> None:
         for name, part in self.parts.items():
@@ -191,6 +202,15 @@ class FemModel:
             with suppress(ConvergenceError):
                 states[name] = part.at(self.prior.mean).point()
         return Identity(self.discrete).parts(self.parts, states)
+
+    def _located(self, points: Floats, ids: Sequence[str]) -> Located:
+        return self.discrete.locator.require(on_mesh(points, self.discrete.mesh), ids)
+
+    def _write(self, path: Path, functions: Mapping[str, fem.Function]) -> None:
+        for label, function in functions.items():
+            function.name = label
+        with VTKFile(self.prior.comm, path, "w") as file:
+            file.write_function(list(functions.values()))
 
     def _check_times(self, times: Floats, names: list[str]) -> None:
         times = increasing(times, "the times at which the state is wanted")

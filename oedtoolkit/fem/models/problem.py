@@ -79,6 +79,7 @@ class Problem:
         """The state where the named unknowns take these values, and the rest their medians.
 
         A lone unknown is called `m`. A field takes a constant, a Function or a function of x.
+        Zones take an array, or a dict by name.
 
         Returns:
             A Function, or a `TimeSeries` if the PDE is transient; for experiments, a dict of those.

@@ -12,9 +12,11 @@ from oedtoolkit.core.errors import InputError
 from oedtoolkit.core.geometry.scattered import Scattered
 from oedtoolkit.core.noise import simplest
 from oedtoolkit.core.randomness import Key, Stream
+from oedtoolkit.fem.mesh.simplices import gather_simplices
 from oedtoolkit.fem.models.identity import Identity
 from oedtoolkit.fem.models.problem import Problem
 from oedtoolkit.fem.models.solution import Solution
+from oedtoolkit.fem.priors.supports import Part
 from oedtoolkit.fem.priors.unknowns import VECTORS, Unknowns
 from oedtoolkit.fem.sensors.point_values import PointValues, as_expression
 from oedtoolkit.io.dataset import Dataset
@@ -45,7 +47,7 @@ class Recorder:
         rng = Key(seed, Stream.SIMULATE, 0).generator("pool")
         pool = self.model.domain.sample(max(POOL * count, 4_096), rng)
         # Straight simplices cut the corners of curved cells.
-        self._pool = pool = np.delete(pool, locator.locate_exactly(pool).outside, axis=0)
+        pool = np.delete(pool, locator.locate_exactly(pool).outside, axis=0)
         everywhere, anywhere = locator.locate(pool), locator.locate(pool[:1])
         self._quantities = quantities = _quantities(problem, unknowns)
         self.names = list(quantities)
@@ -53,13 +55,25 @@ class Recorder:
             raise InputError(f"a dataset needs parameters, none called {STATE!r} or with a '/'")
         self._fields: dict[str, PointValues] = {}
         self._vectors: dict[str, PointValues] = {}
+        self._zones = {
+            name: unknowns.vectors[own]
+            for name, expression in quantities.items()
+            for own in unknowns.zones
+            if expression is unknowns.symbols[own]
+        }
+        self._pools, functions = {STATE: pool}, [*unknowns.functions.values()]
         for name, expression in quantities.items():
-            varies, functions = (
-                _varies_in_space(unknowns, expression),
-                [*unknowns.functions.values()],
-            )
-            values = PointValues(expression, functions, everywhere if varies else anywhere)
-            (self._fields if varies else self._vectors)[name] = values
+            if name in self._zones:
+                continue
+            if not _varies_in_space(unknowns, expression):
+                self._vectors[name] = PointValues(expression, functions, anywhere)
+                continue
+            self._pools[name], located = pool, everywhere
+            if facets := _facets_of(unknowns, expression):
+                drawn = gather_simplices(problem.mesh, facets.dim, facets.entities)
+                self._pools[name] = drawn.sample(len(pool), rng)
+                located = locator.locate(self._pools[name])
+            self._fields[name] = PointValues(expression, functions, located)
         self._states = {
             name: PointValues(own.state, own.functions, everywhere)
             for name, own in self.model.discrete.experiments.items()
@@ -78,8 +92,9 @@ class Recorder:
         key = Key(self._seed, Stream.SIMULATE, sample)
         solution, rng = solved_draw(self.model, key), key.generator("points")
         assert isinstance(solution, Solution)
-        z, size = solution.parameter, len(self._pool)
+        z, size = solution.parameter, len(self._pools[STATE])
         record: dict[str, np.ndarray] = {name: x.values(z) for name, x in self._vectors.items()}
+        record |= {name: x.transform(x.normals(z)) for name, x in self._zones.items()}
         # The state is that at the end, with each experiment's components in turn.
         with failing_draw(key):
             ends = {name: solution.part(name).point() for name in self._states}
@@ -112,7 +127,7 @@ class Recorder:
 
     def _scattered(self, name: str, records: list[dict[str, np.ndarray]]) -> Scattered:
         chosen, values = ([record[key] for record in records] for key in (f"{name}/points", name))
-        return Scattered(self._pool[np.array(chosen)], np.array(values))
+        return Scattered(self._pools[name][np.array(chosen)], np.array(values))
 
 
 def _quantities(problem: Problem, unknowns: Unknowns) -> dict[str, Any]:
@@ -123,6 +138,13 @@ def _quantities(problem: Problem, unknowns: Unknowns) -> dict[str, Any]:
         }
     smooth = [name for name, kind in unknowns.kinds.items() if kind != "white noise"]
     return {name: unknowns.symbols[name] for name in smooth or unknowns.kinds}
+
+
+def _facets_of(unknowns: Unknowns, expression: Any) -> Part | None:
+    """Where an expression has a meaning, if it uses a field that lives on facets."""
+    used = extract_coefficients(expression)
+    supports = (x.support for n, x in unknowns.fields.items() if unknowns.functions[n] in used)
+    return next((each for each in supports if isinstance(each, Part) and each.of_facets), None)
 
 
 def _varies_in_space(unknowns: Unknowns, expression: Any) -> bool:

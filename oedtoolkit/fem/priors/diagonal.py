@@ -1,4 +1,4 @@
-"""Exact diagonals of inverses, for about the cost of a few sparse factorisations.
+"""Exact selected entries of inverses, for about the cost of a few sparse factorisations.
 
 Nested dissection orders the unknowns, a multifrontal pass eliminates them, and Takahashi's
 recurrence then gives the inverse on each front, from the top separator down.
@@ -47,9 +47,17 @@ class _Front:
 
 
 def sandwich_diagonal(outer: sparse.csr_array, inner: sparse.csr_array, points: Floats) -> Floats:
-    """diag(A⁻¹MA⁻¹) for positive definite A = `outer` and M = `inner`, with unknowns at `points`.
+    """diag(A⁻¹MA⁻¹), with the arguments of `selected_inverses`."""
+    return selected_inverses(outer, inner, points)[1].diagonal()
 
-    It equals −d/dε diag((A + εM)⁻¹) at 0, which the complex-step method gives without cancellation.
+
+def selected_inverses(
+    outer: sparse.csr_array, inner: sparse.csr_array, points: Floats
+) -> tuple[sparse.csr_array, sparse.csr_array]:
+    """The entries of A⁻¹ and of A⁻¹MA⁻¹ at the places where A or M has one.
+
+    A = `outer` is positive definite, M = `inner` is symmetric, and the unknowns are at `points`.
+    The second result is −d/dε (A + εM)⁻¹ at 0, which a complex step gives without cancellation.
     """
     step = 1e-30 * outer.diagonal().mean() / inner.diagonal().mean()
     matrix = sparse.csr_array(outer + 1j * step * inner)
@@ -62,11 +70,12 @@ def sandwich_diagonal(outer: sparse.csr_array, inner: sparse.csr_array, points: 
             "space for the unknown, or MaternPrior.from_coefficients"
         )
     position = np.full(len(points), -1)
-    diagonal = np.empty(len(points), dtype=complex)
+    upper = sparse.csr_array((np.zeros_like(matrix.data), matrix.indices, matrix.indptr))
     tally = Tally("the prior's variance", 2 * sum(front.work for front in root.tree()))
     _eliminate(root, matrix, position, tally)
-    _invert(root, np.empty((0, 0)), position, diagonal, tally)
-    return -diagonal.imag / step
+    _invert(root, np.empty((0, 0)), position, upper, tally)
+    inverse = upper + upper.T
+    return inverse.real, -inverse.imag / step
 
 
 def _neighbours(matrix: sparse.csr_array, rows: Indices) -> tuple[Indices, Indices]:
@@ -124,16 +133,21 @@ def _eliminate(
 
 
 def _invert(
-    front: _Front, on_border: np.ndarray, position: Indices, diagonal: np.ndarray, tally: Tally
+    front: _Front, on_border: np.ndarray, position: Indices, upper: sparse.csr_array, tally: Tally
 ) -> None:
-    """Fill in the diagonal from this front down, given the inverse on its border."""
+    """From this front down, fill in U, where U + Uᵀ is the inverse, given that on the border."""
     across = -front.coupling @ on_border
     on_own = front.inverse - across @ front.coupling.T
-    diagonal[front.own] = on_own.diagonal()
+    members = np.concatenate([front.own, front.border])
+    position[members] = np.arange(len(members))
+    row, entry = _neighbours(upper, front.own)
+    column = position[upper.indices[entry]]
+    inside = column >= 0
+    upper.data[entry[inside]] = np.hstack([on_own / 2, across])[row[inside], column[inside]]
+    places = [position[child.border] for child in front.children]
+    position[members] = -1
     tally.add(front.work)
     if front.children:
         inverse = np.block([[on_own, across], [across.T, on_border]])
-        position[np.concatenate([front.own, front.border])] = np.arange(len(inverse))
-        places = [position[child.border] for child in front.children]
         for child, place in zip(front.children, places, strict=True):
-            _invert(child, inverse[np.ix_(place, place)], position, diagonal, tally)
+            _invert(child, inverse[np.ix_(place, place)], position, upper, tally)

@@ -5,7 +5,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from functools import lru_cache
 
-import basix.ufl
 import numpy as np
 import ufl
 from dolfinx import fem
@@ -22,6 +21,8 @@ from oedtoolkit.parallel.collectives import summed
 # These streams use Sobol points, for faster convergence. The others need independent draws.
 SOBOL_STREAMS = (Stream.LINEARIZE, Stream.SIMULATE)
 SOBOL_BITS = 30
+# With more numbers than this, Sobol points are slow to make and no better than independent ones.
+SOBOL_DIMENSIONS = 256
 
 
 class Independent(ABC):
@@ -62,6 +63,10 @@ class WhiteNoise(Independent):
         sizes = Vector(ufl.TestFunction(space) * ufl.dx).assemble()
         super().__init__(space, positive(std, "the white noise's std") ** 2 / sizes)
 
+    def symbol(self, function: fem.Function) -> fem.Function:
+        """The noise in UFL, for a Function that holds its entries."""
+        return function
+
     def _normals(self, key: Key, name: str) -> Floats:
         normals = np.empty_like(self.mean)
         by_cell = cell_noise(self.space.mesh, key.generator(name), 1)[:, 0]
@@ -70,20 +75,23 @@ class WhiteNoise(Independent):
 
 
 class StandardNormals(Independent):
-    """`size` numbers that are the same all over the mesh. One rank owns them."""
+    """The entries of a space, all of which one rank owns.
 
-    def __init__(self, mesh: Mesh, size: int) -> None:
-        space = fem.functionspace(mesh, basix.ufl.real_element(mesh.basix_cell(), (size,)))
+    Args:
+        entries, total: Their places among all of a problem's, which share one Sobol sequence.
+    """
+
+    def __init__(self, space: fem.FunctionSpace, entries: slice, total: int) -> None:
         super().__init__(space, np.ones(owned_size(space)))
-        self._size = size
+        self._entries, self._size = entries, total
 
     def _normals(self, key: Key, name: str) -> Floats:
-        if key.stream in SOBOL_STREAMS and key.sample < PARTS:
+        if key.stream in SOBOL_STREAMS and key.sample < PARTS and self._size <= SOBOL_DIMENSIONS:
             exponent = max(8, math.ceil(math.log2(key.sample + 1)))
             normals = _sobol_normals(key._replace(sample=0), self._size, exponent)[key.sample]
         else:
             normals = key.generator(name).standard_normal(self._size)
-        return normals[: len(self.mean)]
+        return normals[self._entries][: len(self.mean)]
 
 
 @lru_cache(maxsize=2)

@@ -5,27 +5,24 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import Self
 
-import basix
-import basix.ufl
 import numpy as np
 import ufl
 from dolfinx import fem
 from dolfinx.mesh import Mesh
 from numpy.typing import ArrayLike
-from scipy import sparse
+from ufl.algorithms import extract_coefficients
 
 from oedtoolkit.core.arrays import Floats, finite, positive
 from oedtoolkit.core.errors import InputError
 from oedtoolkit.core.randomness import Key
-from oedtoolkit.fem.forms.assembly import Matrix, Vector, owned_size
-from oedtoolkit.fem.forms.fields import FieldValue, cell_noise, nodal_values
-from oedtoolkit.fem.forms.linear_solver import LinearSolver
+from oedtoolkit.fem.forms.assembly import assign, owned_size
+from oedtoolkit.fem.forms.fields import FieldValue, marker, nodal_values
 from oedtoolkit.fem.forms.resolution import cells_per_length
-from oedtoolkit.fem.priors.diagonal import sandwich_diagonal
-from oedtoolkit.parallel.collectives import everywhere, on_root, owned_range, summed
+from oedtoolkit.fem.priors.elliptic import Coefficients, OnCells, OnNodes
+from oedtoolkit.fem.priors.supports import Part, Whole
+from oedtoolkit.parallel.collectives import everywhere
 
-# The Robin coefficient √(γδ)/1.42 keeps the variance nearly level up to the boundary.
-ROBIN_DIVISOR = 1.42
+ELSEWHERE = "the prior's value elsewhere"
 
 
 class MaternPrior:
@@ -35,19 +32,26 @@ class MaternPrior:
     the diagonal D makes the standard deviation exact at every node. The smoothness is ν = 2 − d/2.
 
     Args:
-        space: A continuous Lagrange space. A vector field's components are independent.
-        std: The standard deviation, which may vary in space.
+        space: A continuous Lagrange space, or DG0 for one value in each cell. A vector field's
+            components are independent.
+        std: The standard deviation, which may vary in space. Where it is zero, the field is known.
         range: √(8ν)/κ, the distance at which the correlation has fallen to about 0.14; or one
             such distance for each axis.
         anisotropy: A symmetric positive definite (d, d) matrix Θ. Along an eigenvector, the range
             is multiplied by the root of the eigenvalue.
         mean: The mean, which may vary in space.
+        cells: This rank's indices of the cells in which the field is unknown. By default, all.
+        facets: In place of cells, those on which it lives, for use in `ds` or in a `Dirichlet`
+            condition. Distances are then measured along them, and d is their dimension.
+        elsewhere: Its known value outside those cells or facets. By default, `mean`.
         allow_coarse: Accept a mesh whose cells are mostly longer than the range. The field is then
             correlated over a cell instead, so results depend on the mesh.
 
     Attributes:
         cells_per_range: The range over a cell's longest edge, as a median weighted by volume.
             Each edge is compared with the range in its own direction.
+        support: Where it lives.
+        free: Which of this rank's entries are not known.
     """
 
     def __init__(
@@ -58,21 +62,31 @@ class MaternPrior:
         anisotropy: ArrayLike | None = None,
         mean: FieldValue = 0.0,
         *,
+        cells: ArrayLike | None = None,
+        facets: ArrayLike | None = None,
+        elsewhere: FieldValue | None = None,
         allow_coarse: bool = False,
     ) -> None:
-        mesh = _checked(space).mesh
+        self.space, self.support = space, _support(_checked(space), cells, facets)
+        if elsewhere is not None and not isinstance(self.support, Part):
+            raise InputError("elsewhere= is the value outside a prior's cells= or facets=")
+        mesh = self.support.space.mesh
         ranges, stretch = positive(range, "the prior's range"), _anisotropy(space, anisotropy)
         if ranges.shape not in ((), (len(stretch),)):
             raise InputError(f"the prior's range takes one value or {len(stretch)}, not {range!r}")
-        wanted = nodal_values(space, std, "the prior's std")
-        if not everywhere(mesh.comm, (wanted > 0).all()):
-            raise InputError("the prior's std must be positive everywhere")
+        wanted = self.support.values(std, "the prior's std")
+        free = _free(self.support.space, wanted, [std, mean])
         inverse_kappa = np.eye(len(stretch)) * ranges / math.sqrt(16 - 4 * mesh.topology.dim)
         diffusion = fem.Constant(mesh, inverse_kappa @ stretch @ inverse_kappa)
         self.cells_per_range = _cells_per_range(mesh, diffusion.value, allow_coarse)
         normal = ufl.FacetNormal(mesh)
-        self._build(space, diffusion, 1.0, ufl.sqrt(ufl.dot(diffusion * normal, normal)), mean)
+        robin = ufl.sqrt(ufl.dot(diffusion * normal, normal))
+        self._build(Coefficients(diffusion, 1.0, robin), mean, free)
         self._scale = wanted / np.sqrt(self._unscaled_variance)
+        if isinstance(self.support, Part):
+            self._elsewhere = mean if elsewhere is None else elsewhere
+            outside = self.support.extended(np.ones(len(free))) == 0
+            self.mean[outside] = nodal_values(space, self._elsewhere, ELSEWHERE)[outside]
 
     @classmethod
     def from_coefficients(
@@ -93,113 +107,94 @@ class MaternPrior:
         diffusion = fem.Constant(_checked(space).mesh, gamma * _anisotropy(space, anisotropy))
         prior = cls.__new__(cls)
         prior.cells_per_range = _cells_per_range(space.mesh, diffusion.value / delta, allow_coarse)
-        prior._build(
-            space, diffusion, delta, fem.Constant(space.mesh, np.sqrt(gamma * delta)), mean
-        )
+        prior.space, prior.support = space, Whole(space)
+        operator = Coefficients(diffusion, delta, fem.Constant(space.mesh, np.sqrt(gamma * delta)))
+        prior._build(operator, mean, np.full(owned_size(space), True))
         return prior
 
-    def _build(
-        self,
-        space: fem.FunctionSpace,
-        diffusion: fem.Constant,
-        reaction: float,
-        robin: ufl.core.expr.Expr,
-        mean: FieldValue,
-    ) -> None:
-        mesh = space.mesh
-        self.space, self.comm = space, mesh.comm
-        self.mean = nodal_values(space, mean, "the prior's mean")
-        self._scale = np.ones_like(self.mean)
-        degree = 2 * space.ufl_element().embedded_superdegree
-        points, weights = basix.make_quadrature(
-            mesh.basix_cell(), degree, basix.QuadratureType.gauss_jacobi
-        )
-        rule = {"quadrature_points": points, "quadrature_weights": weights}
-        dx = ufl.dx(mesh, metadata={"quadrature_rule": "custom", **rule})
-        trial, test = ufl.TrialFunction(space), ufl.TestFunction(space)
-        mass = ufl.inner(trial, test)
-        stiffness = ufl.inner(ufl.dot(ufl.grad(trial), diffusion), ufl.grad(test))
-        self._mass = Matrix(mass * dx).assemble()
-        self._operator = Matrix(
-            (stiffness + fem.Constant(mesh, float(reaction)) * mass) * dx
-            + robin / ROBIN_DIVISOR * mass * ufl.ds(mesh)
-        ).assemble()
-        self._solver = LinearSolver(self._operator, space, {})
-        self._solver.refresh()
-
-        # A draw needs a right-hand side of covariance M. Integrating independent normals, placed at
-        # M's own quadrature points, gives one without factorising M.
-        element = basix.ufl.quadrature_element(
-            mesh.basix_cell(), tuple(space.value_shape), points=points, weights=weights
-        )
-        self._white = fem.Function(fem.functionspace(mesh, element))
-        self._white_scale = np.repeat(weights**-0.5, math.prod(space.value_shape))
-        volume = abs(ufl.JacobianDeterminant(mesh))
-        self._load = Vector(ufl.inner(self._white, test) / ufl.sqrt(volume) * dx)
+    def _build(self, operator: Coefficients, mean: FieldValue, free: np.ndarray) -> None:
+        own = self.support.space
+        self.comm = self.space.mesh.comm
+        self.mean = self.support.extended(self.support.values(mean, "the prior's mean"))
+        self.free = self.support.extended(free) > 0
+        self._law = (OnCells if own.ufl_element().discontinuous else OnNodes)(own, operator, free)
+        self._scale = 1.0 * free
 
     def covariance(self, block: Floats) -> Floats:
         """C applied to a vector or a block."""
-        smoothed = self._solver.solve(self._scale * block)
-        return self._scale * self._solver.solve(self._mass.apply(smoothed))
+        return self.support.extended(self._scale * self._law.covariance(self._scaled(block)))
 
     def precision(self, block: Floats) -> Floats:
-        """C⁻¹ applied to a vector or a block."""
-        roughened = self._operator.apply(block / self._scale)
-        return self._operator.apply(self._mass_solver.solve(roughened)) / self._scale
+        """C⁻¹ applied to a vector or a block, on the entries that are not known."""
+        inverse = self._law.free / np.where(self._law.free, self._scale, 1.0)
+        found = self._law.precision(inverse * self.support.restricted(block))
+        return self.support.extended(inverse * found)
 
     def gram(self, block: Floats) -> Floats:
         """X C Xᵀ, (k, k), with one solve for each vector of X."""
-        smoothed = self._solver.solve(self._scale * block)
-        return summed(self.comm, smoothed @ self._mass.apply(smoothed).T)
+        return self._law.gram(self._scaled(block))
 
     def deviations(self, keys: Sequence[Key], name: str = "") -> Floats:
         """Exact draws from N(0, C), (keys, n), for the unknown called `name`."""
-        dofmap = self._white.function_space.dofmap
-        by_point = self._white.x.array.reshape(-1, dofmap.index_map_bs)
-        loads = np.empty((len(keys), len(self.mean)))
-        for load, key in zip(loads, keys, strict=True):
-            normals = cell_noise(self.space.mesh, key.generator(name), len(self._white_scale))
-            scaled = (normals * self._white_scale).reshape(-1, dofmap.index_map_bs)
-            by_point[dofmap.list[: len(normals)].ravel()] = scaled
-            load[:] = self._load.assemble()
-        return self._scale * self._solver.solve(loads)
+        return self.support.extended(self._scale * self._law.deviations(keys, name))
 
     def variance(self) -> Floats:
         """The exact variance at this rank's nodes."""
-        return self._scale**2 * self._unscaled_variance
+        return self.support.extended(self._scale**2 * self._unscaled_variance)
 
-    @cached_property
-    def _mass_solver(self) -> LinearSolver:
-        solver = LinearSolver(self._mass, self.space, {})
-        solver.refresh()
-        return solver
+    def symbol(self, function: fem.Function) -> ufl.core.expr.Expr:
+        """The field in UFL, for a Function that holds its entries."""
+        support, mesh = self.support, self.space.mesh
+        broken = self.space.ufl_element().discontinuous
+        if not isinstance(support, Part) or support.of_facets or broken:
+            return function
+        # A continuous function would carry the unknown into the cells around the region.
+        inside = marker(mesh, support.entities)
+        outside = self._elsewhere
+        if not isinstance(outside, ufl.core.expr.Expr):
+            outside = assign(fem.Function(self.space), nodal_values(self.space, outside, ELSEWHERE))
+        return inside * function + (1 - inside) * outside
+
+    def _scaled(self, block: Floats) -> Floats:
+        return self._scale * self.support.restricted(block)
 
     @cached_property
     def _unscaled_variance(self) -> Floats:
-        mine, total = owned_range(self.comm, owned_size(self.space))
-        nodes = self.space.tabulate_dof_coordinates()[:, : self.space.mesh.geometry.dim]
-        points = nodes.repeat(self.space.dofmap.index_map_bs, axis=0)[: len(self.mean)]
-        rows = [
-            sparse.csr_array(matrix.petsc.getValuesCSR()[::-1], shape=(len(points), total))
-            for matrix in (self._operator, self._mass)
-        ]
-        parts = self.comm.gather((*rows, points))
+        return self._law.variance()
 
-        def whole() -> Floats:
-            operator, mass, points = zip(*parts, strict=True)
-            return sandwich_diagonal(
-                sparse.vstack(operator), sparse.vstack(mass), np.vstack(points)
-            )
 
-        return self.comm.bcast(on_root(self.comm, whole))[mine]
+def _support(space: fem.FunctionSpace, cells: ArrayLike | None, facets: ArrayLike | None) -> Whole:
+    if cells is not None and facets is not None:
+        raise InputError("a prior takes cells or facets, not both")
+    dim = space.mesh.topology.dim
+    if cells is not None:
+        return Part(space, dim, cells)
+    return Whole(space) if facets is None else Part(space, dim - 1, facets)
+
+
+def _free(space: fem.FunctionSpace, std: Floats, stated: list[FieldValue]) -> np.ndarray:
+    """The entries that are not known. `stated` are the user's std and mean."""
+    comm, by_node = space.mesh.comm, std.reshape(-1, space.dofmap.index_map_bs) > 0
+    if not everywhere(comm, (std >= 0).all()) or everywhere(comm, not std.any()):
+        raise InputError("the prior's std must be positive, or zero only where the field is known")
+    if not everywhere(comm, (by_node == by_node[:, :1]).all()):
+        raise InputError("where the prior's std is zero, it must be so in every component")
+    expressions = [each for each in stated if isinstance(each, ufl.core.expr.Expr)]
+    jumps = any(f.ufl_element().discontinuous for x in expressions for f in extract_coefficients(x))
+    if jumps and not space.ufl_element().discontinuous and not everywhere(comm, by_node.all()):
+        raise InputError(
+            "a continuous field cannot jump at the edge of a known zone. Give the prior the cells "
+            "in which it is unknown, as cells=, and the known value as elsewhere="
+        )
+    return std > 0
 
 
 def _checked(space: fem.FunctionSpace) -> fem.FunctionSpace:
     if not isinstance(space, fem.FunctionSpace):
         raise InputError(f"a Matérn prior needs a function space, not a {type(space).__name__}")
     element = space.ufl_element()
-    if element.is_mixed or element.discontinuous or element.family_name != "P":
-        raise InputError(f"a Matérn prior needs a continuous Lagrange space, not {element}")
+    if element.is_mixed or element.family_name != "P" or (element.discontinuous and element.degree):
+        raise InputError(f"a Matérn prior needs a continuous Lagrange space or DG0, not {element}")
     return space
 
 

@@ -1,6 +1,9 @@
 """Priors on a number or a vector, each a smooth transform of independent standard normals z."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from copy import copy
+from typing import Self
 
 import numpy as np
 import ufl
@@ -31,6 +34,24 @@ class VectorPrior(ABC):
         self._offset, self._scale = np.broadcast_arrays(offset, scale)
         self.shape, self.size = self._offset.shape, self._offset.size
 
+    @property
+    def arguments(self) -> tuple[Floats, Floats]:
+        """The offset and the scale."""
+        return self._offset, self._scale
+
+    def select(self, entry: int) -> Self:
+        """The prior of one entry."""
+        return self._with(np.array(self._offset[entry]), np.array(self._scale[entry]))
+
+    def joined(self, priors: Sequence[Self]) -> Self:
+        """The prior of a vector, from those of its entries, which are of this type."""
+        return self._with(*np.transpose([each.arguments for each in priors]))
+
+    def _with(self, offset: Floats, scale: Floats) -> Self:
+        other = copy(self)
+        VectorPrior.__init__(other, offset, scale)
+        return other
+
     @abstractmethod
     def value(self, z: Floats) -> Floats:
         """The unknown at z, (..., size)."""
@@ -40,13 +61,13 @@ class VectorPrior(ABC):
         """The z that gives a value; NaN outside the prior's support."""
 
     @abstractmethod
-    def _entry(self, offset: Expr, scale: Expr, z: Expr) -> Expr:
+    def entry(self, offset: Expr, scale: Expr, z: Expr) -> Expr:
         """`value` for one entry, in UFL."""
 
     def symbol(self, mesh: Mesh, z: list[Expr]) -> Expr:
         """The unknown in UFL. It uses Constants, so changing the prior needs no recompiling."""
         offsets, scales = (fem.Constant(mesh, x.flatten()) for x in (self._offset, self._scale))
-        entries = [self._entry(offsets[i], scales[i], z[i]) for i in range(self.size)]
+        entries = [self.entry(offsets[i], scales[i], z[i]) for i in range(self.size)]
         return ufl.as_vector(entries) if self.shape else entries[0]
 
 
@@ -62,7 +83,7 @@ class Normal(VectorPrior):
     def normal(self, value: Floats) -> Floats:
         return (value - self._offset) / self._scale
 
-    def _entry(self, offset: Expr, scale: Expr, z: Expr) -> Expr:
+    def entry(self, offset: Expr, scale: Expr, z: Expr) -> Expr:
         return offset + scale * z
 
 
@@ -79,7 +100,7 @@ class LogNormal(VectorPrior):
     def normal(self, value: Floats) -> Floats:
         return (np.log(np.where(value > 0, value, np.nan)) - self._offset) / self._scale
 
-    def _entry(self, offset: Expr, scale: Expr, z: Expr) -> Expr:
+    def entry(self, offset: Expr, scale: Expr, z: Expr) -> Expr:
         return ufl.exp(offset + scale * z)
 
 
@@ -97,5 +118,5 @@ class Uniform(VectorPrior):
         # The bounds map to z = ±∞, but ±8.3 already reaches them in double precision.
         return np.clip(ndtri((value - self._offset) / self._scale), -8.3, 8.3)
 
-    def _entry(self, offset: Expr, scale: Expr, z: Expr) -> Expr:
+    def entry(self, offset: Expr, scale: Expr, z: Expr) -> Expr:
         return offset + scale * (1 + ufl.erf(z / np.sqrt(2))) / 2

@@ -43,8 +43,11 @@ class Conditioned:
         return self.narrowed(self._prior.deviations(keys))
 
     def variance(self) -> Floats:
-        learned = np.einsum("r,rn,rn->n", 1 / (1 + self._eigenvalues), self._modes, self._modes)
-        return (self._prior.variance() - learned).clip(0)
+        return (self._prior.variance() - self.learned()).clip(0)
+
+    def learned(self) -> Floats:
+        """What the readings take off each entry's variance."""
+        return np.einsum("r,rn,rn->n", 1 / (1 + self._eigenvalues), self._modes, self._modes)
 
     def narrowed(self, block: Floats) -> Floats:
         """Deviations from this law's mean, made from the prior's."""

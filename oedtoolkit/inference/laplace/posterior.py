@@ -125,10 +125,15 @@ class LaplacePosterior(ModelPosterior):
 
     def parameter(self, name: str | None = None, points: ArrayLike | None = None) -> Marginal:
         name = chosen_name(name, self.shapes)
-        if vector := self._prior.vectors.get(name):
-            normals = Marginal.normal(vector.normals(self.law.mean), self._std(vector.selector()))
-            return normals.transformed(vector.transform)
-        return self.predict(field_sites(name, points), name)
+        if not (vector := self._prior.vectors.get(name)):
+            return self.predict(field_sites(name, points), name)
+        # Its entries of z are standard normal before the readings.
+        spread = np.sqrt((1 - vector.normals(self.law.learned())).clip(0))
+        marginal = Marginal.normal(vector.normals(self.law.mean), spread)
+        marginal = marginal.transformed(vector.transform)
+        if points is None or not vector.zones:
+            return marginal
+        return self._zones_at(name, marginal, field_sites(name, points).points)
 
     def predict(
         self,

@@ -22,15 +22,17 @@ SMALLEST_EIGENVALUE = 1e-3
 
 def slepc_spectrum(point: Linearization, prior: Gaussian, whitening: Whitening) -> Spectrum:
     """The eigenpairs that matter, from incremental state and adjoint solves. Collective."""
-    comm, local = prior.comm, len(prior.mean)
+    probe = prior.deviations([Key(0, Stream.PROBES, 0)])[0]
+    # Known entries are left out, since they would make the precision singular.
+    comm, free = prior.comm, probe != 0
+    local = int(free.sum())
     size = owned_range(comm, local)[1]
     most = min(len(whitening.rows), size)
-    probe = prior.deviations([Key(0, Stream.PROBES, 0)])[0]
     if not whitening.apply(point.jacobian(probe)).any():  # SLEPc breaks down on a zero Hessian.
-        return Spectrum(np.zeros(1), np.zeros((1, local)), np.zeros((1, local)))
+        return Spectrum(np.zeros(1), np.zeros((1, len(probe))), np.zeros((1, len(probe))))
 
     def shell(act: Callable[[Floats], Floats]) -> PETSc.Mat:
-        return PETSc.Mat().createPython(((local, size),) * 2, _Action(act), comm=comm)
+        return PETSc.Mat().createPython(((local, size),) * 2, _Action(act, free), comm=comm)
 
     hessian = shell(lambda vector: point.transpose(whitening.weigh(point.jacobian(vector))))
     precision = shell(prior.precision)
@@ -45,7 +47,7 @@ def slepc_spectrum(point: Linearization, prior: Gaussian, whitening: Whitening) 
     inverse = solver.getST().getKSP()
     inverse.setType("preonly")
     inverse.pc.setType("python")
-    inverse.pc.setPythonContext(_Action(prior.covariance))
+    inverse.pc.setPythonContext(_Action(prior.covariance, free))
     vector = hessian.createVecRight()
     try:
         wanted = min(most, WHOLE_SPECTRUM)
@@ -60,10 +62,10 @@ def slepc_spectrum(point: Linearization, prior: Gaussian, whitening: Whitening) 
             if wanted == most or solver.getEigenvalue(wanted - 1).real < SMALLEST_EIGENVALUE:
                 break
             wanted = min(most, 2 * wanted)
-        eigenvalues, modes = np.empty(wanted), np.empty((wanted, local))
+        eigenvalues, modes = np.empty(wanted), np.zeros((wanted, len(probe)))
         for index in range(wanted):
             eigenvalues[index] = max(solver.getEigenpair(index, vector).real, 0.0)
-            modes[index] = np.sqrt(eigenvalues[index]) * vector.array_r
+            modes[index, free] = np.sqrt(eigenvalues[index]) * vector.array_r
     finally:
         for used in (solver, vector, hessian, precision):
             used.destroy()
@@ -71,12 +73,14 @@ def slepc_spectrum(point: Linearization, prior: Gaussian, whitening: Whitening) 
 
 
 class _Action:
-    """A function of arrays, as a PETSc matrix or preconditioner."""
+    """A function of arrays, as a PETSc matrix or preconditioner on their `free` entries."""
 
-    def __init__(self, act: Callable[[Floats], Floats]) -> None:
-        self._act = act
+    def __init__(self, act: Callable[[Floats], Floats], free: np.ndarray) -> None:
+        self._act, self._free = act, free
 
     def mult(self, owner: PETSc.Mat | PETSc.PC, source: PETSc.Vec, target: PETSc.Vec) -> None:
-        target.array_w[:] = self._act(source.array_r.copy())
+        whole = np.zeros(len(self._free))
+        whole[self._free] = source.array_r
+        target.array_w[:] = self._act(whole)[self._free]
 
     apply = mult

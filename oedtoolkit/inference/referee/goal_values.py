@@ -113,7 +113,8 @@ def _representatives(points: Floats, weights: Floats) -> tuple[Indices, Floats]:
     # Rounding and sorting make the choice independent of the mesh's partition.
     points = np.round((points - points.min(axis=0)) / np.ptp(points, axis=0).max(), 7)
     order = np.lexsort(points.T)
-    nodes = order[space_filling(points[order], min(NODES, len(points)))]
+    order = order[weights[order].any(axis=1)]  # Where a field is known, it has no weight.
+    nodes = order[space_filling(points[order], min(NODES, len(order)))]
     shares = np.zeros((len(nodes), weights.shape[1]))
     np.add.at(shares, KDTree(points[nodes]).query(points)[1], weights)
     return nodes, shares

@@ -11,13 +11,17 @@ import numpy as np
 from oedtoolkit.core.arrays import Floats, in_blocks
 from oedtoolkit.core.model import Gaussian, Linearization, Model
 from oedtoolkit.core.randomness import Key
-from oedtoolkit.design.study.contents import Contents
+from oedtoolkit.design.study.contents import Contents, ZoneMap
 from oedtoolkit.design.study.maps import FINE_SAMPLES, mapped_vertices
 from oedtoolkit.parallel.collectives import dot, summed
 from oedtoolkit.parallel.sharing import failing_draw
 
 # The step in z of the central difference of a vector unknown's transform.
 STEP = 1e-5
+# A vector with more entries than this is stored along the directions that the readings inform.
+FEW_ENTRIES = 64
+# Zones' own variances are kept in as many samples as fit in so many floats.
+ZONE_FLOATS = 2**22
 
 type Named = dict[str, Floats]
 
@@ -41,7 +45,8 @@ class GoalBlocks:
 
     def dense(self, point: Linearization, key: Key, jacobian: Floats) -> Named:
         """All the arrays of a dense study, from this rank's columns of J, (readings, n)."""
-        blocks, comm = self._forecasts(point, key) | self._vectors(point), self._unknowns.comm
+        blocks = self._forecasts(point, key) | self._dense_vectors(point, key, jacobian)
+        comm = self._unknowns.comm
         if not self._fields or key.sample >= self._variance_samples:
             for name in self._shared:
                 prior, entries = self._part(name)
@@ -66,7 +71,7 @@ class GoalBlocks:
         self, point: Linearization, key: Key, factor: Floats, factorise: Callable[[Any], Floats]
     ) -> Named:
         """From G's factor (readings, rank). `factorise` gives that factor under another prior."""
-        blocks = self._forecasts(point, key) | self._vectors(point)
+        blocks = self._forecasts(point, key) | self._factored_vectors(point, key, factor)
         for name in self._shared:
             blocks[f"factor.{name}"] = factorise(_SingleFieldPrior(self._model, name))
         for name in self._fields * (key.sample < self._variance_samples):
@@ -75,8 +80,7 @@ class GoalBlocks:
             weights = self._unknowns.fields[name].weights
             # Readings inform the field only along the columns of C Jᵀ F. Find an orthonormal basis
             # of those, and then each reading's covariance with each basis function.
-            scale = self._scale(factor)
-            tests = np.linalg.qr(factor / scale if factor.size else scale)[0].T / scale.T
+            tests = self._tests(factor)
             modes = in_blocks(prior.covariance, in_blocks(point.transpose, tests)[:, entries])
             sizes, axes = np.linalg.eigh(summed(prior.comm, (modes * weights) @ modes.T))
             kept = sizes > 1e-14 * sizes[-1]
@@ -99,15 +103,44 @@ class GoalBlocks:
             "forecast_covariance": point.jacobian(spread).T,
         }
 
-    def _vectors(self, point: Linearization) -> Named:
-        blocks = {}
+    def _dense_vectors(self, point: Linearization, key: Key, jacobian: Floats) -> Named:
+        blocks: Named = {}
         for name, vector in self._unknowns.vectors.items():
-            z = vector.normals(point.parameter)
-            slopes = (vector.transform(z + STEP) - vector.transform(z - STEP)) / (2 * STEP)
-            columns = in_blocks(point.jacobian, vector.selector()).T
-            blocks[f"factor.{name}"] = columns
-            blocks[f"cross_factor.{name}"] = columns * slopes / math.sqrt(vector.size)
-            blocks[f"variance.{name}"] = np.array(np.mean(slopes**2))
+            columns, basis = vector.normals(jacobian).copy(), None
+            if vector.size > max(len(columns), FEW_ENTRIES):
+                basis, triangle = np.linalg.qr(columns.T)
+                columns = triangle.T
+            blocks |= self._vector(name, point, key, columns, basis)
+        return blocks
+
+    def _factored_vectors(self, point: Linearization, key: Key, factor: Floats) -> Named:
+        blocks: Named = {}
+        for name, vector in self._unknowns.vectors.items():
+            basis = None
+            if vector.size > max(2 * factor.shape[1], FEW_ENTRIES):
+                informed = vector.normals(in_blocks(point.transpose, self._tests(factor)))
+                basis = np.linalg.qr(informed.T)[0]
+            directions = vector.selector() if basis is None else vector.directions(basis.T)
+            blocks |= self._vector(name, point, key, in_blocks(point.jacobian, directions).T, basis)
+        return blocks
+
+    def _vector(
+        self, name: str, point: Linearization, key: Key, columns: Floats, basis: Floats | None
+    ) -> Named:
+        """`columns` are J's for this unknown, or J times an orthonormal `basis` of J's rows."""
+        vector = self._unknowns.vectors[name]
+        z = vector.normals(point.parameter)
+        slopes = (vector.transform(z + STEP) - vector.transform(z - STEP)) / (2 * STEP)
+        scaled = np.diag(slopes) if basis is None else slopes[:, None] * basis
+        root = scaled if basis is None else np.linalg.qr(scaled, mode="r").T
+        blocks = {
+            f"factor.{name}": columns,
+            f"cross_factor.{name}": columns @ root / math.sqrt(vector.size),
+            f"variance.{name}": np.array(np.mean(slopes**2)),
+        }
+        mapped = ZONE_FLOATS // (vector.size * min(vector.size, len(columns)))
+        if vector.zones and key.sample < max(mapped, FINE_SAMPLES):
+            blocks |= {f"zone_variance.{name}": slopes**2, f"zone_covariance.{name}": scaled}
         return blocks
 
     def _variances(self, name: str, rows: Floats, key: Key) -> Named:
@@ -139,10 +172,12 @@ class GoalBlocks:
         return field.prior, field.entries
 
     @staticmethod
-    def _scale(factor: Floats) -> Floats:
-        """Each reading's scale, (readings, 1), so that readings in small units are not ignored."""
+    def _tests(factor: Floats) -> Floats:
+        """Combinations of the readings, (rank, readings), that hold all their information."""
+        # Each reading is scaled, so that those in small units are not ignored.
         sizes = np.linalg.norm(factor, axis=1, keepdims=True)
-        return np.where(sizes > 0, sizes, 1.0)
+        scale = np.where(sizes > 0, sizes, 1.0)
+        return np.linalg.qr(factor / scale if factor.size else scale)[0].T / scale.T
 
     @cached_property
     def _at_vertices(self) -> dict[str, list[Any]]:
@@ -158,10 +193,17 @@ class GoalBlocks:
 def contents_of(model: Model) -> Contents:
     """The unknowns and forecasts that a study of this model covers. Collective on the mesh."""
     contents = Contents(dict(model.prior.kinds), dict(model.forecasts))
-    if "field" not in contents.unknowns.values():
+    zones = {name: each.zones for name, each in model.prior.vectors.items() if each.zones}
+    if "field" not in contents.unknowns.values() and not zones:
         return contents
     fine, coarse = mapped_vertices(model.domain.vertices, model.sites.reading_count)
-    return replace(contents, fine_vertices=fine.tolist(), coarse_vertices=coarse.tolist())
+    maps = {
+        name: ZoneMap(names, model.zones_at(name, model.domain.vertices[fine])[0].tolist())
+        for name, names in zones.items()
+    }
+    return replace(
+        contents, fine_vertices=fine.tolist(), coarse_vertices=coarse.tolist(), zones=maps
+    )
 
 
 class _SingleFieldPrior:

@@ -109,7 +109,9 @@ def _text(path: Path) -> NamedMatrix:
     try:
         values = np.array(numbers.split(), dtype=np.float64)
     except ValueError:
-        values = np.array([number(each, f"{path} is not a PEST matrix file") for each in numbers.split()])
+        values = np.array(
+            [number(each, f"{path} is not a PEST matrix file") for each in numbers.split()]
+        )
     lists = [each.partition("\n")[2].split() for each in headed]
     rows, columns, code = map(int, values[:3]) if len(values) > 3 else (0, 0, 0)
     diagonal = code == -1

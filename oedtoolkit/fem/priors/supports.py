@@ -1,0 +1,140 @@
+"""Where a field lives: on the whole mesh, or on some of its cells or facets."""
+
+import basix
+import basix.ufl
+import numpy as np
+import ufl
+from dolfinx import fem
+from dolfinx.mesh import create_mesh
+from mpi4py import MPI
+from numpy.typing import ArrayLike
+
+from oedtoolkit.core.arrays import Floats, Indices
+from oedtoolkit.core.errors import InputError
+from oedtoolkit.fem.forms.assembly import assign, owned_size
+from oedtoolkit.fem.forms.fields import FieldValue, nodal_values
+from oedtoolkit.fem.mesh.entities import gather_entities, original_cells, used_nodes
+from oedtoolkit.parallel.collectives import everywhere, owned_range, summed
+
+
+class Whole:
+    """All of a space. Its methods are collective.
+
+    Attributes:
+        space: The field's own.
+    """
+
+    def __init__(self, space: fem.FunctionSpace) -> None:
+        self.space = space
+
+    def values(self, value: FieldValue, what: str) -> Floats:
+        """A user's value, as entries of `space`."""
+        return nodal_values(self.space, value, what)
+
+    def restricted(self, block: Floats) -> Floats:
+        """Entries of `space`, from this rank's entries of the user's space."""
+        return block
+
+    def extended(self, block: Floats) -> Floats:
+        """The transpose of `restricted`."""
+        return block
+
+
+class Part(Whole):
+    """Some cells or facets, as a mesh of their own, all of which is on every rank. Collective.
+
+    It is the same for any partition, so the draws are too. Curved cells are straightened.
+
+    Attributes:
+        entities: This rank's indices of them.
+        dim: Their dimension.
+        of_facets: Whether they are facets.
+    """
+
+    def __init__(self, whole: fem.FunctionSpace, dim: int, entities: ArrayLike) -> None:
+        mesh, self._whole = whole.mesh, whole
+        self.dim, self.entities = dim, _checked(whole, dim, entities)
+        self.of_facets = dim < mesh.topology.dim
+        found, element = gather_entities(mesh, dim, self.entities), whole.element.basix_element
+        cell = basix.cell.subentity_types(mesh.basix_cell())[dim][0]
+        points, corners = used_nodes(found.nodes, found.corners())
+        shape = basix.ufl.element("Lagrange", cell, 1, shape=(mesh.geometry.dim,))
+        own = create_mesh(MPI.COMM_SELF, corners, ufl.Mesh(shape), points, None, None)
+        super().__init__(fem.functionspace(own, _like(whole, cell, element.discontinuous)))
+
+        # Each node is found in the first cell that has it, as one of that cell's own nodes.
+        order = np.argsort(original_cells(own))
+        by_entity = self.space.dofmap.list[order]
+        entity, node = np.divmod(np.unique(by_entity, return_index=True)[1], by_entity.shape[1])
+        shares = shape.sub_elements[0].tabulate(0, self.space.element.basix_element.points)[0]
+        places = shares @ basix.geometry(mesh.basix_cell())[found.part_corners]
+        same = np.abs(places[:, :, None] - element.points).sum(axis=-1).argmin(axis=-1)
+        owned = original_cells(mesh)[: mesh.topology.index_map(mesh.topology.dim).size_local]
+        self._here = np.flatnonzero(np.isin(found.hosts[entity], owned))
+        sorter = np.argsort(owned)
+        cells = sorter[np.searchsorted(owned, found.hosts[entity[self._here]], sorter=sorter)]
+        self._picked = cells, same[found.parts[entity], node][self._here]
+
+        mine = owned_range(mesh.comm, owned_size(whole))[0]
+        numbers = self._at_nodes(whole, np.arange(mine.start, mine.stop, 1.0)).astype(np.intp)
+        self._inner = np.flatnonzero((mine.start <= numbers) & (numbers < mine.stop))
+        self._outer = numbers[self._inner] - mine.start
+
+    def values(self, value: FieldValue, what: str) -> Floats:
+        # A value that jumps at the edge of the part is taken from the inside.
+        mesh = self._whole.mesh
+        broken = fem.functionspace(mesh, _like(self._whole, mesh.basix_cell(), True))
+        return self._at_nodes(broken, nodal_values(broken, value, what))
+
+    def restricted(self, block: Floats) -> Floats:
+        own = np.zeros((*block.shape[:-1], owned_size(self.space)))
+        own[..., self._inner] = block[..., self._outer]
+        return summed(self._whole.mesh.comm, own)
+
+    def extended(self, block: Floats) -> Floats:
+        whole = np.zeros((*block.shape[:-1], owned_size(self._whole)))
+        whole[..., self._outer] = block[..., self._inner]
+        return whole
+
+    def _at_nodes(self, space: fem.FunctionSpace, entries: Floats) -> Floats:
+        """From this rank's entries of a space that has the same nodes in a cell as the user's."""
+        width = space.dofmap.index_map_bs
+        by_node = assign(fem.Function(space), entries).x.array.reshape(-1, width)
+        values = np.zeros((owned_size(self.space) // width, width))
+        values[self._here] = by_node[space.dofmap.list[self._picked]]
+        return summed(space.mesh.comm, values).ravel()
+
+
+def _like(space: fem.FunctionSpace, cell: basix.CellType, broken: bool) -> basix.ufl._ElementBase:
+    """A space's element, on another cell or with no continuity."""
+    element = space.element.basix_element
+    return basix.ufl.element(
+        element.family,
+        cell,
+        element.degree,
+        element.lagrange_variant,
+        discontinuous=broken,
+        shape=tuple(space.value_shape) or None,
+    )
+
+
+def _checked(space: fem.FunctionSpace, dim: int, entities: ArrayLike) -> Indices:
+    topology, comm = space.mesh.topology, space.mesh.comm
+    kind = "cells" if dim == topology.dim else "facets"
+    if kind == "facets" and not dim:
+        raise InputError("the facets of a 1-D mesh are points: give each a Normal prior")
+    if kind == "facets" and space.ufl_element().discontinuous:
+        raise InputError("a field on facets needs a continuous Lagrange space")
+    topology.create_entities(dim)
+    given, known = np.asarray(entities), topology.index_map(dim)
+    indices = given.ndim == 1 and (given.dtype.kind in "iu" or not given.size)
+    if not everywhere(
+        comm, indices and ((given >= 0) & (given < known.size_local + known.num_ghosts)).all()
+    ):
+        raise InputError(
+            f"the prior's {kind} must be this rank's indices of {kind}, as a mesh from read_mesh "
+            f"gives with .{kind}(name)"
+        )
+    if everywhere(comm, not given.size):
+        raise InputError(f"the prior was given no {kind}: check how they were located")
+    return given.astype(np.int32)
