@@ -1,9 +1,19 @@
 import csv
+import datetime
+import io
+import zipfile
+from dataclasses import replace
 
 import numpy as np
+import openpyxl
 import pytest
+from launching import launch
+from studies import random_study
 
 import oedtoolkit as oed
+from oedtoolkit.cli.options import with_flags
+from oedtoolkit.core.errors import InputWarning
+from oedtoolkit.core.schedule import Schedule
 
 CLEAN = "id,x,y\n007,1250.5,-2.125\nB 2,3,0.04\n"
 SITES = oed.Sites([0, 1, 2, 3], ["007", "b", "c", "d"], widths=[1, 3, 1, 2])
@@ -36,6 +46,17 @@ FORMS = {
     "case and units": CLEAN.replace("id,x,y", " ID , X (m), Y [m]"),
     "other names": CLEAN.replace("id,x,y", "Site_No,Easting,Northing"),
     "unusual id column": CLEAN.replace("id,", "piezometer,"),
+    "no header": CLEAN.partition("\n")[2],
+    "a comment and no header": CLEAN.replace("id,x,y", "# Surveyed in the spring of 2020"),
+    "comments": '# Wells\n# id, x (m), y (m)\n007 1250.5 -2.125\n# C 1 2\n"B 2" 3 .04',
+    "a comment as wide as the header": "# well name list\n" + CLEAN + "# C,1,2\n",
+    "a tight comment header": "#" + CLEAN,
+    "a comment header in another order": "# y (m) x (m) id\n-2.125,1250.5,007\n.04,3,B 2\n",
+    "a row of units": CLEAN.replace("y\n", "y\n,m,[metres]\n"),
+    "groups above units": "Well,Place,\n" + CLEAN.replace("y\n", "y\n-,m,m\n"),
+    "an index": ",piezometer,x,y\n0,007,1250.5,-2.125\n1,B 2,3,0.04\n",
+    "an unnamed column of notes": "id,x,y,\n007,1250.5,-2.125,dry\nB 2,3,0.04,\n",
+    "no-break spaces": "id;x;y\n007;1\u202f250,5;−2,125\nB\xa02;3;0,04\n",
     "order": "normal_z,y_utm,x_utm,TargetName\n1,-2.125,1250.5,007\n1,0.04,3,B 2\n",
 }
 
@@ -53,6 +74,22 @@ def test_every_form_of_a_table_gives_the_same_sites(saved, text):
         ("", "no rows"),
         ("id,x,y\n", "no rows"),
         ("1,2\n3,4\n", "header row"),
+        ("1 0.5 0.5\n2 0.1 0.2\n", "no header row: give id='column 1'"),
+        ("0,1\n0.5,0.25\n", "header row"),
+        ("x,y,piezometer\n0.5,0.5,1\n0.1,0.2,2\n", "id='piezometer' if that holds ids"),
+        ('"",x,y\n"1",0.5,0.5\n"2",0.1,0.2\n', "id='column 1' if that holds ids"),
+        ("piezometer,x\n1,0.5\n2,0.1\n2,0.2\n", "line 4.*also on line 3"),
+        ("id,x (km),y (m)\na,1,2\n", r"mixes units in 'x \(km\)' and 'y \(m\)'"),
+        ("id,x,y\n,km,m\na,1,2\n", "mixes units"),
+        ("# x y\n# km m\n0.5 2\n", "mixes units"),
+        ("id,x_km,y_m\na,1,2\n", "mixes units"),
+        ("id,x in m,y in m,z [ft amsl]\na,1,2,3\n", "mixes units"),
+        ("id,x,y\na,tbd,tbd\nb,1,2\n", "line 2.*'tbd'"),
+        ('id,x,note\na,1,"6 inch\nb,2,\n', "quote"),
+        ("id,x,cost\na,1,$5\nb,2,€5\n", "one currency"),
+        ("id,x,cost\na,1,12k\n", "'12k' is not a number"),
+        ("id;x;cost\na;1;12,000\n", "12000 with decimal='.'"),
+        ('id,x,cost\na,"1,5","1,250"\n', "1250 with decimal='.'"),
         ("id,lon,lat\na,1,2\n", "coordinates=.*'lon', 'lat'"),
         ("x_utm,x_local\n1,2\n", "'x_utm' or 'x_local'"),
         ("name,well,x\na,b,2\n", "'name' or 'well'"),
@@ -127,6 +164,13 @@ def test_the_column_of_readings_is_the_only_one_or_is_named(saved):
         ("id,value\nc,1\nc,2\n", "also on line 2"),
         ("id,value\nc,\n", "no readings"),
         ("value\n1\n", "id="),
+        ("id,date\nc,20200102\n", "besides any dates"),
+        ("id,Sample date\nc,43832\n", "besides any dates"),
+        ("id,cost\nc,5\n", "besides any dates"),
+        ("c,dry\n007,2\n", "starts with the site 'c'"),
+        ("id,value\nc,dry\n007,2\n", "line 2.*'dry'"),
+        ("id,value\nc,#DIV/0!\n", "line 2.*'#DIV/0!'"),
+        ("id,value,unit\nc,1,m\n007,120,cm\n", "mixes units in 'm' and 'cm'"),
         ("id,head,depth\nc,1,2\n", "values=.*'head', 'depth'"),
         ("id,u,v\nd,1,\n", "line 2: sensor 'd' gives 2"),
         ("id,u,v\nd,1,2\nc,,3\n", "line 3: sensor 'c' gives 1"),
@@ -149,6 +193,7 @@ def test_written_ids_stay_text_and_read_back(tmp_path):
         "1.10",
         "MAR1",
         "true",
+        "# 1",
         "1" * 16,
         "'=a",
     ]
@@ -163,3 +208,197 @@ def test_written_ids_stay_text_and_read_back(tmp_path):
     sites = oed.read_sites(path)
     assert list(sites.ids) == ids
     np.testing.assert_array_equal(sites.points[:, 0], x)
+
+
+@pytest.mark.parametrize(
+    ("text", "ids"),
+    [
+        ("0.5 2\n0.25 4\n", "01"),
+        ("  0.5\t2\r  0.25\t4\r", "01"),
+        ("0,5;2\n0,25;4\n", "01"),
+        ("piezometer,x,y\n1,0.5,2\n2,0.25,4\n", "12"),
+        ("piezometer,x,y\n1.0,0.5,2\n2.0,0.25,4\n", ("1.0", "2.0")),
+        ("x,y,tag\n0.5,2,P1\n0.25,4,P2\n", ("P1", "P2")),
+        ("x,y,kind,screen\n0.5,2,old,10\n0.25,4,new,20\n", "01"),
+        (",x,y\n0,0.5,2\n1,0.25,4\n", "01"),
+        ("depth,x,y,layer\n1,0.5,2,1\n2,0.25,4,2\n", "01"),
+        ("date,x,y\n2020-01-02,0.5,2\n2020-01-03,0.25,4\n", "01"),
+    ],
+)
+def test_no_row_is_lost_and_no_id_is_shifted(saved, text, ids):
+    sites = oed.read_sites(saved(text))
+    assert (sites.ids, sites.points.tolist()) == (tuple(ids), [[0.5, 2], [0.25, 4]])
+
+
+def test_a_first_column_of_whole_numbers_is_what_the_user_says(saved):
+    path = saved("1 0.5\n2 0.25\n")
+    assert oed.read_sites(path, id="column 1").points.tolist() == [[0.5], [0.25]]
+    assert oed.read_sites(path, id="none").points.tolist() == [[1, 0.5], [2, 0.25]]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "2 5.5\n1 4.25\n",
+        "piezometer,head\n2,5.5\n3,NA\n1,4.25\n4,#N/A\n",
+        "date,piezometer,head,head_std,remarks\n20200102,2,5.5,1,\n20200103,1,4.25,1,ice\n",
+        ",piezometer,head\n0,2,5.5\n1,1,4.25\n",
+        "# piezometer, head (m)\n2 5.5\n1 4.25\n",
+        "piezometer,head\n-,m\n2,5.5\n1,4.25\n",
+    ],
+)
+def test_every_form_of_readings_keeps_each_with_its_piezometer(saved, text):
+    sites = oed.read_sites(saved("piezometer,x\n1,0.1\n2,0.2\n3,0.3\n4,0.4\n"))
+    indices, values = oed.read_readings(saved(text), sites)
+    assert (indices.tolist(), values.tolist()) == ([1, 0], [5.5, 4.25])
+
+
+def test_loggers_may_have_numbers_for_ids_and_one_unit(saved):
+    times = Schedule((), np.full(4, -1), np.tile([1.0, 2.0], 2), np.zeros(4, int))
+    sites = oed.Sites([0, 1], [7, 12], widths=2, schedule=times)
+    text = "Pumping test\ntime,7,12\nh,m,m\n1,0.5,NA\n2,1.5,2.5\n"
+    found = oed.read_readings(saved(text), sites).with_gaps
+    np.testing.assert_array_equal(found, [0.5, 1.5, np.nan, 2.5])
+    with pytest.raises(oed.InputError, match="mixes units"):
+        oed.read_readings(saved(text.replace("m,m", "m,cm")), sites)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        'id,cost\nb,"12,000"\nc,1200\nd,NA\n',
+        'id,cost\nb,"$12,000.00"\nc,$1200\nd,\n',
+        "id\tcost\nb\t$ 12,000\nc\t$ 1,200\n",
+        "id;cost\nb;12.000 €\nc;1.200,00 €\n",
+        "id;x;Drilling cost\nb;0,5;12.000\nc;1;1.200\n",
+        "id,price\nb,12 000 USD\nc,1200.000\n",
+    ],
+)
+def test_costs_are_read_as_accounts_show_them(saved, text):
+    costs = oed.read_constraints(saved(text), SITES).terms.cost
+    np.testing.assert_array_equal(costs, [np.nan, 12_000, 1200, np.nan])
+
+
+@pytest.mark.parametrize("name", ["Brønn 2", "Forêt", "Ñ3", "São João", "Süd", "Éze", "Å1", "Côte"])
+def test_a_short_file_keeps_its_accents_in_every_usual_encoding(saved, name):
+    text = f"id,x,T (°C)\r\n{name},1,4\r\n"
+    for encoding in ("utf-8", "utf-8-sig", "utf-16"):
+        assert oed.read_sites(saved(text, encoding)).ids == (name,)
+    with pytest.warns(InputWarning, match="not Unicode"):
+        assert oed.read_sites(saved(text, "cp1252")).ids == (name,)
+
+
+@pytest.mark.parametrize(
+    ("name", "encoding"),
+    [
+        ("Скважина", "cp1251"),
+        ("Łódź", "cp1250"),
+        ("井戸1", "cp932"),
+        ("井1", "gbk"),
+        ("a", "utf-16-le"),
+    ],
+)
+def test_another_encoding_must_be_named(saved, name, encoding):
+    path = saved(f"id,x\n{name},1\n", encoding)
+    with pytest.raises(oed.InputError, match="encoding="):
+        oed.read_sites(path)
+    assert oed.read_sites(oed.read_table(path, encoding=encoding)).ids == (name,)
+
+
+def test_a_random_table_gives_its_numbers_however_it_is_saved(saved):
+    rng, header = np.random.default_rng(0), ["piezometer", "east", "north"]
+    tops = [[], [["id", "x", "y"]], [header], [["The north field"], header, ["-", "m", "m"]]]
+    for _ in range(300):
+        count, mark, top = rng.integers(1, 60), rng.choice([*",;\t| "]), tops[rng.integers(4)]
+        points = (rng.normal(size=(count, 2)) * 10.0 ** rng.integers(6)).round(4).tolist()
+        starts = ["W", "North well ", "0" if top else "P-"]
+        ids = [f"{rng.choice(starts)}{n}" for n in range(count)]
+        decimal = rng.choice([".", ","]) if top or mark != " " else "."
+        rows = [[f"{x:.4f}".replace(".", decimal) for x in point] for point in points]
+        text = io.StringIO()
+        writer = csv.writer(text, delimiter=mark)
+        writer.writerows([*top, *([name, *row] for name, row in zip(ids, rows, strict=True))])
+        sites = oed.read_sites(saved(text.getvalue(), rng.choice(["utf-8", "utf-16"])))
+        assert (list(sites.ids), sites.points.tolist()) == (ids, points), text.getvalue()
+
+
+@pytest.mark.parametrize("header", ["member,0,1", ",0,1", "0,1,2", "0,1,flux", "draw,7,12"])
+def test_columns_may_be_named_by_numbers(saved, header):
+    table = oed.read_table(saved(f"{header}\n0,0.5,2.5\n1,1.5,3.5\n"))
+    assert table.numbers(header.split(",")[1:]).tolist() == [[0.5, 2.5], [1.5, 3.5]]
+
+
+def workbook(path, **sheets):
+    book = openpyxl.Workbook()  # Its first sheet stays empty.
+    for name, rows in sheets.items():
+        sheet = book.create_sheet(name)
+        for row in rows:
+            sheet.append(row)
+        sheet["A3"].number_format = "000"
+    book.save(path)
+    return path
+
+
+def test_a_workbook_gives_what_excel_shows(tmp_path):
+    rows = [["Wells"], ["id", "x", "y", "date", "installed"]]
+    rows += [[7, 1.234, 1 / 3, datetime.date(2020, 1, 2), True], [12.0, 1e6, "2.5"]]
+    table = oed.read_table(workbook(tmp_path / "a.xlsx", wells=rows))
+    sites = oed.read_sites(table)
+    assert (sites.ids, sites.points.tolist()) == (("007", "12"), [[1.234, 1 / 3], [1e6, 2.5]])
+    assert sites.terms.installed.tolist() == [True, False]
+    with pytest.raises(oed.InputError, match="line 3, column 'date': '2020-01-02"):
+        table.numbers("date")
+
+
+def test_a_formula_gives_its_saved_result_and_is_refused_without_one(tmp_path):
+    path = workbook(tmp_path / "a.xlsx", heads=[["id", "head"], ["c", "=1+2"], ["007", '=""']])
+    with pytest.raises(oed.InputError, match=r"line 2.*no saved result"):
+        oed.read_readings(path, SITES)
+    with zipfile.ZipFile(path) as old, zipfile.ZipFile(tmp_path / "b.xlsx", "w") as new:
+        for name in old.namelist():  # The results, as Excel stores them.
+            part = old.read(name).replace(b"1+2</f><v />", b"1+2</f><v>3</v>")
+            new.writestr(name, part.replace(b'r="B3"', b'r="B3" t="str"'))
+    assert oed.read_readings(tmp_path / "b.xlsx", SITES).values.tolist() == [3]
+
+
+def test_every_command_takes_the_same_tables_and_names_flags(tmp_path):
+    study = random_study(0, sites=4, noise=oed.Noise(0.1))
+    ids = ["B 1", "B 2", "B 3", "B 4"]
+    replace(study, sites=study.sites.replace(ids=ids)).save(tmp_path / "study.h5")
+    terms = [["piezometer", "forbidden"], *([name, name != "B 3"] for name in ids)]
+    workbook(tmp_path / "a.xlsx", terms=terms, layout=[["Site_No"], ["B 2"]])
+    (tmp_path / "list.dat").write_text("well\nB 4\nB 1\n")
+    (tmp_path / "two.csv").write_text("name,well\nB 1,B 2\n")
+
+    def run(*arguments, **options):
+        return launch("oed", arguments[0], "study.h5", *arguments[1:], cwd=tmp_path, **options)
+
+    assert "B 3" in run("design", "--budget", "1", "--constraints", "a.xlsx:terms").stdout
+    assert "B 2" in run("evaluate", "--sites", "a.xlsx:layout").stdout
+    assert "B 4" in run("evaluate", "--sites", "list.dat").stdout
+    assert "'layout') with FILE.xlsx:SHEET" in run("evaluate", "--sites", "a.xlsx", status=1).stderr
+    assert "choose with --id;" in run("evaluate", "--sites", "two.csv", status=1).stderr
+
+    # A table that the user's own file reads is beyond the reach of flags.
+    code = "import oedtoolkit as oed\ndef build(comm): oed.read_sites('two.csv')"
+    (tmp_path / "mine.py").write_text(code)
+    assert "choose with id=" in launch("oed", "check", "mine.py", cwd=tmp_path, status=1).stderr
+
+
+@pytest.mark.parametrize(
+    ("python", "shell"),
+    [
+        (
+            "name it with time= or experiment=.",
+            "name it with --time-column or --experiment-column.",
+        ),
+        (
+            "1 with decimal='.' and 2 with decimal=','",
+            "1 with --decimal '.' and 2 with --decimal ','",
+        ),
+        ("the mesh's id 'my id= 3' is bad: give id=", "the mesh's id 'my id= 3' is bad: give --id"),
+        ("give max_solves= (--max-solves)", "give max_solves= (--max-solves)"),
+    ],
+)
+def test_advice_is_put_in_flags_and_the_users_text_is_left(python, shell):
+    assert with_flags(python) == shell

@@ -1,7 +1,7 @@
 """Which columns hold ids, coordinates, terms and readings, where the user has not said."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from oedtoolkit.io.tables.columns import Table, has_number, words
 
@@ -13,6 +13,7 @@ _VALUE = r"(value|reading|observed|observation|measured|measurement)\d*"
 VALUES = rf"{_VALUE}( ({_VALUE}|[xyz]?\d*))*"
 _DATE = r"(.* )?(date|datetime|timestamp|datum|dt)( .*)?|time|year|month|day"
 _NOT_READING = rf"{_DATE}|[xyz]|easting|northing|costs?|price|(.* )?(std|sigma|weight)|"
+_NOT_READING += "|notes?|remarks?|comments?|units?"
 _QUANTITY = rf"{_NOT_READING}|(.* )?(value|reading|head|level|depth|elev\w*|top|bottom|layer|zone)"
 _TERMS = {
     "cost": "costs?|price",
@@ -38,31 +39,35 @@ def is_familiar(cell: str) -> bool:
     return bool(named(rf"{_ID}|{_VALUE}|[xt]|easting|time|experiment|case|head|member", [cell]))
 
 
-def id_column(table: Table, required: bool = False) -> str | None:
+def is_measured(heading: str) -> bool:
+    """Whether numbers below it are those of a quantity, and not ids."""
+    return bool(named(rf"{_QUANTITY}|{_AXIS}|t|elapsed.*", [heading]) or _length_unit(heading))
+
+
+def id_column(table: Table, required: bool = False, taken: Sequence[str] = ()) -> str | None:
     """By its name; or the first, if it has text or whole numbers; or one of codes such as P1."""
     if found := named("id", table.columns) or named(_ID, table.columns):
         return table.only(found, "ids", "id")
-    headed, codes, doubt = named(UNNAMED, table.columns, wanted=False), [], ""
-    for place, (name, cells) in enumerate(table.cells):
-        measured = named(_QUANTITY, [name]) or _length_unit(name)
-        if named(f"{_AXIS}|{_DATE}", [name]) or (measured and has_number(*cells)):
+    headed, rows = named(UNNAMED, table.columns, wanted=False), len(table)
+    first, codes, numbers = named(_DATE, headed or table.columns, wanted=False)[:1], [], []
+    for name, cells in table.without(taken).cells:
+        if named(_DATE, [name]) or (is_measured(name) and has_number(*cells)):
             continue
-        whole, count = all(map(str.isdecimal, cells)), len(set(cells))
-        if (name == headed[0] if headed else place == 0) and (required or count > len(table) / 2):
-            if any(re.match(r"0\d", cell) or not has_number(cell) for cell in cells) or (
-                whole and (headed or required)
-            ):
+        whole = all(re.fullmatch(r"\d+(\.0)?" if headed else r"\d+", cell) for cell in cells)
+        if name in first and (required or len(set(cells)) > rows / 2):
+            is_text = any(re.match(r"0\d", cell) or not has_number(cell) for cell in cells)
+            if is_text or (whole and (headed or required)):
                 return name
-            doubt = name * (whole and len(table.columns) > 1)
-        elif count == len(table) and all(re.match(r"0\d+$|[^\W\d].*\d", cell) for cell in cells):
+            numbers += [name] * (whole and len(table.columns) > 1)
+        elif len(set(cells)) == rows and all(re.match(r"0\d+$|[^\W\d].*\d", x) for x in cells):
             codes.append(name)
-        elif count == len(table) and whole and headed and min(map(int, cells)) < count:
+        elif len(set(cells)) == rows and whole and headed:
             # Numbering the sites from 0 could give one of them the number of another.
-            doubt = doubt or name * (list(cells) != list(map(str, range(count))))
-    if not codes and (required or doubt):
-        cause = "has no clear column of ids" if headed else "has no header row"
-        choice = f"{doubt!r} if that holds ids, and id='none' if not" * (not required)
-        raise table.column_error(f"{cause}: give id={choice}")
+            numbers += [name] * any(n != float(x) < rows for n, x in enumerate(cells))
+    if not codes and (required or numbers):
+        cause = "no header row" if table.columns and not headed else "no clear column of ids"
+        choice = "" if required else f"{numbers[0]!r} if that holds ids, and id='none' if not"
+        raise table.column_error(f"has {cause}: give id={choice}")
     return table.only(codes, "ids", "id") if codes else None
 
 
@@ -85,10 +90,9 @@ def _length_unit(heading: str) -> str | None:
     return found.lastgroup if (found := _LENGTH.search(words(heading, with_unit=True))) else None
 
 
-def require_one_unit(table: Table, names: Iterable[str]) -> None:
-    """Refuse columns whose headings state different units of length."""
-    headings = [table.column(name)[0] for name in names]
-    if len(units := {unit: x for x in headings if (unit := _length_unit(x))}) > 1:
+def require_one_unit(table: Table, texts: Iterable[str]) -> None:
+    """Refuse headings or cells that state different units of length."""
+    if len(units := {unit: x for x in dict.fromkeys(texts) if (unit := _length_unit(x))}) > 1:
         mixed = " and ".join(map(repr, units.values()))
         raise table.column_error(f"mixes units in {mixed}: convert them to the problem's unit")
 

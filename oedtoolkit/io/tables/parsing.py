@@ -8,14 +8,13 @@ from collections.abc import Iterator
 from io import BytesIO
 from itertools import chain, groupby, islice, takewhile, zip_longest
 from pathlib import Path
-from statistics import median_high
 from typing import Any
 from zipfile import BadZipFile
 
 from oedtoolkit.core.errors import InputError, InputWarning, check_choice, listing
 from oedtoolkit.io.files import FilePath
 from oedtoolkit.io.tables.columns import GAPS, Table, has_number
-from oedtoolkit.io.tables.names import is_familiar
+from oedtoolkit.io.tables.names import is_familiar, is_measured
 
 type Rows = dict[int, list[str]]  # Those that are not empty, by their line.
 
@@ -76,8 +75,7 @@ def _text(path: Path, encoding: str | None) -> tuple[Rows, dict[int, str], str]:
         raise UnicodeError("it is not text in UTF-8, UTF-16 or Windows-1252")
     if "utf" not in used and (word := re.search(r"\w*[À-ÿ]\w*", text)):
         warnings.warn(f"{path} is not Unicode: is {word[0]!r} spelt right?", InputWarning, 3)
-    text = re.sub("[\xa0\u2009\u202f]", " ", unicodedata.normalize("NFC", text).lstrip("\ufeff"))
-    lines = dict(enumerate((line.strip(" ") for line in re.split("\r\n?|\n", text)), 1))
+    lines = dict(enumerate((line.strip(" ") for line in re.split("\r\n?|\n", _plain(text))), 1))
     notes = {n: line.lstrip("# ") for n, line in lines.items() if line[:2] in ("#", "# ", "##")}
 
     def split(mark: str, strict: bool = False) -> Iterator[tuple[int, list[str]]]:
@@ -85,14 +83,13 @@ def _text(path: Path, encoding: str | None) -> tuple[Rows, dict[int, str], str]:
         reader = csv.reader(kept, delimiter=mark, skipinitialspace=True, strict=strict)
         return ((reader.line_num, cells) for row in reader if any(cells := [*map(str.strip, row)]))
 
-    def even_rows(mark: str) -> float:
+    def even_rows(mark: str) -> int:
         runs = groupby(len(row) for _, row in islice(split(mark), 40))
-        return max(
-            (len(list(run)) for width, run in runs if width > 1), default=0.5 * (mark == ",")
-        )
+        return max((len(list(run)) for width, run in runs if width > 1), default=0)
 
     csv.field_size_limit(max(csv.field_size_limit(), len(text)))  # A row may be tried as one cell.
-    mark = max("\t;|, ", key=even_rows)  # A tie goes to the first: numbers hold commas and spaces.
+    # csv.Sniffer fails on titles and decimal commas. Numbers hold commas and spaces: they go last.
+    mark = max("\t;|, ", key=lambda mark: (even_rows(mark) or 0.5 * (mark == ",")))
     return dict(split(mark, strict=True)), notes, mark
 
 
@@ -112,10 +109,8 @@ def _sheet(path: Path, name: str | None) -> Rows:
 
     typed = cells(results=False)
     saved = cells(results=True) if any(x.data_type == "f" for x in chain(*typed)) else typed
-    rows, width = (
-        [list(map(_shown, *x)) for x in zip(typed, saved, strict=True)],
-        max(map(len, [*typed, ""])),
-    )
+    rows = [list(map(_shown, *pair)) for pair in zip(typed, saved, strict=True)]
+    width = max(map(_reach, rows), default=0)
     return {n: row + [""] * (width - len(row)) for n, row in enumerate(rows, 1) if any(row)}
 
 
@@ -124,7 +119,12 @@ def _shown(typed: Any, saved: Any) -> str:
     value = typed.value if saved.value is None and saved.data_type == "n" else saved.value
     if type(value) in (int, float) and value.is_integer():
         return f"{value:.0f}".zfill(len(re.sub(".*[^0].*", "", saved.number_format)))
-    return "" if value is None else str(value).strip()
+    return "" if value is None else _plain(str(value)).strip()
+
+
+def _plain(text: str) -> str:
+    """Accents and spaces that look the same are made the same."""
+    return re.sub("[\xa0\u2009\u202f]", " ", unicodedata.normalize("NFC", text).lstrip("\ufeff"))
 
 
 def _reach(row: list[str]) -> int:
@@ -135,8 +135,8 @@ def _reach(row: list[str]) -> int:
 def _header_and_body(rows: Rows, notes: dict[int, str]) -> tuple[list[str], Rows]:
     """The header takes in any row of units. If the file has none, its cells are empty."""
     top = dict(islice(rows.items(), 40))
-    width = median_high([*map(_reach, top.values())] or [0])
-    last = next((row for row in reversed(top.values()) if _reach(row) >= width), [])
+    last = max([*top.values()][-3:], key=_reach, default=[])  # A full row of data.
+    width = _reach(last)
 
     def is_words(row: list[str]) -> bool:
         """Names may be numbers if they count from 0, or beside a word that is above a number."""
@@ -146,31 +146,27 @@ def _header_and_body(rows: Rows, notes: dict[int, str]) -> tuple[list[str], Rows
         return word or counts or not has_number(*row)
 
     opening = list(takewhile(lambda n: _reach(top[n]) < width or is_words(top[n]), top))
-    heads = {n: row for n, row in top.items() if n in opening or is_familiar(row[0])}
+    heads = {n: x for n, x in top.items() if is_familiar(x[0]) or (n in opening and is_words(x))}
     for line, text in notes.items():
         row = re.split(r" *[,;|\t] *" if re.search(r"[,;|\t]", text) else r" +(?![ (\[])", text)
         if len(row) == width and line < min(top):
             heads[line] = row
 
     def rank(line: int) -> tuple[int, ...]:
-        row = heads[line]
-        return (
-            _reach(row) >= width,
-            any(map(is_familiar, row)),
-            line in top,
-            not has_number(*row),
-            len({*row, ""}),
-        )
+        wide, known = _reach(row := heads[line]) >= width, any(map(is_familiar, row))
+        return wide, known, line in top, not has_number(*row), len({*row, ""})
 
     start = max(sorted(heads), key=rank, default=0)
     header, below = heads.get(start, [""] * width), min((n for n in heads if n > start), default=0)
     body = {line: row for line, row in rows.items() if line > start}
-    # A row of units has words above the numbers, and no id above the text.
-    fits = (
-        has_number(b) or _NO_UNIT.fullmatch(a)
-        for a, b in zip(heads.get(below, ()), last, strict=False)
-    )
-    if below and not has_number(*heads[below]) and all(fits):
+    if below and _gives_units(heads[below], header[0], last):
         units = [unit.strip("()[]-") for unit in body.pop(below, heads[below])] + [""] * len(header)
         header = [f"{a} ({b})" if a and b else a for a, b in zip(header, units, strict=False)]
     return header, body
+
+
+def _gives_units(row: list[str], first_name: str, data: list[str]) -> bool:
+    """Such a row has words above the quantities, and nothing like an id above the rest."""
+    measured = [is_measured(f"{first_name} ({row[0]})"), *map(has_number, data[1:])]
+    fits = (x or _NO_UNIT.fullmatch(cell) for cell, x in zip(row, measured, strict=False))
+    return all(fits) and has_number(*data) and not has_number(*row)

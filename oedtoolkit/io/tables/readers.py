@@ -32,13 +32,13 @@ def read_sites(
     """
     table = read_table(path)
     axes = listed(coordinates) or names.coordinate_columns(table)
-    id = id or names.id_column(table.without([*axes, *names.term_columns(table).values()]))
+    id = id or names.id_column(table, taken=[*axes, *names.term_columns(table).values()])
     if not axes and not names.named(names.UNNAMED, table.columns, wanted=False):
         axes = list(table.without([id or ""]).columns)
     if not 0 < len(axes) <= 3:
         advice = "name the coordinates, in the mesh's units, with coordinates=, or add a header row"
         raise table.column_error(f"has no column x or easting: {advice}")
-    names.require_one_unit(table, axes)
+    names.require_one_unit(table, (table.column(axis)[0] for axis in axes))
     ids = table.ids(id) if id and id != "none" else None
     return _with_terms(Sites(table.numbers(axes), ids), table, np.arange(len(table)))
 

@@ -1,6 +1,7 @@
 """Readings from the user's tables."""
 
 from collections.abc import Sequence
+from itertools import compress, product
 
 import numpy as np
 from scipy.spatial import KDTree
@@ -55,6 +56,9 @@ def read_readings(
         raise table.column_error(f"has several rows for one sensor: {advice}")
     columns = listed(values) or names.value_columns(rest, int(widths.max()))
     _refuse_other_places(rest.without(columns), sites, indices)
+    for column, kind in product(names.named("units?", rest.columns), set(sites.kinds)):
+        of_kind = np.isin(indices, sites.of_kind(kind))
+        names.require_one_unit(table, compress(table.text(column), of_kind))
     readings, shown = table.numbers(columns, np.nan), listing(map(repr, columns))
     if when.names:
         return when.observations(np.arange(len(table)), indices, readings)

@@ -44,8 +44,9 @@ class OccasionColumns:
         if sites.schedule.component[sites.readings_of(indices)].any():
             advice = "give each sensor and occasion a row, since these read several components"
             raise InputError(f"{table.source} has one column for each sensor: {advice}")
+        headings = [table.column(name)[0] for name in loggers]
         for kind in set(kinds := [sites.kinds[site] for site in indices]):
-            require_one_unit(table, compress(loggers, np.array(kinds) == kind))
+            require_one_unit(table, compress(headings, np.array(kinds) == kind))
         rows, site = np.meshgrid(np.arange(len(table)), np.asarray(indices))
         readings = table.numbers(loggers, np.nan).T.reshape(-1, 1)
         return self.observations(rows.ravel(), site.ravel(), readings)
