@@ -352,7 +352,7 @@ class Sites(Slotted):
             return self._index_of_id[site]
         if isinstance(site, bool) or not isinstance(site, int | np.integer):
             raise InputError(f"a site is named by an index (int) or an id (str), not by {site!r}")
-        origin = site.among if isinstance(site, Index) else None
+        origin = site.among if isinstance(site, Index) and site.among is not self else None
         if origin and origin.ids != self.ids and not (origin.numbered and self.numbered):
             return int(self.counterparts(origin, [site])[0])
         namesake = site if isinstance(site, Index) else self._index_of_number.get(site, site)

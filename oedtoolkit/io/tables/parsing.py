@@ -89,7 +89,7 @@ def _text(path: Path, encoding: str | None) -> tuple[Rows, dict[int, str], str]:
 
     csv.field_size_limit(max(csv.field_size_limit(), len(text)))  # A row may be tried as one cell.
     # csv.Sniffer fails on titles and decimal commas. Numbers hold commas and spaces: they go last.
-    mark = max("\t;|, ", key=lambda mark: (even_rows(mark) or 0.5 * (mark == ",")))
+    mark = max("\t;|, ", key=lambda mark: even_rows(mark) or 0.5 * (mark == ","))
     return dict(split(mark, strict=True)), notes, mark
 
 
