@@ -135,7 +135,7 @@ def _reach(row: list[str]) -> int:
 def _header_and_body(rows: Rows, notes: dict[int, str]) -> tuple[list[str], Rows]:
     """The header takes in any row of units. If the file has none, its cells are empty."""
     top = dict(islice(rows.items(), 40))
-    last = max([*top.values()][-3:], key=_reach, default=[])  # A full row of data.
+    last = max(islice(reversed(top.values()), 3), key=_reach, default=[])  # A full row of data.
     width = _reach(last)
 
     def is_words(row: list[str]) -> bool:
