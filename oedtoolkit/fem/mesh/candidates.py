@@ -1,4 +1,4 @@
-"""Candidate sites spread evenly over a region or a surface of a mesh."""
+"""Candidate sites spread evenly over a region, a surface or an edge of a mesh."""
 
 from collections.abc import Sequence
 
@@ -35,6 +35,7 @@ def candidates(
     count: int,
     region: Name | Sequence[Name] | None = None,
     surface: Name | Sequence[Name] | bool | None = None,
+    edge: Name | Sequence[Name] | None = None,
 ) -> Candidates:
     """Sites that each represent about an equal part of the domain, or of a subset. Collective.
 
@@ -46,10 +47,11 @@ def candidates(
         count: The number of sites.
         region: One or more tags of cells. By default, the whole domain.
         surface: Instead, one or more tags of facets, or True for the whole boundary.
+        edge: Instead, one or more tags of edges, such as a weld or a borehole in a solid.
     """
     count = whole_number(count, "the number of candidates")
     plain = mesh.mesh if isinstance(mesh, TaggedMesh) else mesh
-    dim, chosen = _selection(mesh, plain, region, surface)
+    dim, chosen = _selection(mesh, plain, region, surface, edge)
     patches = Patches(plain, dim, gather_entities(plain, dim, chosen))
     if dim == 0 and count > len(patches):
         raise InputError(f"this surface is {len(patches)} point(s), too few for {count} candidates")
@@ -58,7 +60,7 @@ def candidates(
     which, reference = patches.sample(pool, np.random.default_rng(0))
     points = patches.points(which, reference)
     best = evenly_spread(points, count, dim)
-    on_surface = dim < plain.topology.dim
+    on_surface = dim == plain.topology.dim - 1
     normals = patches.normals(which[best], reference[best]) if on_surface else None
     return Candidates(points[best], normals)
 
@@ -68,19 +70,24 @@ def _selection(
     plain: Mesh,
     region: Name | Sequence[Name] | None,
     surface: Name | Sequence[Name] | bool | None,
+    edge: Name | Sequence[Name] | None,
 ) -> tuple[int, np.ndarray | None]:
     """The dimension and the local indices of the entities that may hold sites."""
     dim = plain.topology.dim
     surface = None if surface is False else surface
     if region is not None and surface is not None:
         raise InputError("give candidates a region or a surface, not both")
+    if edge is not None and (region is not None or surface is not None):
+        raise InputError("give candidates an edge, or else a region or a surface")
     if surface is True:
         plain.topology.create_connectivity(dim - 1, dim)
         return dim - 1, exterior_facet_indices(plain.topology)
-    if (tags := surface if region is None else region) is None:
+    if (tags := next((x for x in (region, surface, edge) if x is not None), None)) is None:
         return dim, None
     if not isinstance(mesh, TaggedMesh):
         raise InputError(f"this mesh has no tags, so it has no {tags!r}: use read_mesh")
     if not (names := np.atleast_1d(np.array(tags, dtype=object)).tolist()):
         raise InputError("the list of tags for the candidates is empty")
+    if edge is not None:
+        return 1, mesh.edges(*names)
     return (dim - 1, mesh.facets(*names)) if region is None else (dim, mesh.cells(*names))

@@ -1,6 +1,6 @@
 """A mesh as plain simplices, with the names that its file gave to parts of it."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -9,21 +9,8 @@ from numpy.typing import NDArray
 
 from oedtoolkit.core.arrays import Indices
 from oedtoolkit.core.geometry.simplices import Parts, Simplices
+from oedtoolkit.fem.mesh.marking import ByValue, Marked, Markers
 from oedtoolkit.fem.mesh.simplices import gather_simplices
-from oedtoolkit.fem.mesh.tagged import Markers
-
-
-@dataclass(frozen=True, eq=False)
-class Marked:
-    """All ranks' tagged entities: a row of integers that identifies each, and its value.
-
-    A cell's row is its place in the file, and a facet's is its sorted vertices there.
-    """
-
-    keys: Indices
-    values: Indices
-    markers: Markers
-
 
 # A problem knows only the DOLFINx mesh, which has no room for tags.
 _tags: WeakKeyDictionary[Mesh, tuple[Marked, Marked, NDArray[np.int32]]] = WeakKeyDictionary()
@@ -54,8 +41,8 @@ def gather_domain(mesh: Mesh) -> Simplices:
 
 def _parts(tagged: Simplices, values: Indices, markers: Markers, kind: str) -> Parts:
     """`values` has one entry for each entity, whose simplices are consecutive in `tagged`."""
-    values = values.repeat(len(tagged.cells) // len(values))
-    rows = {tag: np.flatnonzero(np.isin(values, own)) for tag, own in markers.items() if own}
+    by_value = ByValue(values.repeat(len(tagged.cells) // len(values)))
+    rows = {tag: by_value.rows(own) for tag, own in markers.items() if own}
     return Parts(
         [tag.name or f"{kind} {tag.number}" for tag in rows],
         tagged.vertices,

@@ -1,5 +1,6 @@
 """Cells or facets of a distributed mesh, gathered in an order independent of the partition."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from weakref import WeakKeyDictionary
@@ -8,7 +9,7 @@ import basix
 import numpy as np
 from dolfinx.mesh import Mesh
 from mpi4py import MPI
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from oedtoolkit.core.arrays import Floats, Indices
 from oedtoolkit.core.errors import InputError
@@ -107,11 +108,57 @@ def used_nodes(nodes: Floats, cells: Indices) -> tuple[Floats, Indices]:
     return nodes[used], (np.cumsum(used) - 1)[cells]
 
 
-def distinct_rows(rows: Indices) -> tuple[Indices, Indices]:
+def parts_among(
+    cells: Indices, parts: Sequence[Sequence[int]], among: NDArray[np.bool_]
+) -> tuple[Indices, Indices]:
+    """The parts of cells, such as their facets, that have all their vertices among some nodes.
+
+    Args:
+        cells: Their nodes, (cells, width).
+        parts: The columns that hold each part's vertices, (parts, corners).
+
+    Returns:
+        Their positions in an array (cells, parts) that is flattened, and their sorted vertices.
+    """
+    columns, held = np.array(parts), among[cells]
+    near = np.flatnonzero(held.sum(axis=1) >= columns.shape[1])
+    rows, part = np.nonzero(held[near][:, columns].all(axis=2))
+    return near[rows] * len(columns) + part, np.sort(cells[near[rows, None], columns[part]])
+
+
+def entities_with(mesh: Mesh, dim: int, keys: Indices) -> tuple[NDArray[np.int32], Indices]:
+    """The local entities whose sorted vertices in the mesh's input are among `keys`, in order.
+
+    Returns:
+        Their indices, and their rows of `keys`.
+    """
+    nodes = mesh.geometry.input_global_indices
+    among, parts = np.isin(nodes, keys), basix.topology(mesh.basix_cell())[dim]
+    places, vertices = parts_among(mesh.geometry.dofmaps[0], parts, among)
+    rows = matching_rows(keys, np.sort(nodes[vertices]))
+    entities = mesh.topology.connectivity(mesh.topology.dim, dim).array[places[rows >= 0]]
+    entities, first = np.unique(entities, return_index=True)
+    return entities, rows[rows >= 0][first]
+
+
+def matching_rows(table: Indices, wanted: Indices) -> Indices:
+    """For each wanted row, the first that equals it in a table, or −1."""
+    first, inverse = distinct_rows(np.concatenate([table, wanted]))
+    found = first[inverse[len(table) :]]
+    return np.where(found < len(table), found, -1)
+
+
+def distinct_rows(rows: np.ndarray) -> tuple[Indices, Indices]:
     """The index and inverse of `np.unique(rows, axis=0)`, which is slow on a large mesh."""
-    order = np.lexsort(rows.T[::-1])
+    columns = list(rows.T)
+    if rows.dtype.kind == "i" and rows.size and rows.min() >= 0:
+        # Several columns fit in one integer, which leaves fewer to sort by.
+        bits = max(int(rows.max()).bit_length(), 1)
+        groups = np.array_split(rows, -(-rows.shape[1] // (63 // bits)), axis=1)
+        columns = [each @ (1 << bits * np.arange(each.shape[1])[::-1]) for each in groups]
+    order = np.lexsort(columns[::-1])
     is_new = np.full(len(rows), True)
-    is_new[1:] = np.diff(rows[order], axis=0).any(axis=1)
+    is_new[1:] = np.any([np.diff(column[order]) != 0 for column in columns], axis=0)
     inverse = np.empty_like(order)
     inverse[order] = np.cumsum(is_new) - 1
     return order[is_new], inverse

@@ -27,11 +27,11 @@ def gather_simplices(
     dim = mesh.topology.dim if dim is None else dim
     gathered = gather_entities(mesh, dim, entities)
     corners = gathered.corners()
-    simplices = corners if corners.shape[1] == dim + 1 else _split_cubes(corners, dim)
+    simplices = corners if corners.shape[1] == dim + 1 else split_cubes(corners, dim)
     return Simplices(*used_nodes(gathered.nodes, np.sort(simplices)))
 
 
-def _split_cubes(cubes: Indices, dim: int) -> Indices:
+def split_cubes(cubes: Indices, dim: int) -> Indices:
     """The dim! simplices of each cube (n, 2^dim), whose corner k lies at the binary digits of k.
 
     Each cube's lowest-numbered vertex is joined to the faces opposite, which are split likewise.
@@ -43,5 +43,5 @@ def _split_cubes(cubes: Indices, dim: int) -> Indices:
     # Reflect each cube so that its lowest vertex comes first.
     cubes = np.take_along_axis(cubes, corner ^ cubes.argmin(axis=1)[:, None], axis=1)
     opposite = [np.flatnonzero(corner >> axis & 1) for axis in range(dim)]
-    bases = _split_cubes(cubes[:, opposite].reshape(-1, 2 ** (dim - 1)), dim - 1)
+    bases = split_cubes(cubes[:, opposite].reshape(-1, 2 ** (dim - 1)), dim - 1)
     return np.column_stack([np.repeat(cubes[:, 0], math.factorial(dim)), bases])

@@ -1,0 +1,1 @@
+"""What each format of mesh file holds, as plain arrays on one rank."""
