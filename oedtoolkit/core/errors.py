@@ -3,7 +3,8 @@
 import contextlib
 import os
 import warnings
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
+from contextvars import ContextVar
 from pathlib import Path
 
 
@@ -27,9 +28,24 @@ class InputWarning(UserWarning):
     """An input that was used, but not quite as given."""
 
 
+_said = ContextVar[list[str] | None]("warnings", default=None)
+
+
+@contextlib.contextmanager
+def noting(notes: list[str]) -> Iterator[None]:
+    """Within this block, also keep each distinct warning, so that results can repeat it."""
+    token = _said.set(notes)
+    try:
+        yield
+    finally:
+        _said.reset(token)
+
+
 def warn(message: str) -> None:
     """Give an `InputWarning` at the user's own line, unless there is nothing to say."""
     if message:
+        if (notes := _said.get()) is not None and message not in notes:
+            notes.append(message)
         # A dataclass's __init__ is in the file "<string>", and some decorators are in contextlib.
         ours = (
             f"{Path(__file__).parents[1]}{os.sep}",

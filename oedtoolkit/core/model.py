@@ -214,6 +214,10 @@ class Model(Protocol):
         """The whole mesh, on every rank."""
 
     @property
+    def notes(self) -> list[str]:
+        """Sentences on inputs that were not used quite as given."""
+
+    @property
     def solves(self) -> int:
         """Linear PDE solves so far, counting each right-hand side. A sweep through time is one."""
 

@@ -44,8 +44,8 @@ def check(problem: Problem, seed: int = 0) -> Checks:
         Check("sites", f"{len(sites)} on the mesh, giving {sites.reading_count} readings", True),
         Check("size", f"{states:,} entries in the state, {unknowns:,} in the unknowns", True),
     ]
-    if moves := describe_moves(sites.ids, sites.moved):
-        checks.insert(1, Check("moved", moves, True))
+    moves = filter(None, [describe_moves(sites.ids, sites.moved), *model.notes])
+    checks[1:1] = [Check("moved", each, True) for each in moves]
     for name, field in model.prior.fields.items():
         if isinstance(field.prior, MaternPrior):
             cells = f"{field.prior.cells_per_range:.3g} cells a range for {name}"

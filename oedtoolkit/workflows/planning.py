@@ -134,7 +134,9 @@ def plan(
         if given is not None and read is not None:
             posterior = posterior_in_hand(model, given, read, how, comm, checkpoint, progress)
         law, journal = Law(model, posterior), output.journal(checkpoint)
-        searcher = Searcher(request, model.domain, inputs or {}, posterior, progress, journal)
+        searcher = Searcher(
+            request, model.domain, inputs or {}, posterior, progress, journal, model.notes
+        )
 
         kept = Checkpoint(checkpoint / "simulations", model, {}) if checkpoint else None
         jobs = Jobs(model, comm, max_solves, kept, progress, forward=True)

@@ -29,6 +29,7 @@ class Searcher:
     Attributes:
         posterior: That of any readings in hand.
         journal: Where the search keeps its steps, to resume from.
+        notes: Those of the model, if there is one. A study of it has them too.
     """
 
     request: Request
@@ -37,6 +38,7 @@ class Searcher:
     posterior: Posterior | None
     progress: Progress
     journal: Journal = field(default_factory=Journal)
+    notes: list[str] = field(default_factory=list)
 
     def plan(self, source: Source, chosen: Design | None = None) -> Plan:
         """With the best design for `source`, or else with the `chosen` one."""
@@ -70,7 +72,7 @@ class Searcher:
             else getattr(source, "failed", 0)
         ):
             notes.append(f"The PDE failed at {failed} of the draws, which were left out.")
-        notes += source.provenance.notes if isinstance(source, Study) else []
+        notes += source.provenance.notes if isinstance(source, Study) else self.notes
         if isinstance(source, Study) and source.provenance.overruled:
             notes.append("Real solves have contradicted this study, so its figures may be far off.")
         if isinstance(source, Ensemble) and source.held_out.any():

@@ -27,13 +27,13 @@ HEAD = "$MeshFormat\n{} 0 8\n$EndMeshFormat\n"
 
 @pytest.fixture
 def read(shared_path):
-    def written_and_read(name, content, form=None, **options):
+    def written_and_read(name, content, form=None, comm=WORLD, **options):
         path = shared_path / name
         if isinstance(content, meshio.Mesh):
             on_root(WORLD, lambda: meshio.write(path, content, form))
         else:
             on_root(WORLD, lambda: content(path) if callable(content) else path.write_text(content))
-        return oed.read_mesh(path, WORLD, **options)
+        return oed.read_mesh(path, comm, **options)
 
     return written_and_read
 
@@ -188,7 +188,10 @@ U
 
 def test_an_abaqus_assembly_with_its_sets_and_surfaces(read):
     with pytest.warns(oed.InputWarning, match="left out of .*: the elements of type MASS$"):
-        tagged = read("a.inp", ABAQUS)
+        tagged = read("a.inp", ABAQUS, comm=SELF)
+    if WORLD.size == 2:
+        with pytest.raises(oed.InputError, match="no two cells"):
+            read("b.inp", ABAQUS)
     assert [tag.name for tag in tagged.regions] == ["A.Steel", "B.Steel", "Both"]
     assert (size(tagged, 0, "Both"), size(tagged, 1, "B.Base")) == pytest.approx((2, 1))
     np.testing.assert_allclose(tagged.points("Tip"), [[2, 1, 1]], atol=1e-14)

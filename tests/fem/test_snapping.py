@@ -195,7 +195,7 @@ from dolfinx import fem, mesh
 def build(comm):
     line = mesh.create_interval(comm, 4, [0, 2 / 3])
     x, space = ufl.SpatialCoordinate(line), fem.functionspace(line, ("Lagrange", 1))
-    pde = oed.PDE(space, lambda u, m, p: (u - m * x[0]) * p * ufl.dx)
+    pde = oed.PDE(space, lambda u, m, p: (u - m * x[0]) * p * ufl.dx - oed.at_points(p, [0.6667]))
     sensors = oed.PointSensors([0.2, 0.667], ids=["near", "tip"])
     return oed.Problem(pde, oed.Normal(1.0, 1.0), sensors, oed.Noise(0.1))
 """
@@ -204,13 +204,17 @@ def build(comm):
 def test_commands_and_their_saved_files_report_the_move(tmp_path):
     (tmp_path / "rod.py").write_text(PROBLEM)
     rod, out, said = str(tmp_path / "rod.py"), tmp_path / "out", "(by 0.000333)"
+    source = "(by 3.33e-05)"
     design = ["design", rod, "--budget", "1", "--samples", "2", "--no-verify", "--out", str(out)]
     for command in (["check", rod], design):
         result = CliRunner().invoke(app, command, catch_exceptions=False)
-        assert said in result.stdout
+        assert said in " ".join(result.stdout.split())
+        assert source in " ".join(result.stdout.split())
         assert "note: 1 site lay just off the mesh" in result.stderr
-    assert said in (out / "report.html").read_text()
-    assert said in " ".join(oed.plan(oed.load(out).study, 1).notes)
+    again = oed.plan(oed.load(out).study, 1)
+    for text in ((out / "report.html").read_text(), " ".join(again.notes)):
+        assert said in text
+        assert source in text
 
 
 def test_a_surrogates_domain_admits_what_its_mesh_does():

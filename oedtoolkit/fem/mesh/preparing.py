@@ -103,6 +103,16 @@ class Preparation:
             list(dict.fromkeys(self._left_out)),
         )
 
+    def joined(self) -> bool:
+        """Whether any two cells share a facet."""
+        # In most meshes the first few cells show it.
+        for cells in (self._corners[:1_000], self._corners):
+            parts = splitting.topology(self._shape)[self._dim - 1]
+            _, facets = parts_among(cells, parts, self._used(cells))
+            if len(distinct_rows(facets)[0]) < len(facets):
+                return True
+        return False
+
     def _used(self, *tables: Indices) -> np.ndarray:
         used = np.full(len(self.nodes), False)
         for table in tables:

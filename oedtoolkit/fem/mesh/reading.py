@@ -44,7 +44,7 @@ def read_mesh(
         merge: Whether nodes at exactly one place are one node. By default they are in formats for
             drawing, such as STL, and if no two cells would otherwise be joined.
     """
-    loaded = on_root(comm, lambda: _load(Path(path), facets, names or {}, merge))
+    loaded = on_root(comm, lambda: _load(Path(path), facets, names or {}, merge, comm.size))
     nodes, cells, own = loaded or (None, None, None)
     labels: Labels = comm.bcast(own) if comm.size > 1 or own is None else own
     check_shareable(comm.allreduce(0 if cells is None else len(cells)), comm)
@@ -68,7 +68,11 @@ def read_mesh(
 
 
 def _load(
-    path: Path, facet_path: FilePath | None, names: Mapping[str, int], merge: bool | None
+    path: Path,
+    facet_path: FilePath | None,
+    names: Mapping[str, int],
+    merge: bool | None,
+    ranks: int,
 ) -> tuple[Floats, Indices, Labels]:
     """The nodes and cells, which stay on rank 0, and what every rank needs to know."""
     contents = read_mesh_file(path)
@@ -80,6 +84,8 @@ def _load(
     # These list facets only to tag them. Elsewhere they may be shells or beams in their own right.
     strict = facet_path is not None or path.suffix.lower() in (".msh", ".xdmf", ".xmf")
     prepared = Preparation(contents, Path(facet_path or path), merge, strict)
+    if 1 < ranks <= len(prepared.cells) and not prepared.joined():  # The partitioner would fail.
+        raise InputError(f"no two cells of {path} are joined, so ranks cannot share them: use one")
     return prepared.nodes, prepared.cells, prepared.labels(names)
 
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
 
-from oedtoolkit.core.errors import InputError, check_choice, listing
+from oedtoolkit.core.errors import InputError, check_choice, listing, noting
 from oedtoolkit.core.geometry.simplices import Simplices
 from oedtoolkit.core.noise import NoiseByKind
 from oedtoolkit.core.noise_model import NoiseModel
@@ -28,6 +28,7 @@ class Discretization:
         experiments: By name.
         layout: The candidates on those.
         sites: Those candidates, with their noise.
+        notes: The warnings that its forms gave, as of a point source that was moved.
         forward_solves: How many its models have been asked for.
     """
 
@@ -43,9 +44,11 @@ class Discretization:
         free_dropped(self.mesh, [pde.petsc_options for pde in pdes.values()])
         self.unknowns, self.locator = Unknowns(self.mesh, prior), Locator(self.mesh)
         shared, self.experiments = Shared(self.mesh.comm), dict[str, Experiment]()
+        self.notes: list[str] = []
         for name, pde in pdes.items():
             try:
-                self.experiments[name] = Experiment(pde, self.unknowns, self.locator, shared)
+                with noting(self.notes):
+                    self.experiments[name] = Experiment(pde, self.unknowns, self.locator, shared)
             except InputError as error:
                 if not name:
                     raise
@@ -54,7 +57,8 @@ class Discretization:
         self.sites = NoiseModel(self.layout.sites, noise).sites
         self.forecasts = checked_forecasts(forecasts, ["eig", "variance", *self.unknowns.kinds])
         for name, forecast in self.forecasts.items():
-            self._add(name, forecast)
+            with noting(self.notes):
+                self._add(name, forecast)
         self.forward_solves = 0
 
     @cached_property

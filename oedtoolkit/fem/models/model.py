@@ -98,6 +98,10 @@ class FemModel:
         return self.discrete.domain
 
     @property
+    def notes(self) -> list[str]:
+        return list(self.discrete.notes)
+
+    @property
     def solves(self) -> int:
         return self.discrete.solves
 

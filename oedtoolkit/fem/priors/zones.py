@@ -148,7 +148,7 @@ class _Marks:
         present = {int(mark) for mark in self._present} - {UNTAGGED}
         if self._tagged is None:
             return {mark: (mark,) for mark in sorted(present)}
-        listed = {tag.name or tag.number: own for tag, own in self._tagged.regions.items()}
+        listed = {tag.key: own for tag, own in self._tagged.regions.items()}
         return {name: own for name, own in listed.items() if present.intersection(own)}
 
     def label(self, zone: Name) -> str:

@@ -180,8 +180,8 @@ def _locate(mesh: Mesh, points: Any) -> Located:
         located = Locator(mesh).require(on_mesh(points.points, mesh), points.ids, what="points")
     except InputError as error:
         raise InputError(f"in at_points, {error}") from error
-    if moves := describe_moves(points.ids, located.moved):
-        warn(f"in at_points, {moves}")
+    if moves := describe_moves(points.ids, located.moved, "point"):
+        warn(f"In at_points, {moves}")
     return located
 
 

@@ -134,7 +134,9 @@ def linearize(
     solves = int(sum(result.pop("solves") for result in results))
     failed = samples - len(results)
     mesh = model.domain.fingerprint()
-    provenance = Provenance(at, seed, failed, solves, mesh, tolerance, versions(), exact=exact)
+    provenance = Provenance(
+        at, seed, failed, solves, mesh, tolerance, versions(), exact=exact, notes=model.notes
+    )
     blocks = _stacked(results)
     return Study(sites, sites.noise or {}, blocks, model.domain, provenance, contents)
 

@@ -17,6 +17,11 @@ class Tag(NamedTuple):
     number: int | None
     name: str | None = None
 
+    @property
+    def key(self) -> str | int:
+        """Its name, or else its number."""
+        return self.name or self.number or 0
+
     def __str__(self) -> str:
         if self.number is None:
             return repr(self.name)

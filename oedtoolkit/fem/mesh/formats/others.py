@@ -84,7 +84,12 @@ class _Finite(io.BufferedReader):
 
 def _read(path: Path, form: str, content: bytes | None = None) -> tuple[meshio.Mesh, list[str]]:
     """The mesh in a file, or in `content` in its place, and the warnings that meshio printed."""
-    with TemporaryDirectory() as folder, redirect_stderr(_Overheard()) as printed:
+    # The STL reader overflows harmlessly, in finding that a file is text.
+    with (
+        TemporaryDirectory() as folder,
+        redirect_stderr(_Overheard()) as printed,
+        np.errstate(over="ignore"),
+    ):
         source = path if content is None else Path(folder, path.name)
         if content is not None:
             source.write_bytes(content)
