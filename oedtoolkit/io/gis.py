@@ -1,5 +1,7 @@
 """Sites as a layer of points, for GIS programs."""
 
+import os
+import sys
 import warnings
 from collections.abc import Mapping
 from importlib.util import find_spec
@@ -48,6 +50,9 @@ def write_points(
 ) -> None:
     """Write the `kept` sites, with an attribute from each column. None and NaN become null."""
     points = map_points(path, sites, crs)[kept]
+    # In a conda environment that was not activated, GDAL would print that it cannot find this.
+    if (systems := Path(sys.prefix, "share", "proj", "proj.db")).is_file():
+        os.environ.setdefault("PROJ_DATA", str(systems.parent))
     from pyogrio.raw import write
     from pyproj import CRS
 

@@ -99,7 +99,7 @@ def test_the_command_writes_a_map_or_refuses_before_the_work(tmp_path):
     design = ["oed", "design", "study.h5", "--budget", "2", "--out", "plan", "--gis", "a.geojson"]
     assert "--crs 'EPSG:32615'" in launch(*design, cwd=tmp_path, status=1).stderr
     assert not (tmp_path / "plan").exists()
-    launch(*design, "--crs", "32615", cwd=tmp_path)
+    assert "ERROR" not in launch(*design, "--crs", "32615", cwd=tmp_path).stderr
     found = [x["properties"] for x in json.loads((tmp_path / "a.geojson").read_text())["features"]]
     new = {each["id"] for each in found if each["status"] == "new"}
     assert new == set(oed.load(tmp_path / "plan").design.ids)

@@ -219,6 +219,7 @@ def test_written_ids_stay_text_and_read_back(tmp_path):
         ("piezometer,x,y\n1,0.5,2\n2,0.25,4\n", "12"),
         ("piezometer,x,y\n1.0,0.5,2\n2.0,0.25,4\n", ("1.0", "2.0")),
         ("x,y,tag\n0.5,2,P1\n0.25,4,P2\n", ("P1", "P2")),
+        ("x,y,aquifer,tag\n0.5,2,Q1,#1\n0.25,4,Q2,1a\n", ("#1", "1a")),
         ("x,y,kind,screen\n0.5,2,old,10\n0.25,4,new,20\n", "01"),
         (",x,y\n0,0.5,2\n1,0.25,4\n", "01"),
         ("depth,x,y,layer\n1,0.5,2,1\n2,0.25,4,2\n", "01"),
@@ -244,7 +245,7 @@ def test_a_first_column_of_whole_numbers_is_what_the_user_says(saved):
         "date,piezometer,head,head_std,remarks\n20200102,2,5.5,1,\n20200103,1,4.25,1,ice\n",
         ",piezometer,head\n0,2,5.5\n1,1,4.25\n",
         "# piezometer, head (m)\n2 5.5\n1 4.25\n",
-        "piezometer,head\n-,m\n2,5.5\n1,4.25\n",
+        "piezometer,head\n-,m\n2,5.5\n1,4.25\n3,NA\n",
     ],
 )
 def test_every_form_of_readings_keeps_each_with_its_piezometer(saved, text):

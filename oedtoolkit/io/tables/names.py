@@ -12,8 +12,8 @@ _AXIS = r"(.* )?(x|xcoord|easting|east)( .*)?"
 _VALUE = r"(value|reading|observed|observation|measured|measurement)\d*"
 VALUES = rf"{_VALUE}( ({_VALUE}|[xyz]?\d*))*"
 _DATE = r"(.* )?(date|datetime|timestamp|datum|dt)( .*)?|time|year|month|day"
-_NOT_READING = rf"{_DATE}|[xyz]|easting|northing|costs?|price|(.* )?(std|sigma|weight)|"
-_NOT_READING += "|notes?|remarks?|comments?|units?"
+_ASIDE = rf"{_DATE}|notes?|remarks?|comments?|units?|kind|type|group|aquifer"
+_NOT_READING = rf"{_ASIDE}|[xyz]|easting|northing|costs?|price|(.* )?(std|sigma|weight)|"
 _QUANTITY = rf"{_NOT_READING}|(.* )?(value|reading|head|level|depth|elev\w*|top|bottom|layer|zone)"
 _TERMS = {
     "cost": "costs?|price",
@@ -22,6 +22,7 @@ _TERMS = {
 }
 _FILLER = "(is|already|site|sensor|well|gauge)"
 
+_CODE = re.compile(r"0\d+$|(#|[^\W\d]).*\d|\d+[a-dA-D]$")
 _NEXT_AXES = {"x": "y z", "xcoord": "ycoord zcoord", "easting": "northing z", "east": "north z"}
 _LENGTH = re.compile(
     r"\b(?:(?P<m>m|met(?:er|re)s?)|(?P<km>km|kilom\w+)|(?P<cm>cm|centim\w+)|(?P<mm>mm|millim\w+)"
@@ -49,9 +50,9 @@ def id_column(table: Table, required: bool = False, taken: Sequence[str] = ()) -
     if found := named("id", table.columns) or named(_ID, table.columns):
         return table.only(found, "ids", "id")
     headed, rows = named(UNNAMED, table.columns, wanted=False), len(table)
-    first, codes, numbers = named(_DATE, headed or table.columns, wanted=False)[:1], [], []
+    first, codes, numbers = named(_ASIDE, headed or table.columns, wanted=False)[:1], [], []
     for name, cells in table.without(taken).cells:
-        if named(_DATE, [name]) or (is_measured(name) and has_number(*cells)):
+        if named(_ASIDE, [name]) or (is_measured(name) and has_number(*cells)):
             continue
         whole = all(re.fullmatch(r"\d+(\.0)?" if headed else r"\d+", cell) for cell in cells)
         if name in first and (required or len(set(cells)) > rows / 2):
@@ -59,7 +60,7 @@ def id_column(table: Table, required: bool = False, taken: Sequence[str] = ()) -
             if is_text or (whole and (headed or required)):
                 return name
             numbers += [name] * (whole and len(table.columns) > 1)
-        elif len(set(cells)) == rows and all(re.match(r"0\d+$|[^\W\d].*\d", x) for x in cells):
+        elif len(set(cells)) == rows and all(_CODE.match(x) for x in cells):
             codes.append(name)
         elif len(set(cells)) == rows and whole and headed:
             # Numbering the sites from 0 could give one of them the number of another.

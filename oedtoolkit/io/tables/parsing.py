@@ -159,14 +159,15 @@ def _header_and_body(rows: Rows, notes: dict[int, str]) -> tuple[list[str], Rows
     start = max(sorted(heads), key=rank, default=0)
     header, below = heads.get(start, [""] * width), min((n for n in heads if n > start), default=0)
     body = {line: row for line, row in rows.items() if line > start}
-    if below and _gives_units(heads[below], header[0], last):
+    if below and _gives_units(heads[below], header[0], [x for n, x in top.items() if n > below]):
         units = [unit.strip("()[]-") for unit in body.pop(below, heads[below])] + [""] * len(header)
         header = [f"{a} ({b})" if a and b else a for a, b in zip(header, units, strict=False)]
     return header, body
 
 
-def _gives_units(row: list[str], first_name: str, data: list[str]) -> bool:
+def _gives_units(row: list[str], first_name: str, data: list[list[str]]) -> bool:
     """Such a row has words above the quantities, and nothing like an id above the rest."""
-    measured = [is_measured(f"{first_name} ({row[0]})"), *map(has_number, data[1:])]
+    numeric = [has_number(*cells) for cells in zip_longest(*data, fillvalue="")]
+    measured = [is_measured(f"{first_name} ({row[0]})"), *numeric[1:]]
     fits = (x or _NO_UNIT.fullmatch(cell) for cell, x in zip(row, measured, strict=False))
-    return all(fits) and has_number(*data) and not has_number(*row)
+    return all(fits) and any(numeric) and not has_number(*row)
