@@ -25,7 +25,7 @@ _ALIKE = (
 _FLAGS = {name: f"--{name.replace('_', '-')}" for name in _ALIKE.split()}
 _FLAGS |= {"time": "--time-column", "experiment": "--experiment-column", "sheet": "FILE.xlsx:SHEET"}
 _ARGUMENT = re.compile(
-    r"""(?<!\w)(['"]).*?\1(?!\w)|(?<= )(?P<name>\w+)=(?:(?P<value>'.*?')|(?=[ ,.;:]|$))"""
+    r"""(?<!\w)(['"]).*?\1(?!\w)|(?<!\S)(?P<name>\w+)=(?:(?P<value>'.*?')|(?=[ ,.;:]|$))"""
 )
 
 

@@ -89,9 +89,8 @@ def gis_writer(
 
 def sites_of(source: Any, listed: oed.Sites | None) -> oed.Sites:
     """The candidates of whatever the PROBLEM argument names."""
-    if (
-        sites := source.sensors(listed) if is_surrogate(source) else listed or source.sites
-    ) is None:
+    sites = source.sensors(listed) if is_surrogate(source) else listed or source.sites
+    if sites is None:
         raise InputError("this dataset has no sites")
     return sites
 

@@ -44,6 +44,7 @@ def write_gis(
         columns["cost"] = sites.terms.cost
     if not isinstance(source, Sites) and not isinstance(design, Sites):
         new = list(design.indices)
+        status[list(design.given)] = "read"
         status[list(design.installed)], status[new] = "installed", "new"
         for name, values in (source.columns() | design.occasion_columns()).items():
             if name not in (*columns, "index") and values:

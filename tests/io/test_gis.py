@@ -52,6 +52,13 @@ def test_a_geopackage_keeps_the_coordinates_and_the_plan(tmp_path):
     assert {row["id"] for row in rows} == {"007", *plan.design.ids}
 
 
+def test_a_site_with_readings_in_hand_is_marked(tmp_path):
+    design = oed.evaluate(study_at([0, 0]), ["g"])
+    oed.write_gis(tmp_path / "a.gpkg", replace(design, given=[4]))
+    marked = {row["id"]: row["status"] for row in geopackage(tmp_path / "a.gpkg")[1]}
+    assert (marked["12"], marked["g"], marked["h"]) == ("read", "new", "candidate")
+
+
 @pytest.mark.parametrize(
     ("crs", "point", "degrees"),
     [

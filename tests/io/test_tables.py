@@ -166,6 +166,8 @@ def test_the_column_of_readings_is_the_only_one_or_is_named(saved):
         ("value\n1\n", "id="),
         ("id,date\nc,20200102\n", "besides any dates"),
         ("id,Sample date\nc,43832\n", "besides any dates"),
+        ("id,sampled\nc,20200102\n", "besides any dates"),
+        ("id,level above datum,salinity\nc,1,2\n", "values="),
         ("id,cost\nc,5\n", "besides any dates"),
         ("c,dry\n007,2\n", "starts with the site 'c'"),
         ("id,value\nc,dry\n007,2\n", "line 2.*'dry'"),
@@ -398,6 +400,7 @@ def test_every_command_takes_the_same_tables_and_names_flags(tmp_path):
             "1 with --decimal '.' and 2 with --decimal ','",
         ),
         ("the mesh's id 'my id= 3' is bad: give id=", "the mesh's id 'my id= 3' is bad: give --id"),
+        ("times= needs loggers", "--times needs loggers"),
         ("give max_solves= (--max-solves)", "give max_solves= (--max-solves)"),
     ],
 )

@@ -11,7 +11,7 @@ _ID = r".*( id|name)|((site|sensor|station|well|borehole|gauge|point|label|id|no
 _AXIS = r"(.* )?(x|xcoord|easting|east)( .*)?"
 _VALUE = r"(value|reading|observed|observation|measured|measurement)\d*"
 VALUES = rf"{_VALUE}( ({_VALUE}|[xyz]?\d*))*"
-_DATE = r"(.* )?(date|datetime|timestamp|datum|dt)( .*)?|time|year|month|day"
+_DATE = r"(.* )?(date|datetime|timestamp)( .*)?|.* dt|datum|time|year|month|day"
 _ASIDE = rf"{_DATE}|notes?|remarks?|comments?|units?|kind|type|group|aquifer"
 _NOT_READING = rf"{_ASIDE}|[xyz]|easting|northing|costs?|price|(.* )?(std|sigma|weight)|"
 _QUANTITY = rf"{_NOT_READING}|(.* )?(value|reading|head|level|depth|elev\w*|top|bottom|layer|zone)"
@@ -22,6 +22,7 @@ _TERMS = {
 }
 _FILLER = "(is|already|site|sensor|well|gauge)"
 
+_YYYYMMDD = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d")
 _CODE = re.compile(r"0\d+$|(#|[^\W\d]).*\d|\d+[a-dA-D]$")
 _NEXT_AXES = {"x": "y z", "xcoord": "ycoord zcoord", "easting": "northing z", "east": "north z"}
 _LENGTH = re.compile(
@@ -64,7 +65,7 @@ def id_column(table: Table, required: bool = False, taken: Sequence[str] = ()) -
             codes.append(name)
         elif len(set(cells)) == rows and whole and headed:
             # Numbering the sites from 0 could give one of them the number of another.
-            numbers += [name] * any(n != float(x) < rows for n, x in enumerate(cells))
+            numbers += [name] * any(x < rows and x != n for n, x in enumerate(map(float, cells)))
     if not codes and (required or numbers):
         cause = "no header row" if table.columns and not headed else "no clear column of ids"
         choice = "" if required else f"{numbers[0]!r} if that holds ids, and id='none' if not"
@@ -117,7 +118,9 @@ def value_columns(table: Table, width: int) -> list[str]:
     if columns == named(r".*\d", columns):
         columns.sort(key=lambda name: int(re.findall(r"\d+", words(name))[-1]))
     headed = named(UNNAMED, table.columns, wanted=False)
-    columns = columns or named(_NOT_READING, headed or table.columns, wanted=False)
+    days = [name for name, cells in table.cells if all(map(_YYYYMMDD.fullmatch, cells))]
+    others = named(_NOT_READING, headed or table.columns, wanted=False)
+    columns = columns or [name for name in others if name not in days]
     if len(columns) > width and len(named(_AXIS, columns)) == 1:  # Such as x_utm and y_utm.
         columns = [column for column in columns if column not in coordinate_columns(table)]
     if len(columns) != width:
