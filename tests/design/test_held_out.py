@@ -9,6 +9,7 @@ from scipy import stats
 from scipy.special import logsumexp
 
 import oedtoolkit as oed
+from oedtoolkit.core.noise_model import NoiseModel
 from oedtoolkit.design.ensemble import shrinkage
 
 
@@ -96,6 +97,38 @@ def test_shrinkage_helps_where_readings_are_about_as_many_as_members(monkeypatch
     assert left() < 0.95
     monkeypatch.setattr(shrinkage, "SHRINKAGES", (0.0,))
     assert left() == pytest.approx(1)
+
+
+@pytest.mark.parametrize("length", [None, 3.0])
+@pytest.mark.parametrize("members", [6, 50])
+def test_losses_are_those_of_the_shrunk_covariance(length, members):
+    table = np.random.default_rng(0).normal(size=(members + 4, 11)).cumsum(axis=1)
+    model = NoiseModel(oed.Sites(np.arange(10.0)), oed.Noise(np.linspace(0.1, 1, 10), length))
+    rows, noise = shrinkage.read_by(model, np.arange(10), model.nominal)
+    gamma, joint = model.covariance(rows, model.nominal), np.cov(table[4:].T)
+    joint, offsets = (
+        0.7 * joint + 0.3 * np.diag(joint.diagonal()),
+        table[:4] - table[4:].mean(axis=0),
+    )
+    law = stats.multivariate_normal(cov=joint[:10, :10] + gamma)
+    slopes, blur = np.linalg.solve(law.cov, joint[:10, 10]), np.linalg.solve(law.cov, gamma).trace()
+    gains = blur / 2 - law.logpdf(offsets[:, :10]) - stats.multivariate_normal(cov=gamma).entropy()
+    errors = (offsets[:, 10] - offsets[:, :10] @ slopes) ** 2 + slopes @ gamma @ slopes
+    for values, expected in [(table[:, :0], gains), (table[:, 10:], errors)]:
+        whole = shrinkage.Shrunk(table[:, :10], values, 0.3)
+        found = whole.part(slice(4, None)).losses(whole.part(slice(4)), rows, noise)
+        assert found == pytest.approx(expected)
+
+
+def test_many_installed_sensors_each_have_a_worth():
+    model = Linear(0, sites=130)
+    model.jacobian[:, -1], model.jacobian[120, -1] = 0, 30
+    plan = oed.plan(model.ensemble(200, installed=range(125)), 2)
+    worth = {sensor.id: sensor.worth for sensor in plan.assessment.sensors}
+    every = [*range(125), *plan.design.indices]
+    lost = model.truth(every)[0] - model.truth(np.setdiff1d(every, 120))[0]
+    assert len(worth) == 127 and worth["120"] == pytest.approx(lost, rel=0.1)
+    assert plan.assessment.retirement[0].id != "120"
 
 
 def test_the_search_never_sees_the_members_that_are_held_out():

@@ -253,7 +253,7 @@ for number, source in enumerate([["case.pst"], ["case.0.obs.csv", "--control", "
 @pytest.mark.slow
 def test_two_ranks_write_one_plan(case, runs, tmp_path):
     for source in (case, runs[0]):
-        arguments = ["design", source, "--noise", 0.3, "--budget", 2, "--goal", "river"]
+        arguments = ["design", source, "--noise", 0.3, "--budget", 2]
         out = tmp_path / source.suffix[1:]
         printed = launch(sys.executable, "-c", COMMAND, *arguments, "--out", out, ranks=2).stdout
         assert printed.startswith(command(*arguments).splitlines()[0])

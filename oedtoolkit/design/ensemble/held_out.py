@@ -22,6 +22,8 @@ from oedtoolkit.design.ensemble.shrinkage import Shrunk
 
 # Clusters, which can follow a nonlinear model, need so many members in all, and for each reading.
 FEWEST_CLUSTERED, MEMBERS_A_READING = 1_500, 100
+# Of a larger design, only so many sensors have their worth judged one by one.
+MOST_JUDGED = 100
 
 
 class HeldOut(Criterion):
@@ -49,7 +51,13 @@ class HeldOut(Criterion):
         return self._valuer.values(designs, theta)
 
     def removals(self, design: Indices, theta: Floats) -> Floats:
-        return self._valuer.removals(design, theta)
+        if self._valuer is self._fitted or len(design) <= MOST_JUDGED:
+            return self._valuer.removals(design, theta)
+        # The installed sensors come last. No search chose them, so their fitted worth is fair.
+        offset = self._judge.values(design[None], theta) - self._fitted.values(design[None], theta)
+        values = self._fitted.removals(design, theta) + offset
+        fewer = np.array([np.delete(design, place) for place in range(MOST_JUDGED)])
+        return np.append(self._judge.values(fewer, theta), values[MOST_JUDGED:])
 
     def value_and_gradient(self, design: Indices, theta: Floats) -> tuple[float, Floats]:
         return self._valuer.value_and_gradient(design, theta)

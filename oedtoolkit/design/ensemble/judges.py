@@ -12,14 +12,13 @@ from dataclasses import replace
 from typing import NamedTuple, Self
 
 import numpy as np
-from scipy import stats
-from scipy.linalg import solve_triangular
+import scipy
 
 from oedtoolkit.core.arrays import Floats, Indices
 from oedtoolkit.core.criterion import Criterion, Estimate, VarianceCriterion
 from oedtoolkit.core.noise_model import NoiseModel
 from oedtoolkit.core.results.design import Goal, Subject, deviation_label
-from oedtoolkit.design.ensemble.shrinkage import Shrunk, read_by
+from oedtoolkit.design.ensemble.shrinkage import Covariance, Shrunk, read_by, whitener
 from oedtoolkit.design.estimators.brackets import MARGIN
 
 # The chance that Gaussian readings are taken for others.
@@ -42,10 +41,10 @@ class _Judge(Criterion):
     def __init__(self, fitted: Shrunk, held: Shrunk, noise: NoiseModel) -> None:
         self._fitted, self._held, self.noise = fitted, replace(held, shrinkage=0.0), noise
         # An error that is estimated from few members needs a wider margin.
-        self._margin = stats.t.isf(stats.norm.sf(MARGIN), len(held.readings) - 1)
+        self._margin = scipy.special.stdtrit(len(held.readings) - 1, scipy.special.ndtr(MARGIN))
 
     @abstractmethod
-    def _value(self, rows: Indices, noise: Floats) -> float: ...
+    def _value(self, rows: Indices, noise: Covariance) -> float: ...
 
     def values(self, designs: Indices, theta: Floats) -> Floats:
         return np.array([self._value(*read_by(self.noise, each, theta)) for each in designs])
@@ -81,7 +80,7 @@ class JudgedGain(_Judge):
         value, low, high = self._ranged(design, theta)
         return (low, high) if high - low > WIDE_NATS + WIDE_SHARE * value else None
 
-    def _value(self, rows: Indices, noise: Floats) -> float:
+    def _value(self, rows: Indices, noise: Covariance) -> float:
         return self._gaussian(rows, noise).value
 
     def _ranged(self, design: Indices, theta: Floats) -> _Ranged:
@@ -99,11 +98,11 @@ class JudgedGain(_Judge):
         low = min(np.nan_to_num(ends[0]), gaussian.low, value)
         return _Ranged(value, max(low, 0.0), max(float(np.fmin(ends[1], gaussian.high)), value))
 
-    def _gaussian(self, rows: Indices, noise: Floats) -> _Ranged:
+    def _gaussian(self, rows: Indices, noise: Covariance) -> _Ranged:
         if not rows.size:
             return _Ranged(0.0, 0.0, 0.0)
         own, count = self._held.readings[:, rows], len(self._held.readings)
-        whitened = _whitened(own - own.mean(axis=0), noise)
+        whitened = (own - own.mean(axis=0)) @ whitener(noise).T
         along, sizes, _ = np.linalg.svd(whitened, full_matrices=False)
         lower = np.log1p(sizes**2 / (count - 1)).sum() / 2
         # The jackknife: the same without each member, which is a change of rank one.
@@ -118,12 +117,12 @@ class JudgedGain(_Judge):
             float(value), float(low), float(max(losses.mean() + self._reach(losses), value))
         )
 
-    def _look_gaussian(self, rows: Indices, noise: Floats) -> bool:
+    def _look_gaussian(self, rows: Indices, noise: Covariance) -> bool:
         """By the skewness and kurtosis of what each noisy reading adds to those before it."""
         signal = np.vstack([each.readings[:, rows] for each in (self._fitted, self._held)])
-        noisy = _whitened(signal, noise) + np.random.default_rng(0).standard_normal(signal.shape)
+        noisy = signal @ whitener(noise).T + np.random.default_rng(0).standard_normal(signal.shape)
         innovations = np.linalg.qr(noisy - noisy.mean(axis=0))[0][:, : len(noisy) // 2]
-        chances = stats.normaltest(innovations).pvalue
+        chances = scipy.stats.normaltest(innovations).pvalue
         return bool(chances.min() > FALSE_ALARM / len(chances))
 
 
@@ -165,7 +164,7 @@ class JudgedVariance(_Judge, VarianceCriterion):
         mean = float(self._mean[0]) if self._subject.kind == "forecast" else None
         return self._goal(self._subject, mean, (-self._before, after, nominal[0]), theta)
 
-    def _value(self, rows: Indices, noise: Floats) -> float:
+    def _value(self, rows: Indices, noise: Covariance) -> float:
         losses = self._fitted.losses(self._held, rows, noise) if rows.size else None
         return -self._before if losses is None else -self._left(losses.mean())
 
@@ -179,7 +178,3 @@ class JudgedVariance(_Judge, VarianceCriterion):
         return float(
             min(loss * (self._before / self._unaided) ** (loss / self._unaided), self._before)
         )
-
-
-def _whitened(readings: Floats, noise: Floats) -> Floats:
-    return solve_triangular(np.linalg.cholesky(noise), readings.T, lower=True).T

@@ -5,9 +5,11 @@ therefore multiplied by 1 − λ, which makes the estimate of a forecast a ridge
 """
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
-from scipy.linalg import cho_factor, cho_solve
+from scipy import sparse
+from scipy.linalg import solve_triangular
 
 from oedtoolkit.core.arrays import Floats, Indices
 from oedtoolkit.core.groups import Groups
@@ -20,8 +22,11 @@ from oedtoolkit.design.criteria.variances import PosteriorVariance, Target
 # The values of λ that are tried, the one that chooses the trial designs, and the number of those.
 SHRINKAGES = (0.0, 1e-5, 1e-4, 1e-3, 0.003, 0.01, 0.03, 0.1, 0.2, 0.35, 0.5, 0.7, 0.9)
 PILOT, FOLDS = 0.003, 5
-# A trial design has at most this many new sensors.
-MOST_TRIED = 64
+# A trial design has at most this many new sensors, and is chosen beside this many installed ones.
+MOST_TRIED, MOST_BESIDE = 64, 128
+
+type Covariance = Any
+"""Dense, or else sparse and diagonal."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,33 +56,38 @@ class Shrunk:
         before = np.array([np.vdot(values, values)])
         return PosteriorVariance(grams, noise, Target("", "", "", False, None, before, cross))
 
-    def losses(self, others: "Shrunk", rows: Indices, noise: Floats) -> Floats:
+    def losses(self, others: "Shrunk", rows: Indices, noise: Covariance) -> Floats:
         """How badly it predicts each of some other members, from noisy readings of some rows.
 
         That is the squared error in the values. For the gain, it is minus the log-density of the
         readings, less the entropy of their noise. Either is a mean over the noise, whose
         covariance is `noise`, and its expectation is no less than the true variance or gain.
         """
-        own, kept = self.readings[:, rows], 1 - self.shrinkage
+        own, kept = self.readings[:, rows], np.sqrt(1 - self.shrinkage)
         factor, offsets = _factor(own), others.readings[:, rows] - own.mean(axis=0)
-        total = kept * factor @ factor.T + self.shrinkage * np.diag((factor**2).sum(axis=1))
-        with explain_singular():
-            root = cho_factor(total + noise)
-        if not self.values.size:
-            logs = 2 * np.log(root[0].diagonal()).sum() - np.linalg.slogdet(noise)[1]
-            squares = (offsets * cho_solve(root, offsets.T).T).sum(axis=1)
-            return (logs + squares - cho_solve(root, total).trace()) / 2
-        slopes = cho_solve(root, kept * factor @ _factor(self.values).T)
-        errors = others.values - self.values.mean(axis=0) - offsets @ slopes
-        return (errors**2).sum(axis=1) + np.vdot(slopes, noise @ slopes)
+        # Once the noise and the shrunk part are white, the rest has no more axes than members.
+        white = whitener(noise + sparse.diags_array(self.shrinkage * (factor**2).sum(axis=1)))
+        axes, sizes, mixtures = np.linalg.svd(kept * (white @ factor), full_matrices=False)
+        if self.values.size:
+            along = (sizes / (1 + sizes**2))[:, None] * (kept * mixtures @ _factor(self.values).T)
+            slopes = white.T @ (axes @ along)
+            errors = others.values - self.values.mean(axis=0) - offsets @ slopes
+            return (errors**2).sum(axis=1) + np.vdot(slopes, noise @ slopes)
+        offsets, tests, left = offsets @ white.T, white.T @ axes, 1 / (1 + sizes**2)
+        along = offsets @ axes
+        squares = ((offsets - along @ axes.T) ** 2).sum(axis=1) + along**2 @ left
+        of_noise = ((white @ noise) * white).sum() - np.vdot(tests * (1 - left), noise @ tests)
+        logs = 2 * np.log(whitener(noise).diagonal() / white.diagonal()).sum() - np.log(left).sum()
+        return (logs + squares + of_noise - len(rows)) / 2
 
     def tuned(self, noise: NoiseModel, installed: Indices, count: int) -> "Shrunk":
         """With the λ that best predicts members from designs that were chosen without them."""
         fold, losses = np.arange(len(self.readings)) % FOLDS, np.zeros(len(SHRINKAGES))
+        beside = np.random.default_rng(0).permutation(installed)[:MOST_BESIDE]
         for number in range(FOLDS):
             fitted, tried = self.part(fold != number), self.part(fold == number)
-            design = _greedy(fitted.criterion(noise), installed, min(count, MOST_TRIED))
-            rows, covariance = read_by(noise, design, noise.nominal)
+            design = _greedy(fitted.criterion(noise), beside, min(count, MOST_TRIED))
+            rows, covariance = read_by(noise, np.union1d(design, installed), noise.nominal)
             for place, shrinkage in enumerate(SHRINKAGES):
                 trial = replace(fitted, shrinkage=shrinkage)
                 losses[place] += trial.losses(tried, rows, covariance).sum()
@@ -88,10 +98,21 @@ class Shrunk:
         return replace(self, readings=self.readings[members], values=self.values[members])
 
 
-def read_by(noise: NoiseModel, design: Indices, theta: Floats) -> tuple[Indices, Floats]:
+def read_by(noise: NoiseModel, design: Indices, theta: Floats) -> tuple[Indices, Covariance]:
     """A design's reading numbers, and the covariance of their noise."""
     slots = noise.groups.slots_of(design)
-    return slots[slots >= 0], noise.covariance(design, theta)[np.ix_(slots >= 0, slots >= 0)]
+    rows, real = slots[slots >= 0], slots >= 0
+    if noise.independent:
+        return rows, sparse.diags_array(noise.reading_std(theta)[rows] ** 2)
+    return rows, noise.covariance(design, theta)[np.ix_(real, real)]
+
+
+def whitener(covariance: Covariance) -> Covariance:
+    """The inverse of its Cholesky factor."""
+    if sparse.issparse(covariance):
+        return sparse.diags_array(covariance.diagonal() ** -0.5)
+    with explain_singular():
+        return solve_triangular(np.linalg.cholesky(covariance), np.eye(len(covariance)), lower=True)
 
 
 def _factor(table: Floats) -> Floats:

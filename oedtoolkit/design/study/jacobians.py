@@ -72,7 +72,8 @@ class Linearisations:
         jacobian, prior = self._jacobians[number], self._prior
         cross, blocks = prior.times(jacobian), self._forecasts(number)
         if self._in_full:
-            blocks["gram"] = _symmetric(cross @ jacobian.T)
+            gram = dense(cross @ jacobian.T)
+            blocks["gram"] = (gram + gram.T) / 2
         else:
             blocks["factor"] = prior.factor(jacobian, np.arange(prior.size))
             blocks["remainder"] = np.zeros((self.readings, 1))
@@ -86,13 +87,13 @@ class Linearisations:
                 if thin:
                     blocks[f"cross_factor.{name}"] = dense(own) / np.sqrt(len(entries))
                 else:
-                    blocks[f"cross_gram.{name}"] = _symmetric(own @ own.T) / len(entries)
+                    blocks[f"cross_gram.{name}"] = dense(own @ own.T) / len(entries)
             if whole or name in self.contents.linked:
                 continue
             if thin:
                 blocks[f"factor.{name}"] = prior.factor(jacobian, entries)
             else:
-                blocks[f"gram.{name}"] = _symmetric(own @ jacobian[:, entries].T)
+                blocks[f"gram.{name}"] = dense(own @ jacobian[:, entries].T)
         return blocks
 
     def _forecasts(self, number: int) -> Named:
@@ -113,7 +114,7 @@ class Linearisations:
         require_memory(
             8.0 * readings * ((len(self._jacobians) + 1) * kept + at_once),
             f"a study of {readings:,} readings and {size:,} parameters",
-            "keep fewer candidates, or fewer Jacobians",
+            "keep fewer candidates, Jacobians or blocks of parameters",
         )
 
 
@@ -159,10 +160,3 @@ def _partition(parameters: Mapping[str, Any], size: int) -> dict[str, Indices]:
         rest = THE_REST if blocks else ALL
         blocks[rest] = np.append(blocks.get(rest, every[:0]), every[taken == 0])
     return blocks
-
-
-def _symmetric(product: Matrix) -> Floats:
-    gram = dense(product)
-    gram += gram.T
-    gram /= 2
-    return gram
