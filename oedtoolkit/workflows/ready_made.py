@@ -70,7 +70,10 @@ def _prepared(
         outline, posterior = source.coupling.domain.outline, None if given is None else law
         return criterion, replace(request, noise=None), outline, posterior
     if given is not None:
-        raise InputError("readings in hand need the problem or a surrogate: they take new solves")
+        raise InputError(
+            "readings in hand need the problem or a surrogate: they take new solves. For a model "
+            "from another simulator, name their sites with installed="
+        )
     if isinstance(source, Study | Dataset | Ensemble) and source.sites:
         source = replace(source, sites=with_terms_of(sites, source.sites))
     elif sites is not None:
