@@ -155,6 +155,18 @@ def test_distances_are_to_the_curved_cell_itself():
     assert located.moved[0] == pytest.approx(1e-6 / 1.04**0.5, rel=1e-3)
 
 
+@parallel
+def test_second_order_cells_leave_only_a_small_gap_to_excuse():
+    rim = circle(np.pi * np.arange(16) / 8)
+    k = 2 * np.arange(8)
+    after = (k + 2) % 16
+    cells = np.column_stack([k, after, k * 0 + 32, 16 + after, 16 + k, k + 1])
+    mesh = built([*rim, *rim / 2, [0, 0]], cells, degree=2)
+    true = circle(np.linspace(0, 6, 50))
+    assert Locator(mesh).locate(true).moved.max() > 5e-4
+    assert (refused(mesh, true), len(refused(mesh, 1.005 * true))) == ([], 50)
+
+
 def plane(mesh, sensors):
     """A problem whose state is m (x + 2 y)."""
     x, space = ufl.SpatialCoordinate(mesh), fem.functionspace(mesh, ("Lagrange", 1))
@@ -186,6 +198,18 @@ def test_sensors_of_each_kind_read_at_the_moved_place_and_keep_their_coordinates
     with pytest.warns(oed.InputWarning, match="moved onto it"):
         state = posterior.state(given).mean.ravel()
     np.testing.assert_allclose(state, moved @ [1, 2] * posterior.parameter().mean, rtol=1e-8)
+
+
+@parallel
+def test_a_gauge_that_is_bonded_along_a_curve_reads_the_surface_beneath_it():
+    ends = circle(np.array([0.1, 0.3]))
+    with pytest.warns(oed.InputWarning, match="'gauge'"):
+        problem = plane(ring(16, 0.5), oed.SegmentSensors(ends[:1], ends[1:], ids=["gauge"]))
+    normal = circle(np.array([np.pi / 16]))[0]
+    middle = ends.mean(axis=0)
+    middle -= (middle @ normal - np.cos(np.pi / 16)) * normal
+    model = problem.model()
+    assert model.at(model.prior.mean).readings == pytest.approx([middle @ [1, 2]])
 
 
 PROBLEM = """

@@ -54,7 +54,9 @@ class Skin:
             point = np.arange(len(points)).repeat([len(each) for each in near])
             found.append((point, members[np.fromiter(chain.from_iterable(near), np.intp)]))
         point, patch = map(np.concatenate, zip(*found, strict=True))
-        return Contacts(point, patch, *self._nearest(patch, points[point]))
+        return Contacts(
+            point, patch, *nearest_in_simplices(self._corners[patch] - points[point, None])
+        )
 
     def allowance(self, patch: Indices, weights: Floats, directions: Floats) -> Floats:
         """How far the true surface may lie from these places, along unit `directions`.
@@ -69,10 +71,6 @@ class Skin:
         bubbles = _bubbles(weights)
         height = np.einsum("pe,ped,pd->p", bubbles, coefficients[inverse], directions)
         return np.maximum(height + doubt[inverse] * bubbles.sum(axis=1), 0)
-
-    def _nearest(self, patch: Indices, points: Floats) -> tuple[Floats, Floats]:
-        """The `weights` and `gaps` of these pairs."""
-        return nearest_in_simplices(self._corners[patch] - points[:, None])
 
     def _quadratics(self, patches: Indices) -> tuple[Floats, Floats]:
         """The fitted height vector of each edge's bubble, (patches, edges, dim), and its doubt."""

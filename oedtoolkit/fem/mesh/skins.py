@@ -1,18 +1,21 @@
 """What bounds a mesh, gathered on every rank with its exact geometry."""
 
+from functools import cached_property
+from itertools import combinations
+
 import basix
 import numpy as np
 from dolfinx.mesh import Mesh, exterior_facet_indices
 
 from oedtoolkit.core.arrays import Floats, Indices
 from oedtoolkit.core.geometry.simplices import Simplices
-from oedtoolkit.core.geometry.skin import Skin, nearest_in_simplices
+from oedtoolkit.core.geometry.skin import Contacts, Skin, nearest_in_simplices
 from oedtoolkit.fem.mesh.entities import Entities, gather_entities
 from oedtoolkit.fem.mesh.patches import Patches
 
 GAUSS_NEWTON_STEPS = 20
 # A second-order facet misses the true surface by less than this share of its own bulge.
-SECOND_ORDER = 0.1
+SECOND_ORDER = 0.05
 
 
 def gather_skins(mesh: Mesh) -> list[Skin]:
@@ -43,19 +46,41 @@ class _CurvedSkin(Skin):
         self._reference = reference[:, pieces].reshape(len(self._entity), dim + 1, -1)
         self._second_order = mesh.geometry.cmaps[0].degree > 1
 
+    def contacts(self, points: Floats, reach: Floats | float = np.inf) -> Contacts:
+        flat = super().contacts(points, reach)
+        # Most patches are too far away for their curves to matter.
+        lengths, slack = np.linalg.norm(flat.gaps, axis=1), 1.5 * self._bulges[flat.patch]
+        most = np.full(len(points), np.inf)
+        np.minimum.at(most, flat.point, lengths + slack)
+        near = np.flatnonzero(lengths - slack <= 1.5 * most[flat.point])
+        point, patch = flat.point[near], flat.patch[near]
+        weights, gaps = flat.weights[near], flat.gaps[near]
+        if (curved := self._bulges[patch] > 0).any():
+            start = patch[curved], weights[curved], points[point[curved]]
+            weights[curved], gaps[curved] = self._nearest(*start)
+        return Contacts(point, patch, weights, gaps)
+
     def allowance(self, patch: Indices, weights: Floats, directions: Floats) -> Floats:
         flat = super().allowance(patch, weights, directions)
-        if not self._second_order or not len(patch):
+        if not self._second_order or weights.shape[1] == 1:
             return flat
-        corners = self._corners[patch] - self._place(patch, weights)[:, None]
-        bulge = np.linalg.norm(nearest_in_simplices(corners)[1], axis=1)
+        bulges, in_a_curve = self._bulges[patch], self._smooth.sum(axis=1)[patch] > 0
         # Some meshes of second order have straight edges all the same.
-        return np.where(bulge > flat / 8, SECOND_ORDER * bulge, flat)
+        return np.where(bulges > flat / 8, SECOND_ORDER * bulges * in_a_curve, flat)
 
-    def _nearest(self, patch: Indices, points: Floats) -> tuple[Floats, Floats]:
-        weights, gaps = super()._nearest(patch, points)
-        if not len(patch):
-            return weights, gaps
+    @cached_property
+    def _bulges(self) -> Floats:
+        """How far each patch lies from the flat one, at the middles of its edges."""
+        patch, size = np.arange(len(self._corners)), self._corners.shape[1]
+        bulges = np.zeros(len(patch))
+        for ends in combinations(np.eye(size), 2):
+            middles = self._place(patch, np.tile(sum(ends) / 2, (len(patch), 1)))
+            _, gaps = nearest_in_simplices(self._corners - middles[:, None])
+            bulges = np.maximum(bulges, np.linalg.norm(gaps, axis=1))
+        return np.where(bulges > 1e-9 * self._radii, bulges, 0)
+
+    def _nearest(self, patch: Indices, weights: Floats, points: Floats) -> tuple[Floats, Floats]:
+        """The nearest places' weights and gaps, by Gauss-Newton steps from these weights."""
         reference, length = self._reference[patch], np.ones((len(patch), 1))
         gaps = points - self._place(patch, weights)
         for _ in range(GAUSS_NEWTON_STEPS):

@@ -15,8 +15,9 @@ from dolfinx.io import VTKFile
 from scipy import sparse
 
 from oedtoolkit.core.arrays import Floats, Indices, Moments, increasing
-from oedtoolkit.core.errors import ConvergenceError, InputError
+from oedtoolkit.core.errors import ConvergenceError, InputError, warn
 from oedtoolkit.core.geometry.simplices import Simplices
+from oedtoolkit.core.geometry.snapping import describe_moves
 from oedtoolkit.core.model import AT_THE_END, ForecastScale, When
 from oedtoolkit.core.sites import Sites
 from oedtoolkit.fem.forms.checks import switches_on
@@ -208,7 +209,9 @@ class FemModel:
         return Identity(self.discrete).parts(self.parts, states)
 
     def _located(self, points: Floats, ids: Sequence[str]) -> Located:
-        return self.discrete.locator.require(on_mesh(points, self.discrete.mesh), ids)
+        located = self.discrete.locator.require(on_mesh(points, self.discrete.mesh), ids)
+        warn(describe_moves(ids, located.moved))
+        return located
 
     def _write(self, path: Path, functions: Mapping[str, fem.Function]) -> None:
         for label, function in functions.items():
