@@ -15,6 +15,7 @@ dependencies:
   - lazy-loader=0.6=pyhd8ed1ab_0
   - matplotlib-base=3.11.2=py312hfe9aac7_1
   - meshio=5.3.5=pyhd8ed1ab_0
+  - netcdf4=1.7.4=nompi_py311hf191b24_111
   - openpyxl=3.1.5=py312hafd94c1_4
   - pyogrio=0.13.0=py312h207979d_1
   - pyproj=3.8.0=py312h70537c2_2
