@@ -46,6 +46,8 @@ def check(problem: Problem, seed: int = 0) -> Checks:
     ]
     moves = filter(None, [describe_moves(sites.ids, sites.moved), *model.notes])
     checks[1:1] = [Check("moved", each, True) for each in moves]
+    if model.discrete.unresolved:
+        checks.append(Check("point sources", model.discrete.unresolved, False))
     for name, field in model.prior.fields.items():
         if isinstance(field.prior, MaternPrior):
             cells = f"{field.prior.cells_per_range:.3g} cells a range for {name}"

@@ -85,6 +85,6 @@ def to_arviz(
             "posterior": {name: x.reshape(chains, -1, *x.shape[1:]) for name, x in values.items()},
             "observed_data": {"readings": fit.observed},
         },
-        coords={"reading": fit.labels},
-        dims={"readings": ["reading"]},
+        coords={"reading": fit.labels} | {f"{n}_zone": [*x] for n, x in posterior.zones.items()},
+        dims={"readings": ["reading"]} | {name: [f"{name}_zone"] for name in posterior.zones},
     )

@@ -176,6 +176,12 @@ MISTAKES = {
     "indices of facets": lambda V: oed.MaternPrior(V, 1, 2, facets="inlet"),
     "indices of cells": lambda V: oed.MaternPrior(V, 1, 2, cells=[99]),
     "outside a prior's cells": lambda V: oed.MaternPrior(V, 1, 2, elsewhere=0),
+    "no meaning in an integral over dx": lambda V: oed.Problem(
+        oed.PDE(V, lambda u, m, p: (u - m) * p * dx),
+        oed.MaternPrior(V, 1, 2, facets=facets(V.mesh)),
+        oed.PointSensors([[0.5, 0.5]]),
+        oed.Noise(1),
+    ),
     "zero only where": lambda V: oed.MaternPrior(V, 0, 2),
     "on facets needs a continuous": lambda V: oed.MaternPrior(
         fem.functionspace(V.mesh, ("DG", 0)), 1, 2, facets=facets(V.mesh)

@@ -85,6 +85,7 @@ def test_point_terms_leave_the_users_own_tags_alone():
     assert value(form + oed.at_points(f, (0.1, 0.1), 1000)) == pytest.approx(1110.25)
 
 
+@pytest.mark.filterwarnings("ignore:.*point source")
 def test_a_load_on_a_solid_does_reciprocal_work():
     space = fem.functionspace(meshes.create_unit_cube(SELF, 3, 2, 2), ("Lagrange", 1, (3,)))
     places = [[1.0, 0.3, 0.2], [0.6, 1.0, 0.9]]
@@ -147,7 +148,7 @@ def drains(comm, well=(0.5, 0.5), rate=2.0, drain=(0.31, 0.62)):
 
     prior = {"c": oed.MaternPrior(space, 0.5, 0.6, mean=3.0), "q": oed.LogNormal(3.0, 0.3)}
     forecasts = {"head": lambda u, m: oed.at_points(u, (0.4, 0.4))}
-    return poisson(space, sources, prior, scattered(6, 2), forecasts=forecasts)
+    return poisson(space, sources, prior, [[0.2, 0.2], [0.7, 0.8], [0.3, 0.9]], forecasts=forecasts)
 
 
 @pytest.mark.parallel
@@ -160,6 +161,19 @@ def test_a_nonlinear_sink_has_exact_derivatives_and_a_fingerprint():
         assert drains(SELF, **change).model().fingerprints()["PDE"] != usual["PDE"]
     moved = replace(problem, forecasts={"head": lambda u, m: oed.at_points(u, (0.4, 0.401))})
     assert moved.model().fingerprints()["forecast"] != usual["forecast"]
+
+
+@pytest.mark.parallel
+def test_what_is_read_at_a_source_is_named():
+    with pytest.warns(UserWarning, match="^the forecast 'level', the site '1' would read the state"):
+        problem = poisson(
+            square(WORLD, 8),
+            lambda u, m, p: oed.at_points(p, (0.5, 0.5), m),
+            oed.Normal(),
+            [[0.5, 0.7], [0.49, 0.52]],
+            forecasts={"level": lambda u, m: oed.at_points(u, (0.5, 0.5))},
+        )
+    assert [check.name for check in oed.check(problem) if not check.passed] == ["point sources"]
 
 
 def test_a_source_on_a_line_gives_the_tent():

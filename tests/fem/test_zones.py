@@ -79,6 +79,7 @@ def test_results_are_named_by_zone_and_mapped(method, shared_path):
     assert mean[:, 0] == pytest.approx([posterior.mean.k["10"], 0.25, posterior.mean.k["30"]])
     assert std[1] < 1e-12 and 0 < std[0] < 0.03
     assert truth.parameter("k", places)[:2, 0] == pytest.approx([truth.unknowns.k["10"], 0.25])
+    assert list(oed.to_arviz(posterior, draws=10).posterior["k_zone"]) == ["30", "10", "40"]
     assert (shared_path / "paraview" / "k.pvd").exists()
     assert "k[30]" in json.loads((shared_path / "posterior.json").read_text())["unknowns"]
 

@@ -15,11 +15,13 @@ class Hosts:
     """The `subdomain_data` of such an integral.
 
     Attributes:
-        located: The points.
+        points: Their coordinates, (n, dim).
+        located: Their places on the mesh.
         cells: This rank's cells to integrate over.
-        numbers: What defines the integral's `PointWeights`, the same on every rank.
+        numbers: All that defines the integral's quadrature rule, the same on every rank.
     """
 
+    points: Floats
     located: Located
     cells: Indices
     numbers: list[Floats]

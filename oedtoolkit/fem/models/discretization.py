@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
 
-from oedtoolkit.core.errors import InputError, check_choice, listing, noting
+from oedtoolkit.core.errors import InputError, check_choice, listing, noting, warn
 from oedtoolkit.core.geometry.simplices import Simplices
 from oedtoolkit.core.noise import NoiseByKind
 from oedtoolkit.core.noise_model import NoiseModel
@@ -15,6 +15,7 @@ from oedtoolkit.fem.models.experiment import Experiment
 from oedtoolkit.fem.models.forecasts import Forecast, Functional, checked_forecasts
 from oedtoolkit.fem.models.garbage import free_dropped
 from oedtoolkit.fem.models.layout import Layout
+from oedtoolkit.fem.models.mesh_effects import check_facet_fields, describe_unresolved
 from oedtoolkit.fem.priors.unknowns import Prior, Unknowns
 from oedtoolkit.fem.sensors.instruments import PointSensors
 from oedtoolkit.fem.solve.pde import PDE, TransientPDE
@@ -29,6 +30,7 @@ class Discretization:
         layout: The candidates on those.
         sites: Those candidates, with their noise.
         notes: The warnings that its forms gave, as of a point source that was moved.
+        unresolved: What is read too near a point source, in words, if anything is.
         forward_solves: How many its models have been asked for.
     """
 
@@ -59,6 +61,9 @@ class Discretization:
         for name, forecast in self.forecasts.items():
             with noting(self.notes):
                 self._add(name, forecast)
+        check_facet_fields(self.experiments, self.unknowns)
+        self.unresolved = describe_unresolved(self.experiments, self.layout)
+        warn(self.unresolved)
         self.forward_solves = 0
 
     @cached_property

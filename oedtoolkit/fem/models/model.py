@@ -179,7 +179,10 @@ class FemModel:
 
     def interpolation(self, field: str, points: Floats) -> sparse.csr_array:
         function = self.prior.functions[field]
-        return sampling_matrix(function, function, self.discrete.locator.locate(points))
+        matrix = sampling_matrix(function, function, self.discrete.locator.locate(points))
+        # At a node where the field is known, rounding must not bring in its neighbours' variance.
+        matrix.data[np.abs(matrix.data) < 1e-8] = 0.0
+        return matrix
 
     def write_fields(self, path: Path, field: str, parameters: Mapping[str, Floats]) -> None:
         self._write(path, {n: self.prior.fields[field].value(z) for n, z in parameters.items()})

@@ -22,7 +22,10 @@ class Whole:
 
     Attributes:
         space: The field's own.
+        of_facets: Whether its cells are facets of the user's mesh.
     """
+
+    of_facets = False
 
     def __init__(self, space: fem.FunctionSpace) -> None:
         self.space = space
@@ -48,7 +51,6 @@ class Part(Whole):
     Attributes:
         entities: This rank's indices of them.
         dim: Their dimension.
-        of_facets: Whether they are facets.
     """
 
     def __init__(self, whole: fem.FunctionSpace, dim: int, entities: ArrayLike) -> None:

@@ -4,6 +4,7 @@ Each is an integral over the cells that hold the points, with a quadrature rule 
 points out. So it is differentiated and assembled like any other term.
 """
 
+from dataclasses import replace
 from typing import Any
 
 import basix
@@ -58,7 +59,7 @@ def at_points(expression: Any, points: ArrayLike | Sites, weights: Any = None) -
             expression, or one for each point. By default, 1.
     """
     mesh = _mesh_of(expression)
-    located = _locate(mesh, points)
+    points, located = _locate(mesh, points)
     count, shape = len(located.hosts), expression.ufl_shape
     weights = _weights(weights, count, shape)
     if isinstance(weights, np.ndarray):
@@ -68,17 +69,17 @@ def at_points(expression: Any, points: ArrayLike | Sites, weights: Any = None) -
     reference = np.zeros((count, mesh.topology.dim))
     reference[located.mine] = located.reference
     reference = summed(mesh.comm, reference)
+    where = Hosts(points, located, np.unique(located.cells), [reference])
     factors = [expression] if isinstance(weights, np.ndarray) else [expression, weights]
     degrees = [_degree(mesh, factor) for factor in factors]
     if sum(degrees) <= HIGHEST_DEGREE:
-        return _interpolated(expression, weights, located, reference, int(sum(degrees)))
-    return _one_by_one(expression, weights, located, reference)
+        return _interpolated(expression, weights, where, int(sum(degrees)))
+    return _one_by_one(expression, weights, where)
 
 
-def _interpolated(
-    expression: Expr, weights: Floats | Expr, located: Located, reference: Floats, degree: int
-) -> ufl.Form:
+def _interpolated(expression: Expr, weights: Floats | Expr, where: Hosts, degree: int) -> ufl.Form:
     """A polynomial is interpolated from its cell's nodes, so one kernel serves for any points."""
+    located, (reference,) = where.located, where.numbers
     mesh, count = located.mesh, len(reference)
     lagrange = basix.create_element(
         basix.ElementFamily.P, mesh.basix_cell(), max(degree, 1), basix.LagrangeVariant.gll_warped
@@ -90,31 +91,28 @@ def _interpolated(
     if isinstance(weights, np.ndarray):
         table = np.zeros((len(hosts), len(nodes), *weights.shape[1:]))
         np.add.at(table, host, np.einsum("pn,p...->pn...", shares, weights))
-        numbers = [reference, weights]
+        where = replace(where, numbers=[reference, weights])
     else:
         table = np.zeros((len(hosts), len(nodes), count))
         table[host, :, np.arange(count)] = shares
         expression = ufl.as_vector([ufl.inner(weights[n, ...], expression) for n in range(count)])
-        numbers = [reference]
     element = basix.ufl.quadrature_element(
         mesh.basix_cell(), table.shape[2:], points=nodes, weights=np.ones(len(nodes))
     )
     function = PointWeights(grouped_space(mesh, element, groups, len(hosts)))
     function.x.array[:] = table.ravel()
-    where = Hosts(located, np.unique(located.cells), numbers)
     return _summed_at(nodes, ufl.inner(function, expression), where)
 
 
-def _one_by_one(
-    expression: Expr, weights: Floats | Expr, located: Located, reference: Floats
-) -> ufl.Form:
+def _one_by_one(expression: Expr, weights: Floats | Expr, where: Hosts) -> ufl.Form:
     """Anything else is evaluated at each point itself, whose place is compiled in."""
+    located, (reference,) = where.located, where.numbers
     if isinstance(weights, np.ndarray):
         weights = fem.Constant(located.mesh, weights.copy())
     integrals = []
     for number, place in enumerate(reference):
-        where = Hosts(located, located.cells[located.mine == number], [place])
-        term = _summed_at(place[None], ufl.inner(weights[number, ...], expression), where)
+        own = replace(where, cells=located.cells[located.mine == number], numbers=[place])
+        term = _summed_at(place[None], ufl.inner(weights[number, ...], expression), own)
         integrals += term.integrals()
     return ufl.Form(integrals)
 
@@ -167,7 +165,7 @@ def _mesh_of(expression: Any) -> Mesh:
     return functions.pop().ufl_function_space().mesh
 
 
-def _locate(mesh: Mesh, points: Any) -> Located:
+def _locate(mesh: Mesh, points: Any) -> tuple[Floats, Located]:
     if _holds_ufl(points):
         raise InputError(
             "at_points needs numbers for its points. For a source at an unknown place, write a "
@@ -177,12 +175,13 @@ def _locate(mesh: Mesh, points: Any) -> Located:
         points = finite(points, "the points of at_points")
         points = Sites(np.atleast_2d(points) if mesh.geometry.dim > 1 else np.atleast_1d(points))
     try:
-        located = Locator(mesh).require(on_mesh(points.points, mesh), points.ids, what="points")
+        places = on_mesh(points.points, mesh)
+        located = Locator(mesh).require(places, points.ids, what="points")
     except InputError as error:
         raise InputError(f"in at_points, {error}") from error
     if moves := describe_moves(points.ids, located.moved, "point"):
         warn(f"In at_points, {moves}")
-    return located
+    return places, located
 
 
 def _weights(given: Any, count: int, shape: tuple[int, ...]) -> Floats | Expr:
