@@ -11,6 +11,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from oedtoolkit.core.arrays import Floats, Indices, Moments
@@ -76,6 +77,7 @@ class FieldUnknown(Protocol):
 
     entries: slice
     components: int
+    on_facets: bool
 
     @property
     def prior(self) -> Gaussian: ...
@@ -125,6 +127,10 @@ class VectorUnknown(Protocol):
 
 class Prior(Gaussian, Protocol):
     """The law of z before any reading, and the unknowns that z stands for, by name."""
+
+    @property
+    def known(self) -> np.ndarray:
+        """Which of this rank's entries have no variance. The precision leaves them out."""
 
     @property
     def kinds(self) -> Mapping[str, UnknownKind]: ...

@@ -25,6 +25,7 @@ class LogPosterior:
 
     z is the Gaussian vector behind the unknowns: each field's nodal values, and then a standard
     normal for each entry of a vector. It has no bounds, and needs no Jacobian of a transform.
+    Where a field is known, its entry has no effect, and is a unit normal about that value.
 
     Attributes:
         prior: The law of z, with its `mean`, and `covariance(v)` for preconditioning.
@@ -44,7 +45,8 @@ class LogPosterior:
         if (point := self.solved(z)) is None:
             return -np.inf, np.zeros_like(self.prior.mean)
         value, gradient = self._log_prior(z)
-        return value + self.log_likelihood(point), gradient + self.likelihood_gradient(point)
+        gradient += ~self.prior.known * self.likelihood_gradient(point)
+        return value + self.log_likelihood(point), gradient
 
     def unknowns(self, z: Floats) -> Any:
         """The unknowns at z in the user's units: alone, or as attributes."""
@@ -74,10 +76,10 @@ class LogPosterior:
 
     def _log_prior(self, z: Floats) -> tuple[float, Floats]:
         offset = z - self.prior.mean
-        gradient = -self.prior.precision(offset)
+        gradient = -self.prior.precision(offset) - self.prior.known * offset
         return dot(self.prior.comm, offset, gradient) / 2, gradient
 
     def _checked(self, z: Floats) -> Floats:
         if np.shape(z) != self.prior.mean.shape:
             raise InputError(f"z must have shape {self.prior.mean.shape}, not {np.shape(z)}")
-        return np.asarray(z, dtype=np.float64)
+        return np.where(self.prior.known, self.prior.mean, z)

@@ -169,6 +169,9 @@ class ModelPosterior(Posterior):
         for name, each in self._prior.fields.items():
             matrix = self.model.interpolation(name, domain.vertices)
             pair = [summed(self._prior.comm, matrix @ x[each.entries]) for x in self.nodal]
+            if each.on_facets:
+                off = summed(self._prior.comm, matrix @ each.weights) == 0
+                pair = [np.where(off, np.nan, x) for x in pair]
             fields[name] = Moments(*(x.reshape(len(domain.vertices), -1) for x in pair))
         for name in self.zones:
             fields[name] = Moments(*self._zones_at(name, self.parameter(name), domain.vertices))

@@ -100,9 +100,16 @@ class Canvas:
         bar.set_label(wrapped(label, 30), **PLAIN)
 
     def paint(self, values: Floats, **colours: Any) -> Any:
-        """As `field` in 2-D or 3-D, with no colour bar. Returns the mappable to make one from."""
+        """As `field` in 2-D or 3-D, with no colour bar. Returns the mappable to make one from.
+
+        If some values are NaN, as off a boundary, the rest are drawn as markers.
+        """
         assert self._domain is not None
         vertices, cells = self._domain.vertices, self._domain.cells
+        if not (given := ~np.isnan(values)).all():
+            self.ground()
+            size = np.clip(9000 / max(given.sum(), 1), 10, 45)
+            return self.marks(vertices[given], c=values[given], s=size, marker="s", **colours)
         if self.dim == 2:
             drawn = self.axes.tripcolor(*vertices.T, cells, values, shading="gouraud", **colours)
             self._edges()

@@ -29,7 +29,9 @@ def spread_figures(study: Study, design: Design, uncertainty: Uncertainty) -> di
             study,
             design,
             name,
-            _at_every_vertex(spread, study.domain, study.contents.fine_vertices),
+            (_on_facets if name in study.contents.on_facets else _at_every_vertex)(
+                spread, study.domain, study.contents.fine_vertices
+            ),
         )
         for name, spread in uncertainty.fields.items()
     }
@@ -45,7 +47,7 @@ def _figure(
         assert places is not None
         return _profile(study, design, name, spread, places[:, 0])
     figure = new_figure(10, figure_height(4.2, domain, sites.points))
-    lowest, highest = spread.after.min(), spread.before.max()
+    lowest, highest = np.nanmin(spread.after), np.nanmax(spread.before)
     colours = {"cmap": "viridis", "vmin": min(lowest, 0.8 * highest), "vmax": highest}
     panels = []
     for column, (title, values) in enumerate(spread._asdict().items(), 1):
@@ -75,6 +77,13 @@ def _profile(study: Study, design: Design, name: str, spread: Spread, x: Floats)
     draw_sensors(canvas, design, size=45)
     draw_legend(figure, canvas, design)
     return figure
+
+
+def _on_facets(spread: Spread, domain: Simplices, known: list[int]) -> Spread:
+    """Values at those of the `known` vertices that are on the facets, and NaN at the rest."""
+    values, lives = np.full((2, len(domain.vertices)), np.nan), spread.before > 0
+    values[:, known] = np.where(lives | ~lives.any(), spread, np.nan)
+    return Spread(*values)
 
 
 def _at_every_vertex(spread: Spread, domain: Simplices, known: list[int]) -> Spread:

@@ -44,7 +44,7 @@ def check(problem: Problem, seed: int = 0) -> Checks:
         Check("sites", f"{len(sites)} on the mesh, giving {sites.reading_count} readings", True),
         Check("size", f"{states:,} entries in the state, {unknowns:,} in the unknowns", True),
     ]
-    moves = filter(None, [describe_moves(sites.ids, sites.moved), *model.notes])
+    moves = filter(None, [describe_moves(sites.ids, sites.moved), *model.discrete.notes])
     checks[1:1] = [Check("moved", each, True) for each in moves]
     if model.discrete.unresolved:
         checks.append(Check("point sources", model.discrete.unresolved, False))

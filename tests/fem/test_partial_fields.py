@@ -145,6 +145,29 @@ def test_a_known_zone_stays_known_right_up_to_its_edge(problem):
     assert by_slepc.std == pytest.approx(by_gram.std, rel=1e-5)
 
 
+@pytest.mark.parallel
+def test_an_outside_sampler_cannot_move_what_is_known(problem):
+    truth = oed.draw_truth(problem, seed=1)
+    density = oed.log_posterior(problem, truth.readings)
+    step = 1.0 * density.prior.known
+    value, gradient = density.value_and_gradient(truth.z + step)
+    assert value == pytest.approx(density(truth.z) - WORLD.allreduce(step.sum()) / 2)
+    assert gradient[density.prior.known] == pytest.approx(-1)
+    assert density.unknowns(truth.z + step).k.x.array == pytest.approx(truth.unknowns.k.x.array)
+
+
+def test_maps_show_a_boundary_field_on_its_boundary_alone(tmp_path):
+    problem = lined(SELF)
+    posterior = oed.laplace(problem, oed.draw_truth(problem).readings)
+    summary = posterior.summary
+    on_inlet = at_left(summary.domain.vertices.T)
+    assert np.array_equal(~np.isnan(summary.fields["head"].std[:, 0]), on_inlet)
+    assert "nan" not in str(posterior)
+    plan = oed.plan(problem, 3, samples=4, nuisance=["leak"], verify=False, comm=SELF)
+    assert plan.uncertainty.fields["head"].before == pytest.approx(0.2 * on_inlet)
+    oed.write_report(plan, tmp_path / "report.html")
+
+
 def test_a_dataset_holds_a_boundary_field_on_its_boundary():
     dataset = oed.simulate(lined(SELF), 4, points=30, comm=SELF)
     head = dataset.parameters["head"]

@@ -165,7 +165,7 @@ def test_a_nonlinear_sink_has_exact_derivatives_and_a_fingerprint():
 
 @pytest.mark.parallel
 def test_what_is_read_at_a_source_is_named():
-    with pytest.warns(UserWarning, match="^the forecast 'level', the site '1' would read the state"):
+    with pytest.warns(UserWarning, match="source, by the forecast 'level', the site '1'\\."):
         problem = poisson(
             square(WORLD, 8),
             lambda u, m, p: oed.at_points(p, (0.5, 0.5), m),

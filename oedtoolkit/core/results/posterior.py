@@ -54,7 +54,8 @@ class Summary(NamedTuple):
 
     Attributes:
         domain: Cells on which to show a field.
-        fields: Each field at their vertices, (vertices, components).
+        fields: Each field at their vertices, (vertices, components). One that lives on facets is
+            NaN off them.
         entries: Each entry of each vector unknown, under a name such as "load[2]" or "k[silt]".
         forecasts: By name.
         fit: The predicted readings.
@@ -182,7 +183,9 @@ class Posterior(Printable, ABC):
         rows = [row(*named) for named in summary.entries.items()]
         for name, pair in summary.fields.items():
             if name not in self.zones:
-                rows.append([name, *(f"{x.min():.4g} to {x.max():.4g}" for x in pair), ""])
+                rows.append(
+                    [name, *(f"{np.nanmin(x):.4g} to {np.nanmax(x):.4g}" for x in pair), ""]
+                )
         header = ["mean", "standard deviation", "90% interval"]
         said: Sections = [
             f"The posterior given {counted(len(read.values), 'reading')} "

@@ -29,6 +29,7 @@ class Contents:
         coarse_vertices: Those at which every sample keeps a field's covariance with the readings.
         linked: The size of each unknown that the prior correlates with another.
         zones: Those of each unknown that has any.
+        on_facets: The fields that live on facets.
     """
 
     unknowns: dict[str, UnknownKind] = field(default_factory=dict)
@@ -39,6 +40,7 @@ class Contents:
     coarse_vertices: list[int] = field(default_factory=list, repr=False)
     linked: dict[str, int] = field(default_factory=dict, repr=False)
     zones: dict[str, ZoneMap] = field(default_factory=dict, repr=False)
+    on_facets: list[str] = field(default_factory=list, repr=False)
 
     @property
     def estimable(self) -> list[str]:

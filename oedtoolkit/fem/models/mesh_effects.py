@@ -31,7 +31,7 @@ def check_facet_fields(experiments: Mapping[str, Experiment], unknowns: Unknowns
         for function in extract_coefficients(integral)
     }
     for name, field in unknowns.fields.items():
-        if field.support.of_facets and unknowns.functions[name] in used:
+        if field.on_facets and unknowns.functions[name] in used:
             raise InputError(
                 f"the unknown {name} lives on facets, so it has no meaning in an integral over dx: "
                 "use ds or dS, or give its prior cells= in place of facets="
@@ -43,10 +43,11 @@ def describe_unresolved(experiments: Mapping[str, Experiment], layout: Layout) -
     found = [label for name, own in experiments.items() for label in _near(own, layout, name)]
     if not found:
         return ""
+    readers = listing(dict.fromkeys(found))
     return (
-        f"{listing(dict.fromkeys(found))} would read the state within half a cell of a point "
-        "source, where it grows without bound as the mesh is refined. Read it at the well's radius "
-        "or beyond, and make the cells there smaller than that distance"
+        f"The state is read within half a cell of a point source, by {readers}. "
+        "There it grows without bound as the mesh is refined. Read it at the well's radius or "
+        "beyond, and make the cells there smaller than that distance."
     )
 
 

@@ -100,7 +100,7 @@ class FemModel:
 
     @property
     def notes(self) -> list[str]:
-        return list(self.discrete.notes)
+        return [*self.discrete.notes, *filter(None, [self.discrete.unresolved])]
 
     @property
     def solves(self) -> int:

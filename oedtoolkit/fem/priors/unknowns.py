@@ -47,6 +47,7 @@ class Field:
         self.support, self.free = Whole(prior.space), np.full(len(prior.mean), True)
         if isinstance(prior, MaternPrior):
             self.support, self.free = prior.support, prior.free
+        self.on_facets = self.support.of_facets
 
     @cached_property
     def weights(self) -> Floats:
@@ -142,6 +143,9 @@ class Unknowns:
         self.slices = _slices({name: len(part.mean) for name, part in self._parts.items()})
         self.mean: Floats = np.concatenate([part.mean for part in self._parts.values()])
         self.fields = {name: Field(name, part, self.slices[name]) for name, part in fields.items()}
+        self.known = np.full(len(self.mean), False)
+        for field in self.fields.values():
+            self.known[field.entries] = ~field.free
         symbols = {n: x.symbol(self.functions[n]) for n, x in (fields | self.zones).items()}
         entries = {name: self.slices[name] for name in self.zones}
         for name, own in _slices({name: each.size for name, each in vectors.items()}).items():

@@ -202,7 +202,11 @@ def contents_of(model: Model) -> Contents:
         for name, names in zones.items()
     }
     return replace(
-        contents, fine_vertices=fine.tolist(), coarse_vertices=coarse.tolist(), zones=maps
+        contents,
+        fine_vertices=fine.tolist(),
+        coarse_vertices=coarse.tolist(),
+        zones=maps,
+        on_facets=[name for name, each in model.prior.fields.items() if each.on_facets],
     )
 
 
