@@ -70,12 +70,12 @@ class _CurvedSkin(Skin):
 
     @cached_property
     def _bulges(self) -> Floats:
-        """How far each patch lies from the flat one, at the middles of its edges."""
+        """How far each patch's edges lie from straight ones, at their middles."""
         patch, size = np.arange(len(self._corners)), self._corners.shape[1]
         bulges = np.zeros(len(patch))
-        for ends in combinations(np.eye(size), 2):
-            middles = self._place(patch, np.tile(sum(ends) / 2, (len(patch), 1)))
-            _, gaps = nearest_in_simplices(self._corners - middles[:, None])
+        for ends in map(list, combinations(range(size), 2)):
+            middles = self._place(patch, np.tile(np.eye(size)[ends].mean(axis=0), (len(patch), 1)))
+            _, gaps = nearest_in_simplices(self._corners[:, ends] - middles[:, None])
             bulges = np.maximum(bulges, np.linalg.norm(gaps, axis=1))
         return np.where(bulges > 1e-9 * self._radii, bulges, 0)
 
@@ -87,13 +87,14 @@ class _CurvedSkin(Skin):
             here = weights[:, None] @ reference
             slopes = self._exact.gradients(self._entity[patch], here[:, 0])
             target, _ = nearest_in_simplices((reference - here) @ slopes - gaps[:, None])
-            if np.abs(length * (target - weights)).max() < 1e-7:
-                break
-            trial = weights + length * (target - weights)
+            step = length * (target - weights)
+            trial = weights + step
             left = points - self._place(patch, trial)
             better = (left**2).sum(axis=1) < (gaps**2).sum(axis=1)
             weights[better], gaps[better] = trial[better], left[better]
             length[~better] /= 2
+            if np.abs(step).max() < 1e-7:
+                break
         return weights, gaps
 
     def _place(self, patch: Indices, weights: Floats) -> Floats:
