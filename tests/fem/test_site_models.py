@@ -56,6 +56,7 @@ def pumping_tests(comm):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parallel
 def test_everything_in_time_has_exact_derivatives_on_any_ranks():
     problem = pumping_tests(WORLD)

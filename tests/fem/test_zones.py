@@ -66,7 +66,11 @@ def test_derivatives_and_fingerprints_hold_on_any_ranks(timed):
 
 
 @pytest.mark.parametrize(
-    "method", [pytest.param("laplace", marks=pytest.mark.parallel), "sampling"]
+    "method",
+    [
+        pytest.param("laplace", marks=pytest.mark.parallel),
+        pytest.param("sampling", marks=pytest.mark.slow),
+    ],
 )
 def test_results_are_named_by_zone_and_mapped(method, shared_path):
     problem, places = wall(WORLD), [0.1, 0.3, 0.6]
@@ -148,6 +152,7 @@ MISTAKES = {
     "every zone is known": lambda x: oed.Zones(strips(x, 2), {10: 1.0, 20: 2.0}),
     "2 zones, but their prior has 3": lambda x: oed.Zones(strips(x, 2), oed.Normal([0, 0, 0])),
     "prior on one number": lambda x: oed.Zones(strips(x, 1), {10: oed.Normal([0, 0])}),
+    "write a plain number": lambda x: oed.Zones(strips(x, 2), oed.Normal(1, [1, 0])),
     "whole numbers": lambda x: oed.Zones(marked(x, lambda x: x[0]), oed.Normal()),
     "not this Mesh": lambda x: oed.Zones(x, oed.Normal()),
     "not on the PDE's mesh": lambda x: oed.Problem(

@@ -12,7 +12,8 @@ from oedtoolkit.core.errors import InputError
 from oedtoolkit.core.geometry.scattered import Scattered
 from oedtoolkit.core.noise import simplest
 from oedtoolkit.core.randomness import Key, Stream
-from oedtoolkit.fem.mesh.simplices import gather_simplices
+from oedtoolkit.fem.mesh.entities import gather_entities
+from oedtoolkit.fem.mesh.patches import Patches
 from oedtoolkit.fem.models.identity import Identity
 from oedtoolkit.fem.models.problem import Problem
 from oedtoolkit.fem.models.solution import Solution
@@ -70,8 +71,9 @@ class Recorder:
                 continue
             self._pools[name], located = pool, everywhere
             if facets := _facets_of(unknowns, expression):
-                drawn = gather_simplices(problem.mesh, facets.dim, facets.entities)
-                self._pools[name] = drawn.sample(len(pool), rng)
+                found = gather_entities(problem.mesh, facets.dim, facets.entities)
+                patches = Patches(problem.mesh, facets.dim, found)
+                self._pools[name] = patches.points(*patches.sample(len(pool), rng))
                 located = locator.locate(self._pools[name])
             self._fields[name] = PointValues(expression, functions, located)
         self._states = {

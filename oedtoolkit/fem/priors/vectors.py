@@ -75,7 +75,7 @@ class Normal(VectorPrior):
     """Independent normal entries."""
 
     def __init__(self, mean: ArrayLike = 0.0, std: ArrayLike = 1.0) -> None:
-        super().__init__(finite(mean, "the prior's mean"), positive(std, "the prior's std"))
+        super().__init__(finite(mean, "the prior's mean"), _spread(std, "std"))
 
     def value(self, z: Floats) -> Floats:
         return self._offset + self._scale * z
@@ -92,7 +92,7 @@ class LogNormal(VectorPrior):
 
     def __init__(self, median: ArrayLike, log_std: ArrayLike) -> None:
         centre = np.log(positive(median, "the prior's median"))
-        super().__init__(centre, positive(log_std, "the prior's log_std"))
+        super().__init__(centre, _spread(log_std, "log_std"))
 
     def value(self, z: Floats) -> Floats:
         return np.exp(self._offset + self._scale * z)
@@ -120,3 +120,12 @@ class Uniform(VectorPrior):
 
     def entry(self, offset: Expr, scale: Expr, z: Expr) -> Expr:
         return offset + scale * (1 + ufl.erf(z / np.sqrt(2))) / 2
+
+
+def _spread(given: ArrayLike, name: str) -> Floats:
+    if not finite(given, f"the prior's {name}").all():
+        raise InputError(
+            f"the prior's {name} must be positive, not 0. For a known value, write a plain number "
+            "in place of the prior, in the residual or in the dict of Zones"
+        )
+    return positive(given, f"the prior's {name}")
