@@ -13,6 +13,7 @@ from ufl import div, ds, dx, exp, grad, inner
 
 import oedtoolkit as oed
 
+pytestmark = pytest.mark.slow  # Each compiles many forms.
 SENSORS = [[0.2, 0.2], [0.8, 0.3], [0.3, 0.85], [0.9, 0.9]]
 
 
@@ -56,7 +57,6 @@ def pumping_tests(comm):
     )
 
 
-@pytest.mark.slow
 @pytest.mark.parallel
 def test_everything_in_time_has_exact_derivatives_on_any_ranks():
     problem = pumping_tests(WORLD)
@@ -115,7 +115,6 @@ def test_a_well_in_a_mixed_formulation_conserves_its_water():
     assert passes(problem)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(3))
 def test_a_verified_range_holds_the_exact_gain_with_readings_and_a_nuisance(seed):
     mesh = meshes.create_unit_square(SELF, 8, 8)
