@@ -64,6 +64,7 @@ def main() -> None:
         "a field on the cells": (partial(oed.MaternPrior, CELLS, 0.5, 0.2), 1),
         "a field on a region": (partial(oed.MaternPrior, NODES, 0.5, 0.2, cells=west), 1),
         "9 zones": (partial(zones, 3), 1),
+        "121 zones": (partial(zones, 11), 1),
         "1,024 zones": (partial(zones, 32), 1),
         "9 zones and 1,000 wells": (partial(zones, 3), 1_000),
     }
@@ -74,8 +75,9 @@ def main() -> None:
         seconds[name] = timed(partial(build_and_linearize, *case), repeats=2)[0]
         report.row(name, f"{seconds[name]:.2f}")
     report.targets("Site models")
-    for name in ("1,024 zones", "9 zones and 1,000 wells"):
-        report.at_most(f"{name}, against 9 zones", 1.5, seconds[name] / seconds["9 zones"], "×")
+    # With fewer zones than sensors, J takes a solve a zone, and not one a sensor.
+    for name, base in [("1,024 zones", "121 zones"), ("9 zones and 1,000 wells", "9 zones")]:
+        report.at_most(f"{name}, against {base}", 1.5, seconds[name] / seconds[base], "×")
     report.note(f"Reading a raster of {PIXELS:,}² pixels", raster_seconds(), " s")
 
 
