@@ -74,6 +74,7 @@ class Sites(Slotted):
         noise: One for all sites, or one for each kind.
         schedule: The experiment and the time of every reading, if they have any.
         moved: How far a problem moved each onto its mesh. `points` stay as the user gave them.
+        weighted: Which are past observations whose σ comes from a weight, as in a PEST case.
 
     Attributes:
         points: Of shape (n, 0) if the sites have no coordinates.
@@ -91,6 +92,7 @@ class Sites(Slotted):
         noise: StatedNoise | None = None,
         schedule: Schedule | None = None,
         moved: ArrayLike = 0.0,
+        weighted: ArrayLike = False,
     ) -> None:
         ids = None if ids is None else list(ids)
         unplaced = np.empty((len(ids or ()), 0))
@@ -106,6 +108,7 @@ class Sites(Slotted):
         self.kinds = (kinds,) * count if isinstance(kinds, str) else tuple(kinds)
         self.widths: Indices = np.broadcast_to(widths, count).astype(np.intp)
         self.moved: Floats = np.broadcast_to(moved, count).astype(float)
+        self.weighted: Mask = np.broadcast_to(weighted, count).astype(bool)
         self.terms = terms or SiteTerms.blank(count)
         for what, listed in {"ids": self.ids, "kinds": self.kinds, **vars(self.terms)}.items():
             if len(listed) != count:
@@ -201,7 +204,7 @@ class Sites(Slotted):
 
     def replace(self, **changes: Any) -> "Sites":
         """These sites with some of the constructor's arguments changed."""
-        names = ("points", "kinds", "widths", "terms", "noise")
+        names = ("points", "kinds", "widths", "terms", "noise", "weighted")
         kept = {name: getattr(self, name) for name in names}
         kept["ids"] = self.ids if self.named else None
         kept["schedule"] = None if "widths" in changes else self.schedule
@@ -209,11 +212,20 @@ class Sites(Slotted):
         return Sites(**kept | changes)
 
     def with_noise(self, noise: StatedNoise | None) -> "Sites":
-        """These sites under another noise, or a change to their own. None changes nothing."""
+        """These sites under another noise, or a change to their own. None changes nothing.
+
+        One σ for a whole kind is that of new sensors, so `weighted` sites keep theirs.
+        """
         if noise is None:
             return self
         by_kind = noise_by_kind(noise, self.kinds, self.noise).items()
-        return self.replace(noise={kind: self._aligned(each, kind) for kind, each in by_kind})
+        aligned = {kind: self._aligned(each, kind) for kind, each in by_kind}
+        changed = self.replace(noise=aligned)
+        if not (self.noise and self.weighted.any()):
+            return changed
+        uniform = [kind for kind, each in by_kind if each.std_bounds().ndim == 1]
+        kept = (self.weighted & np.isin(self.kinds, uniform))[:, None]
+        return self.with_std(np.where(kept, self.std_bounds(), changed.std_bounds()), aligned)
 
     def with_std(self, bounds: Floats, noise: dict[str, Noise]) -> "Sites":
         """These sites under each kind's `noise`, but with σ as `std_bounds` would give it."""
@@ -246,7 +258,7 @@ class Sites(Slotted):
         terms = SiteTerms(*(column[rows] for column in vars(self.terms).values()))
         schedule = self.schedule[self.readings_of(rows)]
         chosen = Sites(self.points[rows], ids, kinds, self.widths[rows], terms, None, schedule)
-        chosen.moved = self.moved[rows]
+        chosen.moved, chosen.weighted = self.moved[rows], self.weighted[rows]
         return chosen.with_std(self.std_bounds()[:, rows], self.noise) if self.noise else chosen
 
     def only(self, taken: Mask) -> "Sites":
@@ -273,6 +285,7 @@ class Sites(Slotted):
             SiteTerms(*map(np.concatenate, terms)),
             schedule=Schedule.joined([group.schedule for group in groups]),
             moved=np.concatenate([group.moved for group in groups]),
+            weighted=np.concatenate([group.weighted for group in groups]),
         )
         if not all(group.noise for group in groups):
             return whole

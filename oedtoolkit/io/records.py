@@ -77,8 +77,7 @@ def _sites_tree(sites: Sites) -> dict[str, Any]:
     """Every format keeps the noise apart from the sites."""
     names = ("points", "widths", "ids", "kinds")
     tree = {name: getattr(sites, name) for name in names} | {"terms": vars(sites.terms)}
-    if sites.moved.any():
-        tree["moved"] = sites.moved
+    tree |= {name: x for name in ("moved", "weighted") if (x := getattr(sites, name)).any()}
     if not (schedule := sites.schedule).is_plain:
         columns = {name: getattr(schedule, name) for name in ("experiment", "time", "component")}
         tree["schedule"] = columns | {"experiments": json.dumps(schedule.experiments)}

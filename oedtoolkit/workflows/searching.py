@@ -11,7 +11,7 @@ from oedtoolkit.core.request import Request
 from oedtoolkit.core.results.design import Design
 from oedtoolkit.core.results.posterior import Posterior
 from oedtoolkit.design.certificate.certify import certify
-from oedtoolkit.design.ensemble.held_out import held_out_note
+from oedtoolkit.design.ensemble.held_out import held_out_notes
 from oedtoolkit.design.ensemble.members import Ensemble
 from oedtoolkit.design.search.assessment import assess
 from oedtoolkit.design.search.pool import beats
@@ -77,7 +77,7 @@ class Searcher:
             notes.append("Real solves have contradicted this study, so its figures may be far off.")
         if isinstance(source, Ensemble) and source.held_out.any():
             count = constraints.budget + len(constraints.installed)
-            notes += [held_out_note(source, count), *source.notes]
+            notes += [*held_out_notes(source, request.goals, count), *source.notes]
         if isinstance(source, Dataset | Ensemble):  # Its criterion is kept, and holds the noise.
             source, request = objective.criterion, replace(request, noise=None)
         fit = posterior.fit if posterior else None

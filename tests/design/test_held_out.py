@@ -174,6 +174,30 @@ def test_the_gain_of_readings_that_are_not_gaussian_is_not_overstated(law, seeds
     assert abs(off.mean()) < 0.3 and (np.abs(off) > 3 * stated).mean() <= 0.02
 
 
+def test_a_large_variance_is_not_taken_for_much_information():
+    z = np.random.default_rng(0).normal(size=(300, 3))
+    readings = np.column_stack([5 * np.sign(z[:, 0]), 0.4 * np.exp(2 * z[:, 1]), 1.5 * z[:, 2]])
+    ranking = oed.rank(oed.Ensemble.from_arrays(readings, ["modes", "tail", "normal"], 0.3))
+    assert next(iter(ranking.figures)) == "normal"
+    assert ranking.figures["modes"] == pytest.approx(np.log(2), abs=0.15)
+
+
+def test_more_members_give_a_closer_gain():
+    model = Linear(0, sites=10, std=0.05)
+    few, many = (oed.evaluate(model.ensemble(count), range(4)) for count in (300, 3_000))
+    assert many.std_error < few.std_error / 2
+    assert many.eig == pytest.approx(model.truth(range(4))[0], abs=3 * many.std_error)
+
+
+def test_a_plan_doubts_a_forecast_with_a_long_tail():
+    z = np.random.default_rng(0).normal(size=(300, 2))
+    forecasts = {"log": z.sum(axis=1), "flow": np.exp(z.sum(axis=1))}
+    notes = oed.plan(
+        oed.Ensemble.from_arrays(z, None, 0.1, forecasts=forecasts), 1, goal=[*forecasts]
+    ).notes
+    assert len(notes) == 2 and "the variance of flow" in notes[1]
+
+
 def test_a_large_ensemble_finds_a_reading_that_is_uncorrelated_with_the_forecast():
     z = np.random.default_rng(0).normal(size=(3_000, 3))
     readings = np.column_stack([z[:, 0] ** 2 + 3 * z[:, 1], z[:, 0], z[:, 2]])

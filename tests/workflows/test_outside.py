@@ -74,6 +74,30 @@ def test_noise_by_group_spares_the_weights(case):
         oed.read_pest(case, {"head": 0.1, "flux": 1.0})
 
 
+def test_a_new_noise_for_a_saved_study_spares_the_weights(case, runs, tmp_path):
+    oed.read_pest(case, 0.3).save(tmp_path / "study.h5")
+    study, expected = oed.load(tmp_path / "study.h5"), pest.river({"h2": 0.9})
+    assert after(study, ["h2"], noise=oed.Noise(0.9)) == pytest.approx(expected)
+    asked = ["--sites", "h2", "--goal", "river", "--noise", 0.9, "--out", tmp_path / "a"]
+    command("evaluate", tmp_path / "study.h5", *asked)
+    assert stored(tmp_path / "a")["goal"]["after"] == pytest.approx(expected)
+    each = {"head": oed.Noise([0.9] * 3), "flow": oed.Noise(5.0)}
+    assert after(study, ["h2"], noise=each) == pytest.approx(pest.river({"h1": 0.9, "h2": 0.9}))
+    old, new = (oed.read_ensemble(runs[0], std, control=case) for std in (0.3, 0.9))
+    assert after(old, ["h2"], noise=oed.Noise(0.9)) == pytest.approx(after(new, ["h2"]))
+
+
+def test_an_empty_cell_leaves_a_weighted_observation_installed(case, tmp_path):
+    (tmp_path / "terms.csv").write_text("id,installed\nh1,\nh2,yes\nh3,\nq1,no\n")
+    sites = oed.read_pest(case, 0.3).constrained(tmp_path / "terms.csv").sites
+    assert sites.terms.installed.tolist() == [True, True, False, False, False]
+
+
+def test_a_plan_names_weighted_groups_that_may_be_inequalities(case):
+    changed(case, "0.5 flow", "0.5 less_than_flow")
+    assert "less_than_flow count as measurements" in repr(oed.plan(oed.read_pest(case, 0.3), 1))
+
+
 def test_stated_deviations_take_the_place_of_bounds_and_weights(tmp_path):
     case = pest.with_keywords(tmp_path)
     changed(case, "noptmax   -2", "par_sigma_range 8")
@@ -81,6 +105,7 @@ def test_stated_deviations_take_the_place_of_bounds_and_weights(tmp_path):
     changed(table := tmp_path / "tables" / "par.csv", "offset", "standard_deviation")
     changed(table, ",0.0,1\n", ",,1\n")
     changed(table, "-1e-3,0.0", "-1e-3,nan")
+    changed(table, "hk,1.0,,1\nhk2", "hk,1.0,-999,1\nhk2")
     expected = pest.river({"q1": 0.25}, np.diag([0.5, 10.0, 0.5]) ** 2)
     assert after(oed.read_pest(case, 1.0), []) == pytest.approx(expected)
 
@@ -100,7 +125,8 @@ def test_a_prior_comes_from_parcov_or_the_user(form, tmp_path):
             "# a comment\nSTART STANDARD_DEVIATION\nstd_multiplier 4\nRCH 0.5\nsy 1\nEND\n"
             f"START COVARIANCE_MATRIX\nfile 'h k.mat'\n{span}variance_multiplier 4\nEND"
         )
-    case = pest.classic(tmp_path, f"++parcov({name})" * (form != "array"))
+    option = {"text": "PARAMETER_COVARIANCE", "binary": "parcov_filename"}.get(form, "parcov")
+    case = pest.classic(tmp_path, f"++{option}({name})" * (form != "array"))
     study = oed.read_pest(case, 0.3, covariance=PRIOR if form == "array" else None)
     assert after(study, ["h2"]) == pytest.approx(pest.river({"h2": 0.3}, PRIOR))
 
@@ -147,6 +173,7 @@ def test_a_table_lists_the_candidates_with_their_places_terms_and_noise(case):
         ("( River )", "(lake)", "not 'lake'"),
         ("( River )", "(river,", "same line"),
         ("\nflow\n", "\nflow flow.cov\n", "noise from flow.cov"),
+        ("lambdas(0.1, 1)", "observation_covariance(r.cov)", "noise from r.cov"),
         ("lambdas(0.1, 1)", "parcov(none.cov)", "cannot read .*none.cov"),
         ("lambdas(0.1, 1)", "parcov(case.pst)", "not a PEST matrix"),
     ],
@@ -192,7 +219,8 @@ def test_a_table_of_runs_is_the_ensemble_of_its_columns(runs, case):
 @pytest.mark.parametrize("label", [None, "", "Lauf", "member"])
 def test_a_column_that_counts_the_runs_is_no_candidate(label, tmp_path):
     columns = dict(zip("abc", np.random.default_rng(0).normal(size=(3, 40)), strict=True))
-    oed.write_csv(tmp_path / "runs.csv", ({} if label is None else {label: range(40)}) | columns)
+    finished = np.random.default_rng(0).permutation(50)[:40].tolist()
+    oed.write_csv(tmp_path / "runs.csv", ({} if label is None else {label: finished}) | columns)
     assert oed.read_ensemble(tmp_path / "runs.csv", 0.1).sites.ids == ("a", "b", "c")
 
 

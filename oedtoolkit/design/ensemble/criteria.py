@@ -211,9 +211,7 @@ class EnsembleVariance(_EnsembleCriterion, VarianceCriterion):
 
     _measure = Variance()
 
-    def __init__(
-        self, ensemble: Ensemble, subject: Subject, gain: EnsembleGain, sensors: int
-    ) -> None:
+    def __init__(self, ensemble: Ensemble, subject: Subject, gain: Criterion, sensors: int) -> None:
         super().__init__(ensemble, gain.noise, sensors)
         self._subject, self._gain, members = subject, gain, ensemble.members
         self.label = deviation_label(subject.name, subject.unit, subject.logarithmic)

@@ -1,12 +1,13 @@
 """The criterion of an outside ensemble: some members choose a design, and the rest value it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from copy import copy
 from dataclasses import replace
 from functools import cache, partial
 from typing import Self
 
 import numpy as np
+import scipy
 
 from oedtoolkit.core.arrays import Floats, Indices
 from oedtoolkit.core.criterion import Criterion, Estimate, Extender
@@ -15,7 +16,7 @@ from oedtoolkit.core.noise_model import NoiseModel
 from oedtoolkit.core.request import Request
 from oedtoolkit.core.results.design import Goal
 from oedtoolkit.design.criteria.several import goal_criterion
-from oedtoolkit.design.ensemble.criteria import EnsembleGain, ensemble_criterion
+from oedtoolkit.design.ensemble.criteria import EnsembleGain, EnsembleVariance
 from oedtoolkit.design.ensemble.judges import JudgedGain, JudgedVariance
 from oedtoolkit.design.ensemble.members import Ensemble, Members
 from oedtoolkit.design.ensemble.shrinkage import Shrunk
@@ -24,6 +25,9 @@ from oedtoolkit.design.ensemble.shrinkage import Shrunk
 FEWEST_CLUSTERED, MEMBERS_A_READING = 1_500, 100
 # Of a larger design, only so many sensors have their worth judged one by one.
 MOST_JUDGED = 100
+# A sample may lack the members that matter most if its excess kurtosis is above this number, and
+# above this share of its size.
+LONG_TAILED, LONG_TAILED_SHARE = 5.0, 0.01
 
 
 class HeldOut(Criterion):
@@ -100,26 +104,34 @@ def held_out_criterion(
         if not np.ptp(ensemble.about({goal: 1.0})[0].members.values):
             raise InputError(f"{goal!r} is the same in every member, so it cannot be a goal")
     sensors, held = count + len(installed), ensemble.held_out
-    if _is_clustered(ensemble, sensors):
-        parts = (_part(ensemble, members) for members in (~held, held))
-        return HeldOut(*(ensemble_criterion(part, request, sensors) for part in parts))
     noise, (readings,) = NoiseModel(ensemble.sites, request.noise), ensemble.members.readings
+    searching, valuing = _part(ensemble, ~held), _part(ensemble, held)
+    many = _is_clustered(ensemble, sensors)
 
     @cache
     def split(*factors: tuple[str, float]) -> tuple[Shrunk, Shrunk]:
         values = ensemble.about(dict(factors))[0].members.values[0] if factors else readings[:, :0]
         whole = Shrunk(readings, values)
-        return whole.part(~held).tuned(noise, installed, count), whole.part(held)
+        fitted = whole.part(~held)
+        return fitted if many else fitted.tuned(noise, installed, count), whole.part(held)
 
-    clustered = cache(partial(EnsembleGain, _part(ensemble, held), noise, sensors))
-    gain, judge = split()[0].criterion(noise), JudgedGain(*split(), noise, clustered)
+    judge = JudgedGain(*split(), noise, cache(partial(EnsembleGain, valuing, noise, sensors)))
+    gain = (
+        EnsembleGain(searching, noise, sensors)
+        if many
+        else split()[0].evened(noise.reading_std(noise.nominal)).criterion(noise)
+    )
 
     def fitted(factors: Mapping[str, float]) -> Criterion:
+        if many:
+            return EnsembleVariance(*searching.about(factors), gain, sensors)
         variance = split(*factors.items())[0].criterion(noise)
         variance.gain = gain
         return variance
 
     def judged(factors: Mapping[str, float]) -> Criterion:
+        if many:
+            return EnsembleVariance(*valuing.about(factors), judge, sensors)
         return JudgedVariance(*split(*factors.items()), ensemble.about(factors)[1], judge)
 
     if not request.goals:
@@ -127,13 +139,21 @@ def held_out_criterion(
     return HeldOut(goal_criterion(request, fitted), goal_criterion(request, judged))
 
 
-def held_out_note(ensemble: Ensemble, sensors: int) -> str:
-    """Where the figures of a design of so many sensors come from."""
+def held_out_notes(ensemble: Ensemble, goals: Iterable[str], sensors: int) -> list[str]:
+    """Where the figures of a design of so many sensors come from, and which to doubt."""
     held, members = int(ensemble.held_out.sum()), len(ensemble.held_out)
     said = f"The figures come from {held:,} of the {members:,} members, which the search never saw."
-    if _is_clustered(ensemble, sensors):
-        return said
-    return said + " With so few, the search uses only their covariances."
+    if not _is_clustered(ensemble, sensors):
+        said += " With so few, the search uses only their covariances."
+    notes = [said]
+    for goal in goals:
+        values = ensemble.about({goal: 1.0})[0].members.values.ravel()
+        if scipy.stats.kurtosis(values) > max(LONG_TAILED, LONG_TAILED_SHARE * members):
+            notes.append(
+                f"A few members give much of the variance of {goal}, so its standard deviations "
+                "may be too low by more than their errors. Use its logarithm, or more members."
+            )
+    return notes
 
 
 def _is_clustered(ensemble: Ensemble, sensors: int) -> bool:

@@ -6,7 +6,6 @@ standard error is widened until three of them reach beyond both.
 """
 
 import math
-from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple, Self
@@ -18,13 +17,19 @@ from oedtoolkit.core.arrays import Floats, Indices
 from oedtoolkit.core.criterion import Criterion, Estimate, VarianceCriterion
 from oedtoolkit.core.noise_model import NoiseModel
 from oedtoolkit.core.results.design import Goal, Subject, deviation_label
-from oedtoolkit.design.ensemble.shrinkage import Covariance, Shrunk, read_by, whitener
+from oedtoolkit.design.ensemble.shrinkage import (
+    Covariance,
+    Shrunk,
+    look_gaussian,
+    read_by,
+    whitener,
+)
 from oedtoolkit.design.estimators.brackets import MARGIN
 
-# The chance that Gaussian readings are taken for others.
-FALSE_ALARM = 1e-3
 # A range on a gain is spelt out if it is wider than so many nats, plus this share of the gain.
 WIDE_NATS, WIDE_SHARE = 1.0, 0.25
+# With more held-out members, bounds that assume no law are too slow for every figure of a table.
+MOST_BOUNDED = 200
 
 
 class _Ranged(NamedTuple):
@@ -42,12 +47,6 @@ class _Judge(Criterion):
         self._fitted, self._held, self.noise = fitted, replace(held, shrinkage=0.0), noise
         # An error that is estimated from few members needs a wider margin.
         self._margin = scipy.special.stdtrit(len(held.readings) - 1, scipy.special.ndtr(MARGIN))
-
-    @abstractmethod
-    def _value(self, rows: Indices, noise: Covariance) -> float: ...
-
-    def values(self, designs: Indices, theta: Floats) -> Floats:
-        return np.array([self._value(*read_by(self.noise, each, theta)) for each in designs])
 
     def value_and_gradient(self, design: Indices, theta: Floats) -> tuple[float, Floats]:
         """The gradient is the fitted Gaussian's."""
@@ -72,6 +71,9 @@ class JudgedGain(_Judge):
         super().__init__(fitted, held, noise)
         self._clustered = clustered
 
+    def values(self, designs: Indices, theta: Floats) -> Floats:
+        return np.array([self._value(design, theta) for design in designs])
+
     def estimate(self, design: Indices, theta: Floats) -> Estimate:
         found = self._ranged(design, theta)
         return Estimate(found.value, found.std_error)
@@ -80,13 +82,19 @@ class JudgedGain(_Judge):
         value, low, high = self._ranged(design, theta)
         return (low, high) if high - low > WIDE_NATS + WIDE_SHARE * value else None
 
-    def _value(self, rows: Indices, noise: Covariance) -> float:
-        return self._gaussian(rows, noise).value
+    def _value(self, design: Indices, theta: Floats) -> float:
+        if len(self._held.readings) <= MOST_BOUNDED:
+            return self._ranged(design, theta).value
+        rows, noise = read_by(self.noise, design, theta)
+        value = self._gaussian(rows, noise).value
+        if self._look_gaussian(rows, noise):
+            return value
+        return min(value, self._clustered().under(self.noise).values(design[None], theta)[0])
 
     def _ranged(self, design: Indices, theta: Floats) -> _Ranged:
         rows, noise = read_by(self.noise, design, theta)
         gaussian = self._gaussian(rows, noise)
-        if not rows.size or self._look_gaussian(rows, noise):
+        if self._look_gaussian(rows, noise):
             return gaussian
         clustered = self._clustered().under(self.noise)
         value, error = clustered.estimate(design, theta)
@@ -119,11 +127,12 @@ class JudgedGain(_Judge):
 
     def _look_gaussian(self, rows: Indices, noise: Covariance) -> bool:
         """By the skewness and kurtosis of what each noisy reading adds to those before it."""
+        if not rows.size:
+            return True
         signal = np.vstack([each.readings[:, rows] for each in (self._fitted, self._held)])
         noisy = signal @ whitener(noise).T + np.random.default_rng(0).standard_normal(signal.shape)
         innovations = np.linalg.qr(noisy - noisy.mean(axis=0))[0][:, : len(noisy) // 2]
-        chances = scipy.stats.normaltest(innovations).pvalue
-        return bool(chances.min() > FALSE_ALARM / len(chances))
+        return bool(look_gaussian(innovations).all())
 
 
 class JudgedVariance(_Judge, VarianceCriterion):
@@ -145,6 +154,9 @@ class JudgedVariance(_Judge, VarianceCriterion):
     def information(self) -> Criterion:
         return self._gain
 
+    def values(self, designs: Indices, theta: Floats) -> Floats:
+        return np.array([self._value(*read_by(self.noise, each, theta)) for each in designs])
+
     def estimate(self, design: Indices, theta: Floats) -> Estimate:
         rows, noise = read_by(self.noise, design, theta)
         if not rows.size:
@@ -152,7 +164,11 @@ class JudgedVariance(_Judge, VarianceCriterion):
         losses = self._fitted.losses(self._held, rows, noise)
         lower = self._held.losses(self._held, rows, noise).mean()
         # A variance's errors are even on the scale of its logarithm.
-        relative = max(self._reach(losses) / losses.mean(), self._margin * (2 / len(losses)) ** 0.5)
+        # The members that searched may show a long tail that these few lack.
+        spreads = (
+            x.std() / x.mean() for x in (losses, self._fitted.losses(self._fitted, rows, noise))
+        )
+        relative = self._margin * max(*spreads, math.sqrt(2)) / math.sqrt(len(losses) - 1)
         after = self._left(losses.mean())
         low, high = min(lower, after) * math.exp(-relative), after * math.exp(relative)
         # The error is one on the standard deviation, as users see it.

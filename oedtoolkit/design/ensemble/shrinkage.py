@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import scipy
 from scipy import sparse
 from scipy.linalg import solve_triangular
 
@@ -24,6 +25,8 @@ SHRINKAGES = (0.0, 1e-5, 1e-4, 1e-3, 0.003, 0.01, 0.03, 0.1, 0.2, 0.35, 0.5, 0.7
 PILOT, FOLDS = 0.003, 5
 # A trial design has at most this many new sensors, and is chosen beside this many installed ones.
 MOST_TRIED, MOST_BESIDE = 64, 128
+# The chance that any of some Gaussian readings is taken for another kind.
+FALSE_ALARM = 1e-3
 
 type Covariance = Any
 """Dense, or else sparse and diagonal."""
@@ -41,7 +44,7 @@ class Shrunk:
 
     readings: Floats
     values: Floats
-    shrinkage: float = PILOT
+    shrinkage: float = 0.0
 
     def criterion(self, noise: NoiseModel) -> GramCriterion:
         """The gain, or minus the variance of the values, if this Gaussian were the truth."""
@@ -86,16 +89,38 @@ class Shrunk:
         beside = np.random.default_rng(0).permutation(installed)[:MOST_BESIDE]
         for number in range(FOLDS):
             fitted, tried = self.part(fold != number), self.part(fold == number)
-            design = _greedy(fitted.criterion(noise), beside, min(count, MOST_TRIED))
+            pilot = replace(fitted, shrinkage=PILOT).criterion(noise)
+            design = _greedy(pilot, beside, min(count, MOST_TRIED))
             rows, covariance = read_by(noise, np.union1d(design, installed), noise.nominal)
             for place, shrinkage in enumerate(SHRINKAGES):
                 trial = replace(fitted, shrinkage=shrinkage)
                 losses[place] += trial.losses(tried, rows, covariance).sum()
         return replace(self, shrinkage=SHRINKAGES[losses.argmin()])
 
+    def evened(self, std: Floats) -> "Shrunk":
+        """With each reading scaled down until a Gaussian one would tell as much as it does.
+
+        Two modes or a long tail give a large variance, but little information. `std` is the σ of
+        each reading's noise.
+        """
+        noisy = self.readings / std + np.random.default_rng(0).standard_normal(self.readings.shape)
+        odd, scales = ~look_gaussian(noisy), np.ones(len(std))
+        if odd.any():
+            powers = np.exp(2 * scipy.stats.differential_entropy(noisy[:, odd])) / (
+                2 * np.pi * np.e
+            )
+            signals = (self.readings[:, odd] / std[odd]).var(axis=0).clip(1e-300)
+            scales[odd] = np.sqrt((powers - 1).clip(0, signals) / signals)
+        return replace(self, readings=self.readings * scales)
+
     def part(self, members: np.ndarray) -> "Shrunk":
         """Some of the members."""
         return replace(self, readings=self.readings[members], values=self.values[members])
+
+
+def look_gaussian(table: Floats) -> np.ndarray:
+    """Which of its columns do, by their skewness and kurtosis."""
+    return scipy.stats.normaltest(table).pvalue > FALSE_ALARM / table.shape[1]
 
 
 def read_by(noise: NoiseModel, design: Indices, theta: Floats) -> tuple[Indices, Covariance]:

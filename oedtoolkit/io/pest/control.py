@@ -4,7 +4,7 @@ import csv
 import math
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -28,7 +28,20 @@ _FIELDS = {
     "observation data": {"obsnme": "name", "obsval": None, "weight": "weight", "obgnme": "group"},
 }
 _OPTION = re.compile(r"(\w+)\s*\(([^)]*)\)")
+# PEST++ has several names for some options.
+_OPTION_NAMES = {
+    "predictions": "forecasts",
+    "parameter_covariance": "parcov",
+    "parcov_filename": "parcov",
+    "observation_covariance": "obscov",
+    "obscov_filename": "obscov",
+    "base_jacobian_filename": "base_jacobian",
+}
+_INEQUALITY_GROUPS = ("l_", "less", "g_", "greater")
 _MISSING = ("", "nan", "na", "n/a")
+REGULARISED = (
+    "Prior information and regularisation groups are left out: the prior takes their place."
+)
 
 type _Sections = dict[str, dict[str, str]]
 """The lines of each section, by where they are."""
@@ -58,7 +71,7 @@ class Control:
 
     Attributes:
         observations: Without those of regularisation groups, which are not measurements.
-        options: The values of each of PEST++'s keywords.
+        options: The values of each of PEST++'s keywords, under its usual name.
         regularised: Whether there were such groups, or equations of prior information.
     """
 
@@ -76,8 +89,21 @@ class Control:
     @property
     def forecasts(self) -> list[str]:
         """The observations that are named as such."""
-        named = (x for key in ("forecasts", "predictions") for x in self.options.get(key, ()))
-        return list(dict.fromkeys(map(str.lower, named)))
+        return list(dict.fromkeys(map(str.lower, self.options.get("forecasts", ()))))
+
+    def notes(self, forecasts: Sequence[str]) -> list[str]:
+        """What a plan should say of weights that do not count as PEST counts them."""
+        weighted = {name: x for name, x in self.observations.items() if x.weighted}
+        groups = {x.group for name, x in weighted.items() if name not in forecasts}
+        notes = [REGULARISED] if self.regularised else []
+        if named := [name for name in forecasts if name in weighted]:
+            notes.append(f"Forecasts are not measured, so no weight counts for {listing(named)}.")
+        if named := sorted(group for group in groups if group.startswith(_INEQUALITY_GROUPS)):
+            notes.append(
+                f"The observations in {listing(named)} count as measurements. If they are "
+                "inequalities, as PEST++ takes them to be, give them no weight."
+            )
+        return notes
 
     def file(self, option: str) -> Path | None:
         """The one that an option names."""
@@ -93,7 +119,7 @@ class Control:
             raise InputError(f"{self.path}: par_sigma_range must be positive, not {span:g}")
         variances = []
         for name, (transform, lower, upper, _, std) in self.adjustable.items():
-            if math.isnan(std):
+            if not std > 0:  # PEST++ takes zero or less to mean none.
                 if not (0 if transform == "log" else -math.inf) < lower < upper < math.inf:
                     raise InputError(
                         f"{self.path}: the bounds {lower:g} and {upper:g} give {name!r} no prior. "
@@ -127,20 +153,21 @@ def _sections(path: Path) -> tuple[_Sections, dict[str, list[str]]]:
     if not next(iter(lines.values()), "").lower().startswith("pcf"):
         raise InputError(f"{path} is not a PEST control file: it does not start with pcf")
     sections: _Sections = defaultdict(dict)
-    options: dict[str, list[str]] = {}
+    stated: list[tuple[str, list[str]]] = []
     for where, line in lines.items():
         if line.startswith("*"):
             section = " ".join(line[1:].lower().split())
         elif line.startswith("++"):
-            for key, values in _OPTION.findall(line):
-                options.setdefault(key.lower(), []).extend(items(values))
+            stated += [(key, items(values)) for key, values in _OPTION.findall(line)]
             if line.count("(") > line.count(")"):
                 raise InputError(f"{where}: an option must end with its bracket, on the same line")
         elif section == "control data keyword":
-            key, *stated = items(line)
-            options.setdefault(key.lower(), []).extend(stated)
+            stated.append((items(line)[0], items(line)[1:]))
         else:
             sections[section][where] = line
+    options: dict[str, list[str]] = {}
+    for key, values in stated:
+        options.setdefault(_OPTION_NAMES.get(key.lower(), key.lower()), []).extend(values)
     return sections, options
 
 

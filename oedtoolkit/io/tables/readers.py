@@ -57,6 +57,8 @@ def _with_terms(sites: Sites, table: Table, rows: Indices) -> Sites:
     terms = {name: values.copy() for name, values in vars(sites.terms).items()}
     for name, column in names.term_columns(table).items():
         terms[name][rows] = _costs(table, column) if name == "cost" else table.flags(column)
+        if name == "installed":  # An empty cell does not undo a weight.
+            terms[name][rows] |= sites.weighted[rows] & (np.array(table.text(column)) == "")
     return sites.replace(terms=replace(sites.terms, **terms))
 
 

@@ -72,7 +72,7 @@ def observation_sites(
         raise InputError("there is no observation that could be a site, besides the forecasts")
     weighted, groups, own = map(np.array, zip(*usable.values(), strict=True))
     by_group = isinstance(noise, Mapping) or len(set(groups)) <= MOST_KINDS
-    sites = Sites(ids=usable, kinds=groups.tolist() if by_group else "sensor")
+    sites = Sites(ids=usable, kinds=groups.tolist() if by_group else "sensor", weighted=weighted)
     std = own if noise is None else np.where(weighted, own, np.nan)
     if found:
         places = np.array([rows.get(name, -1) for name in usable])

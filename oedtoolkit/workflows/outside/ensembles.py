@@ -19,7 +19,6 @@ from oedtoolkit.io.tables.columns import Table, has_number
 from oedtoolkit.io.tables.parsing import read_table
 from oedtoolkit.io.tables.readers import listed
 from oedtoolkit.workflows.outside.candidates import Listing, as_spelt, observation_sites
-from oedtoolkit.workflows.outside.pest import weighted_forecasts
 
 _MEMBER = r"(real|reali[sz]ation|member|run|sample|draw)( (name|id|no|number))?|name|id|index|seed"
 # Simulators write numbers of this size for a dry cell or a failed run.
@@ -66,7 +65,7 @@ def read_ensemble(
         case, outputs = read_control(control), [name.lower() for name in outputs]
         present, wanted = set(outputs), [*case.forecasts, *map(str.lower, wanted)]
         observations = {n: x for n, x in case.observations.items() if x.weighted or n in present}
-        notes += weighted_forecasts(case, wanted)
+        notes += case.notes(wanted)
         # PESTPP-IES numbers its ensembles by iteration. After the prior's, they fit the data.
         if re.search(r"\.0*[1-9]\d*\.obs\.", Path(table.source).name):
             assimilated = [name for name, each in observations.items() if each.weighted]
@@ -91,7 +90,10 @@ def read_ensemble(
 def _member_columns(table: Table) -> list[str]:
     """Those that name the runs. A first column does if it is text, or if it counts."""
     first = table.text(name := table.columns[0])
-    counts = all(map(str.isdecimal, first)) and (np.diff(list(map(int, first))) > 0).all()
+    numbers = list(map(int, first)) if all(map(str.isdecimal, first)) else []
+    # Parallel runs finish out of order, and some fail.
+    distinct = bool(numbers) and not repeated(first)
+    counts = distinct and (numbers == sorted(numbers) or np.ptp(numbers) < 2 * len(numbers))
     unnamed = names.named(names.UNNAMED, table.columns) == [name]
     is_label = counts or unnamed or not has_number(*first)
     return list(dict.fromkeys([*names.named(_MEMBER, table.columns), *[name] * bool(is_label)]))

@@ -22,10 +22,6 @@ from oedtoolkit.io.tables.columns import Table
 from oedtoolkit.io.tables.readers import listed
 from oedtoolkit.workflows.outside.candidates import Listing, as_spelt, observation_sites
 
-REGULARISED = (
-    "Prior information and regularisation groups are left out: the prior takes their place."
-)
-
 
 def read_pest(
     path: FilePath,
@@ -79,18 +75,8 @@ def read_pest(
         },
         parameters=_unknowns(control, parameters, wanted),
     )
-    notes = [REGULARISED] * control.regularised + weighted_forecasts(control, wanted)
-    made = replace(study.provenance, inputs=fingerprints(path, *files), notes=notes)
+    made = replace(study.provenance, inputs=fingerprints(path, *files), notes=control.notes(wanted))
     return replace(study, provenance=made)
-
-
-def weighted_forecasts(control: Control, forecasts: Sequence[str]) -> list[str]:
-    """A note, if some of them have weights."""
-    known = control.observations
-    weighted = [name for name in forecasts if name in known and known[name].weighted]
-    return [f"Forecasts are not measured, so no weight counts for {listing(weighted)}."] * bool(
-        weighted
-    )
 
 
 def _jacobian_files(control: Control, stated: FilePath | Sequence[FilePath] | None) -> list[Path]:
@@ -133,7 +119,6 @@ def _unknowns(
         return {unknown: [columns[x] for x in each] for unknown, each in named.items()}
     for column, parameter in enumerate(adjustable.values()):
         name = parameter.group.replace("/", "_")
-        groups[f"{name} (parameters)" if name in ("eig", "variance", *forecasts) else name].append(
-            column
-        )
+        is_taken = name in ("eig", "variance", *forecasts)
+        groups[f"{name} (parameters)" if is_taken else name].append(column)
     return groups
