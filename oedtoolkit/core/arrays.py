@@ -27,6 +27,8 @@ def finite(values: ArrayLike, what: str, gaps: bool = False) -> Floats:
     """A float64 copy of `values`, which must be finite, or NaN if `gaps`; `what` names them."""
     try:
         array = np.array(values, dtype=np.float64)
+        if np.ma.is_masked(values):
+            array[np.ma.getmaskarray(values)] = np.nan
     except (TypeError, ValueError) as error:
         raise InputError(f"{what} must be numbers: {error}") from error
     if (wrong := np.isinf(array) if gaps else ~np.isfinite(array)).any():

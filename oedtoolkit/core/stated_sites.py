@@ -1,41 +1,86 @@
 """The sites of an outside model's readings, from any form in which users give them."""
 
 from collections.abc import Mapping, Sequence
+from numbers import Integral
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from oedtoolkit.core.errors import InputError, counted
+from oedtoolkit.core.arrays import Floats
+from oedtoolkit.core.errors import InputError, counted, listing
 from oedtoolkit.core.indices import Selection
 from oedtoolkit.core.noise import Between, Noise, NoiseChange, StatedNoise
 from oedtoolkit.core.sites import Sites
 
 type StatedSites = Sites | Sequence[str] | ArrayLike | None
-"""`Sites`, their ids, or their coordinates (n, dim). With None, they are numbered."""
+"""`Sites`; ids, as text or integers; or coordinates (n, dim). With None, they are numbered."""
 
 type NoiseOrStd = StatedNoise | Between | ArrayLike | None
 """A noise, or just its σ."""
 
+# Simulators write numbers of this size for a dry cell or a failed run.
+NO_VALUE = 1e29
+
 
 def stated_sites(
-    sites: StatedSites, readings: int, noise: NoiseOrStd, installed: Selection = ()
+    sites: StatedSites,
+    readings: int,
+    noise: Any,
+    installed: Selection = (),
+    names: Sequence[str] = (),
 ) -> Sites:
-    """Sites that give so many readings, with their noise, and with some marked as installed."""
+    """Sites that give so many readings, with their noise, and with some marked as installed.
+
+    Args:
+        names: The model's own `labels` for its readings, which are the ids by default.
+    """
+    if sites is None and names:
+        sites = names
     if not isinstance(sites, Sites):
         listed: Any = np.empty((readings, 0)) if sites is None else np.asarray(sites)
-        named = listed.ndim == 1 and all(isinstance(each, str) for each in listed)
+        named = listed.ndim == 1 and all(isinstance(each, str | Integral) for each in listed)
         sites = Sites(ids=listed) if named else Sites(listed)
     if sites.reading_count != readings:
         raise InputError(
             f"the model gives {counted(readings, 'reading')}, but the sites give "
             f"{sites.reading_count:,}: list one site for each, in the same order"
         )
+    stds = labels(noise.std if isinstance(noise, Noise) else noise)
+    require_one_order({"the sites": sites.ids, "the readings": names, "the noise": stds})
+    if isinstance(noise, Mapping) and set(noise) == set(sites.ids) != set(sites.kinds):
+        noise = [noise[name] for name in sites.ids]
     sites = sites.with_noise(as_noise(noise))
     sites.std_bounds()  # Refuses sites that have no noise.
     marked = sites.terms.installed.copy()
     marked[sites.find(installed)] = True
     return sites.marked(installed=marked)
+
+
+def labels(table: Any, axis: int = 0) -> list[str]:
+    """Those along an axis of a pandas table or series. Anything else has none."""
+    return [str(label) for label in table.axes[axis]] if hasattr(table, "axes") else []
+
+
+def require_one_order(lists: Mapping[str, Sequence[str]]) -> None:
+    """Refuse the same labels in two orders, since entries are paired by position."""
+    first: dict[frozenset[str], str] = {}
+    for what, names in lists.items():
+        other = first.setdefault(frozenset(names), what)
+        if list(names) != list(lists[other]):
+            raise InputError(
+                f"{other} and {what} have the same labels in different orders "
+                f"({listing(lists[other], 3)}; and {listing(names, 3)}): put them in one order"
+            )
+
+
+def require_values(numbers: Floats, what: str) -> None:
+    """Refuse what a simulator writes where it has no value."""
+    if numbers.size and (largest := max(numbers.max(), -numbers.min())) >= NO_VALUE:
+        raise InputError(
+            f"{what} must not hold {largest:g}, which marks a dry cell or a failed run: leave that "
+            "out, or change the units if it is a true value"
+        )
 
 
 def as_noise(noise: Any) -> StatedNoise | None:

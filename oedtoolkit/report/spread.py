@@ -15,15 +15,21 @@ from oedtoolkit.report.style import ACCENT, CANDIDATE, PLAIN, new_figure, wrappe
 
 
 def spread_figures(study: Study, design: Design, uncertainty: Uncertainty) -> dict[str, Figure]:
-    """Figures by caption: one per field; or else one of the readings, if they have places."""
+    """Figures by caption: one per field; or else of the readings, if they have places."""
     if not study.sites.placed:
         return {}
     if study.domain is None or not uncertainty.fields:
-        # Sensor kinds have different units, so only the first kind is shown.
-        alike = np.array(study.sites.kinds) == study.sites.kinds[0]
-        spread = Spread(*(values[alike] for values in uncertainty.readings))
-        caption = "Standard deviation of what a sensor would read at each site, without its noise"
-        return {caption: _figure(study, design, "reading", spread, study.sites.points[alike])}
+        # Kinds have different units, so each kind of new sensor has a figure of its own.
+        sites, figures = study.sites, {}
+        for kind in dict.fromkeys([sites.kinds[x] for x in design.indices] or sites.kinds[:1]):
+            alike = sites.of_kind(kind)
+            spread = Spread(*(values[alike] for values in uncertainty.readings))
+            where = "each site" + f" of the kind {kind}" * (len(alike) < len(sites))
+            caption = (
+                f"Standard deviation of what a sensor would read at {where}, without its noise"
+            )
+            figures[caption] = _figure(study, design, "reading", spread, sites.points[alike])
+        return figures
     return {
         f"Standard deviation of {name}": _figure(
             study,
@@ -62,6 +68,7 @@ def _figure(
         panels.append(canvas.axes)
     if canvas.dim == 2:
         canvas.axes.set(ylabel="", yticklabels=[])
+        figure.set_layout_engine("compressed")  # The default cuts off the titles of wide maps.
     bar = figure.colorbar(drawn, ax=panels, shrink=0.8, pad=0.07 if canvas.dim == 3 else 0.02)
     bar.set_label(wrapped(f"standard deviation of {name}", 30), **PLAIN)
     return figure

@@ -114,6 +114,31 @@ def test_a_plan_is_the_best_and_its_certificate_holds(linked, asked, monkeypatch
         assert plan.certificate.bound >= best == pytest.approx(plan.design.eig)
 
 
+def test_integers_are_ids_and_noise_may_be_given_by_id():
+    study = oed.Study.from_jacobians(np.eye(3), 1.0, [1, 2, 3], {"3": 0.5, "1": 1.0, "2": 2.0})
+    assert list(oed.rank(study).figures) == ["3", "1", "2"] and not study.sites.placed
+
+
+def test_the_labels_of_tables_name_the_sites_and_must_be_in_one_order():
+    pd = pytest.importorskip("pandas")
+    table = pd.DataFrame([[9.0, 0], [0, 1]], index=["B", "A"], columns=["p", "q"])
+    stated = {"jacobians": table, "covariance": pd.Series({"p": 1, "q": 2}), "noise": 1.0}
+    assert oed.optimize(oed.Study.from_jacobians(**stated), 1).ids == ["B"]
+    for change in [
+        {"sites": ["A", "B"]},
+        {"jacobians": [table, table[::-1]]},
+        {"covariance": stated["covariance"][::-1]},
+        {"forecasts": {"f": table.loc["A"][::-1]}},
+        {"noise": pd.Series({"A": 1, "B": 2})},
+    ]:
+        with pytest.raises(oed.InputError, match="different orders"):
+            oed.Study.from_jacobians(**stated | change)
+    runs = pd.DataFrame(np.eye(40)).add_prefix("w")
+    assert oed.Ensemble.from_arrays(runs, noise=1).sites.ids[1] == "w1"
+    with pytest.raises(oed.InputError, match="different orders"):
+        oed.Ensemble.from_arrays(runs, noise=1, forecasts={"f": runs["w0"][::-1]})
+
+
 def test_sensors_of_several_kinds_and_widths():
     model = Linear(0)
     sites = oed.Sites(ids="abcd", kinds=["head", "head", "tilt", "tilt"], widths=[1, 2, 3, 3])
@@ -187,6 +212,8 @@ def test_a_large_operator_that_links_a_nuisance_to_the_rest_is_refused(monkeypat
         ({"jacobians": np.ones(3)}, "must be a matrix"),
         ({"jacobians": [np.eye(3), np.eye(4)]}, "one shape"),
         ({"jacobians": sparse.eye_array(3) * np.nan}, "finite"),
+        ({"jacobians": np.ma.masked_equal(np.eye(3), 1)}, "finite"),
+        ({"jacobians": np.diag([1, 1, -1e30])}, "dry cell"),
         ({"covariance": np.eye(4)}, "3 columns"),
         ({"covariance": [[1.0, 0], [0, 1]]}, "3 columns"),
         ({"covariance": [1, 2]}, "2 variances"),

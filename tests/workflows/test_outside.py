@@ -64,7 +64,8 @@ def test_a_case_gives_the_linear_posterior(write, tmp_path):
     assert after(study, ["h3"], "hk") ** 2 == pytest.approx(posterior.diagonal()[:2].mean())
     gain = oed.evaluate(study, ["h3"], nuisance=["hk"]).eig
     assert gain == pytest.approx(-np.log(posterior[2, 2]) / 2)
-    assert "regularisation groups are left out" in repr(oed.plan(study, 1))
+    said = repr(oed.plan(study, 1))
+    assert "regularisation groups are left out" in said and "2 in head, 1 in flow" in said
 
 
 def test_noise_by_group_spares_the_weights(case):
@@ -212,7 +213,7 @@ def test_a_table_of_runs_is_the_ensemble_of_its_columns(runs, case):
     goal, true = plan.design.goal, pest.river(dict.fromkeys(plan.design.ids, 0.3))
     assert goal.after == pytest.approx(true, abs=3 * goal.std_error)
     assert plan.design.installed == [0, 3] and "1 member had gaps" in repr(plan)
-    later = oed.read_ensemble(path.rename(path.with_name("case.3.obs.csv")), 0.3, control=case)
+    later = oed.read_ensemble(path.rename(path.with_name("case.3.obs (1).csv")), 0.3, control=case)
     assert later.sites.ids == ("h2", "h3", "q2")
 
 
@@ -224,12 +225,29 @@ def test_a_column_that_counts_the_runs_is_no_candidate(label, tmp_path):
     assert oed.read_ensemble(tmp_path / "runs.csv", 0.1).sites.ids == ("a", "b", "c")
 
 
+def test_failed_runs_and_summaries_are_no_members(tmp_path):
+    values = np.random.default_rng(0).normal(size=(2, 54))
+    values[:, :2], values[0, 2] = [-9999, -1e10], -999.99
+    names = [*range(52), "Mean", "Std dev"]
+    oed.write_csv(tmp_path / "runs.csv", {"run": names, "a": values[0], "b": values[1]})
+    ensemble = oed.read_ensemble(tmp_path / "runs.csv", 0.1)
+    assert ensemble.members.readings[0] == pytest.approx(values.T[3:52])
+    assert "Mean, Std dev" in ensemble.notes[0] and "3 members had gaps" in ensemble.notes[1]
+
+
+def test_the_report_maps_the_kinds_that_are_chosen(case, tmp_path):
+    (table := case.with_name("sites.csv")).write_text(SITES)
+    oed.plan(oed.read_pest(case, 0.3, sites=table), layout=["q2"], out=tmp_path / "a")
+    page = (tmp_path / "a" / "report.html").read_text()
+    assert "site of the kind flow" in page and "site of the kind head" not in page
+
+
 def test_a_table_of_runs_that_would_mislead_is_refused(runs):
     path, values = runs
     with pytest.raises(oed.InputError, match="plus noise"):
         oed.read_ensemble(path.rename(path.with_name("case.obs+noise.csv")), 0.3)
     oed.write_csv(path, {"wet": values[:, 0], "dry": np.where(values[:, 1] > 0, 1e30, 1.0)})
-    with pytest.raises(oed.InputError, match="such as 1e30, in dry"):
+    with pytest.raises(oed.InputError, match="such as 1e30 or -999, in dry"):
         oed.read_ensemble(path, 0.3)
     np.savetxt(path, values, delimiter=",")
     with pytest.raises(oed.InputError, match="header row"):

@@ -16,7 +16,14 @@ from oedtoolkit.core.observations import Observations
 from oedtoolkit.core.request import Request, by_name
 from oedtoolkit.core.results.design import Subject
 from oedtoolkit.core.sites import Sites
-from oedtoolkit.core.stated_sites import NoiseOrStd, StatedSites, stated_sites
+from oedtoolkit.core.stated_sites import (
+    NoiseOrStd,
+    StatedSites,
+    labels,
+    require_one_order,
+    require_values,
+    stated_sites,
+)
 from oedtoolkit.io.dataset import Dataset
 
 FEWEST_MEMBERS = 32
@@ -111,7 +118,9 @@ class Ensemble:
         table, forecasts = finite(readings, "the readings"), by_name(forecasts, "forecasts")
         if table.ndim != 2:
             raise InputError(f"readings must have shape (members, readings), not {table.shape}")
-        sites = stated_sites(sites, table.shape[1], noise, installed)
+        sites = stated_sites(sites, table.shape[1], noise, installed, labels(readings, -1))
+        by_member = {f"the forecast {name!r}": labels(each) for name, each in forecasts.items()}
+        require_one_order({"the readings": labels(readings), **by_member})
         columns = [finite(each, f"the forecast {name!r}") for name, each in forecasts.items()]
         for name, column in zip(forecasts, columns, strict=True):
             if column.shape != (len(table),):
@@ -122,7 +131,8 @@ class Ensemble:
         values = np.column_stack([table[:, :0], *columns])
         goals = {Subject(name, "forecast"): slice(n, n + 1) for n, name in enumerate(forecasts)}
         members = Members.single(table, None, values)
-        return cls(sites, members, goals, held_out=_held_out(np.hstack([table, values])))
+        require_values(whole := np.hstack([table, values]), "the readings and forecasts")
+        return cls(sites, members, goals, held_out=_held_out(whole))
 
     def about(self, factors: Mapping[str, float]) -> tuple[Self, Subject]:
         """With values whose variance is a sum of its goals', by these factors; and its subject."""

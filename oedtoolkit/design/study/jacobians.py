@@ -1,14 +1,16 @@
 """A study's blocks, from the Jacobians that another simulator gives."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from oedtoolkit.core.arrays import Floats, Indices
 from oedtoolkit.core.errors import InputError, listing
 from oedtoolkit.core.model import ForecastScale
 from oedtoolkit.core.request import by_name, check_goal_names
+from oedtoolkit.core.stated_sites import labels, require_one_order, require_values
 from oedtoolkit.design.study.contents import Contents
 from oedtoolkit.design.study.covariances import Matrix, PriorCovariance, as_matrix, dense
 from oedtoolkit.parallel.memory import require_memory
@@ -28,6 +30,7 @@ class Linearisations:
 
     Attributes:
         readings: The number of rows of each Jacobian.
+        names: Those of the rows, if they came with any.
         contents: The unknowns and forecasts.
     """
 
@@ -40,13 +43,21 @@ class Linearisations:
         variances: Any,
     ) -> None:
         forecasts, parameters = by_name(forecasts, "forecasts"), by_name(parameters, "parameters")
-        self._jacobians = _matrices(jacobians)
+        listed = isinstance(jacobians, Sequence | np.ndarray) and np.iterable(jacobians)
+        several = listed and len(jacobians) and np.ndim(jacobians[0]) == 2
+        stated = {
+            f"Jacobian {n}": x for n, x in enumerate(jacobians if several else [jacobians], 1)
+        }
+        self._jacobians, self.names = _matrices(stated.values()), labels(stated["Jacobian 1"])
+        require_one_order({what: labels(each) for what, each in stated.items()})
+        stated |= {f"the gradient of {name!r}": each for name, each in forecasts.items()}
+        stated |= {"the covariance": covariance, "the variances": variances}
+        require_one_order({what: labels(each, -1) for what, each in stated.items()})
         self.readings, size = self._jacobians[0].shape
         self._prior = PriorCovariance(covariance, size, variances)
         self._unknowns = _partition(parameters, size)
         self._gradients = [
-            _gradients(name, stated, len(self._jacobians), size)
-            for name, stated in forecasts.items()
+            _gradients(name, each, len(self._jacobians), size) for name, each in forecasts.items()
         ]
         check_goal_names([*self._unknowns, *forecasts])
         self.contents = Contents(
@@ -118,10 +129,10 @@ class Linearisations:
         )
 
 
-def _matrices(jacobians: Any) -> list[Matrix]:
-    listed = isinstance(jacobians, Sequence | np.ndarray) and np.iterable(jacobians)
-    several = listed and len(jacobians) and np.ndim(jacobians[0]) == 2
-    matrices = [as_matrix(each, "a Jacobian") for each in (jacobians if several else [jacobians])]
+def _matrices(jacobians: Iterable[Any]) -> list[Matrix]:
+    matrices = [as_matrix(each, "a Jacobian") for each in jacobians]
+    for each in matrices:
+        require_values(each.data if sparse.issparse(each) else each, "a Jacobian")
     if len(shapes := dict.fromkeys(each.shape for each in matrices)) > 1:
         raise InputError(f"the Jacobians must all have one shape, not {listing(shapes)}")
     return matrices

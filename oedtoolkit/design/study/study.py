@@ -107,8 +107,8 @@ class Study:
             covariance: The parameters' prior covariance: a matrix, dense or sparse; variances,
                 one for all or one each; or a `LinearOperator` or function that multiplies a
                 vector by it.
-            sites: `Sites`, ids or coordinates, in the order of the readings. By default they are
-                numbered, and have no coordinates.
+            sites: `Sites`, ids or coordinates, in the order of the readings. Integers are ids. By
+                default they have no coordinates, and are numbered or take a table's labels.
             noise: A `Noise`, or just σ, unless the sites carry one.
             forecasts: Each one's gradient by name: (parameters,), or a row for each Jacobian.
             parameters: Blocks of columns by name, to be goals and nuisances: each a slice,
@@ -118,7 +118,7 @@ class Study:
                 variance of parameters needs it.
         """
         model = Linearisations(jacobians, covariance, forecasts, parameters, variances)
-        sites = stated_sites(sites, model.readings, noise, installed)
+        sites = stated_sites(sites, model.readings, noise, installed, model.names)
         made = Provenance("outside", versions=versions())
         return cls(sites, sites.noise or {}, model.blocks(), None, made, model.contents)
 

@@ -41,7 +41,10 @@ class NamedMatrix(NamedTuple):
         for wanted, names in [(rows, self.rows), (columns, self.columns)]:
             known = {name: place for place, name in enumerate(names)}
             if twice := repeated(names):
-                raise InputError(f"{self.source} has {listing(twice)} more than once: {remedy}")
+                raise InputError(
+                    f"{self.source} has {listing(twice)} more than once: {remedy}. Long names need "
+                    "the extended binary form, since the classic one cuts them short"
+                )
             if absent := [name for name in wanted if name not in known]:
                 raise InputError(f"{self.source} has nothing for {listing(absent)}: {remedy}")
             places.append(np.array([known[name] for name in wanted], dtype=np.intp))

@@ -119,11 +119,13 @@ def _with_noise(sites: Sites, std: Floats, noise: NoiseOrStd) -> Sites:
     if isinstance(stated, Mapping):
         spelt = {kind.lower(): kind for kind in by_kind}
         stated = {spelt.get(kind.lower(), kind): each for kind, each in stated.items()}
-        by_kind |= stated
-        wanted = {sites.kinds[site] for site in rest}
-        stated = {
-            kind: x for kind, x in stated.items() if kind in wanted or kind not in spelt.values()
-        }
+        wanted = dict.fromkeys(sites.kinds[site] for site in rest)
+        if not set(wanted) <= set(stated) <= set(by_kind):
+            raise InputError(
+                f"noise is given for {listing(stated)}, but the groups that need it are "
+                f"{listing(wanted) or 'none'}"
+            )
+        by_kind, stated = by_kind | stated, {kind: stated[kind] for kind in wanted}
     elif isinstance(stated, Noise):
         by_kind = dict.fromkeys(by_kind, stated)
     if rest.size and stated is None:

@@ -10,7 +10,7 @@ import numpy as np
 
 from oedtoolkit.core.errors import InputError, counted, listing
 from oedtoolkit.core.sites import Sites, repeated
-from oedtoolkit.core.stated_sites import NoiseOrStd
+from oedtoolkit.core.stated_sites import NO_VALUE, NoiseOrStd
 from oedtoolkit.design.ensemble.members import Ensemble
 from oedtoolkit.io.files import FilePath
 from oedtoolkit.io.pest.control import Observation, read_control
@@ -21,8 +21,12 @@ from oedtoolkit.io.tables.readers import listed
 from oedtoolkit.workflows.outside.candidates import Listing, as_spelt, observation_sites
 
 _MEMBER = r"(real|reali[sz]ation|member|run|sample|draw)( (name|id|no|number))?|name|id|index|seed"
-# Simulators write numbers of this size for a dry cell or a failed run.
-NO_VALUE = 1e29
+# Rows that are no random draws: PESTPP-IES's base run, and a spreadsheet's summaries.
+_NOT_DRAWN = re.compile(
+    r"base|mean|average|median|min(imum)?|max(imum)?|sd|st\w*[ .]?dev\w*|std|variance|sum|total"
+)
+# What simulators and PESTPP-SWP write for a dry cell or a failed run, besides `NO_VALUE`.
+MARKERS = (-888, -999, -999.9, -999.99, -9999, -9999.9, -9999.99, -99999, -999999, -1e10)
 
 
 def read_ensemble(
@@ -67,9 +71,11 @@ def read_ensemble(
         observations = {n: x for n, x in case.observations.items() if x.weighted or n in present}
         notes += case.notes(wanted)
         # PESTPP-IES numbers its ensembles by iteration. After the prior's, they fit the data.
-        if re.search(r"\.0*[1-9]\d*\.obs\.", Path(table.source).name):
+        if re.search(r"\.0*[1-9]\d*\.obs", Path(table.source).name):
             assimilated = [name for name, each in observations.items() if each.weighted]
             notes.append("This ensemble fits the weighted observations, so they are left out.")
+        elif any(each.weighted for each in observations.values()):
+            notes.append("This ensemble is taken as the prior's, so the weights are yet to count.")
     wanted = list(dict.fromkeys(as_spelt(wanted, observations, "forecasts")))
     stated = Listing(sites, id, coordinates)
     own = observation_sites(observations, {*wanted, *assimilated}, stated, noise)
@@ -77,9 +83,10 @@ def read_ensemble(
     if absent := [name for name in (*own.ids, *wanted) if name not in headings]:
         raise table.column_error(f"has no column for {listing(absent)}, which {control} has")
     values = table.numbers([headings[name] for name in (*own.ids, *wanted)], np.nan)
-    drawn = np.array(
-        [x.lower() != "base" for x in table.text(labels[0])] if labels else [True] * len(table)
-    )
+    members = table.text(labels[0]) if labels else [""] * len(table)
+    drawn = np.array([not _NOT_DRAWN.fullmatch(name.lower()) for name in members])
+    if not drawn.all():
+        notes.append(f"Left out, as no random draws: {listing(np.array(members)[~drawn])}.")
     kept, lost = _complete(table, values[drawn], [*own.ids, *wanted])
     by_name = dict(zip(wanted, kept[:, len(own) :].T, strict=True))
     return replace(
@@ -101,14 +108,15 @@ def _member_columns(table: Table) -> list[str]:
 
 def _complete(table: Table, values: np.ndarray, columns: list[str]) -> tuple[np.ndarray, list[str]]:
     """The runs that have no gap, and a note of the others. Many would bias what is left."""
-    gaps = ~(np.abs(values) < NO_VALUE)
+    gaps = ~(np.abs(values) < NO_VALUE) | np.isin(values, MARKERS)
     if (failed := gaps.any(axis=1)).any():
         partial = gaps[~gaps.all(axis=1)]
         if partial.any(axis=1).sum() > len(values) / 10:
             worst = np.argsort(-partial.sum(axis=0), kind="stable")[: partial.any(axis=0).sum()]
             raise InputError(
                 f"{table.source}: {failed.sum()} of the {len(values)} runs have gaps or numbers "
-                f"such as 1e30, in {listing(columns[n] for n in worst)}. Leave those columns out"
+                f"such as 1e30 or -999, in {listing(columns[n] for n in worst)}. Leave those "
+                "columns out"
             )
     lost = [f"{counted(int(failed.sum()), 'member')} had gaps, and did not count."]
     return values[~failed], lost * bool(failed.any())

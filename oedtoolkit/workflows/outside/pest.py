@@ -1,6 +1,6 @@
 """A study from a PEST case: its control file, its Jacobian and its prior."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from os import PathLike
@@ -75,7 +75,16 @@ def read_pest(
         },
         parameters=_unknowns(control, parameters, wanted),
     )
-    made = replace(study.provenance, inputs=fingerprints(path, *files), notes=control.notes(wanted))
+    notes = control.notes(wanted)
+    if sites is None:
+        free = Counter(
+            x.group for name in own.ids if not (x := control.observations[name]).weighted
+        )
+        notes.append(
+            "Any observation of zero weight that is not a forecast is taken as measurable: "
+            f"{listing(f'{count:,} in {group}' for group, count in free.items()) or 'none'}."
+        )
+    made = replace(study.provenance, inputs=fingerprints(path, *files), notes=notes)
     return replace(study, provenance=made)
 
 
