@@ -75,9 +75,11 @@ def main() -> None:
         seconds[name] = timed(partial(build_and_linearize, *case), repeats=2)[0]
         report.row(name, f"{seconds[name]:.2f}")
     report.targets("Site models")
+    for name in ("1,024 zones", "9 zones and 1,000 wells"):
+        report.at_most(f"{name}, against 9 zones", 1.5, seconds[name] / seconds["9 zones"], "×")
     # With fewer zones than sensors, J takes a solve a zone, and not one a sensor.
-    for name, base in [("1,024 zones", "121 zones"), ("9 zones and 1,000 wells", "9 zones")]:
-        report.at_most(f"{name}, against {base}", 1.5, seconds[name] / seconds[base], "×")
+    many = seconds["1,024 zones"] / seconds["121 zones"]
+    report.note("1,024 zones, against 121 zones", many, "×")
     report.note(f"Reading a raster of {PIXELS:,}² pixels", raster_seconds(), " s")
 
 

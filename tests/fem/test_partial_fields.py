@@ -98,6 +98,51 @@ def test_a_field_is_known_where_its_std_is_zero(element):
     assert np.abs(np.cov(whitened) - np.eye(free.sum())).max() < 0.12
 
 
+@pytest.mark.parametrize("degree", [1, 2])
+def test_a_std_that_is_a_function_keeps_its_zeros(degree):
+    mesh = meshes.create_unit_square(SELF, 8, 8)
+    std = fem.Function(fem.functionspace(mesh, ("Lagrange", 1)))
+    std.interpolate(lambda x: 1.0 * west(x))
+    space = fem.functionspace(mesh, ("Lagrange", degree))
+    prior = oed.MaternPrior(space, std, 0.5, cells=np.arange(128) if degree == 1 else None)
+    assert np.array_equal(prior.free, space.tabulate_dof_coordinates()[:, 0] < 0.62)
+
+
+def test_a_sloping_boundary_has_the_range_of_its_own_direction():
+    mesh = meshes.create_unit_square(SELF, 100, 1)
+    bed = facets(mesh, lambda x: x[1] == 0)
+    mesh.geometry.x[:, 1] += mesh.geometry.x[:, 0]
+    space, ranges = fem.functionspace(mesh, ("Lagrange", 1)), np.array([10, 0.2])
+    covariance, places = dense(oed.MaternPrior(space, 1.0, ranges, facets=bed))
+    on_bed = np.flatnonzero(covariance.diagonal())
+    distance = 12**0.5 * np.linalg.norm((places[on_bed, :2] - 0.5) / ranges, axis=1)
+    found = covariance[on_bed[distance.argmin()], on_bed]
+    assert found == pytest.approx((1 + distance) * np.exp(-distance), abs=0.005)
+
+
+@pytest.mark.parallel
+@pytest.mark.parametrize(
+    "cell",
+    ["triangle", *(pytest.param(x, marks=pytest.mark.slow) for x in ("tetrahedron", "hexahedron"))],
+)
+def test_a_boundary_field_does_not_spill_onto_the_next_facets(cell):
+    make, dim = (
+        (meshes.create_unit_square, 2) if cell == "triangle" else (meshes.create_unit_cube, 3)
+    )
+    mesh = make(WORLD, *[4] * dim, meshes.CellType[cell])
+    space = fem.functionspace(mesh, ("Lagrange", 1))
+    inlet = facets(mesh, lambda x: at_left(x) & (x[1] < 0.26))
+    problem = oed.Problem(
+        oed.PDE(space, lambda u, m, p: u * p * dx - m * p * ds),
+        oed.MaternPrior(space, 1.0, 1.0, mean=100.0, facets=inlet, elsewhere=1.0),
+        oed.PointSensors([[0.5] * dim]),
+        oed.Noise(1),
+        forecasts={"held": lambda u, m: u * dx, "inflow": lambda u, m: m * ds},
+    )
+    model = problem.model()
+    assert model.at(model.prior.mean).forecasts() == pytest.approx([25 + 2 * dim - 0.25] * 2)
+
+
 def lined(comm, lining=-1.0, inlet=at_left):
     """Unknown ground beside a known lining, with an unknown inflow, leakage and source."""
     mesh = meshes.create_unit_square(comm, 6, 6)

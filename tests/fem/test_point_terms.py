@@ -85,6 +85,25 @@ def test_point_terms_leave_the_users_own_tags_alone():
     assert value(form + oed.at_points(f, (0.1, 0.1), 1000)) == pytest.approx(1110.25)
 
 
+def test_two_sets_of_tags_are_not_taken_for_one():
+    space = square(SELF, 2)
+    one, other = (
+        dx(1, subdomain_data=meshes.meshtags(space.mesh, 2, np.int32([n]), 1)) for n in (0, 1)
+    )
+
+    def sources(u, m, p):
+        return oed.at_points(p, (0.5, 0.5), m) + p * one + p * other
+
+    with pytest.raises(oed.InputError, match="different subdomain_data"):
+        poisson(space, sources, oed.Normal(), [[0.1, 0.1]])
+
+
+def test_an_element_of_several_pieces_is_read_on_the_right_one():
+    f = fem.Function(fem.functionspace(square(SELF, 1).mesh, ("iso", 1)))
+    f.interpolate(lambda x: np.abs(x[0] - 0.5))
+    assert value(oed.at_points(f, (0.4, 0.1))) == pytest.approx(0.1)
+
+
 @pytest.mark.filterwarnings("ignore:.*point source")
 def test_a_load_on_a_solid_does_reciprocal_work():
     space = fem.functionspace(meshes.create_unit_cube(SELF, 3, 2, 2), ("Lagrange", 1, (3,)))

@@ -26,15 +26,20 @@ def switches_on(source: ufl.Form | ufl.core.expr.Expr, function: ufl.Coefficient
 def check_tags(form: ufl.Form, mesh: Mesh, what: str) -> None:
     """Refuse an integral over a tag that nothing has, which dolfinx takes as zero. Collective."""
     integrals = [x for x in form.integrals() if not isinstance(x.subdomain_data(), Hosts)]
+    # dolfinx shares one measure's tags among all the integrals of its type.
+    shared: dict[str, Any] = {}
     for integral in integrals:
-        wanted, tags = integral.subdomain_id(), integral.subdomain_data()
+        kind, tags = integral.integral_type(), integral.subdomain_data()
+        if tags is not None and shared.setdefault(kind, tags) is not tags:
+            raise InputError(
+                f"{what} has integrals ({kind}) whose measures have different subdomain_data: "
+                "put all their tags in one MeshTags"
+            )
+    for integral in integrals:
+        wanted, tags = integral.subdomain_id(), shared.get(integral.integral_type())
         if isinstance(wanted, str):
             continue
         term = f"{what} has an integral ({integral.integral_type()}) over tag {wanted}"
-        # dolfinx shares one measure's tags among all the integrals of its type.
-        for other in integrals:
-            if tags is None and other.integral_type() == integral.integral_type():
-                tags = other.subdomain_data()
         if tags is None:
             raise InputError(f"{term}, but its measure has no tags: give it subdomain_data")
         if isinstance(tags, MeshTags):

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+import basix
 import numpy as np
 import ufl
 from dolfinx import fem, la
@@ -88,3 +89,20 @@ def marker(mesh: Mesh, cells: Indices) -> fem.Function:
     function.x.array[function.function_space.dofmap.list[cells, 0]] = 1.0
     function.x.scatter_reverse(la.InsertMode.add)
     return assign(function, owned(function).clip(max=1))
+
+
+def facet_marker(mesh: Mesh, facets: Indices) -> ufl.core.expr.Expr:
+    """For integrals over facets: 1 on those that any rank lists, and 0 on the rest. Collective."""
+    topology, normals = mesh.topology, basix.cell.facet_outward_normals(mesh.basix_cell())
+    topology.create_connectivity(topology.dim, topology.dim - 1)
+    listed = la.vector(topology.index_map(topology.dim - 1))
+    listed.array[facets] = 1.0
+    listed.scatter_reverse(la.InsertMode.add)
+    listed.scatter_forward()
+    # Each cell holds a mark for each of its facets, and the normal tells which one is meant.
+    marks = fem.Function(fem.functionspace(mesh, ("DG", 0, (len(normals),))))
+    of_cells = topology.connectivity(topology.dim, topology.dim - 1).array.reshape(-1, len(normals))
+    by_cell = marks.x.array.reshape(of_cells.shape)
+    by_cell[marks.function_space.dofmap.list[:, 0]] = listed.array[of_cells] > 0
+    cosines = ufl.as_matrix(normals.tolist()) * ufl.classes.ReferenceNormal(mesh)
+    return sum(ufl.conditional(cosines[n] > 0.99, marks[n], 0.0) for n in range(len(normals)))

@@ -58,7 +58,8 @@ class Experiment:
             return
         self.boundary, test = Boundary(pde, unknowns, locator), ufl.TestFunction(space)
         stated = pde.residual(self.state, unknowns.packed(unknowns.symbols), test)
-        self.form = checked_residual(stated, test, self.functions, "residual(u, m, p)")
+        form = checked_residual(stated, test, self.functions, "residual(u, m, p)")
+        self.form = unknowns.confined(form)
         options = pde.petsc_options
         equation = Equation(self.form, self.state, unknowns, self.boundary, options, shared)
         self.solver = StateSolver(equation, options)

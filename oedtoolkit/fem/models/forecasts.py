@@ -75,8 +75,9 @@ class Functional:
                 f"times a measure such as ufl.dx. It returned a {type(form).__name__}"
             )
         check_tags(form, state.function_space.mesh, what)
-        self.form = with_sides(with_fixed_quadrature(form), functions)
-        check_sides(self.form, functions, what)
+        form = with_sides(with_fixed_quadrature(form), functions)
+        check_sides(form, functions, what)
+        self.form = unknowns.confined(form)
         self.reads_state = state in self.form.coefficients()
         self._compiled = compile_form(self.form)
 

@@ -33,7 +33,7 @@ WITHIN_CELL = 3.25
 class Coefficients(NamedTuple):
     """Those of the operator `reaction` − ∇·(`diffusion` ∇), and of its Robin condition."""
 
-    diffusion: fem.Constant
+    diffusion: Expr
     reaction: float
     robin: Expr
 

@@ -16,13 +16,14 @@ from oedtoolkit.core.arrays import Floats, finite, positive
 from oedtoolkit.core.errors import InputError
 from oedtoolkit.core.randomness import Key
 from oedtoolkit.fem.forms.assembly import assign, owned_size
-from oedtoolkit.fem.forms.fields import FieldValue, marker, nodal_values
+from oedtoolkit.fem.forms.fields import FieldValue, facet_marker, marker, nodal_values
 from oedtoolkit.fem.forms.resolution import cells_per_length
 from oedtoolkit.fem.priors.elliptic import Coefficients, OnCells, OnNodes
 from oedtoolkit.fem.priors.supports import Part, Whole
 from oedtoolkit.parallel.collectives import everywhere
 
 ELSEWHERE = "the prior's value elsewhere"
+ROUNDING = 1e-13
 
 
 class MaternPrior:
@@ -74,12 +75,12 @@ class MaternPrior:
         ranges, stretch = positive(range, "the prior's range"), _anisotropy(space, anisotropy)
         if ranges.shape not in ((), (len(stretch),)):
             raise InputError(f"the prior's range takes one value or {len(stretch)}, not {range!r}")
-        wanted = self.support.values(std, "the prior's std")
+        wanted = _with_exact_zeros(self.support.space, self.support.values(std, "the prior's std"))
         free = _free(self.support.space, wanted, [std, mean])
         inverse_kappa = np.eye(len(stretch)) * ranges / math.sqrt(16 - 4 * mesh.topology.dim)
-        diffusion = fem.Constant(mesh, inverse_kappa @ stretch @ inverse_kappa)
-        self.cells_per_range = _cells_per_range(mesh, diffusion.value, allow_coarse)
-        normal = ufl.FacetNormal(mesh)
+        in_space = inverse_kappa @ stretch @ inverse_kappa
+        self.cells_per_range = _cells_per_range(mesh, in_space, allow_coarse)
+        diffusion, normal = _within(mesh, in_space), ufl.FacetNormal(mesh)
         robin = ufl.sqrt(ufl.dot(diffusion * normal, normal))
         self._build(Coefficients(diffusion, 1.0, robin), mean, free)
         self._scale = wanted / np.sqrt(self._unscaled_variance)
@@ -144,12 +145,18 @@ class MaternPrior:
 
     def symbol(self, function: fem.Function) -> ufl.core.expr.Expr:
         """The field in UFL, for a Function that holds its entries."""
-        support, mesh = self.support, self.space.mesh
         broken = self.space.ufl_element().discontinuous
-        if not isinstance(support, Part) or support.of_facets or broken:
-            return function
-        # A continuous function would carry the unknown into the cells around the region.
-        inside = marker(mesh, support.entities)
+        whole = not isinstance(self.support, Part) or self.support.of_facets or broken
+        return function if whole else self.cut_off(function)
+
+    def cut_off(self, function: fem.Function) -> ufl.core.expr.Expr:
+        """The Function on the prior's cells or facets, and the known value on the others.
+
+        By itself, a continuous Function would carry the unknown into the neighbouring ones.
+        """
+        assert isinstance(self.support, Part)
+        mark = facet_marker if self.support.of_facets else marker
+        inside = mark(self.space.mesh, self.support.entities)
         outside = self._elsewhere
         if not isinstance(outside, ufl.core.expr.Expr):
             outside = assign(fem.Function(self.space), nodal_values(self.space, outside, ELSEWHERE))
@@ -170,6 +177,22 @@ def _support(space: fem.FunctionSpace, cells: ArrayLike | None, facets: ArrayLik
     if cells is not None:
         return Part(space, dim, cells)
     return Whole(space) if facets is None else Part(space, dim - 1, facets)
+
+
+def _within(mesh: Mesh, diffusion: Floats) -> ufl.core.expr.Expr:
+    """The diffusion that gives each direction in a mesh the range that it has in space."""
+    if mesh.topology.dim == mesh.geometry.dim:
+        return fem.Constant(mesh, diffusion)
+    # Projecting the diffusion itself would give a sloping surface nearly the longest range.
+    tangents, metric = ufl.Jacobian(mesh), fem.Constant(mesh, np.linalg.inv(diffusion))
+    return tangents * ufl.inv(tangents.T * metric * tangents) * tangents.T
+
+
+def _with_exact_zeros(space: fem.FunctionSpace, std: Floats) -> Floats:
+    """Interpolating a Function leaves rounding errors, of either sign, where it is zero."""
+    by_node = std.reshape(-1, space.dofmap.index_map_bs)
+    largest = np.max(space.mesh.comm.allgather(by_node.max(axis=0, initial=0.0)), axis=0)
+    return np.where(np.abs(by_node) < ROUNDING * largest, 0.0, by_node).ravel()
 
 
 def _free(space: fem.FunctionSpace, std: Floats, stated: list[FieldValue]) -> np.ndarray:

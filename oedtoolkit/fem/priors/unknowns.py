@@ -147,6 +147,11 @@ class Unknowns:
         for field in self.fields.values():
             self.known[field.entries] = ~field.free
         symbols = {n: x.symbol(self.functions[n]) for n, x in (fields | self.zones).items()}
+        self._on_facets = {
+            self.functions[name]: each.cut_off(self.functions[name])
+            for name, each in fields.items()
+            if isinstance(each, MaternPrior) and each.support.of_facets
+        }
         entries = {name: self.slices[name] for name in self.zones}
         for name, own in _slices({name: each.size for name, each in vectors.items()}).items():
             owned = range(len(self.mean))[self.slices[VECTORS]][own]
@@ -163,6 +168,17 @@ class Unknowns:
     def packed(self, by_name: Mapping[str, Any]) -> Any:
         """Values in the form that the prior was given in: alone, or as attributes."""
         return Named(**by_name) if self._named else by_name[LONE]
+
+    def confined(self, form: ufl.Form) -> ufl.Form:
+        """A form in which each field that lives on facets has its known value on other facets."""
+        if not self._on_facets:
+            return form
+        return ufl.Form(
+            [
+                each if each.integral_type() == "cell" else ufl.replace(each, self._on_facets)
+                for each in form.integrals()
+            ]
+        )
 
     def load(self, z: Floats) -> None:
         """Make the forms see z."""

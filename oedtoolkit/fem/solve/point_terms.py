@@ -134,7 +134,9 @@ def _degree(mesh: Mesh, expression: Expr) -> float:
         if _is_level(node):
             return True
         if isinstance(node, classes.FormArgument):
-            return node.ufl_element().pullback.is_identity if not affine else True
+            element = node.ufl_element()
+            in_one_piece = element.polyset_type == basix.PolysetType.standard
+            return in_one_piece and (affine or element.pullback.is_identity)
         if isinstance(node, classes.Division):
             return is_polynomial(node.ufl_operands[0]) and _is_level(node.ufl_operands[1])
         allowed = isinstance(node, POLYNOMIAL) or (affine and isinstance(node, classes.Grad))

@@ -54,7 +54,8 @@ class Stepper:
         m, test = self.unknowns.packed(self.unknowns.symbols), ufl.TestFunction(pde.space)
         with symbols.clock.symbolic():
             stated = pde.residual(state, rate, m, test, symbols.clock)
-        self.form = checked_residual(stated, test, self.functions, "residual(u, u_t, m, p, t)")
+        form = checked_residual(stated, test, self.functions, "residual(u, u_t, m, p, t)")
+        self.form = self.unknowns.confined(form)
         self._slopes = [differentiate(self.form, each) for each in (rate, state)]
         terms = [
             x * form
