@@ -7,11 +7,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.spatial import Delaunay
 
-from oedtoolkit.core.errors import InputError, listing
+from oedtoolkit.core.arrays import Floats
+from oedtoolkit.core.errors import InputError, listing, warn
 from oedtoolkit.core.geometry.region import encloses
 from oedtoolkit.core.geometry.simplices import Simplices
 from oedtoolkit.core.geometry.skin import Skin
-from oedtoolkit.core.geometry.snapping import snapped
+from oedtoolkit.core.geometry.snapping import describe_moves, snapped
 from oedtoolkit.core.sites import Sites
 
 
@@ -23,8 +24,15 @@ class Domain:
     margin: float
 
     def admit(self, given: Sites | ArrayLike) -> Sites:
-        """Convert `given` to sites, and raise if any is outside the domain."""
-        sites = given if isinstance(given, Sites) else Sites(given)
+        """`given` as sites, each with the distance to its place. A move is reported."""
+        return self._reported(given)[0]
+
+    def read_at(self, given: Sites | ArrayLike) -> Floats:
+        """The `places` of points at which the user wants a field. A move is reported."""
+        return self._reported(given)[1]
+
+    def places(self, sites: Sites) -> Floats:
+        """Where sites are read, (n, dim): one just off a mesh moves onto it. Others are refused."""
         dim = self.outline.vertices.shape[1]
         if sites.points.shape[1] != dim:
             raise InputError(
@@ -32,16 +40,25 @@ class Domain:
                 f"{sites.points.shape}"
             )
         outside = np.flatnonzero(~encloses(self.outline, sites.points, self.margin))
+        places = sites.points.copy()
         if outside.size and not self.margin:  # The outline is a mesh's, so the mesh's rule holds.
             holds = partial(encloses, self.outline)
-            outside = outside[~snapped([Skin(self.outline)], sites.points[outside], holds)[1]]
+            places[outside], excused = snapped([Skin(self.outline)], places[outside], holds)
+            outside = outside[~excused]
         if outside.size:
             named = (f"{sites.ids[site]!r} at {sites.points[site].tolist()}" for site in outside)
             raise InputError(
                 f"these sites are outside the domain on which the surrogate was trained: "
                 f"{listing(named, 4)}"
             )
-        return sites
+        return places
+
+    def _reported(self, given: Sites | ArrayLike) -> tuple[Sites, Floats]:
+        sites = given if isinstance(given, Sites) else Sites(given)
+        moved = np.linalg.norm((places := self.places(sites)) - sites.points, axis=1)
+        # Sites that come from a problem, or that were admitted before, have been reported.
+        warn(describe_moves(sites.ids, np.where(sites.moved > 0, 0, moved)))
+        return sites.replace(moved=moved) if moved.any() else sites, places
 
     def mesh(self) -> Simplices:
         """Cells on which to show a field: they fill the domain, or in 3-D its surface."""

@@ -82,7 +82,7 @@ class Coupling(nn.Module):
             return codec.decode(own)
         if points is None:
             raise InputError(f"{name!r} is a field: say at which points it is wanted")
-        return codec.decode(own, self.domain.admit(points).points)
+        return codec.decode(own, self.domain.read_at(points))
 
     def sensors(self, given: Sites | ArrayLike) -> Sites:
         """`given` as sites that read every component of the state."""

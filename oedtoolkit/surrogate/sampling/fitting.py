@@ -37,7 +37,7 @@ class Residuals:
         units = np.tile(scaling.amplitude, len(sensors))
         values = read.values.reshape(len(sensors), -1)
         scaled = (values - scaling.offset) / scaling.amplitude
-        self._points = scaling.points(sensors.points[None], device)
+        self._points = scaling.points(coupling.domain.places(sensors)[None], device)
         self._readings = tensor(scaled.ravel(), device)
         errors = read.whitening.whitened(np.diag(coupling.state_error.at(values).ravel()))
         # The symmetric root of the whitened covariance keeps each residual with its own reading.

@@ -113,7 +113,7 @@ class SurrogatePosterior(Posterior):
         return mesh, {"state": Moments(*self.state(mesh.vertices)), **maps}
 
     def _predicted(self) -> Floats:
-        return self.state(self.observations.sites.points).mean.ravel()
+        return self.state(self._coupling.domain.places(self.observations.sites)).mean.ravel()
 
     def _screen(self, chains: Chains) -> None:
         """Have the readings judged, once, if the chains' whole cost is suspect."""

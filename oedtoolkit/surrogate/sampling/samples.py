@@ -41,7 +41,7 @@ class Samples:
 
     def state(self, points: ArrayLike) -> Floats:
         """The state at points (P, dim), (n, P, components)."""
-        return self.coupling.state_at(self.codes, self.coupling.domain.admit(points).points)
+        return self.coupling.state_at(self.codes, self.coupling.domain.read_at(points))
 
     def forecast(self, name: str | None = None) -> Floats:
         """Refused, since a dataset records none."""
@@ -71,9 +71,10 @@ class Reservoir:
 
     def criterion(self, sensors: Sites, limit: int, **options: int) -> MonteCarloEig:
         """The expected information gain of these sensors, which read the draws' states."""
+        places = self._coupling.domain.places(sensors)
 
         def draw(design: Indices, count: int) -> Floats:
-            states = self._coupling.state_at(self.first(count), sensors.points[design])
+            states = self._coupling.state_at(self.first(count), places[design])
             return states.reshape(count, -1)
 
         sums = backend(self._coupling.device)
