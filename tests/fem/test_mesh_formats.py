@@ -1,6 +1,7 @@
 """Meshes in other formats, of mixed cells, and with sets, data and groups of points and edges."""
 
 import warnings
+from contextlib import suppress
 from itertools import product
 
 import meshio
@@ -227,22 +228,110 @@ RUBBER
     assert tagged.points("SEAM").tolist() == [[1, 0], [1, 1]]
 
 
-def test_exodus_blocks_side_sets_and_node_sets(read):
+def deck(nodes, kind, cells, rest=""):
+    lines = ["*NODE, NSET=ALL", *(f"{n}, {x}, {y}, {z}" for n, (x, y, z) in enumerate(nodes, 1))]
+    lines.append(f"*ELEMENT, TYPE={kind}")
+    lines += [", ".join(map(str, [n, *cell])) for n, cell in enumerate(np.add(cells, 1), 1)]
+    return "\n".join(lines) + "\n" + rest
+
+
+@pytest.mark.parametrize(
+    ("kind", "corners", "faces"),
+    [
+        ("C3D4", [0, 1, 3, 4], "S1:123 S2:142 S3:243 S4:341"),
+        ("C3D6", [0, 1, 3, 4, 5, 7], "S1:123 S2:456 S3:1254 S4:2365 S5:3146"),
+        ("C3D8R", range(8), "S1:1234 S2:5876 S3:1562 S4:2673 S5:3784 S6:4851"),
+        ("CPS4", range(4), "S1:12 S2:23 S3:34 S4:41"),
+        ("S4R", range(4), "E1:12 E4:41 SPOS:1234 S1:1234 S2:1234 S3:12 S4:23 S6:41"),
+        ("S3", range(3), "E3:31 SNEG:123 S2:123 S3:12 S5:31"),
+    ],
+)
+def test_faces_are_numbered_as_in_abaqus_and_calculix(read, kind, corners, faces):
+    nodes, faces = CUBE[list(corners)], dict(each.split(":") for each in faces.split())
+    rest = "".join(f"*SURFACE, NAME={face}\nONE, {face}\n" for face in faces)
+    text = deck(nodes, kind, [range(len(nodes))], rest + "*ELSET, ELSET=ONE\n1\n")
+    tagged = read("a.inp", text, comm=SELF)
+    for face, own in faces.items():
+        dim = min(len(own) - 1, 2)
+        chosen = tagged.cells(face) if dim == tagged.mesh.topology.dim else tagged.facets(face)
+        found = np.pad(gather_simplices(tagged.mesh, dim, chosen).vertices, ((0, 0), (0, 1)))
+        assert found[:, :3].tolist() == nodes[sorted(int(n) - 1 for n in own)].tolist()
+
+
+def test_abaqus_ties_and_calculix_fluid_bricks_are_named(read):
+    rest = "*TIE, NAME=T\nA, B\n*ELEMENT, TYPE=F3D8\n9, 1, 2, 3, 4, 5, 6, 7, 8\n"
+    with pytest.warns(oed.InputWarning, match=r"its \*TIE cards; the elements of type F3D8$"):
+        read("a.inp", deck(CUBE, "C3D8", [range(8)], rest), comm=SELF)
+
+
+@pytest.mark.parametrize("suffix", ["inp", "obj", "off", "ply", "su2", "post", "f3grid", "ele"])
+def test_a_file_that_is_cut_short_never_passes_for_whole(tmp_path, suffix):
+    box = gather_simplices(dmesh.create_box(SELF, [[0, 0, 0], [3, 1, 1]], [3, 1, 1]))
+    kind, part = ("triangle", box.outline()) if suffix in "obj off ply" else ("tetra", box)
+    meshio.write(path := tmp_path / f"a.{suffix}", meshio.Mesh(part.vertices, [(kind, part.cells)]))
+    content, whole = path.read_bytes(), gather_simplices(oed.read_mesh(path).mesh).fingerprint()
+    for length in [30, *range(len(content) - 2, len(content) - 200, -3)]:
+        path.write_bytes(content[:length])
+        with suppress(oed.InputError, oed.InputWarning):
+            left = gather_simplices(oed.read_mesh(path).mesh)
+            # These formats cannot show the loss of whole lines, if all the nodes are still used.
+            hidden = suffix in "inp obj f3grid" and content[length - 1 : length] == b"\n"
+            assert left.fingerprint() == whole or (hidden and len(left.vertices) == 16)
+
+
+def test_a_deck_without_its_last_elements_or_its_last_card(read):
+    with pytest.warns(oed.InputWarning, match="2 nodes that no element uses .* cut short"):
+        read("a.inp", deck(STRIP, "CPS3", TRIANGLES[:2]))
+    with pytest.raises(oed.InputError, match="cut short"):
+        read("b.inp", ABAQUS.partition("*Instance, name=B")[0])
+
+
+@pytest.mark.parametrize("second", ["        7       8", ",7,8"])
+def test_a_nastran_card_continues_on_a_line_with_no_mark(read, second):
+    text = "".join(f"GRID,{n},,{x},{y},{z}\n" for n, (x, y, z) in enumerate(CUBE, 1))
+    text += f"CHEXA,1,1,1,2,3,4,5,6\n{second}\n"
+    assert size(read("a.bdf", text, comm=SELF)) == pytest.approx(1)
+
+
+def exodus(nodes, kind, arrays):
     def write(path):
-        arrays = {"coordx": CUBE[:, 0], "coordy": CUBE[:, 1], "coordz": CUBE[:, 2]}
-        arrays |= {"connect1": [[1, 2, 3, 5, 6, 7]], "connect2": [[1, 3, 4, 5, 7, 8]]}
-        arrays |= {"eb_prop1": [10, 20], "ss_prop1": [3], "elem_ss1": [1, 2], "side_ss1": [2, 5]}
-        arrays |= {"ns_prop1": [3], "node_ns1": [1, 2, 3, 4], "vals_elem_var1eb2": [[0.25]]}
-        for key, names in {"eb_names": ["sand", ""], "name_elem_var": ["k"]}.items():
-            arrays[key] = np.array(names, "S8").view("S1").reshape(-1, 8)
+        arrays.update(zip(("coordx", "coordy", "coordz"), nodes.T, strict=True))
         with netCDF4.Dataset(path, "w") as file:
             for key, values in ((key, np.array(values)) for key, values in arrays.items()):
                 axes = [file.createDimension(f"{key}.{k}", n) for k, n in enumerate(values.shape)]
                 file.createVariable(key, values.dtype, axes)[:] = values
-            file["connect1"].elem_type = file["connect2"].elem_type = "WEDGE6"
+                if key.startswith("connect"):
+                    file[key].elem_type = kind
 
-    tagged = read("a.e", write)
-    assert [str(tag) for tag in tagged.regions] == ["'sand' (10)", "20"]
+    return write
+
+
+@pytest.mark.parametrize(
+    ("kind", "cells", "sides"),
+    [
+        ("QUAD4", [[0, 1, 4, 3], [1, 2, 5, 4]], {1: 4, 2: 2}),
+        ("SHELL4", [[0, 1, 4, 3], [1, 2, 5, 4]], {1: 6, 2: 4}),
+        ("TRI3", TRIANGLES, {2: 3, 3: 2}),
+        ("TRI3", TRIANGLES, {2: 5, 3: 4}),
+        ("TRISHELL3", TRIANGLES, {2: 5, 3: 4}),
+    ],
+)
+def test_the_sides_of_a_flat_exodus_mesh_with_three_coordinates(read, kind, cells, sides):
+    arrays = {"connect1": np.add(cells, 1), "elem_ss1": [*sides], "side_ss1": [*sides.values()]}
+    tagged = read("a.e", exodus(STRIP, kind, arrays))
+    assert edge_ends(tagged, 1).tolist() == [[0, 0], [3, 0], [0, 1], [3, 1]]
+
+
+def test_exodus_blocks_side_sets_and_node_sets(read):
+    arrays = {"connect1": [[1, 2, 3, 5, 6, 7]], "connect2": [[1, 3, 4, 5, 7, 8]]}
+    arrays |= {"eb_prop1": [10, 20], "ss_prop1": [3], "elem_ss1": [1, 2], "side_ss1": [2, 5]}
+    arrays |= {"ns_prop1": [3], "node_ns1": [1, 2, 3, 4], "vals_elem_var1eb2": [[0.25]]}
+    arrays |= {"els_prop1": [10], "elem_els1": [1, 2]}
+    for key, names in {"eb_names": ["sand", ""], "name_elem_var": ["k"]}.items():
+        arrays[key] = np.array(names, "S8").view("S1").reshape(-1, 8)
+    tagged = read("a.e", exodus(CUBE, "WEDGE6", arrays))
+    assert size(tagged, 0, "elemset:10") == pytest.approx(1)
+    assert [str(tag) for tag in tagged.regions] == ["'sand' (10)", "20", "'elemset:10'"]
     assert (size(tagged, 1, 3), size(tagged, 1, "nodeset:3")) == pytest.approx((1.5, 1))
     sides = gather_simplices(tagged.mesh, 2, tagged.facets(3)).vertices
     assert ((sides[:, 0] == 1) | (sides[:, 2] == 1)).all()
@@ -356,6 +445,8 @@ def test_gmsh_with_parametric_nodes_points_and_data_in_another_order(read, versi
     assert integral(x * tagged.dx("silt")) == pytest.approx(2 / 3)
     assert (size(tagged, 0, 1), size(tagged, 0, "rock:1")) == pytest.approx((2, 1))
     assert edge_ends(tagged, "south").tolist() == [[2, 0], [0, 0]]
+    # The data cut across the physical group, which keeps its number all the same.
+    assert integral(x * ufl.dx(1, subdomain_data=tagged.cell_tags)) == pytest.approx(2)
 
 
 def test_points_and_edges_of_a_solid_serve_conditions_and_candidates(read):
@@ -412,6 +503,14 @@ def test_a_function_that_dolfinx_wrote_comes_back_as_cell_data(read, suffix):
         tagged = read(f"a.{suffix}", write)
     flow = tagged.cell_data("flow")
     assert integral((flow[0] + flow[1]) * tagged.dx()) == pytest.approx(2.5)
+
+
+def test_an_id_for_each_cell_is_only_data(read):
+    square = gather_simplices(dmesh.create_unit_square(SELF, 40, 30))
+    data = {"zone": [np.arange(2400) % 2], "id": [np.arange(2400)]}
+    tagged = read("a.xdmf", meshio.Mesh(square.vertices, [("triangle", square.cells)], {}, data))
+    assert tagged.regions == {(0, "zone:0"): (0,), (1, "zone:1"): (1,)}
+    assert integral(tagged.cell_data("id") * tagged.dx()) == pytest.approx(2399 / 2)
 
 
 def test_a_thousand_zones_each_find_their_own_cells(read):

@@ -167,6 +167,25 @@ def test_second_order_cells_leave_only_a_small_gap_to_excuse():
     assert (refused(mesh, true), len(refused(mesh, 1.005 * true))) == ([], 50)
 
 
+@parallel
+def test_a_coarse_torus_of_second_order_takes_points_of_the_true_one():
+    def torus(around, across, tube=0.4):
+        ring = (1 + tube * np.cos(across))[:, None] * circle(around)
+        return np.column_stack([ring, tube * np.sin(across)])
+
+    grid = np.arange(24 * 12).reshape(24, 12)
+    # A triangle's corners and then the middles of its edges, as steps on the grid.
+    steps = np.array([[0, 0], [2, 0], [2, 2], [2, 1], [1, 1], [1, 0]])
+    cells = [
+        np.column_stack([np.roll(grid, -step, (0, 1))[::2, ::2].ravel() for step in own])
+        for own in (steps, steps[:, ::-1])
+    ]
+    nodes = torus(*(2 * np.pi * np.argwhere(grid >= 0) / grid.shape).T)
+    mesh = built(nodes, np.vstack(cells), degree=2)
+    angles = np.random.default_rng(0).uniform(0, 7, (2, 100))
+    assert (refused(mesh, torus(*angles)), len(refused(mesh, torus(*angles, 0.43)))) == ([], 100)
+
+
 def plane(mesh, sensors):
     """A problem whose state is m (x + 2 y)."""
     x, space = ufl.SpatialCoordinate(mesh), fem.functionspace(mesh, ("Lagrange", 1))
@@ -244,6 +263,12 @@ def test_commands_and_their_saved_files_report_the_move(tmp_path):
 def test_a_surrogates_domain_admits_what_its_mesh_does():
     nodes = circle(2 * np.pi * np.arange(12) / 12)
     domain = Domain(Simplices(nodes, Delaunay(nodes).simplices).outline(), 0.0)
-    assert len(domain.admit(circle(np.linspace(0, 6, 50)))) == 50
+    middles = circle(2 * np.pi * (np.arange(12) + 0.5) / 12)
+    with pytest.warns(oed.InputWarning, match=r"12 sites .* \(by 0.0341\)") as caught:
+        sites = domain.admit(domain.admit(middles))
+    assert len(caught) == 1
+    np.testing.assert_array_equal(sites.points, middles)
+    np.testing.assert_allclose(sites.moved, 1 - np.cos(np.pi / 12))
+    np.testing.assert_allclose(domain.places(sites), middles * np.cos(np.pi / 12), atol=1e-12)
     with pytest.raises(oed.InputError, match="outside the domain"):
         domain.admit(1.1 * circle(np.array([0.2])))

@@ -15,8 +15,10 @@ from oedtoolkit.fem.mesh.entities import distinct_rows, matching_rows, parts_amo
 from oedtoolkit.fem.mesh.formats.contents import Block, Contents, Tag, rows_by_value
 from oedtoolkit.fem.mesh.marking import Marked, marked, renamed
 
-# Whole numbers that are larger, or more varied, are measurements or ids rather than labels.
+# Whole numbers that are larger, or more varied, are measurements rather than labels.
 LARGEST_LABEL, MOST_LABELS = 10**9, 20_000
+# More than so many, of which no two are the same, are ids.
+MOST_UNSHARED = 2_000
 KINDS = ("points", "lines", "faces")
 
 type Groups = dict[Tag, Indices]
@@ -29,6 +31,7 @@ class Labels:
     Attributes:
         shape: Basix's name for the cells.
         marked: The tagged cells, facets and edges, by dimension.
+        numbered: The same for the file's numbered groups alone, where other tags cut across them.
         points: Each group's nodes, their coordinates, and whether the cells use all of them.
         data: Each array's values, (cells, entries); NaN where the file gives none.
         changes: What was done to make the mesh usable, in phrases.
@@ -38,6 +41,7 @@ class Labels:
     degree: int
     gdim: int
     marked: dict[int, Marked]
+    numbered: dict[int, Marked]
     points: dict[Tag, tuple[Indices, Floats, bool]]
     data: dict[str, Floats]
     aliases: dict[str, str]
@@ -61,6 +65,7 @@ class Preparation:
         self._changes, self._left_out = list[str](), contents.left_out
         self._blocks, self.nodes = contents.blocks(), contents.nodes
         self._dim = max(block.dim for block in self._blocks)
+        self._note_unused_nodes()
         self._merge_nodes(merge)
         blocks = [block for block in self._blocks if block.dim == self._dim]
         shapes = {block.shape for block in blocks}
@@ -77,8 +82,7 @@ class Preparation:
     def labels(self, names: Mapping[str, int]) -> Labels:
         """The tags and data on the cells, and on their facets, edges and vertices."""
         dim, groups = self._dim, self._groups()
-        regions = _gathered(groups[dim], self._pieces)
-        tags = {dim: marked(np.arange(len(self.cells))[:, None], regions, names)}
+        tagged = {dim: (np.arange(len(self.cells))[:, None], _gathered(groups[dim], self._pieces))}
         node_sets = {tag: self._same[nodes] for tag, nodes in self._contents.node_sets.items()}
         unclaimed = node_sets
         for lower in range(dim - 1, min(dim - 2, 0), -1):
@@ -88,14 +92,23 @@ class Preparation:
             by_set = {Tag(None, tag.name): rows for tag, rows in by_set.items()}
             first, inverse = distinct_rows(both := np.concatenate([keys, covered]))
             own |= {tag: len(keys) + rows for tag, rows in by_set.items() if tag.name not in taken}
-            tags[lower] = marked(both[first], {tag: inverse[x] for tag, x in own.items()}, names)
+            tagged[lower] = both[first], {tag: inverse[x] for tag, x in own.items()}
             unclaimed = {t: x for t, x in node_sets.items() if Tag(None, t.name) not in by_set}
+        tags, numbered = {}, {}
+        for lower, (keys, own) in tagged.items():
+            tags[lower] = marked(keys, own, names)
+            listed = [t for t in own if t.number is not None and t in self._contents.groups]
+            if 0 < len(listed) < len(own):
+                alone = marked(keys, {tag: own[tag] for tag in listed}, names)
+                if not alone.markers.items() <= tags[lower].markers.items():
+                    numbered[lower] = alone
         points, data = self._points(groups[0], node_sets, names), self._data()
         return Labels(
             splitting.BASIX[self._shape][0],
             1 + (self.cells.shape[1] > self._corners.shape[1]),
             self.nodes.shape[1],
             tags,
+            numbered,
             points,
             data,
             self._contents.aliases,
@@ -119,12 +132,19 @@ class Preparation:
             used[table] = True
         return used
 
+    def _note_unused_nodes(self) -> None:
+        """In some formats, they are the only sign that a file was cut short."""
+        sets = (own for own in self._contents.node_sets.values() if len(own) < len(self.nodes))
+        if unused := int((~self._used(*(block.nodes for block in self._blocks), *sets)).sum()):
+            nodes = f"{counted(unused, 'node')} that no element uses"
+            if self._contents.open_ended:
+                self._left_out.append(f"{nodes} (check that the file is not cut short)")
+            else:
+                self._changes.append(f"dropped {nodes}")
+
     def _merge_nodes(self, merge: bool | None) -> None:
         """Nodes at one place may be a crack, so they merge only where no cell would be joined."""
         self._same = np.arange(len(self.nodes))
-        everything = (block.nodes for block in self._blocks)
-        if unused := int((~self._used(*everything, *self._contents.node_sets.values())).sum()):
-            self._changes.append(f"dropped {counted(unused, 'node')} that no element uses")
         corners = [block.corners for block in self._blocks if block.dim == self._dim]
         cells = (block.nodes for block in self._blocks if block.dim == self._dim)
         used = np.flatnonzero(self._used(*cells))
@@ -218,7 +238,9 @@ class Preparation:
             if values.shape[1] > 1 or not whole:
                 if values[dims[places] < self._dim].any():
                     self._left_out.append(f"the values of {name!r} on elements that are not cells")
-            elif (count := len(np.unique(values))) > MOST_LABELS:
+            elif (count := len(np.unique(values))) > MOST_LABELS or (
+                count == len(values) > MOST_UNSHARED
+            ):
                 self._changes.append(f"made no tags of the {count:,} values of {name!r}")
             else:
                 for dim, rows in rows_by_value(dims[places]):

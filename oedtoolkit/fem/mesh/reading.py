@@ -61,10 +61,11 @@ def read_mesh(
     # Numbering the edges takes time, so it is done only if some are tagged.
     needed = {own: each for own, each in labels.marked.items() if own >= dim - 1 or each.markers}
     tags = {own: _meshtags(mesh, own, each) for own, each in needed.items()}
+    numbered = {own: _meshtags(mesh, own, each) for own, each in labels.numbered.items()}
     remember_tags(mesh, labels.marked[dim], labels.marked[dim - 1], tags[dim - 1].indices.copy())
     if labels.left_out:
         warn(f"left out of {path}: {'; '.join(labels.left_out)}")
-    return TaggedMesh(mesh, tags, labels)
+    return TaggedMesh(mesh, tags, tags | numbered, labels)
 
 
 def _load(

@@ -14,8 +14,9 @@ from oedtoolkit.fem.mesh.entities import Entities, gather_entities
 from oedtoolkit.fem.mesh.patches import Patches
 
 GAUSS_NEWTON_STEPS = 20
-# A second-order facet misses the true surface by less than this share of its own bulge.
-SECOND_ORDER = 0.05
+# A second-order facet misses the true surface by less than this share of its own bulge, by its
+# number of corners. A triangle's is larger, since no node holds its middle to the surface.
+SECOND_ORDER = {2: 0.05, 3: 0.12}
 
 
 def gather_skins(mesh: Mesh) -> list[Skin]:
@@ -65,8 +66,9 @@ class _CurvedSkin(Skin):
         if not self._second_order or weights.shape[1] == 1:
             return flat
         bulges, in_a_curve = self._bulges[patch], self._smooth.sum(axis=1)[patch] > 0
+        share = SECOND_ORDER[weights.shape[1]]
         # Some meshes of second order have straight edges all the same.
-        return np.where(bulges > flat / 8, SECOND_ORDER * bulges * in_a_curve, flat)
+        return np.where(bulges > flat / 8, share * bulges * in_a_curve, flat)
 
     @cached_property
     def _bulges(self) -> Floats:

@@ -27,23 +27,31 @@ class TaggedMesh:
         mesh: The DOLFINx mesh.
         cell_tags: The tagged cells, with the file's numbers. `MeshTags` hold one value per entity,
             so a tag with no number, and an overlap of tags, has a new one, above the file's.
+            If data or unnumbered sets cut across the file's numbered groups, it holds only those.
         facet_tags: The same for facets.
-        regions: The cells' tags, with their values in `cell_tags`.
-        surfaces: The facets' tags, with their values in `facet_tags`.
+        marks: By dimension, `MeshTags` that tell all the tags apart. The measures use these.
+        regions: The cells' tags, with their values in `marks`.
+        surfaces: The same for facets.
         edge_groups: The edges' tags. In 2-D they are the surfaces.
         point_groups: The tags of points and of sets of nodes.
         left_out: What the file holds and this does not, in phrases.
     """
 
-    def __init__(self, mesh: Mesh, tags: Mapping[int, MeshTags], labels: Labels) -> None:
-        dim = mesh.topology.dim
+    def __init__(
+        self,
+        mesh: Mesh,
+        marks: Mapping[int, MeshTags],
+        tags: Mapping[int, MeshTags],
+        labels: Labels,
+    ) -> None:
+        self._dim = dim = mesh.topology.dim
         self.mesh, self.cell_tags, self.facet_tags = mesh, tags[dim], tags[dim - 1]
         self.regions: Markers = labels.marked[dim].markers
         self.surfaces: Markers = labels.marked[dim - 1].markers
         self.edge_groups: Markers = labels.marked[1].markers
         self.point_groups, self.left_out = list(labels.points), labels.left_out
-        self._tags, self._points, self._changes = tags, labels.points, labels.changes
-        self._by_value = {own: ByValue(each.values) for own, each in tags.items()}
+        self.marks, self._points, self._changes = marks, labels.points, labels.changes
+        self._by_value = {own: ByValue(each.values) for own, each in marks.items()}
         cells = mesh.topology.original_cell_index
         self._data = {name: values[cells] for name, values in labels.data.items()}
         self._gaps = {name: np.isnan(x).any(axis=1).sum() for name, x in labels.data.items()}
@@ -65,11 +73,11 @@ class TaggedMesh:
 
     def cells(self, *names: Name) -> NDArray[np.int32]:
         """The sorted local indices of the cells in these regions, ghosts included."""
-        return self._entities(self.cell_tags.dim, self._values("region", self.regions, names))
+        return self._entities(self._dim, self._values("region", self.regions, names))
 
     def facets(self, *names: Name) -> NDArray[np.int32]:
         """The sorted local indices of the facets on these surfaces, ghosts included."""
-        return self._entities(self.facet_tags.dim, self._values("surface", self.surfaces, names))
+        return self._entities(self._dim - 1, self._values("surface", self.surfaces, names))
 
     def edges(self, *names: Name) -> NDArray[np.int32]:
         """The sorted local indices of the edges in these groups, ghosts included."""
@@ -120,7 +128,7 @@ class TaggedMesh:
 
         DOLFINx refuses a form that mixes it with `ufl.dx`: use `dx()` there. Likewise for `ds`.
         """
-        return self._measure("dx", self.cell_tags, self._values("region", self.regions, names))
+        return self._measure("dx", self._dim, self._values("region", self.regions, names))
 
     def ds(self, *names: Name) -> ufl.Measure:
         """The measure of these parts of the boundary, or with no name of all of it. Collective."""
@@ -128,20 +136,22 @@ class TaggedMesh:
         for name in names:
             if not self.mesh.comm.allreduce(int(np.isin(self.facets(name), boundary).sum())):
                 raise InputError(f"the surface {name!r} lies inside the mesh: use dS({name!r})")
-        return self._measure("ds", self.facet_tags, self._values("surface", self.surfaces, names))
+        return self._measure("ds", self._dim - 1, self._values("surface", self.surfaces, names))
 
     def dS(self, *names: Name) -> ufl.Measure:
         """The measure of these surfaces inside the mesh, or with no name of all inner facets."""
-        return self._measure("dS", self.facet_tags, self._values("surface", self.surfaces, names))
+        return self._measure("dS", self._dim - 1, self._values("surface", self.surfaces, names))
 
-    def _measure(self, kind: str, tags: MeshTags, values: tuple[int, ...]) -> ufl.Measure:
+    def _measure(self, kind: str, dim: int, values: tuple[int, ...]) -> ufl.Measure:
         where = values or "everywhere"
-        return ufl.Measure(kind, domain=self.mesh, subdomain_id=where, subdomain_data=tags)
+        return ufl.Measure(
+            kind, domain=self.mesh, subdomain_id=where, subdomain_data=self.marks[dim]
+        )
 
     def _entities(self, dim: int, values: tuple[int, ...]) -> NDArray[np.int32]:
         if not values:
             return np.empty(0, np.int32)
-        return self._tags[dim].indices[self._by_value[dim].rows(values)]
+        return self.marks[dim].indices[self._by_value[dim].rows(values)]
 
     def _values(self, kind: str, markers: Markers, names: tuple[Name, ...]) -> tuple[int, ...]:
         return tuple(sorted({value for tag in self._find(kind, names) for value in markers[tag]}))

@@ -117,7 +117,7 @@ class _Marks:
 
     def __init__(self, regions: Regions) -> None:
         self._tagged = regions if isinstance(regions, TaggedMesh) else None
-        tags = regions.cell_tags if isinstance(regions, TaggedMesh) else regions
+        tags = self._tagged.marks[self._tagged.mesh.topology.dim] if self._tagged else regions
         if isinstance(tags, MeshTags):
             self.topology = getattr(tags.topology, "_cpp_object", tags.topology)
             if tags.dim != self.topology.dim:

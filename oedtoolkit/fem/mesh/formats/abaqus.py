@@ -19,12 +19,15 @@ from oedtoolkit.fem.mesh.formats.contents import Contents, Tag, positions
 
 # Families of elements. The number in a type's name tells its nodes, or a beam's order.
 SOLID = re.compile(r"(?:(?:C|DC|DCC|AC|EMC|Q|COH|GK|EC|FC)3D|SC|CSS)(\d+)")
-SHEET = re.compile(r"(?:CPS|CPEG?|(?:C|CG|DC|DCC|AC|COH)(?:AX|2D)|(?:S?FM|M|R|F)3D|D?S|STRI)(\d)")
+SHEET = re.compile(r"(?:CPS|CPEG?|(?:C|CG|DC|DCC|AC|COH)(?:AX|2D)|(?:S?FM|M|R)3D|D?S|STRI)(\d)")
+SHELL = re.compile(r"D?S\d|STRI")
 LINE = re.compile(r"(?:T[23]D|(?:DCC?|AC)1D|RB?[23]D|RAX)([23])|(?:B[23]|PIPE[23]|D?SAX)([123])")
 SOLIDS = {4: "tetra", 10: "tetra", 5: "pyramid", 13: "pyramid", 6: "wedge", 15: "wedge"}
 SOLIDS |= {8: "hexahedron", 20: "hexahedron", 27: "hexahedron"}
 SHEETS = {3: "triangle", 6: "triangle", 4: "quad", 8: "quad", 9: "quad"}
 GENERATORS = {"NGEN", "NFILL", "NCOPY", "NMAP", "ELGEN", "ELCOPY", "SYSTEM"}
+# Cards that join cells or give them values, which a mesh from the rest would seem to have kept.
+UNUSED = {"TIE", "MPC", "EQUATION", "CONTACTPAIR", "COUPLING", "EMBEDDEDELEMENT", "DISTRIBUTION"}
 # Each instance numbers its own nodes and elements, so its ids are offset by a multiple of this.
 STRIDE = 2**32
 
@@ -45,10 +48,12 @@ class Card(NamedTuple):
 def read_abaqus(path: Path) -> Contents:
     deck, parts, part = _Deck(path), defaultdict[str, list[Card]](list), None
     cards = list(_cards(path))
-    assembled = any(card.keyword == "INSTANCE" for card in cards)
+    keywords = Counter(card.keyword for card in cards)
+    if any(keywords[each] > keywords[f"END{each}"] for each in ("PART", "ASSEMBLY")):
+        raise InputError(f"{path} is cut short: a part or the assembly has no *End card")
     for card in cards:
         name = card.options.get("NAME", "")
-        if card.keyword == "PART" and assembled:
+        if card.keyword == "PART" and keywords["INSTANCE"]:
             part = name.upper()
         elif card.keyword in ("PART", "INSTANCE"):
             deck.enter(name, card)
@@ -104,7 +109,9 @@ class _Deck:
         self._sets = {
             kind: defaultdict[tuple[str, str], list[Indices]](list) for kind in ("NSET", "ELSET")
         }
-        self._faces = defaultdict[tuple[str, str], list[tuple[Indices, int]]](list)
+        self._shells = [np.empty(0, np.intp)]
+        self._surfaces: list[tuple[str, Card]] = []
+        self._faces = defaultdict[tuple[str, str], list[tuple[Indices, Indices]]](list)
         self._left_out: list[str] = []
 
     def enter(self, instance: str, card: Card) -> None:
@@ -137,10 +144,15 @@ class _Deck:
         elif keyword in self._sets:
             words = [word for row in card.rows() for word in row if word]
             self._add_to_set(keyword, options, self._members(keyword, words, options))
-        elif keyword == "SURFACE":
-            self._read_surface(card)
+        elif keyword == "SURFACE":  # It may come before its sets.
+            self._surfaces.append((self._scope, card))
+        elif keyword in UNUSED:
+            self._left_out.append(f"its *{keyword} cards")
 
     def contents(self) -> Contents:
+        for scope, card in self._surfaces:
+            self._scope = scope
+            self._read_surface(card)
         if not self._nodes or not self._elements:
             known = f" of a known type, but {self._left_out[0]}" if self._left_out else ""
             raise InputError(f"{self._path} holds no nodes, or no elements{known}")
@@ -150,7 +162,7 @@ class _Deck:
             if (np.diff(np.sort(listed)) == 0).any():
                 raise InputError(f"{self._path} is damaged: two {what} have the same number")
         contents = Contents(nodes)
-        contents.left_out = self._left_out
+        contents.left_out, contents.open_ended = self._left_out, len(self._offsets) == 1
         for shape, _, used in self._elements:
             contents.add(shape, used)
         for block in contents.blocks():
@@ -167,10 +179,9 @@ class _Deck:
             if not re.fullmatch(r"(.*\.)?_.*_(S\d|E\d|SPOS|SNEG)", tag.name or ""):
                 contents.groups[tag].append(held(ids, pieces))
         for tag, faces in self._tagged(self._faces, contents):
-            sides = np.concatenate([np.full(len(own), side) for own, side in faces])
-            places = positions(ids, np.concatenate([own for own, _ in faces]))
-            contents.groups[tag].append(places[(places >= 0) & (sides < 0)])
-            contents.add_sides(tag, places[sides >= 0], sides[sides >= 0])
+            members, sides = map(np.concatenate, zip(*faces, strict=True))
+            places = positions(ids, members)
+            contents.add_sides(tag, places[places >= 0], sides[places >= 0])
         return contents
 
     def _read_nodes(self, card: Card) -> Indices:
@@ -207,6 +218,8 @@ class _Deck:
         table = np.fromstring(text, np.intp, sep=" ").reshape(-1, 1 + width)
         table += self._offsets[self._scope]
         self._elements.append((shape, table[:, 0], table[:, columns].copy()))
+        if SHELL.match(kind):
+            self._shells.append(table[:, 0])
         return table[:, 0]
 
     def _read_surface(self, card: Card) -> None:
@@ -219,12 +232,16 @@ class _Deck:
         faces = defaultdict(list)
         for row in rows:
             faces[row[-1].upper() if len(row) > 1 else ""].append(row[0])
-        if kind != "ELEMENT" or not all(re.fullmatch(r"[SE]\d|SPOS|SNEG", x) for x in faces):
+        if kind != "ELEMENT" or not all(re.fullmatch(r"[SE]\d|SPOS|SNEG|S[PN]", x) for x in faces):
             self._left_out.append(f"the surface {name!r}, which does not list elements' faces")
             return
         for face, words in faces.items():
-            side = int(face[1]) - 1 if len(face) == 2 else -1  # A shell's face is the shell.
-            self._faces[self._key(name)].append((self._members("ELSET", words, {}), side))
+            members = self._members("ELSET", words, {})
+            # A shell's face is the shell. CalculiX calls its faces S1 and S2, and its edges S3 on.
+            sides = np.full(len(members), int(face[1]) - 1 if face[1].isdecimal() else -1)
+            if face[0] == "S":
+                sides -= 2 * np.isin(members, np.concatenate(self._shells))
+            self._faces[self._key(name)].append((members, sides))
 
     def _key(self, name: str) -> tuple[str, str]:
         self._spelling.setdefault(name.upper(), name)

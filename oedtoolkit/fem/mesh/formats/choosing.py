@@ -60,6 +60,9 @@ def read_mesh_file(path: Path) -> Contents:
         raise InputError(
             f"{path} is damaged, or is not {kind} that can be read ({error!r}){advice}"
         ) from error
+    # TetGen's cells are in the second of its two files.
+    if _unfinished(path.with_suffix(".ele") if form == "tetgen" else path):
+        contents.left_out.append("whatever followed its last line, which seems to be cut short")
     contents.data.pop("gmsh:geometrical", None)  # gmsh's own entities are not tags.
     blocks = contents.blocks()
     if not any(block.dim for block in blocks):
@@ -70,6 +73,13 @@ def read_mesh_file(path: Path) -> Contents:
     if any(x.min(initial=0) < 0 or x.max(initial=0) >= len(contents.nodes) for x in used):
         raise InputError(f"{path} is damaged: its elements use nodes that it does not hold")
     return contents
+
+
+def _unfinished(path: Path) -> bool:
+    """Whether a file ends in numbers with no line break, so that the last may have lost digits."""
+    with path.open("rb") as file:
+        file.seek(max(path.stat().st_size - 500, 0))
+        return bool(re.search(rb"\n([\t -~]*[\t ,])?[-+.\deE/]*\d[\t ,/]*\Z", file.read()))
 
 
 def _decode_skfem(contents: Contents) -> None:

@@ -86,11 +86,12 @@ class Contents:
         aliases: Other names by which a tag may be asked for, each with the tag's own.
         left_out: What the file holds besides, in phrases.
         loose: Whether the format repeats a node for each cell or patch that uses it.
+        open_ended: Whether it has no count and no last mark to show that a file is whole.
     """
 
     def __init__(self, nodes: ArrayLike) -> None:
         self.nodes: Floats = np.asarray(nodes, dtype=np.float64)
-        self.count, self.loose = 0, False
+        self.count, self.loose, self.open_ended = 0, False, False
         self.groups = defaultdict[Tag, list[Indices]](list)
         self.data = defaultdict[str, list[tuple[Indices, Floats]]](list)
         self.node_sets: dict[Tag, Indices] = {}
@@ -130,11 +131,13 @@ class Contents:
         sides: Indices,
         orders: Mapping[str, Sequence[int]] | None = None,
     ) -> None:
-        """Tag one side of each of some elements, counted from 0.
+        """Tag one side of each of some elements, counted from 0. A negative side is the element.
 
         Args:
             orders: For shapes whose sides the format counts otherwise, which one each is.
         """
+        self.groups[tag].append(places[sides < 0])
+        places, sides = places[sides >= 0], sides[sides >= 0]
         for block in self.blocks():
             rows = np.searchsorted(block.places, places).clip(max=len(block.places) - 1)
             own = block.places[rows] == places

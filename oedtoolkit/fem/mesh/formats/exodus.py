@@ -1,12 +1,14 @@
 """Exodus II. meshio loses the blocks and the side sets, and fails on four-node tetrahedra."""
 
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from oedtoolkit.core.arrays import Indices
 from oedtoolkit.core.errors import InputError
-from oedtoolkit.fem.mesh.formats.contents import SHAPES, Contents, Tag
+from oedtoolkit.fem.mesh.formats.contents import Contents, Tag
 
 # By the first three letters of an element's type.
 TYPES = {"SPH": "vertex", "CIR": "vertex", "BAR": "line", "BEA": "line", "TRU": "line"}
@@ -41,7 +43,7 @@ def _contents(arrays: dict[str, Any], path: Path) -> Contents:
 
     axes = [arrays[key][:] for key in ("coordx", "coordy", "coordz") if key in arrays]
     contents = Contents(np.transpose(axes or arrays["coord"][:]))
-    shells = [np.empty(0, np.intp)]
+    shells, triangles = [np.empty(0, np.intp)], [np.empty(0, np.intp)]
     for index, tag in tags("eb", "connect").items():
         table = arrays[f"connect{index}"]
         if not (shape := TYPES.get(kind := table.elem_type.upper()[:3])):
@@ -50,8 +52,10 @@ def _contents(arrays: dict[str, Any], path: Path) -> Contents:
             shape = {2: "line", 3: "triangle", 6: "triangle"}.get(table.shape[1], shape)
         places = contents.add(shape, table[:] - 1)
         contents.groups[tag].append(places)
-        if kind == "SHE" or (SHAPES[shape].dim == 2 and contents.nodes.shape[1] == 3):
+        if "SHELL" in table.elem_type.upper():
             shells.append(places)
+        elif kind == "TRI" and len(contents.nodes.T) == 3:
+            triangles.append(places)
         for number, name in enumerate(names("name_elem_var"), 1):
             if len(steps := arrays.get(f"vals_elem_var{number}eb{index}", ())):
                 contents.add_data(name, places, steps[0])
@@ -62,14 +66,30 @@ def _contents(arrays: dict[str, Any], path: Path) -> Contents:
             for column, values in enumerate(arrays[f"attrib{index}"][:].T):
                 contents.add_data(named.get(column) or f"attribute{column + 1}", places, values)
 
-    for index, tag in tags("ss", "elem_ss").items():
-        places, sides = (arrays[f"{key}_ss{index}"][:] - 1 for key in ("elem", "side"))
+    side_sets = {
+        tag: [arrays[f"{key}_ss{index}"][:] - 1 for key in ("elem", "side")]
+        for index, tag in tags("ss", "elem_ss").items()
+    }
+    shells.append(_shells_among(np.concatenate(triangles), side_sets.values(), contents))
+    for tag, (places, sides) in side_sets.items():
         # A shell's first two sides are its own faces.
-        sides = sides - 2 * np.isin(places, np.concatenate(shells))
-        contents.groups[tag].append(places[sides < 0])
-        contents.add_sides(tag, places[sides >= 0], sides[sides >= 0], SIDES)
+        contents.add_sides(tag, places, sides - 2 * np.isin(places, np.concatenate(shells)), SIDES)
+    for index, tag in tags("els", "elem_els").items():
+        own = contents.groups[Tag(None, tag.name or f"elemset:{tag.number}")]
+        own.append(arrays[f"elem_els{index}"][:] - 1)
     for index, tag in tags("ns", "node_ns").items():
         tag = Tag(tag.number, tag.name or f"nodeset:{tag.number}")
         contents.node_sets[tag] = arrays[f"node_ns{index}"][:] - 1
     contents.left_out += [f"the values of {name!r} at nodes" for name in names("name_nod_var")]
     return contents
+
+
+def _shells_among(
+    triangles: Indices, side_sets: Iterable[list[Indices]], contents: Contents
+) -> Indices:
+    """The standard makes shells of triangles with three coordinates, but libMesh does not.
+
+    It writes three for a flat mesh too, and counts only the edges, so no side is a fourth.
+    """
+    fourth = any(np.isin(places[sides > 2], triangles).any() for places, sides in side_sets)
+    return triangles if fourth or np.ptp(contents.nodes[:, 2:], axis=0).any() else triangles[:0]

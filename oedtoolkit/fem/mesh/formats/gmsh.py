@@ -71,7 +71,8 @@ def read_gmsh(path: Path) -> Contents:
         raise InputError(
             f"{path} is truncated, or was saved before meshing: it has no $EndElements"
         )
-    lines = re.findall(r'(\d) (\d+) "(.*)"', sections.get("PhysicalNames", b"").decode())
+    text = sections.get("PhysicalNames", b"").decode(errors="replace")
+    lines = re.findall(r'(\d) (\d+) "(.*)"', text)
     names = {(int(dim), int(number)): name for dim, number, name in lines}
     if header[1] == b"4.1":
         contents, ids = _version_4(sections, binary, f"u{int(header[3])}", names)

@@ -17,6 +17,7 @@ from oedtoolkit.fem.mesh.formats.contents import SHAPES, Contents, Tag, rows_by_
 LAGRANGE = {"CURVE": "line", "QUADRILATERAL": "quad", "TETRAHEDRON": "tetra"}
 # These formats are for drawing, and say nothing of which cells are joined.
 LOOSE = {"obj", "off", "ply", "stl", "wkt"}
+OPEN_ENDED = {"flac3d", "obj"}
 # Arrays that tell only of the file's own bookkeeping.
 BOOKKEEPING = {"cell_ids", "facet_normals", "gmsh:dim_tags", "gmsh:bounding_entities"}
 # Markers on nodes, of which 0 is none.
@@ -26,8 +27,15 @@ ENDLESS = {"ansys": bytes, "mdpa": bytes, "ply": bytes, "off": str, "tecplot": s
 # How files that start with the first mark must end, where meshio would not notice or would hang.
 ENDINGS = {
     "nastran": (rb"(?i)BEGIN BULK", rb"(?i)\nENDDATA"),
+    "permas": (rb"(?i)\$ENTER COMP", rb"(?i)\$EXIT COMP|\$FIN"),
     "stl": (rb"\Asolid.*\s+facet", rb"endsolid"),
     "wkt": (rb"TIN", rb"\)\s*\)\s*\)\s*\Z"),
+}
+# Where files state how many elements they hold, and meshio would take fewer.
+COUNTS = {
+    "ply": rb"\nelement face +(\d+)",
+    "su2": rb"(?:NELEM|MARKER_ELEMS)= *(\d+)",
+    "vtk": rb"\nCELL_TYPES +(\d+)",
 }
 # What meshio passes over with no warning.
 SKIPPED = {
@@ -44,7 +52,10 @@ def read_with_meshio(path: Path, form: str) -> Contents:
         if started and not ended:
             raise InputError(f"{path} is cut short: save or copy it again")
     contents = _SPECIAL[form](path) if form in _SPECIAL else _converted(*_read(path, form))
-    contents.loose = form in LOOSE
+    contents.loose, contents.open_ended = form in LOOSE, form in OPEN_ENDED
+    stated = re.findall(COUNTS[form], path.read_bytes()) if form in COUNTS else ()
+    if sum(map(int, stated)) > contents.count:
+        raise InputError(f"{path} is cut short: save or copy it again")
     skipped = SKIPPED.get(form, {}).items()
     contents.left_out += [what for mark, what in skipped if re.search(mark, path.read_bytes())]
     return contents
@@ -194,6 +205,8 @@ def _nastran(path: Path) -> Contents:
     bulk = b"\n" + path.read_bytes().upper().split(b"BEGIN BULK")[-1].split(b"\nENDDATA")[0]
     if b"\nINCLUDE" in bulk:
         raise InputError(f"{path} includes other files: give the one that holds the mesh")
+    # It misses a line that continues a card unless that starts with a mark.
+    bulk = re.sub(rb"\n(?: (?= {7}.*\S)|(?=,))", b"\n+", bulk)
     mesh, warnings = _read(path, "nastran", b"BEGIN BULK" + bulk + b"\nENDDATA\n")
     if np.any(mesh.point_data.pop("nastran:ref", 0)):
         raise InputError(f"{path} has nodes in local coordinates: export it in the basic system")
@@ -215,7 +228,7 @@ def _obj(path: Path) -> Contents:
     contents = _converted(mesh, warnings)
     for places, values in contents.data.pop("obj:group_ids", ()):
         for number, rows in rows_by_value(values[:, 0]):
-            if number >= 0 and (name := names[number].decode().strip()):
+            if number >= 0 and (name := names[number].decode(errors="replace").strip()):
                 contents.groups[Tag(None, name)].append(places[rows])
     if re.search(rb"\nl\s", content):
         contents.left_out.append("its lines")
@@ -249,17 +262,13 @@ def _tecplot(path: Path) -> Contents:
 
 
 def _tetgen(path: Path) -> Contents:
+    for each in map(path.with_suffix, (".node", ".ele")):
+        # meshio would look for the first number for ever.
+        if not each.is_file() or not re.search(rb"(?m)^\s*\d", each.read_bytes()):
+            raise InputError(f"{each} is missing or empty: TetGen's mesh is in .node and .ele")
     contents = _converted(*_read(path, "tetgen"))
     beside = (path.with_suffix(suffix) for suffix in (".face", ".edge"))
     contents.left_out += [f"the markers in {each.name}" for each in beside if each.is_file()]
-    return contents
-
-
-def _vtk(path: Path) -> Contents:
-    contents = _converted(*_read(path, "vtk"))
-    stated = re.search(rb"\nCELL_TYPES +(\d+)", path.read_bytes())
-    if stated and int(stated[1]) != contents.count:
-        raise InputError(f"{path} is cut short: save or copy it again")
     return contents
 
 
@@ -279,6 +288,5 @@ _SPECIAL = {
     "su2": _su2,
     "tecplot": _tecplot,
     "tetgen": _tetgen,
-    "vtk": _vtk,
     "vtu": _vtu,
 }
