@@ -125,6 +125,60 @@ def test_polygons_that_are_hollow_or_have_hanging_nodes_are_filled(read):
     assert gather_simplices(tagged.mesh).sizes().min() > 0.9
 
 
+def quadtree(seed, dim):
+    """A unit square or cube, of cells that differ in size up to eightfold."""
+    rng, boxes = np.random.default_rng(seed), [(np.zeros(dim), 1.0)]
+    for _ in range(3):
+        corner, side = boxes.pop(-1 - rng.integers(min(len(boxes), 2**dim)))
+        boxes += [(corner + step * side / 2, side / 2) for step in CUBE[: 2**dim, :dim]]
+    corners = [corner + side * CUBE[: 2**dim, :dim] for corner, side in boxes]
+    nodes, cells = np.unique(np.vstack(corners), axis=0, return_inverse=True)
+    return nodes, cells.reshape(len(boxes), -1), np.array([side for _, side in boxes])
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_hanging_nodes_leave_no_walls(read, seed):
+    nodes, cells, sides = quadtree(seed, 2)
+    turned = nodes @ [[0.6, 0.8, 0], [-0.8, 0.6, 0]] + [5e5, 4e6, 0]
+    source = meshio.Mesh(turned, [("quad", cells)], {}, {"side": [sides]})
+    with pytest.warns(oed.InputWarning, match="hanging nodes"):
+        tagged = read("a.vtu", source)
+    assert (size(tagged), size(tagged, 1)) == pytest.approx((1, 4))
+    assert integral(tagged.cell_data("side") * tagged.dx()) == pytest.approx((sides**3).sum())
+    assert size(read("b.vtu", source, comm=SELF, merge=False), 1) > 4.9
+    nodes, cells, _ = quadtree(seed, 3)
+    with pytest.raises(oed.InputError, match="hanging nodes"):
+        read("c.vtu", meshio.Mesh(nodes, [("hexahedron", cells)]))
+
+
+def test_a_dart_is_split_and_a_bow_tie_is_refused(read):
+    dart = meshio.Mesh([[0, 0, 0], [2, 0, 0], [0.5, 0.5, 0], [0, 2, 0]], [("quad", [range(4)])])
+    assert integral(1 * read("a.vtu", dart).dx()) == pytest.approx(1)
+    rows = [("quad", [[0, 1, 3, 4], [1, 2, 4, 5]])], [("hexahedron", [[0, 1, 3, 2, 4, 5, 7, 6]])]
+    for nodes, blocks in zip((STRIP, CUBE), rows, strict=True):
+        with pytest.raises(oed.InputError, match="twisted"):
+            read("b.vtu", meshio.Mesh(nodes, blocks))
+
+
+def test_a_middle_node_may_be_another_cells_corner(read):
+    nodes = np.outer(np.arange(4), [1, 0, 0])
+    tagged = read("a.vtu", meshio.Mesh(nodes, [("line3", [[0, 2, 1], [1, 3, 2]])]), comm=SELF)
+    assert fem.assemble_scalar(fem.form(1 * tagged.dx())) == pytest.approx(4)
+
+
+def test_tags_go_by_themselves_and_by_the_users_names(read):
+    blocks = [("triangle", TRIANGLES), ("line", [[2, 5]])]
+    data = {"zone": [[1, 1, 2, 2], [8]], "layer": [[2, 2, 1, 1], [9]]}
+    tagged = read("a.vtu", meshio.Mesh(STRIP, blocks, {}, data), names={"clay": "zone:2", "b": 1})
+    sizes = {tag.name: size(tagged, 0, tag) for tag in tagged.regions}
+    assert sizes == pytest.approx({"zone:1": 1, "clay": 2, "layer:1": 2, "layer:2": 1})
+    assert (oed.candidates(tagged, 3, surface=next(iter(tagged.surfaces))).points[:, 0] == 3).all()
+    with pytest.raises(oed.InputError, match="region 1 could be any of"):
+        tagged.cells("b")
+    with pytest.raises(oed.InputError, match=r"on the boundary: use ds\(8\)"):
+        tagged.dS(8)
+
+
 def test_a_hexahedron_that_stands_for_a_wedge_is_split(read):
     cells = [[0, 1, 2, 2, 4, 5, 6, 6], [0, 2, 3, 3, 4, 6, 7, 7]]
     tagged = read("a.inp", meshio.Mesh(CUBE, [("hexahedron", cells)]))
@@ -241,6 +295,7 @@ def deck(nodes, kind, cells, rest=""):
         ("C3D4", [0, 1, 3, 4], "S1:123 S2:142 S3:243 S4:341"),
         ("C3D6", [0, 1, 3, 4, 5, 7], "S1:123 S2:456 S3:1254 S4:2365 S5:3146"),
         ("C3D8R", range(8), "S1:1234 S2:5876 S3:1562 S4:2673 S5:3784 S6:4851"),
+        ("R3D3", range(3), "SPOS:123 E2:23"),
         ("CPS4", range(4), "S1:12 S2:23 S3:34 S4:41"),
         ("S4R", range(4), "E1:12 E4:41 SPOS:1234 S1:1234 S2:1234 S3:12 S4:23 S6:41"),
         ("S3", range(3), "E3:31 SNEG:123 S2:123 S3:12 S5:31"),

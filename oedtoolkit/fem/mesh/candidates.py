@@ -10,6 +10,7 @@ from oedtoolkit.core.errors import InputError
 from oedtoolkit.core.geometry.spreading import evenly_spread
 from oedtoolkit.core.sites import Sites
 from oedtoolkit.fem.mesh.entities import gather_entities
+from oedtoolkit.fem.mesh.formats.contents import Tag
 from oedtoolkit.fem.mesh.patches import Patches
 from oedtoolkit.fem.mesh.tagged import Name, TaggedMesh
 
@@ -86,7 +87,7 @@ def _selection(
         return dim, None
     if not isinstance(mesh, TaggedMesh):
         raise InputError(f"this mesh has no tags, so it has no {tags!r}: use read_mesh")
-    if not (names := np.atleast_1d(np.array(tags, dtype=object)).tolist()):
+    if not (names := [tags] if isinstance(tags, str | Tag | int | np.integer) else list(tags)):
         raise InputError("the list of tags for the candidates is empty")
     if edge is not None:
         return 1, mesh.edges(*names)

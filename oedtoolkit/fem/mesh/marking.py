@@ -10,6 +10,8 @@ import numpy as np
 from oedtoolkit.core.arrays import Indices
 from oedtoolkit.fem.mesh.formats.contents import Tag, rows_by_value
 
+type Names = Mapping[str, int | str]
+"""The user's names, each with a tag's number or its name in the file."""
 type Markers = dict[Tag, tuple[int, ...]]
 """The values in a `MeshTags` that stand for each tag."""
 
@@ -26,7 +28,7 @@ class Marked:
     markers: Markers
 
 
-def marked(keys: Indices, groups: dict[Tag, Indices], names: Mapping[str, int]) -> Marked:
+def marked(keys: Indices, groups: dict[Tag, Indices], names: Names) -> Marked:
     """One value for each entity: a tag's own number, or a new one for a combination of tags."""
     # Partition refinement: each tag splits the groups of entities whose tags agreed so far.
     tag_sets: list[tuple[Tag, ...]] = [()]
@@ -54,12 +56,13 @@ def marked(keys: Indices, groups: dict[Tag, Indices], names: Mapping[str, int]) 
     return Marked(keys[set_of > 0], value_of_set[set_of[set_of > 0]], markers)
 
 
-def renamed(tags: Iterable[Tag], names: Mapping[str, int]) -> list[Tag]:
-    """The tags, with the user's name for each number that only one of them has."""
+def renamed(tags: Iterable[Tag], names: Names) -> list[Tag]:
+    """The tags, under the user's names. A number that several of them have names none."""
     tags = list(tags)
     numbers = Counter(tag.number for tag in tags)
-    name_of: dict[int | None, str] = {n: name for name, n in names.items() if numbers[n] == 1}
-    return [Tag(tag.number, name_of.get(tag.number, tag.name)) for tag in tags]
+    shared = {number for number, uses in numbers.items() if uses > 1}
+    new: dict[object, str] = {old: name for name, old in names.items() if old not in shared}
+    return [Tag(tag.number, new.get(tag.name) or new.get(tag.number, tag.name)) for tag in tags]
 
 
 class ByValue:

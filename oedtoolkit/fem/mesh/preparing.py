@@ -1,7 +1,6 @@
 """From what a file holds to cells of one kind, with tags and data, on one rank."""
 
 from collections import defaultdict
-from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,10 +9,10 @@ from scipy import sparse
 
 from oedtoolkit.core.arrays import Floats, Indices
 from oedtoolkit.core.errors import InputError, counted, listing
-from oedtoolkit.fem.mesh import splitting
+from oedtoolkit.fem.mesh import flaws, splitting
 from oedtoolkit.fem.mesh.entities import distinct_rows, matching_rows, parts_among
 from oedtoolkit.fem.mesh.formats.contents import Block, Contents, Tag, rows_by_value
-from oedtoolkit.fem.mesh.marking import Marked, marked, renamed
+from oedtoolkit.fem.mesh.marking import Marked, Names, marked, renamed
 
 # Whole numbers that are larger, or more varied, are measurements rather than labels.
 LARGEST_LABEL, MOST_LABELS = 10**9, 20_000
@@ -44,7 +43,7 @@ class Labels:
     numbered: dict[int, Marked]
     points: dict[Tag, tuple[Indices, Floats, bool]]
     data: dict[str, Floats]
-    aliases: dict[str, str]
+    aliases: Names
     changes: list[str]
     left_out: list[str]
 
@@ -68,18 +67,22 @@ class Preparation:
         self._note_unused_nodes()
         self._merge_nodes(merge)
         blocks = [block for block in self._blocks if block.dim == self._dim]
+        extent = np.ptp(self.nodes[self._used(*(block.nodes for block in blocks))], axis=0)
+        spanned = np.flatnonzero(extent > 1e-10 * extent.max())
+        if len(spanned) < self._dim:
+            named = listing(sorted({block.shape for block in blocks}))
+            raise InputError(f"the {named} elements of {path} are all flat")
+        self.nodes = self.nodes[:, : spanned[-1] + 1]
+        hollow = [self._has_darts(block) for block in blocks]
+        if merge is not False and self._dim > 1:
+            blocks = self._without_hanging_nodes(blocks)
         shapes = {block.shape for block in blocks}
-        whole = len(shapes) == 1 and shapes <= {"quad", "hexahedron"}
+        whole = len(shapes) == 1 and shapes <= {"quad", "hexahedron"} and not any(hollow)
         whole = whole and not any(splitting.collapsed(block.corners).any() for block in blocks)
         self._shape = blocks[0].shape if whole else splitting.SIMPLICES[self._dim]
         self._make_cells(blocks)
-        extent = np.ptp(self.nodes[self._used(self.cells)], axis=0)
-        spanned = np.flatnonzero(extent > 1e-10 * extent.max())
-        if len(spanned) < self._dim:
-            raise InputError(f"the {listing(sorted(shapes))} elements of {path} are all flat")
-        self.nodes = self.nodes[:, : spanned[-1] + 1]
 
-    def labels(self, names: Mapping[str, int]) -> Labels:
+    def labels(self, names: Names) -> Labels:
         """The tags and data on the cells, and on their facets, edges and vertices."""
         dim, groups = self._dim, self._groups()
         tagged = {dim: (np.arange(len(self.cells))[:, None], _gathered(groups[dim], self._pieces))}
@@ -111,7 +114,7 @@ class Preparation:
             numbered,
             points,
             data,
-            self._contents.aliases,
+            {**self._contents.aliases, **names},
             self._changes,
             list(dict.fromkeys(self._left_out)),
         )
@@ -165,6 +168,40 @@ class Preparation:
                 "merge=True to join the cells there, or merge=False for a crack)"
             )
 
+    def _has_darts(self, block: Block) -> bool:
+        """Whether any straight quadrilateral is hollow, and must be split. Twists are refused."""
+        if block.shape not in ("quad", "hexahedron"):
+            return False
+        turns = flaws.reversed_corners(block.nodes[:, :4], self.nodes)
+        if (twisted := block.nodes[turns == 2, 0]).size:
+            raise InputError(
+                f"{self._path} has {counted(len(twisted), f'twisted {block.shape} element')}, "
+                f"such as that at {self.nodes[twisted[0]].tolist()}: list the corners in order "
+                "around each face, not row by row"
+            )
+        return block.nodes.shape[1] == 4 and bool(turns.any())
+
+    def _without_hanging_nodes(self, blocks: list[Block]) -> list[Block]:
+        """Such a node would leave a wall between cells. In 2-D it becomes a corner of both."""
+        if all(block.shape == "tetra" for block in blocks):  # Meshers leave none, and it is slow.
+            return blocks
+        joined = set[int]()
+        while len(found := flaws.hanging_nodes(blocks, self.nodes)):
+            if self._dim == 3 or any(block.nodes.size > block.corners.size for block in blocks):
+                raise InputError(
+                    f"{self._path} has hanging nodes, such as that at "
+                    f"{self.nodes[found[0, 2]].tolist()}, so its cells are not joined there: make "
+                    "a mesh whose cells share whole faces, or give merge=False for a crack"
+                )
+            blocks = [new for old in blocks for new in flaws.with_nodes_inserted(old, found)]
+            joined.update(found[:, 2].tolist())
+        if joined:
+            self._left_out.append(
+                f"the seams at {counted(len(joined), 'hanging node')}, where cells were split to "
+                "join them (give merge=False for a crack)"
+            )
+        return blocks
+
     def _make_cells(self, blocks: list[Block]) -> None:
         middles = [splitting.middle_nodes(block, self.nodes) for block in blocks]
         for block, own in zip(blocks, middles, strict=True):
@@ -188,6 +225,8 @@ class Preparation:
         if not any(own.size for own in middles):
             return
         complete = middles[0].shape[1] == len(splitting.centred_on(self._shape))
+        # DOLFINx would crash on a node that is one cell's corner and another's middle.
+        complete = complete and not self._used(corners)[middles[0]].any()
         if len(blocks) == 1 and blocks[0].shape == self._shape and complete and not empty:
             self.cells = np.hstack([corners, middles[0][np.argsort(blocks[0].places)]])[kept]
         else:
@@ -281,8 +320,7 @@ class Preparation:
     def _covered(self, dim: int, node_sets: Groups) -> tuple[Indices, Groups]:
         """The outer facets, or the edges, that have all their vertices in a set of nodes."""
         keys = self._parts(dim, self._used(*node_sets.values()))
-        first, inverse = distinct_rows(keys)
-        keys = keys[first[np.bincount(inverse) == 1] if dim == self._dim - 1 else first]
+        keys = flaws.unshared(keys) if dim == self._dim - 1 else keys[distinct_rows(keys)[0]]
         if not len(keys):
             return keys, {}
 
@@ -297,7 +335,7 @@ class Preparation:
         return keys, {tag: own for tag, own in rows if len(own)}
 
     def _points(
-        self, groups: Groups, node_sets: Groups, names: Mapping[str, int]
+        self, groups: Groups, node_sets: Groups, names: Names
     ) -> dict[Tag, tuple[Indices, Floats, bool]]:
         node_of = np.zeros(self._contents.count, np.intp)
         for block in self._blocks:

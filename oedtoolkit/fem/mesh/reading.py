@@ -1,6 +1,5 @@
 """A distributed DOLFINx mesh and its tags, from the user's file."""
 
-from collections.abc import Mapping
 from pathlib import Path
 
 import basix.ufl
@@ -14,7 +13,7 @@ from oedtoolkit.core.reporting import step
 from oedtoolkit.fem.mesh.domain import remember_tags
 from oedtoolkit.fem.mesh.entities import check_shareable, entities_with
 from oedtoolkit.fem.mesh.formats.choosing import read_mesh_file
-from oedtoolkit.fem.mesh.marking import Marked
+from oedtoolkit.fem.mesh.marking import Marked, Names
 from oedtoolkit.fem.mesh.preparing import Labels, Preparation
 from oedtoolkit.fem.mesh.tagged import TaggedMesh
 from oedtoolkit.io.files import FilePath
@@ -27,7 +26,7 @@ def read_mesh(
     comm: MPI.Intracomm = MPI.COMM_SELF,
     *,
     facets: FilePath | None = None,
-    names: Mapping[str, int] | None = None,
+    names: Names | None = None,
     merge: bool | None = None,
 ) -> TaggedMesh:
     """A mesh with its tags and cell data, distributed over `comm`. Collective.
@@ -40,9 +39,10 @@ def read_mesh(
         path: A file in any format that meshio reads, which is known by its suffix.
         comm: The ranks that share the mesh. Only rank 0 reads the file.
         facets: A second file with the same nodes, if that is where the facets' tags are.
-        names: Names for the tags' numbers, since some formats store none.
+        names: Names for tags, which are given by number or as "attribute:number".
         merge: Whether nodes at exactly one place are one node. By default they are in formats for
-            drawing, such as STL, and if no two cells would otherwise be joined.
+            drawing, such as STL, and if no two cells would otherwise be joined. False also leaves
+            cells apart at hanging nodes.
     """
     loaded = on_root(comm, lambda: _load(Path(path), facets, names or {}, merge, comm.size))
     nodes, cells, own = loaded or (None, None, None)
@@ -71,7 +71,7 @@ def read_mesh(
 def _load(
     path: Path,
     facet_path: FilePath | None,
-    names: Mapping[str, int],
+    names: Names,
     merge: bool | None,
     ranks: int,
 ) -> tuple[Floats, Indices, Labels]:

@@ -16,8 +16,8 @@ from oedtoolkit.fem.mesh.formats.contents import Tag
 from oedtoolkit.fem.mesh.marking import ByValue, Markers
 from oedtoolkit.fem.mesh.preparing import Labels
 
-type Name = str | int
-"""A tag's name or number."""
+type Name = str | int | Tag
+"""A tag, or its name or number."""
 
 
 class TaggedMesh:
@@ -64,7 +64,7 @@ class TaggedMesh:
         self._aliases, self._named = labels.aliases, defaultdict[tuple[str, Name], list[Tag]](list)
         for kind, listed in self._kinds.items():
             for tag in listed:
-                for name in (each for each in tag if each is not None):
+                for name in (each for each in (tag, *tag) if each is not None):
                     self._named[kind, name].append(tag)
 
     def __repr__(self) -> str:
@@ -132,15 +132,26 @@ class TaggedMesh:
 
     def ds(self, *names: Name) -> ufl.Measure:
         """The measure of these parts of the boundary, or with no name of all of it. Collective."""
-        boundary = exterior_facet_indices(self.mesh.topology)
         for name in names:
-            if not self.mesh.comm.allreduce(int(np.isin(self.facets(name), boundary).sum())):
+            if not self._has_facets(name, outer=True):
                 raise InputError(f"the surface {name!r} lies inside the mesh: use dS({name!r})")
         return self._measure("ds", self._dim - 1, self._values("surface", self.surfaces, names))
 
     def dS(self, *names: Name) -> ufl.Measure:
-        """The measure of these surfaces inside the mesh, or with no name of all inner facets."""
+        """The measure of these surfaces inside the mesh, or with no name of all inner facets.
+
+        Collective.
+        """
+        for name in names:
+            if not self._has_facets(name, outer=False):
+                raise InputError(f"the surface {name!r} lies on the boundary: use ds({name!r})")
         return self._measure("dS", self._dim - 1, self._values("surface", self.surfaces, names))
+
+    def _has_facets(self, name: Name, outer: bool) -> bool:
+        facets, topology = self.facets(name), self.mesh.topology
+        owned = facets[facets < topology.index_map(self._dim - 1).size_local]
+        on_boundary = np.isin(owned, exterior_facet_indices(topology))
+        return bool(self.mesh.comm.allreduce(int((on_boundary == outer).sum())))
 
     def _measure(self, kind: str, dim: int, values: tuple[int, ...]) -> ufl.Measure:
         where = values or "everywhere"
@@ -161,7 +172,8 @@ class TaggedMesh:
         for name in names:
             tags = self._named.get((kind, name)) if isinstance(name, Hashable) else None
             if not tags and isinstance(name, str) and name in self._aliases:
-                tags = self._named.get((kind, self._aliases[name]))
+                name = self._aliases[name]
+                tags = self._named.get((kind, name))
             if not tags:
                 raise InputError(f"the mesh has no {kind} {name!r}: it has {self._contents()}")
             if len(tags) > 1 and not isinstance(name, str):

@@ -21,7 +21,7 @@ from oedtoolkit.fem.mesh.formats.contents import Contents, Tag, positions
 SOLID = re.compile(r"(?:(?:C|DC|DCC|AC|EMC|Q|COH|GK|EC|FC)3D|SC|CSS)(\d+)")
 SHEET = re.compile(r"(?:CPS|CPEG?|(?:C|CG|DC|DCC|AC|COH)(?:AX|2D)|(?:S?FM|M|R)3D|D?S|STRI)(\d)")
 SHELL = re.compile(r"D?S\d|STRI")
-LINE = re.compile(r"(?:T[23]D|(?:DCC?|AC)1D|RB?[23]D|RAX)([23])|(?:B[23]|PIPE[23]|D?SAX)([123])")
+LINE = re.compile(r"(?:T[23]D|(?:DCC?|AC)1D|R2D|RB[23]D|RAX)([23])|(?:B[23]|PIPE[23]|D?SAX)([123])")
 SOLIDS = {4: "tetra", 10: "tetra", 5: "pyramid", 13: "pyramid", 6: "wedge", 15: "wedge"}
 SOLIDS |= {8: "hexahedron", 20: "hexahedron", 27: "hexahedron"}
 SHEETS = {3: "triangle", 6: "triangle", 4: "quad", 8: "quad", 9: "quad"}

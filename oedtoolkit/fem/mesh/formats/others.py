@@ -20,7 +20,7 @@ LOOSE = {"obj", "off", "ply", "stl", "wkt"}
 OPEN_ENDED = {"flac3d", "obj"}
 # Arrays that tell only of the file's own bookkeeping.
 BOOKKEEPING = {"cell_ids", "facet_normals", "gmsh:dim_tags", "gmsh:bounding_entities"}
-# Markers on nodes, of which 0 is none.
+# Markers on nodes. Neither 0 nor one that all nodes have marks anything.
 NODE_MARKERS = ("medit:ref", "tetgen:ref")
 # Given a file that is cut short, these readers would never end. Each takes bytes or text.
 ENDLESS = {"ansys": bytes, "mdpa": bytes, "ply": bytes, "off": str, "tecplot": str}
@@ -136,7 +136,7 @@ def _converted(mesh: meshio.Mesh, warnings: list[str]) -> Contents:
     contents.node_sets = {Tag(None, name): np.asarray(x) for name, x in mesh.point_sets.items()}
     for name, values in mesh.point_data.items():
         if name in NODE_MARKERS:
-            marked = rows_by_value(values)
+            marked = rows_by_value(values) if np.ptp(values) else ()
             contents.node_sets |= {Tag(n, f"{name}:{n}"): nodes for n, nodes in marked if n}
         elif name not in BOOKKEEPING:
             contents.left_out.append(f"the values of {name!r} at nodes")
