@@ -55,8 +55,8 @@ from .io.records import write_json as write_json
 from .io.tables.csv_files import write_csv as write_csv
 from .io.tables.parsing import read_table as read_table
 from .io.tables.readers import read_constraints as read_constraints
+from .io.tables.readers import read_readings as read_readings
 from .io.tables.readers import read_sites as read_sites
-from .io.tables.readings import read_readings as read_readings
 from .report.page import write_report as write_report
 from .surrogate.model import Surrogate as Surrogate
 from .surrogate.training import train as train

@@ -1,6 +1,7 @@
 """Sites as a layer of points, for GIS programs."""
 
 import os
+import shutil
 import sys
 import warnings
 from collections.abc import Mapping
@@ -18,6 +19,8 @@ from oedtoolkit.io.files import FilePath, replacing
 DRIVERS = {".gpkg": "GPKG", ".geojson": "GeoJSON"}
 # A coordinate system is often used beyond its official area, but not by this many degrees.
 REACH = 20.0
+# On a grid whose origin lies outside its area, coordinates below this are in other units.
+NEAR_ORIGIN = 10_000.0
 # A point in well-known binary: 1 for little-endian, 1 for a point, then x and y.
 _POINT = np.dtype([("order", "u1"), ("shape", "<u4"), ("xy", "<f8", 2)])
 
@@ -61,6 +64,8 @@ def write_points(
     system = "EPSG:4326" if driver == "GeoJSON" else crs and CRS(crs).to_wkt()
     with replacing(path) as scratch, warnings.catch_warnings():
         warnings.filterwarnings("ignore", "'crs' was not provided")
+        if driver == "GPKG" and Path(path).is_file():  # Its other layers stay.
+            shutil.copyfile(path, scratch)
         write(
             str(scratch),
             np.array([shape.tobytes() for shape in shapes], object),
@@ -99,9 +104,11 @@ def _degrees(points: Floats, crs: str | int, needed: bool) -> Floats | None:
         system.area_of_use.bounds if system.area_of_use else (-180, -90, 180, 90)
     )
     longitude, latitude = np.nan_to_num(degrees, nan=1e9, posinf=1e9, neginf=1e9).T
+    # Degrees, kilometres and a model's own coordinates all land beside a grid's origin.
+    reach = 0.0 if system.is_projected and abs(points).max() < NEAR_ORIGIN else REACH
     span = east - west + 360 * (east < west)  # An area may cross the 180th meridian.
-    fits = (abs(longitude) <= 180) & ((longitude - west + REACH) % 360 <= span + 2 * REACH)
-    fits &= (max(south - REACH, -90) <= latitude) & (latitude <= min(north + REACH, 90))
+    fits = (abs(longitude) <= 180) & ((longitude - west + reach) % 360 <= span + 2 * reach)
+    fits &= (max(south - reach, -90) <= latitude) & (latitude <= min(north + reach, 90))
     for x, y in points[~fits]:
         raise InputError(
             f"the site at ({x:.10g}, {y:.10g}) lies far outside the area of {system.name}: check "

@@ -23,8 +23,7 @@ from oedtoolkit.io.files import FilePath
 from oedtoolkit.io.records import from_tree, stored_noise
 from oedtoolkit.io.tables.columns import Table
 from oedtoolkit.io.tables.parsing import read_table
-from oedtoolkit.io.tables.readers import read_sites
-from oedtoolkit.io.tables.readings import places_of_readings, read_readings
+from oedtoolkit.io.tables.readers import places_of_readings, read_readings, read_sites
 from oedtoolkit.surrogate.density.coupling import Coupling
 from oedtoolkit.surrogate.devices import choose_device, seeded
 from oedtoolkit.surrogate.domain import Domain

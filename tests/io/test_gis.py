@@ -52,6 +52,17 @@ def test_a_geopackage_keeps_the_coordinates_and_the_plan(tmp_path):
     assert {row["id"] for row in rows} == {"007", *plan.design.ids}
 
 
+def test_the_other_layers_of_a_geopackage_stay(tmp_path):
+    from pyogrio import list_layers, raw
+
+    oed.write_gis(path := tmp_path / "a.gpkg", oed.Sites([[0.5, 0.5]], ["old"]))
+    shapes = np.array([struct.pack("<BI2d", 1, 1, 0, 0)], object)
+    raw.write(path, shapes, [], [], layer="rivers", geometry_type="Point", crs="EPSG:4326")
+    oed.write_gis(path, oed.Sites([[1.5, 0.5]], ["new"]))
+    assert sorted(list_layers(path)[:, 0]) == ["rivers", "sites"]
+    assert [row["id"] for row in geopackage(path)[1]] == ["new"]
+
+
 def test_a_site_with_readings_in_hand_is_marked(tmp_path):
     design = oed.evaluate(study_at([0, 0]), ["g"])
     oed.write_gis(tmp_path / "a.gpkg", replace(design, given=[4]))
@@ -87,6 +98,8 @@ def test_geojson_has_longitude_and_then_latitude(tmp_path, crs, point, degrees):
         ("a.gpkg", [[500_000, 4_100_000]], 4326, "far outside"),
         ("a.gpkg", [[41, -93]], 4326, "x is the easting or longitude"),
         ("a.gpkg", [[4_100_000, 500_000]], 32615, "x is the easting or longitude"),
+        ("a.gpkg", [[-93.2, 45.1]], 32615, "far outside"),
+        ("a.geojson", [[501.2, 4101]], 32615, "far outside"),
         ("a.gpkg", [[0, 0]], "EPSG:1", "not a known system"),
         ("a.gpkg", [[0, 0]], "EPSG:5703", "not a known system"),
         ("a.gpkg", [[0, 0]], "EPSG:4978", "not a known system"),

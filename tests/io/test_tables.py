@@ -54,6 +54,8 @@ FORMS = {
     "a comment header in another order": "# y (m) x (m) id\n-2.125,1250.5,007\n.04,3,B 2\n",
     "a row of units": CLEAN.replace("y\n", "y\n,m,[metres]\n"),
     "groups above units": "Well,Place,\n" + CLEAN.replace("y\n", "y\n-,m,m\n"),
+    "no units": CLEAN.replace("y\n", "y\n-,,-\n"),
+    "a header of two rows": CLEAN.replace("id,x,y", "Well,Place,\n,x,y"),
     "an index": ",piezometer,x,y\n0,007,1250.5,-2.125\n1,B 2,3,0.04\n",
     "an unnamed column of notes": "id,x,y,\n007,1250.5,-2.125,dry\nB 2,3,0.04,\n",
     "no-break spaces": "id;x;y\n007;1\u202f250,5;−2,125\nB\xa02;3;0,04\n",
@@ -87,13 +89,17 @@ def test_every_form_of_a_table_gives_the_same_sites(saved, text):
         ("id,x,y\na,tbd,tbd\nb,1,2\n", "line 2.*'tbd'"),
         ('id,x,note\na,1,"6 inch\nb,2,\n', "quote"),
         ("id,x,cost\na,1,$5\nb,2,€5\n", "one currency"),
+        ("id,x,cost,currency\na,1,5,USD\nb,2,5,EUR\n", "one currency"),
+        ("id,x,drilling cost,sensor cost\na,1,90,5\n", "'drilling cost' or 'sensor cost'"),
+        ("id,x (ft),y (ft),z (mAOD)\na,1,2,3\n", "mixes units"),
+        ("id,x_m,y_m,z_ft_amsl\na,1,2,3\n", "mixes units"),
         ("id,x,cost\na,1,12k\n", "'12k' is not a number"),
         ("id;x;cost\na;1;12,000\n", "12000 with decimal='.'"),
         ('id,x,cost\na,"1,5","1,250"\n', "1250 with decimal='.'"),
         ("id,lon,lat\na,1,2\n", "coordinates=.*'lon', 'lat'"),
         ("x_utm,x_local\n1,2\n", "'x_utm' or 'x_local'"),
         ("name,well,x\na,b,2\n", "'name' or 'well'"),
-        ("x,y,y\n1,2,3\n", "2 columns named 'y'"),
+        ("x,y,y\n1,2,3\n", r"coordinate y in 'y \[column 2\]' or 'y \[column 3\]'"),
         ("id,x\na,1\n\nb,NaN\n", "line 4, column 'x': 'NaN'"),
         ("id,x\na,1e999\n", "'1e999' is not a number"),
         ("id,x,y\na,1,\n", "line 2, column 'y': an empty cell"),
@@ -159,7 +165,7 @@ def test_the_column_of_readings_is_the_only_one_or_is_named(saved):
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        ("id,value\n7,1\n", "line 2.*'007'.*leading zeros"),
+        ("id,value\n7,1\n", "line 2.*'7'; the ids are 007.*leading zeros"),
         ("id,value\ne,1\n", "no site has the id 'e'; the ids are 007"),
         ("id,value\nc,1\nc,2\n", "also on line 2"),
         ("id,value\nc,\n", "no readings"),
@@ -168,6 +174,9 @@ def test_the_column_of_readings_is_the_only_one_or_is_named(saved):
         ("id,Sample date\nc,43832\n", "besides any dates"),
         ("id,sampled\nc,20200102\n", "besides any dates"),
         ("id,level above datum,salinity\nc,1,2\n", "values="),
+        ("id,measured\nc,20200102\n", "besides any dates"),
+        ("id,Well No\nc,1\n", "besides any dates"),
+        ("id,value,uom\nc,1,mg/L\n007,500,ug/L\n", "mixes units in 'mg/L' and 'ug/L'"),
         ("id,cost\nc,5\n", "besides any dates"),
         ("c,dry\n007,2\n", "starts with the site 'c'"),
         ("id,value\nc,dry\n007,2\n", "line 2.*'dry'"),
@@ -243,6 +252,8 @@ def test_a_first_column_of_whole_numbers_is_what_the_user_says(saved):
     "text",
     [
         "2 5.5\n1 4.25\n",
+        "3 NA\n2 5.5\n1 4.25\n",
+        "id,value,unit\n2,5.5,m\n1,4.25,Metres\n3,,\n",
         "piezometer,head\n2,5.5\n3,NA\n1,4.25\n4,#N/A\n",
         "date,piezometer,head,head_std,remarks\n20200102,2,5.5,1,\n20200103,1,4.25,1,ice\n",
         ",piezometer,head\n0,2,5.5\n1,1,4.25\n",
@@ -298,14 +309,45 @@ def test_a_short_file_keeps_its_accents_in_every_usual_encoding(saved, name):
         ("Łódź", "cp1250"),
         ("井戸1", "cp932"),
         ("井1", "gbk"),
-        ("a", "utf-16-le"),
     ],
 )
-def test_another_encoding_must_be_named(saved, name, encoding):
+def test_another_encoding_is_pointed_out_and_can_be_named(saved, name, encoding):
     path = saved(f"id,x\n{name},1\n", encoding)
-    with pytest.raises(oed.InputError, match="encoding="):
-        oed.read_sites(path)
+    with pytest.warns(InputWarning, match="misspelt, give its encoding"):
+        assert oed.read_sites(path).points.tolist() == [[1]]
     assert oed.read_sites(oed.read_table(path, encoding=encoding)).ids == (name,)
+
+
+def test_a_file_that_is_not_text_is_refused(saved):
+    with pytest.raises(oed.InputError, match=r"not text.*encoding="):
+        oed.read_sites(saved("id,x\na,1\n", "utf-16-le"))
+
+
+@pytest.mark.parametrize("header", ["", "piezometer,level\n"])
+def test_an_id_that_could_name_a_column_is_no_header(saved, header):
+    sites = oed.Sites([0, 1, 2, 3], ["A", "T", "X", "Z"])
+    found = oed.read_readings(saved(f"{header}A,1\nT,2\nX,3\nZ,4\n"), sites)
+    assert found.values.tolist() == [1, 2, 3, 4]
+
+
+@pytest.mark.parametrize("name", ["forbidden", "Exclude", "forbidden area"])
+def test_a_row_of_flags_is_no_header(saved, name):
+    sites = oed.read_constraints(saved(f"obsnme,{name}\nb,no\nc,yes\nd,x\n007,-\n"), SITES)
+    assert sites.terms.forbidden.tolist() == [False, False, True, True]
+
+
+def test_a_rate_or_an_account_is_no_cost(saved):
+    sites = oed.read_sites(saved("id,x,cost per m,cost centre,cost per site\na,1,120,4711,900\n"))
+    assert sites.terms.cost.tolist() == [900]
+
+
+def test_columns_with_one_name_can_each_be_read(saved):
+    table = oed.read_table(saved("id,depth,depth\na,1,2\n"))
+    assert table.numbers("depth [column 3]").tolist() == [2]
+    with pytest.raises(oed.InputError, match="2 columns named 'depth'"):
+        table.numbers("depth")
+    with pytest.raises(oed.InputError, match="a different name for each column"):
+        oed.read_ensemble(table, 0.1)
 
 
 def test_a_random_table_gives_its_numbers_however_it_is_saved(saved):
@@ -351,6 +393,20 @@ def test_a_workbook_gives_what_excel_shows(tmp_path):
     assert sites.terms.installed.tolist() == [True, False]
     with pytest.raises(oed.InputError, match="line 3, column 'date': '2020-01-02"):
         table.numbers("date")
+
+
+def test_a_merged_cell_counts_for_each_of_its_rows(tmp_path):
+    book = openpyxl.Workbook()
+    for row in [["id", "x", "forbidden"], [None, "m"], ["a", 1, "yes"], ["b", 2], ["c", 3]]:
+        book.active.append(row)
+    for cells in ("A1:A2", "C1:C2", "C3:C4"):
+        book.active.merge_cells(cells)
+    book.save(path := tmp_path / "a.xlsx")
+    assert oed.read_sites(path).terms.forbidden.tolist() == [True, True, False]
+    book.active["XFD99999"].number_format = "0"
+    book.save(path)
+    with pytest.raises(oed.InputError, match="too many cells"):
+        oed.read_sites(path)
 
 
 def test_a_formula_gives_its_saved_result_and_is_refused_without_one(tmp_path):

@@ -2,23 +2,20 @@
 
 import csv
 import re
-import unicodedata
-import warnings
-from collections.abc import Iterator
-from io import BytesIO
-from itertools import chain, groupby, islice, takewhile, zip_longest
+from collections import Counter
+from itertools import chain, compress, islice, zip_longest
 from pathlib import Path
 from typing import Any
+from unicodedata import normalize
 from zipfile import BadZipFile
 
-from oedtoolkit.core.errors import InputError, InputWarning, check_choice, listing
+from oedtoolkit.core.errors import InputError, check_choice, listing, warn
 from oedtoolkit.io.files import FilePath
 from oedtoolkit.io.tables.columns import GAPS, Table, has_number
-from oedtoolkit.io.tables.names import is_familiar, is_measured
+from oedtoolkit.io.tables.names import FAMILIAR, is_measured, named
 
-type Rows = dict[int, list[str]]  # Those that are not empty, by their line.
+type Rows = dict[int, list[str]]  # By their line.
 
-_GARBLED = r"[^\0-\xa0]{3}|[^\0-\xa0][¡-¿]|[¡-¿][^\0-\xa0]"  # Other scripts, read as Windows-1252.
 _NO_UNIT = re.compile(r"-*|[(\[].*|units?|text|yes/no|[ymd]+[-/.][ymd].*", re.IGNORECASE)
 
 
@@ -40,134 +37,117 @@ def read_table(
     try:
         is_workbook = (file := Path(path)).suffix.lower() in (".xlsx", ".xlsm")
         rows, notes, mark = (_sheet(file, sheet), {}, ",") if is_workbook else _text(file, encoding)
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror or error}") from error
-    except csv.Error as error:
-        raise InputError(f'{path} has a quote (") that does not enclose a whole cell') from error
-    except (UnicodeError, LookupError, BadZipFile, SyntaxError) as error:
-        advice = 'save it as "CSV UTF-8" or .xlsx, or give encoding='
-        raise InputError(f"cannot read {path} ({error}): {advice}") from error
-    header, rows = _header_and_body(rows, notes)
+    except (OSError, UnicodeError, LookupError, BadZipFile, SyntaxError, csv.Error) as error:
+        advice = f'{error}. Save it as "CSV UTF-8" or .xlsx, pair its quotes, or give encoding='
+        raise InputError(f"cannot read {path}: {getattr(error, 'strerror', advice)}") from error
+    header, rows = _header_and_body({n: row for n, row in rows.items() if any(row)}, notes)
     if not rows:
         raise InputError(f"{path} has no rows of data")
     if len(header) == 1 and mark == " ":  # A list of ids, which may have spaces.
         rows = {line: [" ".join(row)] for line, row in rows.items()}
-    width = _reach(header) or len(header)
     for line, row in rows.items():
-        if len(row) < width or any(row[len(header) :]):
+        if any(row[len(header) :]) or any(header[len(row) :]):
             raise InputError(
-                f"{path}, line {line}: the {'header' if any(header) else 'table'} has {width} "
-                f"cells and this row has {_reach(row)}, in {mark.join(row)[:80]!r}. Give each "
-                f"column one cell, quote a cell that holds {mark!r}, and start a note with '# '"
+                f"{path}, line {line}: the header has {len(header)} cells and this row has "
+                f"{len(row)}, in {mark.join(row)[:80]!r}. Give each column one cell, quote a cell "
+                f"that holds {mark!r}, and start a note with '# '"
             )
-    columns = enumerate(zip_longest(header, *rows.values(), fillvalue=""), 1)
-    named = [(cells[0] or f"column {n}", cells[1:]) for n, cells in columns if any(cells)]
-    return Table(str(path), named, tuple(rows), mark, decimal)
+    uses, columns = Counter(filter(None, header)), {}
+    for n, (name, *cells) in enumerate(zip_longest(header, *rows.values(), fillvalue=""), 1):
+        if name or any(cells):
+            columns[f"{name} [column {n}]" if uses[name] > 1 else name or f"column {n}"] = cells
+    return Table(str(path), columns, tuple(rows), mark, decimal)
 
 
-def _text(path: Path, encoding: str | None) -> tuple[Rows, dict[int, str], str]:
+def _text(path: Path, encoding: str | None) -> tuple[Rows, Rows, str]:
     """The rows, the comments and the delimiter."""
+    from clevercsv import Detector
     from ftfy import guess_bytes
 
     data = path.read_bytes()
     text, used = (data.decode(encoding), "utf") if encoding else guess_bytes(data)
-    if "\0" in text or ("utf" not in used and re.search(_GARBLED, text)):
-        raise UnicodeError("it is not text in UTF-8, UTF-16 or Windows-1252")
-    if "utf" not in used and (word := re.search(r"\w*[À-ÿ]\w*", text)):
-        warnings.warn(f"{path} is not Unicode: is {word[0]!r} spelt right?", InputWarning, 3)
-    lines = dict(enumerate((line.strip(" ") for line in re.split("\r\n?|\n", _plain(text))), 1))
-    notes = {n: line.lstrip("# ") for n, line in lines.items() if line[:2] in ("#", "# ", "##")}
-
-    def split(mark: str, strict: bool = False) -> Iterator[tuple[int, list[str]]]:
-        kept = ("" if n in notes else f"{line}\n" for n, line in lines.items())
-        reader = csv.reader(kept, delimiter=mark, skipinitialspace=True, strict=strict)
-        return ((reader.line_num, cells) for row in reader if any(cells := [*map(str.strip, row)]))
-
-    def even_rows(mark: str) -> int:
-        runs = groupby(len(row) for _, row in islice(split(mark), 40))
-        return max((len(list(run)) for width, run in runs if width > 1), default=0)
-
-    csv.field_size_limit(max(csv.field_size_limit(), len(text)))  # A row may be tried as one cell.
-    # csv.Sniffer fails on titles and decimal commas. Numbers hold commas and spaces: they go last.
-    mark = max("\t;|, ", key=lambda mark: even_rows(mark) or 0.5 * (mark == ","))
-    return dict(split(mark, strict=True)), notes, mark
+    if "\0" in text:
+        raise UnicodeError("it is not text")
+    if "utf" not in used and (word := re.search(r"\w*[^\0-\x7f]+\w*", text)):
+        warn(f"{path} is not Unicode: if {word[0]!r} is misspelt, give its encoding")
+    # Accents and spaces that look the same are made the same.
+    text = re.sub("[\xa0\u2009\u202f]", " ", normalize("NFC", text).lstrip("\ufeff"))
+    lines, notes = [line.strip(" ") + "\n" for line in re.split("\r\n?|\n", text)], {}
+    for n, line in enumerate(lines):
+        if line.startswith(("# ", "##", "#\n")):
+            between = r" *[,;|\t] *" if re.search(r"[,;|\t]", line) else r" +(?![ (\[])"
+            lines[n], notes[n + 1] = "", re.split(between, line.strip("# \n"))
+    sample = "".join(islice(filter(str.strip, lines), 40))[:20_000]
+    mark = getattr(Detector().detect(sample, "\t;|, "), "delimiter", "") or ","
+    reader = csv.reader(lines, delimiter=mark, skipinitialspace=True, strict=True)
+    rows = {reader.line_num: [cell.strip() for cell in row] for row in reader}  # noqa: B035
+    return rows, notes, mark
 
 
 def _sheet(path: Path, name: str | None) -> Rows:
-    """A formula gives its saved result, or else its own text, which is not a number."""
+    """The cells as text. One that is merged with those below it counts for each of their rows."""
     from openpyxl import load_workbook
 
-    def cells(results: bool) -> list[Any]:
-        sheets = load_workbook(BytesIO(path.read_bytes()), True, data_only=results).worksheets
-        for each in sheets:
-            each.reset_dimensions()  # Some programs state them wrongly.
-        shown = [x for x in sheets if x.sheet_state == "visible" and any(map(any, x.values))]
-        if len(found := [x for x in sheets if x.title == name] if name else shown) != 1:
-            titles = listing(repr(each.title) for each in shown) or "none"
-            raise InputError(f"{path}: name one of its filled sheets ({titles}) with sheet=")
-        return list(found[0].rows)
-
-    typed = cells(results=False)
-    saved = cells(results=True) if any(x.data_type == "f" for x in chain(*typed)) else typed
-    rows = [list(map(_shown, *pair)) for pair in zip(typed, saved, strict=True)]
-    width = max(map(_reach, rows), default=0)
-    return {n: row + [""] * (width - len(row)) for n, row in enumerate(rows, 1) if any(row)}
+    book = load_workbook(path)
+    used = [x.title for x in book.worksheets if x.sheet_state == "visible" and x.max_row > 1]
+    if name not in book and (name or len(used) != 1):
+        raise InputError(f"{path}: name one of its sheets ({listing(map(repr, used))}) with sheet=")
+    if (sheet := book[name or used[0]]).max_row * sheet.max_column > 10_000_000:
+        raise InputError(
+            f"{path} spans {sheet.dimensions}, which is too many cells: save it as CSV"
+        )
+    has_formulas = any(cell.data_type == "f" for cell in chain(*sheet))
+    saved = load_workbook(path, data_only=True)[sheet.title] if has_formulas else sheet
+    rows = {n: [*map(_shown, *pair)] for n, pair in enumerate(zip(sheet, saved, strict=True), 1)}
+    for merged in sheet.merged_cells.ranges:
+        for line, column in merged.left:
+            rows[line][column - 1] = rows[merged.min_row][column - 1]
+    return rows
 
 
 def _shown(typed: Any, saved: Any) -> str:
     """Every digit of a number, and the leading zeros that Excel shows for an id such as 007."""
-    value = typed.value if saved.value is None and saved.data_type == "n" else saved.value
-    if type(value) in (int, float) and value.is_integer():
-        return f"{value:.0f}".zfill(len(re.sub(".*[^0].*", "", saved.number_format)))
-    return "" if value is None else _plain(str(value)).strip()
+    if typed.data_type == "f" and saved.value is None and saved.data_type == "n":
+        return f"{typed.value} (a formula with no saved result: save the workbook in Excel)"
+    if type(saved.value) in (int, float) and saved.value.is_integer():
+        return f"{saved.value:.0f}".zfill(len(re.sub(".*[^0].*", "", saved.number_format)))
+    return "" if saved.value is None else str(saved.value).strip()
 
 
-def _plain(text: str) -> str:
-    """Accents and spaces that look the same are made the same."""
-    return re.sub("[\xa0\u2009\u202f]", " ", unicodedata.normalize("NFC", text).lstrip("\ufeff"))
-
-
-def _reach(row: list[str]) -> int:
-    """The number of cells up to the last that is filled."""
-    return next((count for count in range(len(row), 0, -1) if row[count - 1]), 0)
-
-
-def _header_and_body(rows: Rows, notes: dict[int, str]) -> tuple[list[str], Rows]:
-    """The header takes in any row of units. If the file has none, its cells are empty."""
+def _header_and_body(rows: Rows, notes: Rows) -> tuple[list[str], Rows]:
+    """The header is the likeliest row of words near the top. It takes in any row of units."""
     top = dict(islice(rows.items(), 40))
-    last = max(islice(reversed(top.values()), 3), key=_reach, default=[])  # A full row of data.
-    width = _reach(last)
-
-    def is_words(row: list[str]) -> bool:
-        """Names may be numbers if they count from 0, or beside a word that is above a number."""
-        above = (a for a, b in zip(row, last, strict=False) if has_number(b))
-        word = any(cell.casefold() not in GAPS and not has_number(cell) for cell in above)
-        counts = row[not row[0] :] == [*map(str, range(max(len(row) - (not row[0]), 2)))]
-        return word or counts or not has_number(*row)
-
-    opening = list(takewhile(lambda n: _reach(top[n]) < width or is_words(top[n]), top))
-    heads = {n: x for n, x in top.items() if is_familiar(x[0]) or (n in opening and is_words(x))}
-    for line, text in notes.items():
-        row = re.split(r" *[,;|\t] *" if re.search(r"[,;|\t]", text) else r" +(?![ (\[])", text)
-        if len(row) == width and line < min(top):
-            heads[line] = row
+    columns = list(zip_longest(*top.values(), fillvalue=""))
+    numeric = [has_number(*cells) for cells in columns]
+    data = [line for line, row in top.items() if has_number(*row)][1:]  # The first may be names.
+    heads = {n: row for n, row in notes.items() if len(row) == len(columns) and n < min(top)}
+    heads |= {n: row for n, row in top.items() if n not in data and _is_words(row, numeric)}
+    if not heads:
+        return [f"column {n}" if any(cells) else "" for n, cells in enumerate(columns, 1)], rows
 
     def rank(line: int) -> tuple[int, ...]:
-        wide, known = _reach(row := heads[line]) >= width, any(map(is_familiar, row))
-        return wide, known, line in top, not has_number(*row), len({*row, ""})
+        row = heads[line]
+        known = named(FAMILIAR, row if any(numeric) else row[:1])  # Data may say "no" or "well".
+        complete = all(compress(row[1:], numeric[1:]))
+        return bool(known), line in top, not has_number(*row), complete, len({*row} - GAPS)
 
-    start = max(sorted(heads), key=rank, default=0)
-    header, below = heads.get(start, [""] * width), min((n for n in heads if n > start), default=0)
+    header = heads[start := max(heads, key=rank)]
     body = {line: row for line, row in rows.items() if line > start}
-    if below and _gives_units(heads[below], header[0], [x for n, x in top.items() if n > below]):
-        units = [unit.strip("()[]-") for unit in body.pop(below, heads[below])] + [""] * len(header)
-        header = [f"{a} ({b})" if a and b else a for a, b in zip(header, units, strict=False)]
+    below = min((line for line in heads | body if line > start), default=0)
+    if below in heads and any(numeric) and not has_number(*heads[below]):
+        units = ["" if x in header else x for x in heads[below]]  # A name may span both rows.
+        # A row of units has words above the quantities, and nothing like an id above the rest.
+        measured = [is_measured(f"{header[0]} ({units[0]})"), *numeric[1:]]
+        if all(x or _NO_UNIT.fullmatch(unit) for unit, x in zip(units, measured, strict=False)):
+            body.pop(below, None)
+            pairs = zip_longest(header, [unit.strip("()[]-") for unit in units], fillvalue="")
+            header = [f"{name} ({unit})" if name and unit else name for name, unit in pairs]
     return header, body
 
 
-def _gives_units(row: list[str], first_name: str, data: list[list[str]]) -> bool:
-    """Such a row has words above the quantities, and nothing like an id above the rest."""
-    numeric = [has_number(*cells) for cells in zip_longest(*data, fillvalue="")]
-    measured = [is_measured(f"{first_name} ({row[0]})"), *numeric[1:]]
-    fits = (x or _NO_UNIT.fullmatch(cell) for cell, x in zip(row, measured, strict=False))
-    return all(fits) and any(numeric) and not has_number(*row)
+def _is_words(row: list[str], numeric: list[bool]) -> bool:
+    """Whether it has a word above a number, or dashes for units, or pandas's names 0, 1, 2."""
+    above = compress(row, numeric) if any(numeric[: len(row)]) else row
+    word = any(cell.casefold() not in GAPS and not has_number(cell) for cell in above)
+    names = row if row[0] else row[1:]
+    return word or {*row} <= {"", "-"} or names == [*map(str, range(max(len(names), 2)))]

@@ -44,7 +44,7 @@ class OccasionColumns:
         if sites.schedule.component[sites.readings_of(indices)].any():
             advice = "give each sensor and occasion a row, since these read several components"
             raise InputError(f"{table.source} has one column for each sensor: {advice}")
-        headings = [table.column(name)[0] for name in loggers]
+        headings = [table.heading(name) for name in loggers]
         for kind in set(kinds := [sites.kinds[site] for site in indices]):
             require_one_unit(table, compress(headings, np.array(kinds) == kind))
         rows, site = np.meshgrid(np.arange(len(table)), np.asarray(indices))
@@ -133,4 +133,4 @@ def _column(table: Table, stated: str | None, what: str, used: bool) -> str | No
     # A capital T is more often a temperature.
     columns = [x for x in table.columns if not (x.startswith("T") and named("t", [x]))]
     found = next(filter(None, (named(pattern, columns) for pattern in _NAMES[what])), None)
-    return table.only(found, f"{what}s", what) if found else None
+    return table.only(found, f"its {what}s", what) if found else None

@@ -56,7 +56,7 @@ def read_ensemble(
         raise InputError(f"{table.source} holds measurements plus noise: give CASE.0.obs.csv")
     labels = _member_columns(table)
     outputs = [name for name in table.columns if name not in labels]
-    if names.named(names.UNNAMED, outputs) or repeated(outputs):
+    if names.named(names.UNNAMED, outputs) or any("[column " in name for name in outputs):
         raise table.column_error("needs a header row with a different name for each column")
     notes = [
         f"The column {name!r} is taken to name the members."
