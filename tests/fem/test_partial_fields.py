@@ -11,6 +11,7 @@ from ufl import ds, dx, exp, grad, inner
 
 import oedtoolkit as oed
 from oedtoolkit.core.randomness import Key, Stream
+from oedtoolkit.io.tables.csv_files import write_csv
 
 
 def cells(mesh, where):
@@ -38,7 +39,9 @@ def correlation_error(cell, n):
     return np.abs(found - distance * kv(1, distance)).max()
 
 
-@pytest.mark.parametrize("cell", ["triangle", "quadrilateral"])
+@pytest.mark.parametrize(
+    "cell", ["triangle", pytest.param("quadrilateral", marks=pytest.mark.slow)]
+)
 def test_a_field_on_skewed_cells_converges_to_the_matern_correlation(cell):
     coarse, fine = correlation_error(cell, 16), correlation_error(cell, 32)
     assert fine < min(0.03, coarse / 2)
@@ -74,6 +77,7 @@ def test_a_field_on_a_region_is_that_on_a_mesh_of_the_region(element):
     assert np.count_nonzero(found.diagonal()) == len(own)
 
 
+@pytest.mark.slow
 def test_a_field_on_a_face_of_a_solid_is_that_on_a_flat_mesh():
     cube = meshes.create_unit_cube(SELF, 2, 4, 3, meshes.CellType.hexahedron)
     flat = meshes.create_unit_square(SELF, 4, 3, meshes.CellType.quadrilateral)
@@ -159,7 +163,7 @@ def lined(comm, lining=-1.0, inlet=at_left):
         "leak": oed.MaternPrior(space, 0.3, 0.7, facets=top),
         "f": oed.MaternPrior(by_cell, lambda x: 0.5 * (x[1] < 0.5), 0.6),
     }
-    pde = oed.PDE(space, residual, [oed.Dirichlet(space, facets(mesh, at_left), lambda m: m.head)])
+    pde = oed.PDE(space, residual, [oed.Dirichlet(space, facets(mesh, inlet), lambda m: m.head)])
     return oed.Problem(pde, prior, oed.PointSensors(scattered(10, 2)), oed.Noise(0.02))
 
 
@@ -201,13 +205,15 @@ def test_an_outside_sampler_cannot_move_what_is_known(problem):
     assert density.unknowns(truth.z + step).k.x.array == pytest.approx(truth.unknowns.k.x.array)
 
 
+@pytest.mark.slow
 def test_maps_show_a_boundary_field_on_its_boundary_alone(tmp_path):
     problem = lined(SELF)
     posterior = oed.laplace(problem, oed.draw_truth(problem).readings)
     summary = posterior.summary
     on_inlet = at_left(summary.domain.vertices.T)
     assert np.array_equal(~np.isnan(summary.fields["head"].std[:, 0]), on_inlet)
-    assert "nan" not in str(posterior)
+    write_csv(tmp_path / "fields.csv", summary.columns())
+    assert "nan" not in str(posterior) + (tmp_path / "fields.csv").read_text()
     plan = oed.plan(problem, 3, samples=4, nuisance=["leak"], verify=False, comm=SELF)
     assert plan.uncertainty.fields["head"].before == pytest.approx(0.2 * on_inlet)
     oed.write_report(plan, tmp_path / "report.html")
@@ -236,6 +242,26 @@ def test_an_unknown_inflow_has_the_posterior_of_dense_algebra():
     goal = oed.evaluate(oed.linearize(problem, 2, comm=SELF), range(7), goal="m").goal
     lengths = np.where(np.isclose(np.abs(dense(prior)[1][:, 1] - 0.5), 0.5), 1 / 16, 1 / 8)
     assert (goal.before, goal.after) == pytest.approx((1, (lengths @ after.diagonal()) ** 0.5))
+
+
+@pytest.mark.parallel
+@pytest.mark.parametrize(
+    "use", ["a Dirichlet value", "at_points", "a reading", "the initial state"]
+)
+def test_a_boundary_field_is_refused_off_its_facets(use):
+    mesh = meshes.create_unit_square(WORLD, 4, 4)
+    space, inside = fem.functionspace(mesh, ("Lagrange", 1)), [[0.1, 0.5]]
+
+    def residual(u, u_t, m, p, t):
+        return u_t * p * dx - oed.at_points(p, inside if use == "at_points" else (0, 0.1), m)
+
+    top = oed.Dirichlet(space, facets(mesh, lambda x: x[1] == 1), lambda m: m)
+    start = (lambda m: m) if use == "the initial state" else 0.0
+    pde = oed.TransientPDE(space, residual, [0, 1], start, [top] * (use == "a Dirichlet value"))
+    sensors = oed.PointSensors(inside if use == "a reading" else [[0, 0.5]], lambda u, m: m)
+    prior = oed.MaternPrior(space, 1, 2, facets=facets(mesh, at_left))
+    with pytest.raises(oed.InputError, match=f"{use} takes it off them"):
+        oed.Problem(pde, prior, sensors, oed.Noise(1)).solve()
 
 
 MISTAKES = {

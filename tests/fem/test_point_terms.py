@@ -13,6 +13,7 @@ from scipy.special import exp1
 from ufl import dx, exp, grad, inner
 
 import oedtoolkit as oed
+from oedtoolkit.fem.forms.clock import Clock
 from oedtoolkit.fem.forms.compiling import compile_form
 
 
@@ -105,6 +106,7 @@ def test_an_element_of_several_pieces_is_read_on_the_right_one():
 
 
 @pytest.mark.filterwarnings("ignore:.*point source")
+@pytest.mark.slow
 def test_a_load_on_a_solid_does_reciprocal_work():
     space = fem.functionspace(meshes.create_unit_cube(SELF, 3, 2, 2), ("Lagrange", 1, (3,)))
     places = [[1.0, 0.3, 0.2], [0.6, 1.0, 0.9]]
@@ -125,6 +127,7 @@ def test_a_load_on_a_solid_does_reciprocal_work():
 
 
 @pytest.mark.parallel
+@pytest.mark.slow
 def test_pumping_and_recovery_follow_theis_in_each_experiment():
     mesh = meshes.create_rectangle(WORLD, [[-1, -1], [1, 1]], [24, 24])
     mesh.geometry.x[:] = 12 * np.sinh(3.5 * mesh.geometry.x) / np.sinh(3.5)
@@ -219,3 +222,13 @@ MISTAKES = {
 def test_mistakes_are_named(message):
     with pytest.raises(oed.InputError, match=message):
         MISTAKES[message](ufl.TestFunction(square(WORLD, 2)))
+
+
+def test_a_table_of_rates_may_mix_unknowns_and_numbers():
+    mesh = meshes.create_unit_interval(SELF, 2)
+    rate, t = fem.Constant(mesh, 3.0), Clock(mesh)
+    f = fem.Function(fem.functionspace(mesh, ("Lagrange", 1)))
+    f.interpolate(lambda x: x[0])
+    pumped = oed.at_points(f, [0.25, 1.0], oed.history(t, [0, 1, 2], [[0, 1], [rate, 2]]))
+    t.set(1.5)
+    assert value(pumped) == pytest.approx(2.75)

@@ -102,6 +102,9 @@ def test_mistakes_are_named(shared_path, monkeypatch):
         "in degrees.*coordinate system and units$": tiff(
             shared_path / "globe.tif", ones, degrees, crs="EPSG:4326"
         ),
+        "'NA'.*NODATA_value": grid(shared_path / "word.asc", [[6, "NA"], [1, 3]]),
+        "3 values, but its header gives 4": grid(shared_path / "short.asc", [[6, 8], [1]]),
+        "nodes have no data": grid(shared_path / "gap.asc", [["nan", "8,5"], [1, 3]]),
         "does not say where it lies": unplaced,
         "cannot be read as a raster": written(shared_path / "notes.tif", "notes"),
         "there is no file": shared_path / "absent.tif",

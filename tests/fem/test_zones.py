@@ -7,7 +7,7 @@ import pytest
 from dolfinx import fem
 from dolfinx import mesh as meshes
 from launching import ROOT
-from models import SELF, WORLD, at_left, clamp
+from models import SELF, WORLD, at_left, clamp, facets
 from ufl import ds, dx, exp, grad, inner
 
 import oedtoolkit as oed
@@ -55,7 +55,7 @@ def test_layers_in_series_add_their_resistances():
 
 
 @pytest.mark.parallel
-@pytest.mark.parametrize("timed", [False, True])
+@pytest.mark.parametrize("timed", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_derivatives_and_fingerprints_hold_on_any_ranks(timed):
     problem = wall(WORLD, timed=timed)
     assert all(check.passed for check in oed.check(problem) if check.name != "time steps")
@@ -115,6 +115,7 @@ def test_a_plan_gives_each_zone_its_exact_variance(count, dense, monkeypatch, tm
     )
 
 
+@pytest.mark.slow
 def test_zones_and_vectors_are_drawn_independently():
     dataset = oed.simulate(wall(SELF), 128, points=4, comm=SELF)
     drawn = np.hstack([dataset.parameters["q"], dataset.parameters["k"]])
@@ -144,6 +145,29 @@ def marked(mesh, values):
     function = fem.Function(fem.functionspace(mesh, ("DG", 0)))
     function.interpolate(values)
     return function
+
+
+@pytest.mark.parallel
+@pytest.mark.parametrize("side", [1, -1])
+def test_conditions_and_starts_respect_the_edge_of_a_zone(side):
+    mesh = meshes.create_unit_square(WORLD, 4, 3)
+    mesh.geometry.x[:, 1] **= 2
+    space = fem.functionspace(mesh, ("Lagrange", 1))
+    zones = oed.Zones(marked(mesh, lambda x: side * (x[0] - 0.5) > 0), {1: oed.Normal(10), 0: 0})
+    top = facets(mesh, lambda x: (x[1] > 0.99) & (side * (x[0] - 0.5) > -0.01))
+
+    def flow(u, m, p):
+        return inner(grad(u), grad(p)) * dx
+
+    held = oed.PDE(space, flow, [oed.Dirichlet(space, top, lambda m: m)])
+    cooling = oed.TransientPDE(
+        space, lambda u, u_t, m, p, t: u_t * p * dx + flow(u, m, p), [0, 0.1], lambda m: m
+    )
+    sensors = oed.PointSensors([[0.1, 0.1]], times=[0.1])
+    states = oed.Problem({"held": held, "cooling": cooling}, zones, sensors, oed.Noise(1)).solve()
+    assert states["held"].x.array == pytest.approx(10)
+    heat = fem.assemble_scalar(fem.form(states["cooling"].at(0.1) * dx))
+    assert WORLD.allreduce(heat) == pytest.approx(5)
 
 
 MISTAKES = {

@@ -53,3 +53,10 @@ def required_arguments(function: Callable[..., Any]) -> int:
     parameters = inspect.signature(function).parameters.values()
     named = [each for each in parameters if each.kind is not each.VAR_KEYWORD]
     return sum(each.default is each.empty for each in named)
+
+
+def holds_ufl(value: Any) -> bool:
+    """Whether it is UFL, or lists with some in them."""
+    if isinstance(value, list | tuple):
+        return any(map(holds_ufl, value))
+    return isinstance(value, ufl.core.expr.Expr)

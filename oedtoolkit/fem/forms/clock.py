@@ -17,7 +17,7 @@ from ufl.utils.stacks import StackDict
 
 from oedtoolkit.core.arrays import Floats, finite, increasing
 from oedtoolkit.core.errors import InputError
-from oedtoolkit.fem.forms.checks import required_arguments
+from oedtoolkit.fem.forms.checks import holds_ufl, required_arguments
 
 # A switch within this share of a step, or of a table's shortest interval, is at its end.
 ROUNDING = 1e-7
@@ -142,7 +142,7 @@ def history(t: Any, times: ArrayLike, values: Any) -> ufl.core.expr.Expr:
     if not isinstance(t, Clock):
         raise InputError("history(t, times, values) takes the t that your function was given")
     knots = increasing(times, "a history's times", least=2)
-    if isinstance(values, list | tuple) and any(isinstance(x, ufl.core.expr.Expr) for x in values):
+    if isinstance(values, list | tuple) and holds_ufl(values):
         values = ufl.as_tensor(values)
     known = not isinstance(values, ufl.core.expr.Expr)
     values = finite(values, "a history's values") if known else values

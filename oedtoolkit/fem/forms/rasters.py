@@ -1,6 +1,8 @@
 """A map in a raster file, such as a GeoTIFF, as a Function. rasterio does the reading."""
 
+import re
 import warnings
+from itertools import dropwhile
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +23,8 @@ WINDOW = 1024
 ROUNDING = 1e-6
 # The offsets of the four pixels around a point.
 AROUND = np.array([[0, 0], [0, 1], [1, 0], [1, 1]])
+# A line of an ESRI ASCII grid's header.
+HEADER = re.compile(r"\s*($|ncols|nrows|[xy]ll|cellsize|d[xy]|nodata)", re.IGNORECASE)
 
 
 def read_raster(
@@ -82,11 +86,25 @@ def _sampled(
         with rasterio.Env(AAIGRID_DATATYPE="Float64"), warnings.catch_warnings():
             warnings.simplefilter("ignore", rasterio.errors.NotGeoreferencedWarning)
             with rasterio.open(path.resolve()) as raster:
+                if raster.driver == "AAIGrid":
+                    _check_text_grid(path, raster.width * raster.height)
                 return *_read(raster, _band(raster, band), points, method), _extent(raster)
     except rasterio.errors.RasterioError as error:
         raise InputError(
             f"{path} cannot be read as a raster: {error.__cause__ or error}"
         ) from error
+
+
+def _check_text_grid(path: Path, pixels: int) -> None:
+    """GDAL takes a word, or a value that is missing at the end, for zero."""
+    with path.open(encoding="latin-1") as file:
+        rows = dropwhile(HEADER.match, file)
+        try:
+            count = sum(np.array(row.replace(",", ".").split(), float).size for row in rows)
+        except ValueError as error:
+            raise InputError(f"in {path}, {error}: mark a gap with its NODATA_value") from error
+    if count != pixels:
+        raise InputError(f"{path} has {count:,} values, but its header gives {pixels:,} pixels")
 
 
 def _band(raster: Any, band: int | None) -> int:

@@ -16,9 +16,7 @@ def cells_per_length(mesh: Mesh, squared_length: Floats) -> float:
     The length may depend on the direction: `squared_length` is a (d, d) matrix L, and an edge e
     spans √(eᵀL⁻¹e) lengths.
     """
-    space = fem.functionspace(mesh, ("DG", 0))
-    volumes = Vector(ufl.TestFunction(space) * ufl.dx).assemble()
-    volumes = volumes[space.dofmap.list[: len(volumes), 0]]
+    volumes = cell_volumes(mesh)
     cells, points = mesh.geometry.dofmaps[0][: len(volumes)], mesh.geometry.x
     inverse, longest = np.linalg.inv(squared_length), np.zeros(len(cells))
     for start, end in basix.topology(mesh.basix_cell())[1]:
@@ -26,6 +24,13 @@ def cells_per_length(mesh: Mesh, squared_length: Floats) -> float:
         longest = np.maximum(longest, np.sqrt((edges @ inverse * edges).sum(axis=1)))
     parts = mesh.comm.gather((1 / longest, volumes))
     return mesh.comm.bcast(_weighted_median(*np.hstack(parts)) if parts else None)
+
+
+def cell_volumes(mesh: Mesh) -> Floats:
+    """Those of this rank's own cells. Collective."""
+    space = fem.functionspace(mesh, ("DG", 0))
+    volumes = Vector(ufl.TestFunction(space) * ufl.dx).assemble()
+    return volumes[space.dofmap.list[: len(volumes), 0]]
 
 
 def _weighted_median(values: Floats, weights: Floats) -> float:

@@ -60,11 +60,16 @@ class Located:
 
 
 class Locator:
-    """Finds the cells that hold points (n, gdim). Every rank passes all the points. Collective."""
+    """Finds the cells that hold points (n, gdim). Every rank passes all the points. Collective.
 
-    def __init__(self, mesh: Mesh) -> None:
+    Args:
+        cells: Those of this rank's own cells to search. By default, all.
+    """
+
+    def __init__(self, mesh: Mesh, cells: Indices | None = None) -> None:
         self.mesh, tdim = mesh, mesh.topology.dim
-        self._cells = np.arange(mesh.topology.index_map(tdim).size_local, dtype=np.int32)
+        owned = np.arange(mesh.topology.index_map(tdim).size_local, dtype=np.int32)
+        self._cells = owned if cells is None else owned[cells]
         self._nodes = mesh.geometry.x[:, : mesh.geometry.dim]
         corners = [self._nodes.min(0, initial=np.inf), self._nodes.max(0, initial=-np.inf)]
         lows, highs = np.transpose(mesh.comm.allgather(corners), (1, 0, 2))

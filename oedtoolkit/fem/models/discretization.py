@@ -15,9 +15,10 @@ from oedtoolkit.fem.models.experiment import Experiment
 from oedtoolkit.fem.models.forecasts import Forecast, Functional, checked_forecasts
 from oedtoolkit.fem.models.garbage import free_dropped
 from oedtoolkit.fem.models.layout import Layout
-from oedtoolkit.fem.models.mesh_effects import check_facet_fields, describe_unresolved
+from oedtoolkit.fem.models.mesh_effects import describe_unresolved
 from oedtoolkit.fem.priors.unknowns import Prior, Unknowns
 from oedtoolkit.fem.sensors.instruments import PointSensors
+from oedtoolkit.fem.solve.facet_fields import check_integrals, check_points
 from oedtoolkit.fem.solve.pde import PDE, TransientPDE
 from oedtoolkit.fem.stepping.stepper import Stepper
 
@@ -50,7 +51,7 @@ class Discretization:
         for name, pde in pdes.items():
             try:
                 with noting(self.notes):
-                    self.experiments[name] = Experiment(pde, self.unknowns, self.locator, shared)
+                    self.experiments[name] = Experiment(pde, self.unknowns, shared)
             except InputError as error:
                 if not name:
                     raise
@@ -61,7 +62,9 @@ class Discretization:
         for name, forecast in self.forecasts.items():
             with noting(self.notes):
                 self._add(name, forecast)
-        check_facet_fields(self.experiments, self.unknowns)
+        for experiment in self.experiments.values():
+            for form in [experiment.form, *(x.form for x in experiment.functionals.values())]:
+                check_integrals(self.unknowns, form)
         self.unresolved = describe_unresolved(self.experiments, self.layout)
         warn(self.unresolved)
         self.forward_solves = 0
@@ -82,7 +85,12 @@ class Discretization:
     def lay_out(self, sensors: Mapping[str, PointSensors]) -> Layout:
         """Sensors on this mesh, reading the state and the unknowns."""
         m = self.unknowns.packed(self.unknowns.symbols)
-        return Layout(sensors, self.experiments, self.locator, m)
+        layout = Layout(sensors, self.experiments, self.locator, m)
+        for kinds in layout.logged.values():
+            for reader, _ in kinds.values():
+                placed = reader.placement
+                check_points(self.unknowns, placed.expression, placed.located, "a reading")
+        return layout
 
     def _add(self, name: str, forecast: Forecast) -> None:
         """Give a forecast to its experiment. One of the unknowns alone needs none."""

@@ -5,7 +5,6 @@ from dolfinx import fem
 
 from oedtoolkit.fem.forms.clock import Clock
 from oedtoolkit.fem.forms.reuse import Shared
-from oedtoolkit.fem.mesh.locating import Locator
 from oedtoolkit.fem.models.forecasts import Functional
 from oedtoolkit.fem.priors.unknowns import Unknowns
 from oedtoolkit.fem.solve.boundary import Boundary
@@ -34,9 +33,7 @@ class Experiment:
         recent: The latest of its runs through time, whose states are still kept.
     """
 
-    def __init__(
-        self, pde: PDE | TransientPDE, unknowns: Unknowns, locator: Locator, shared: Shared
-    ) -> None:
+    def __init__(self, pde: PDE | TransientPDE, unknowns: Unknowns, shared: Shared) -> None:
         self.pde, space = pde, pde.space
         self.state = shared.get((fem.Function, id(space)), lambda: fem.Function(space, name="u"))
         self.functions = self.variables = [self.state, *unknowns.functions.values()]
@@ -48,7 +45,7 @@ class Experiment:
         if isinstance(pde, TransientPDE):
             self.clock = clock = shared.get(Clock, lambda: Clock(space.mesh))
             symbols = shared.get((Symbols, id(space)), lambda: Symbols(self.state, unknowns, clock))
-            self.solver = stepper = Stepper(pde, symbols, locator, shared)
+            self.solver = stepper = Stepper(pde, symbols, shared)
             self.steps = Steps(pde.times, pde.scheme)
             self.form, self.boundary, self.variables = (
                 stepper.form,
@@ -56,7 +53,7 @@ class Experiment:
                 stepper.functions,
             )
             return
-        self.boundary, test = Boundary(pde, unknowns, locator), ufl.TestFunction(space)
+        self.boundary, test = Boundary(pde, unknowns), ufl.TestFunction(space)
         stated = pde.residual(self.state, unknowns.packed(unknowns.symbols), test)
         form = checked_residual(stated, test, self.functions, "residual(u, m, p)")
         self.form = unknowns.confined(form)

@@ -1,41 +1,20 @@
-"""Ways of stating a problem whose results would follow the size of the cells."""
+"""Readings so near a point source that they follow the size of the cells."""
 
 from collections.abc import Iterator, Mapping
 
 import numpy as np
 import ufl
 from scipy.spatial import KDTree
-from ufl.algorithms import extract_coefficients
 
 from oedtoolkit.core.arrays import Floats
-from oedtoolkit.core.errors import InputError, listing
+from oedtoolkit.core.errors import listing
 from oedtoolkit.fem.forms.hosts import Hosts
 from oedtoolkit.fem.models.experiment import Experiment
 from oedtoolkit.fem.models.layout import Layout
-from oedtoolkit.fem.priors.unknowns import Unknowns
 from oedtoolkit.parallel.collectives import summed
 
 # Nearer to a point source than this share of its cell's diameter, the state is not resolved.
 UNRESOLVED = 0.5
-
-
-def check_facet_fields(experiments: Mapping[str, Experiment], unknowns: Unknowns) -> None:
-    """Refuse a field that lives on facets in an integral over cells."""
-    forms = [own.form for own in experiments.values()]
-    forms += [each.form for own in experiments.values() for each in own.functionals.values()]
-    used = {
-        function
-        for form in forms
-        for integral in form.integrals_by_type("cell")
-        if not isinstance(integral.subdomain_data(), Hosts)
-        for function in extract_coefficients(integral)
-    }
-    for name, field in unknowns.fields.items():
-        if field.on_facets and unknowns.functions[name] in used:
-            raise InputError(
-                f"the unknown {name} lives on facets, so it has no meaning in an integral over dx: "
-                "use ds or dS, or give its prior cells= in place of facets="
-            )
 
 
 def describe_unresolved(experiments: Mapping[str, Experiment], layout: Layout) -> str:

@@ -35,6 +35,7 @@ from oedtoolkit.fem.models.transient import TransientPart
 from oedtoolkit.fem.sensors.instruments import PointSensors, Read, on_mesh
 from oedtoolkit.fem.sensors.point_values import PointValues
 from oedtoolkit.fem.sensors.sampling import sampling_matrix
+from oedtoolkit.fem.solve.facet_fields import check_points
 
 
 class FemModel:
@@ -189,6 +190,7 @@ class FemModel:
 
     def field_values(self, field: str, sites: Sites, parameters: Iterable[Floats]) -> Floats:
         located = self._located(sites.points, sites.ids)
+        check_points(self.prior, self.prior.symbols[field], located, "a reading")
         values = PointValues(self.prior.symbols[field], [*self.prior.functions.values()], located)
         return np.array([values.values(z).reshape(len(sites), -1) for z in parameters])
 

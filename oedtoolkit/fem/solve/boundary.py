@@ -2,14 +2,18 @@
 
 import numpy as np
 from dolfinx import fem
+from dolfinx.mesh import Mesh, compute_incident_entities
+from numpy.typing import NDArray
 
-from oedtoolkit.core.arrays import Floats
+from oedtoolkit.core.arrays import Floats, Indices
 from oedtoolkit.core.errors import InputError
 from oedtoolkit.fem.forms.assembly import owned_size
 from oedtoolkit.fem.forms.clock import Clock, with_time
+from oedtoolkit.fem.forms.fields import marker
 from oedtoolkit.fem.mesh.locating import Locator
 from oedtoolkit.fem.priors.unknowns import Unknowns
 from oedtoolkit.fem.sensors.point_values import PointValues, as_expression
+from oedtoolkit.fem.solve.facet_fields import check_points
 from oedtoolkit.fem.solve.pde import PDE, Dirichlet, TransientPDE
 from oedtoolkit.fem.solve.prescribed import NodalData, Prescribed
 from oedtoolkit.parallel.collectives import owned_range
@@ -24,11 +28,7 @@ class Boundary(Prescribed):
     """
 
     def __init__(
-        self,
-        pde: PDE | TransientPDE,
-        unknowns: Unknowns,
-        locator: Locator,
-        clock: Clock | None = None,
+        self, pde: PDE | TransientPDE, unknowns: Unknowns, clock: Clock | None = None
     ) -> None:
         self._scratch, size = fem.Function(pde.space), owned_size(pde.space)
         self._known = [bc for bc in pde.bcs if not isinstance(bc, Dirichlet)]
@@ -37,7 +37,7 @@ class Boundary(Prescribed):
         data = {}
         for number, condition in enumerate(pde.bcs):
             if isinstance(condition, Dirichlet):
-                condition, data[number] = _bind(condition, unknowns, locator, clock, size)
+                condition, data[number] = _bind(condition, unknowns, clock, size)
             self.conditions.append(condition)
             dofs, count = condition.dof_indices()
             if not unknowns.comm.allreduce(count):
@@ -67,9 +67,9 @@ class Boundary(Prescribed):
 
 
 def _bind(
-    condition: Dirichlet, unknowns: Unknowns, locator: Locator, clock: Clock | None, owned: int
+    condition: Dirichlet, unknowns: Unknowns, clock: Clock | None, owned: int
 ) -> tuple[fem.DirichletBC, NodalData]:
-    space, mesh = condition.space, locator.mesh
+    space, mesh = condition.space, condition.space.mesh
     element, tdim = space.ufl_element(), mesh.topology.dim
     if element.is_mixed or element.family_name != "P" or element.discontinuous:
         raise InputError(f"Dirichlet needs a continuous Lagrange space or subspace, not {element}")
@@ -91,9 +91,18 @@ def _bind(
     if not total:
         raise InputError("a Dirichlet condition was given no facets")
     points = mesh.comm.allgather(alone.tabulate_dof_coordinates()[nodes, : mesh.geometry.dim])
-    values = PointValues(
-        value, list(unknowns.functions.values()), locator.locate(np.vstack(points)), clock=clock
-    )
+    # Data may jump at the last node, as zones do, so only the facets' own cells are searched.
+    located = Locator(mesh, _cells_beside(mesh, facets)).locate(np.vstack(points))
+    check_points(unknowns, value, located, "a Dirichlet value")
+    values = PointValues(value, list(unknowns.functions.values()), located, clock=clock)
     rows = (mine.start + node) * width + own_numbers[dofs < owned] % width
     zero = fem.dirichletbc(fem.Function(alone), pairs, space)
     return zero, NodalData(values, dofs[dofs < owned], rows)
+
+
+def _cells_beside(mesh: Mesh, facets: NDArray[np.int32]) -> Indices:
+    """This rank's own cells that have a facet which any rank lists."""
+    tdim = mesh.topology.dim
+    marks = marker(mesh, compute_incident_entities(mesh.topology, facets, tdim - 1, tdim))
+    owned = marks.function_space.dofmap.list[: mesh.topology.index_map(tdim).size_local, 0]
+    return np.flatnonzero(marks.x.array[owned])

@@ -23,6 +23,7 @@ from oedtoolkit.core.arrays import Floats, finite
 from oedtoolkit.core.errors import InputError, warn
 from oedtoolkit.core.geometry.snapping import describe_moves
 from oedtoolkit.core.sites import Sites
+from oedtoolkit.fem.forms.checks import holds_ufl
 from oedtoolkit.fem.forms.groups import cell_count, grouped_space
 from oedtoolkit.fem.forms.hosts import Hosts, PointWeights
 from oedtoolkit.fem.mesh.locating import Located, Locator
@@ -168,7 +169,7 @@ def _mesh_of(expression: Any) -> Mesh:
 
 
 def _locate(mesh: Mesh, points: Any) -> tuple[Floats, Located]:
-    if _holds_ufl(points):
+    if holds_ufl(points):
         raise InputError(
             "at_points needs numbers for its points. For a source at an unknown place, write a "
             "smooth bump, such as a narrow Gaussian"
@@ -189,7 +190,7 @@ def _locate(mesh: Mesh, points: Any) -> tuple[Floats, Located]:
 def _weights(given: Any, count: int, shape: tuple[int, ...]) -> Floats | Expr:
     """As an array or as UFL, in one of the two shapes that are allowed."""
     given = 1.0 if given is None else given
-    if isinstance(given, list | tuple) and _holds_ufl(given):
+    if isinstance(given, list | tuple) and holds_ufl(given):
         given = ufl.as_tensor(given)
     if not isinstance(given, ufl.core.expr.Expr):
         given = finite(given, "the weights of at_points")
@@ -198,11 +199,7 @@ def _weights(given: Any, count: int, shape: tuple[int, ...]) -> Floats | Expr:
         raise InputError(
             f"at_points has {count} point(s) and an expression of shape {shape}, so it needs "
             f"weights of shape {shape} or {(count, *shape)}, not {found}"
+            + ". Or take one component, such as u[1]"
+            * bool(shape)
         )
     return given
-
-
-def _holds_ufl(value: Any) -> bool:
-    if isinstance(value, list | tuple):
-        return any(map(_holds_ufl, value))
-    return isinstance(value, ufl.core.expr.Expr)

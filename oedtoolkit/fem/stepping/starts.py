@@ -11,18 +11,22 @@ from typing import Any
 import numpy as np
 import ufl
 from dolfinx import fem
+from scipy import sparse
+from ufl.algorithms import extract_coefficients
 
 from oedtoolkit.core.arrays import Floats
 from oedtoolkit.core.errors import InputError
 from oedtoolkit.fem.forms.assembly import owned_size
 from oedtoolkit.fem.forms.clock import Clock
 from oedtoolkit.fem.forms.fields import nodal_values
+from oedtoolkit.fem.forms.resolution import cell_volumes
 from oedtoolkit.fem.mesh.entities import original_cells
 from oedtoolkit.fem.mesh.locating import Located
 from oedtoolkit.fem.priors.unknowns import Unknowns
 from oedtoolkit.fem.sensors.point_values import PointValues, as_expression
 from oedtoolkit.fem.solve.boundary import Boundary
 from oedtoolkit.fem.solve.equation import Multipliers
+from oedtoolkit.fem.solve.facet_fields import check_points
 from oedtoolkit.fem.solve.prescribed import NodalData, Prescribed
 from oedtoolkit.fem.solve.state_solver import StateSolver
 
@@ -209,7 +213,7 @@ def _fields(space: fem.FunctionSpace) -> list[fem.FunctionSpace]:
 
 
 def _at_nodes(field: fem.FunctionSpace, value: Expr, unknowns: Unknowns, owned: int) -> NodalData:
-    """A node takes its value in the first of its cells in the mesh's file, as a sensor would."""
+    """A node takes its value in the first of its cells, or its mean over them if it may jump."""
     mesh, dofmap, element, width = field.mesh, field.dofmap, field.element, len(value)
     places = element.interpolation_points
     if not element.interpolation_ident or len(places) * width != element.space_dimension:
@@ -227,7 +231,15 @@ def _at_nodes(field: fem.FunctionSpace, value: Expr, unknowns: Unknowns, owned: 
     cells = mesh.comm.allgather(original_cells(mesh)[:count])
     order, first = np.argsort(np.concatenate(cells)), sum(map(len, cells[: mesh.comm.rank]))
     numbers = np.concatenate(mesh.comm.allgather(numbers)).reshape(-1, len(places), width)[order]
-    position, node = np.divmod(np.unique(numbers[..., 0], return_index=True)[1], len(places))
+    numbers = numbers.reshape(-1, width)
+    _, leading, owner = np.unique(numbers[:, 0], return_index=True, return_inverse=True)
+    sampled, means = leading, None
+    if any(each.ufl_element().discontinuous for each in extract_coefficients(value)):
+        # With these weights, linear elements on simplices keep the integral of a field of zones.
+        sampled, sizes = np.arange(len(numbers)), mesh.comm.allgather(cell_volumes(mesh))
+        weights = np.concatenate(sizes)[order].repeat(len(places))
+        means = sparse.csr_array((weights / np.bincount(owner, weights)[owner], (owner, sampled)))
+    position, node = np.divmod(sampled, len(places))
     host = order[position]
     mine = np.flatnonzero((first <= host) & (host < first + count))
     located = Located(
@@ -238,8 +250,9 @@ def _at_nodes(field: fem.FunctionSpace, value: Expr, unknowns: Unknowns, owned: 
         places[node[mine]],
         np.zeros((len(host), mesh.geometry.dim)),
     )
-    dofs = numbers[position, node].ravel() - dofmap.index_map.local_range[0] * dofmap.index_map_bs
+    check_points(unknowns, value, located, "the initial state")
+    dofs = numbers[leading].ravel() - dofmap.index_map.local_range[0] * dofmap.index_map_bs
     rows = np.flatnonzero((dofs >= 0) & (dofs < owned))
     return NodalData(
-        PointValues(value, list(unknowns.functions.values()), located), dofs[rows], rows
+        PointValues(value, list(unknowns.functions.values()), located, means), dofs[rows], rows
     )

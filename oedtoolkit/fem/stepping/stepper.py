@@ -16,7 +16,6 @@ from oedtoolkit.fem.forms.checks import switches_on
 from oedtoolkit.fem.forms.compiling import differentiate, second_derivatives, with_zeros
 from oedtoolkit.fem.forms.fields import nodal_values
 from oedtoolkit.fem.forms.reuse import FormData, Shared, form_key
-from oedtoolkit.fem.mesh.locating import Locator
 from oedtoolkit.fem.solve.boundary import Boundary
 from oedtoolkit.fem.solve.equation import Equation, Multipliers, checked_residual, linear_options
 from oedtoolkit.fem.solve.pde import TransientPDE
@@ -43,14 +42,12 @@ class Stepper:
         sweeps: How many vectors have been taken through the steps, in either direction.
     """
 
-    def __init__(
-        self, pde: TransientPDE, symbols: Symbols, locator: Locator, shared: Shared
-    ) -> None:
+    def __init__(self, pde: TransientPDE, symbols: Symbols, shared: Shared) -> None:
         self.pde, self.symbols, self._shared = pde, symbols, shared
         state, rate, self.unknowns = symbols.state, symbols.rate, symbols.unknowns
         self.size, self.sweeps = owned_size(pde.space), 0
         self.functions = [state, rate, *self.unknowns.functions.values()]
-        self.boundary = Boundary(pde, self.unknowns, locator, symbols.clock)
+        self.boundary = Boundary(pde, self.unknowns, symbols.clock)
         m, test = self.unknowns.packed(self.unknowns.symbols), ufl.TestFunction(pde.space)
         with symbols.clock.symbolic():
             stated = pde.residual(state, rate, m, test, symbols.clock)

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import math
 import re
 from collections.abc import Iterable, Mapping
 
@@ -18,7 +19,7 @@ _CHANGED_BY_SPREADSHEETS = re.compile(
 
 
 def write_csv(path: FilePath, columns: Mapping[str, Iterable[object]]) -> None:
-    """Write named columns of equal length. Numbers keep every digit, and None is an empty cell.
+    """Write named columns of equal length. Numbers keep every digit; None and NaN are left empty.
 
     Text that a spreadsheet would run or rewrite (=A1, 007, 3-4) gets a leading apostrophe, which
     `read_table` takes off again.
@@ -33,6 +34,8 @@ def write_csv(path: FilePath, columns: Mapping[str, Iterable[object]]) -> None:
 
 
 def _protected(cell: object) -> object:
+    if isinstance(cell, float) and math.isnan(cell):
+        return None
     at_risk = isinstance(cell, str) and _CHANGED_BY_SPREADSHEETS.fullmatch(cell)
     return f"'{cell}" if at_risk else cell
 
