@@ -4,6 +4,7 @@ $(error Move the checkout to a path without spaces: conda's compilers cannot wor
 endif
 ENV := $(CURDIR)/.conda/default
 HIPPYLIB := $(CURDIR)/.conda/hippylib
+PYEMU := $(CURDIR)/.conda/pyemu
 BOOTSTRAP := $(CURDIR)/.conda/bootstrap
 # Not conda itself: version 26.7 takes `nodefaults` in an environment file for a channel to fetch.
 FOUND := $(shell command -v micromamba || command -v mamba)
@@ -11,7 +12,7 @@ CONDA := $(or $(FOUND),$(BOOTSTRAP)/bin/micromamba)
 NEEDS_CONDA := $(if $(FOUND),,.conda/bootstrap/bin/micromamba)
 RUN := env PATH="$(ENV)/bin:$$PATH"
 
-.PHONY: demo env env-gpu env-hippylib test test-slow test-hippylib lint bench bench-pde bench-searches bench-time bench-posteriors bench-verification bench-surrogate bench-gpu
+.PHONY: demo env env-gpu env-hippylib env-pyemu test test-slow test-hippylib lint bench bench-pde bench-files bench-searches bench-time bench-posteriors bench-verification bench-surrogate bench-gpu
 
 demo: env
 	$(RUN) oed design subsurface --budget 8 --out results/demo --force
@@ -19,6 +20,8 @@ demo: env
 env: .conda/default/.installed
 
 env-hippylib: .conda/hippylib/.installed
+
+env-pyemu: .conda/pyemu/.installed
 
 env-gpu: | $(NEEDS_CONDA)
 	"$(CONDA)" env create --yes --quiet --prefix "$(CURDIR)/.conda/gpu" --file environment-gpu.yml
@@ -44,11 +47,17 @@ lint: env
 	$(RUN) mypy
 	$(RUN) lint-imports
 
-bench: test-slow bench-pde bench-searches bench-time bench-posteriors bench-verification bench-surrogate
+bench: test-slow bench-pde bench-files bench-searches bench-time bench-posteriors bench-verification bench-surrogate
 
 # About ten minutes.
 bench-pde: env env-hippylib
-	for name in robust_design laplace scaling many_candidates redesign verbs large; do \
+	for name in robust_design laplace scaling many_candidates redesign site_models verbs large; do \
+	    $(RUN) python benchmarks/$$name.py || exit 1; \
+	done
+
+# About five minutes.
+bench-files: env env-pyemu
+	for name in tables mesh_files data_worth; do \
 	    $(RUN) python benchmarks/$$name.py || exit 1; \
 	done
 
@@ -75,21 +84,15 @@ bench-verification: env
 	$(RUN) mpirun -n 2 python benchmarks/ranges.py
 	$(RUN) python benchmarks/verified_design.py
 
-# About an hour.
-bench-surrogate: COMPARE = $(RUN) oed compare --force
-bench-surrogate: MODEL = paper-discrepancy.safetensors
+# About two hours.
 bench-surrogate: env
-	$(RUN) python benchmarks/surrogate_training.py
+	for name in surrogate_training surrogate_posteriors surrogate_densities; do \
+	    $(RUN) python benchmarks/$$name.py || exit 1; \
+	done
+	$(RUN) mpirun -n 2 python drivers/compare.py results/compare --force
+	$(RUN) python drivers/sequential_design.py results/surrogates/darcy.safetensors --force
+	$(RUN) python benchmarks/next_sensor.py results/surrogates/darcy.safetensors
 	$(RUN) python benchmarks/surrogate_accuracy.py bvp --out results/bvp
-	$(RUN) python benchmarks/surrogate_accuracy.py darcy --out results/darcy
-	$(RUN) oed simulate subsurface --set n=32 --out results/subsurface.h5 --force
-	$(RUN) oed train results/subsurface.h5 --code-size state=24 --code-size m=8 --effort 0.5 \
-	    --out results/subsurface.safetensors --force
-	$(COMPARE) subsurface --set n=32 --surrogate results/subsurface.safetensors --out results/subsurface
-	$(COMPARE) bvp --surrogate results/bvp/$(MODEL) --out results/bvp
-	$(COMPARE) darcy --surrogate results/darcy/$(MODEL) --out results/darcy
-	$(RUN) python drivers/sequential_design.py results/darcy/$(MODEL) --force
-	$(RUN) python benchmarks/next_sensor.py results/darcy/$(MODEL)
 
 # It needs an NVIDIA GPU, and no FEniCSx. Where torch and the toolkit are installed
 # already, `make bench-gpu PYTHON=python` uses them and builds no environment.
@@ -108,6 +111,11 @@ bench-gpu: $(if $(PYTHON),,$(if $(wildcard .conda/gpu/bin/oed),,env-gpu))
 .conda/hippylib/.installed: environment-hippylib.yml | $(NEEDS_CONDA)
 	rm -rf "$(HIPPYLIB)"
 	"$(CONDA)" env create --yes --quiet --prefix "$(HIPPYLIB)" --file $<
+	touch $@
+
+.conda/pyemu/.installed: environment-pyemu.yml | $(NEEDS_CONDA)
+	rm -rf "$(PYEMU)"
+	"$(CONDA)" env create --yes --quiet --prefix "$(PYEMU)" --file $<
 	touch $@
 
 .conda/bootstrap/bin/micromamba:
