@@ -1,6 +1,6 @@
 """Check a GPU's surrogate against a CPU's, and time training, posteriors and the search on both.
 
-    python benchmarks/gpu.py [--device cuda:1] [--runs 20000] [--without-graphs]
+    python benchmarks/gpu.py [--device cuda:1] [--runs 8000] [--without-graphs]
 
 The runs come from the NumPy simulators in surrogate_exact.py, so neither FEniCSx nor a data file is
 needed. Times are wall seconds, and the CPU has one thread. It exits with 1 if a check fails.
@@ -20,7 +20,8 @@ from unittest.mock import patch
 import numpy as np
 import torch
 from harness import Report
-from surrogate_exact import EXACT_EIG, Floats, bvp_values, draw_bvp, draw_darcy
+from surrogate_cases import simulated
+from surrogate_exact import EXACT_EIG, Floats
 from threadpoolctl import threadpool_limits
 
 import oedtoolkit as oed
@@ -29,17 +30,6 @@ from oedtoolkit.surrogate.devices import choose_device
 STD, READ, TRUTHS = 0.1, 10, 20
 NOISE, UNCERTAIN = oed.Noise(STD), oed.Noise(oed.Between(0.05, 0.15))
 BUDGETS = {"bvp": 4, "darcy": 8}
-
-
-def simulated(problem: str, runs: int, seed: int = 0) -> oed.Dataset:
-    """Runs at as many scattered points as `oed.simulate` records."""
-    rng = np.random.default_rng(seed)
-    if problem == "bvp":
-        (ab, series), x = draw_bvp(runs, rng), rng.uniform(-1, 1, (runs, 40))
-        return oed.Dataset.from_arrays({"a": ab[:, 0], "b": ab[:, 1]}, x, bvp_values(series, x))
-    points = rng.random((runs, 784, 2))
-    log_kappa, u = draw_darcy(points, rng)
-    return oed.Dataset.from_arrays({"log_kappa": (points, log_kappa)}, points, u)
 
 
 def candidates(problem: str) -> Floats:
@@ -75,14 +65,15 @@ def trial(problem: str, dataset: oed.Dataset, device: str, effort: float) -> Tri
     training, surrogate = wall(lambda: oed.train(dataset, device=device, effort=effort))
     sites, rng = candidates(problem), np.random.default_rng(1)
     unseen = simulated(problem, TRUTHS, seed=1).state
-    readings = unseen.values[:, :READ] + rng.normal(0, STD, (TRUTHS, READ, 1))
+    read = rng.choice(unseen.points.shape[1], READ, replace=False)
+    readings = unseen.values[:, read] + rng.normal(0, STD, (TRUTHS, READ, 1))
 
     def posterior(truth: int) -> Floats:
-        found = surrogate.condition(unseen.points[truth, :READ], readings[truth], NOISE)
+        found = surrogate.condition(unseen.points[truth, read], readings[truth], NOISE)
         return np.array([*found.state(sites)])
 
     times, posteriors = zip(*(wall(partial(posterior, n)) for n in range(TRUTHS)), strict=True)
-    many = surrogate.criterion(dataset.state.points[:1000, 0], NOISE)
+    many = surrogate.criterion(rng.uniform(sites.min(), sites.max(), (1000, sites.shape[1])), NOISE)
     few = surrogate.criterion(sites, UNCERTAIN)
     seconds = {
         "training": training,
@@ -104,8 +95,11 @@ def moved_difference(surrogate: oed.Surrogate, points: Floats) -> float:
     with TemporaryDirectory() as folder:
         surrogate.save(path := Path(folder) / "model")
         couplings = surrogate.coupling, oed.Surrogate.load(path, "cpu").coupling
-    latent = surrogate.coupling.energy.draw(1000)
-    own, moved = (each.state_at(each.codes(latent.to(each.device)), points) for each in couplings)
+    latent, normals = couplings[1].density.draw(1000), torch.randn(1000, couplings[1].normals)
+    own, moved = (
+        each.state(points).values(each.codes(latent.to(each.device), normals.to(each.device)))
+        for each in couplings
+    )
     return float(np.linalg.norm(own - moved) / np.linalg.norm(own))
 
 
@@ -145,7 +139,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", default="cuda")
     parser.add_argument("--problems", nargs="+", choices=list(BUDGETS), default=list(BUDGETS))
-    parser.add_argument("--runs", type=int, default=20_000)
+    parser.add_argument("--runs", type=int, default=8000)
     parser.add_argument("--effort", type=float, default=1.0)
     parser.add_argument("--without-graphs", action="store_true", help="add a trial without them")
     given = parser.parse_args()
@@ -157,9 +151,7 @@ def main() -> None:
     report = Report(__file__)
     with threadpool_limits(1):
         # The first use of a card loads its libraries, which is timed apart.
-        first = partial(
-            oed.train, simulated("bvp", 100), device=str(card), code_size=2, effort=0.01
-        )
+        first = partial(oed.train, simulated("bvp", 100), device=str(card), effort=0.01)
         starting = wall(lambda: first().condition([0.0], [0.0], NOISE))[0]
         report.table("The machine", "Card", "torch", "Seconds for a first, tiny model")
         name = torch.cuda.get_device_name(card) if card.type == "cuda" else "none"

@@ -1,4 +1,4 @@
-"""Train a surrogate for `bvp` or `darcy`, and judge it against exact Bayesian answers.
+"""The paper's experiments on `bvp` or `darcy`, on INR codes, against exact Bayesian answers.
 
     python benchmarks/surrogate_accuracy.py bvp --out results/bvp
 
@@ -39,7 +39,7 @@ def relative_errors(found: Floats, truth: Floats) -> dict[str, float]:
 
 def representation(surrogate: oed.Surrogate, state: Scattered, counts: Floats) -> dict[str, Any]:
     """Encode each function from its first `counts` points; decode at its own, and at others."""
-    codec, fewest, most = surrogate.coupling.state, counts.min(), counts.max()
+    codec, fewest, most = surrogate.coupling.state_codec, counts.min(), counts.max()
     given = Scattered(state.points[:, :most], state.values[:, :most], counts)
     decoded = codec.decode(codec.encode(given, surrogate.coupling.device), state.points)
     return {
@@ -106,24 +106,6 @@ def classifier_accuracy(real: Floats, generated: Floats) -> float:
     return cross_val_score(classifier, scale(np.vstack([real, generated])), labels).mean()
 
 
-def speeds(path: Path, unseen: oed.Dataset) -> dict[str, float]:
-    """From a freshly loaded model, so that nothing is cached."""
-    surrogate, rng, sites = oed.Surrogate.load(path), np.random.default_rng(3), unseen.state.points
-    criterion = surrogate.criterion(sites[:1000, 0], NOISE)
-    scoring = timed(lambda: criterion.extensions(np.arange(0), criterion.noise.nominal))[0]
-
-    def sampling(run: int) -> float:
-        readings = unseen.state.values[run, :10] + rng.normal(0, 0.1, (10, 1))
-        return timed(lambda: surrogate.condition(sites[run, :10], readings, NOISE).sample(1000))[0]
-
-    seconds = [sampling(run) for run in range(20)]
-    return {
-        "EIG of 1,000 sites": scoring,
-        "1,000 posterior samples, median": np.median(seconds),
-        "1,000 posterior samples, slowest of 20": max(seconds),
-    }
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("problem", choices=list(EXACT_EIG))
@@ -137,7 +119,9 @@ def main() -> None:
     if not model.exists():
         dataset = simulated(folder / "training.h5", problem, 20_000, seed=0)
         sizes = PAPER_CODE_SIZES[problem] if given.codes == "paper" else None
-        seconds, trained = timed(lambda: oed.train(dataset, code_size=sizes, loss=given.loss))
+        seconds, trained = timed(
+            lambda: oed.train(dataset, method="inr", code_size=sizes, loss=given.loss)
+        )
         results["training"] = {"seconds": seconds, "peak GB": peak_gigabytes()}
         trained.save(model)
 
@@ -152,19 +136,12 @@ def main() -> None:
         "representation": representation(surrogate, unseen.state, counts),
         "eig": gains(surrogate, problem),
         "classifier accuracy": classifier_accuracy(real, generated),
-        "seconds": speeds(model, unseen),
     }
     save(embedding_figure(real, generated), folder / f"{name}-tsne.png")
     if problem == "bvp":
         save(conditional_figure(surrogate), folder / f"{name}-conditional.png")
         save(inference_figure(surrogate), folder / f"{name}-inference.png")
         results["posterior"] = bvp_posteriors(surrogate, given.truths)
-    surrogate.coupling.energy.last.weight.zero_()
-    without = oed.Surrogate(surrogate.coupling, surrogate.report)
-    results["without the energy network"] = {
-        "eig": [row["eig"] for row in gains(without, problem)],
-        "classifier accuracy": classifier_accuracy(*pairs_as_features(without, unseen)),
-    }
     (folder / f"{name}.json").write_text(text := json.dumps(results, indent=2))
     print(text)
 

@@ -1,8 +1,6 @@
 """The engines compared on every built-in problem. The options are those of `oed compare`.
 
-    mpirun -n 2 python drivers/compare.py results/compare
-
-Each problem trains a surrogate, which takes most of the time.
+mpirun -n 2 python drivers/compare.py results/compare
 """
 
 import sys

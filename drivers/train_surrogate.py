@@ -17,11 +17,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("problem", choices=list(BUILT_IN), nargs="?", default="bvp")
     parser.add_argument("--out", type=Path, default=Path("results/surrogate"))
-    parser.add_argument("--samples", type=int, default=20_000)
+    parser.add_argument("--samples", type=int, help="by default, as many as help")
     parser.add_argument("--effort", type=float, default=1.0)
     parser.add_argument("--device", default="auto")
     given = parser.parse_args()
-    stem = f"{given.problem}-{given.samples}"
+    stem = f"{given.problem}-{given.samples}" if given.samples else given.problem
     runs, checkpoint = given.out / f"{stem}.h5", given.out / f"{stem}.checkpoint"
 
     with progress() as shown:
@@ -38,7 +38,7 @@ def main() -> None:
     surrogate.save(given.out / f"{stem}.safetensors")
     checkpoint.unlink()
     print(surrogate.report)
-    print(oed.optimize(surrogate.criterion(), BUILT_IN[given.problem]))
+    print(oed.plan(surrogate, BUILT_IN[given.problem]))
 
 
 if __name__ == "__main__":

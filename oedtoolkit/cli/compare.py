@@ -14,7 +14,10 @@ def compare(
     problem: options.ProblemName,
     budget: Annotated[int | None, option(LIMITS, "How many sensors.")] = None,
     samples: Annotated[int, option(ENGINE, "Linearisations for the adjoint engine.", min=1)] = 128,
-    simulations: Annotated[int, option(ENGINE, "For the other two engines.", min=100)] = 20_000,
+    simulations: Annotated[
+        int | None,
+        option(ENGINE, "For the other two engines.", min=100, show_default="as many as help"),
+    ] = None,
     surrogate: Annotated[
         Path | None, option(ENGINE, "One trained on those simulations, not a new one.", "MODEL")
     ] = None,

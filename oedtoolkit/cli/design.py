@@ -42,7 +42,10 @@ def design(
     verify: options.Verify = True,
     verify_samples: options.VerifySamples = None,
     importance: options.Importance = False,
-    engine: Annotated[str, option(ENGINE, "adjoint, or simulation for raw solves.")] = "adjoint",
+    engine: Annotated[str, option(ENGINE, "adjoint, simulation or surrogate.")] = "adjoint",
+    surrogate: Annotated[
+        Path | None, option(ENGINE, "One of the problem, to be the engine.", "MODEL")
+    ] = None,
     samples: options.Samples = None,
     at: options.At = None,
     method: Annotated[
@@ -130,6 +133,7 @@ def design(
             allow_misfit=allow_misfit,
             sites=listed,
             engine=engine,
+            surrogate=surrogate and oed.Surrogate.load(surrogate, device),
             samples=samples,
             at=at,
             verify=verify,
@@ -137,7 +141,9 @@ def design(
             importance=importance,
             out=out,
             force=force,
-            inputs=described(problem, settings, data, sites, constraints, control, *rivals or ()),
+            inputs=described(
+                problem, settings, data, sites, constraints, control, surrogate, *rivals or ()
+            ),
             progress=shown,
         )
         write_gis(plan)

@@ -1,7 +1,7 @@
 """`oed infer`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument
 
@@ -34,7 +34,8 @@ def infer(
     max_solves: options.MaxSolves = None,
     allow_misfit: options.AllowMisfit = False,
     surrogate: Annotated[
-        Path | None, option(ENGINE, "Sample this surrogate, in place of solving.", "MODEL")
+        Path | None,
+        option(ENGINE, "Sample this surrogate. With a PROBLEM, real solves correct it.", "MODEL"),
     ] = None,
     seed: options.Seed = 0,
     settings: options.Settings = None,
@@ -53,20 +54,16 @@ def infer(
     The Laplace approximation is kept where real solves bear it out, and otherwise it is sampled.
     """
     with job(), progress() as shown:
-        source: oed.Surrogate | oed.Problem
-        if surrogate is not None:
-            if problem:
-                show(f"The posterior is that of {surrogate}: {problem} is not used.")
-            source = oed.Surrogate.load(surrogate, device)
-        elif problem is None or sites is not None:
+        if (problem is None and surrogate is None) or (problem and sites):
             raise InputError("give a PROBLEM, which has its own sites, or else --surrogate MODEL")
-        else:
-            source = build_problem(problem, settings, ranks_per_solve)
+        model = surrogate and oed.Surrogate.load(surrogate, device)
+        source: Any = build_problem(problem, settings, ranks_per_solve) if problem else model
         tables = Tables(id, coordinates, decimal, encoding, values, time_column, experiment_column)
         posterior = oed.infer(
             source,
             tables.readings(data, source, tables.sites(sites)),
             noise=options.noise_change(noise, correlation_length, nugget, correlation_time),
+            surrogate=model if problem else None,
             method=method,
             ess=ess,
             max_solves=max_solves,

@@ -14,8 +14,10 @@ def simulate(
     problem: options.ProblemName,
     out: Annotated[Path, option(FILES, "The HDF5 file to write.", "FILE")],
     force: options.Force = False,
-    samples: Annotated[int, option(ENGINE, "How many draws.", min=1)] = 20_000,
-    points: Annotated[int | None, option(ENGINE, "Scattered points a function.", min=1)] = None,
+    samples: Annotated[
+        int | None, option(ENGINE, "How many draws.", min=1, show_default="as many as help")
+    ] = None,
+    points: Annotated[int | None, option(ENGINE, "The points at which to record.", min=1)] = None,
     seed: options.Seed = 0,
     settings: options.Settings = None,
     ranks_per_solve: options.RanksPerSolve = 1,

@@ -16,9 +16,13 @@ from oedtoolkit.core.errors import InputError
 def train(
     dataset: Annotated[Path, Argument(metavar="FILE", help="From simulate or Dataset.save.")],
     out: Annotated[Path, option(FILES, "The safetensors file to write.", "FILE")],
+    method: Annotated[str | None, option(ENGINE, "pod, inr or paper.", show_default="pod")] = None,
+    density: Annotated[
+        str | None, option(ENGINE, "map, energy or both.", show_default="what helps")
+    ] = None,
     code_size: Annotated[
         list[str] | None,
-        option(ENGINE, "The state's or a field's.", "[NAME=]N", show_default="chosen"),
+        option(ENGINE, "An INR's: the state's or a field's.", "[NAME=]N", show_default="chosen"),
     ] = None,
     tolerance: Annotated[
         list[str] | None, option(ENGINE, "The held-out squared relative error to meet.", "[NAME=]X")
@@ -38,6 +42,8 @@ def train(
             return
         surrogate = oed.train(
             oed.Dataset.load(dataset),
+            method=method,
+            density=density,
             device=device,
             code_size=_by_name(code_size, int, "--code-size"),
             tolerance=_by_name(tolerance, float, "--tolerance"),

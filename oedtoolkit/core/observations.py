@@ -16,6 +16,9 @@ from oedtoolkit.core.results.printing import Printable, Sections, TextTable
 from oedtoolkit.core.sites import Sites
 from oedtoolkit.core.whitening import Whitening
 
+# Marks the id or the kind of a sensor that was read, among the candidates for further ones.
+READ = " (read)"
+
 type Given = Observations | Mapping[Any, ArrayLike] | tuple[Selection, ArrayLike]
 """Readings as users give them: `Observations`, a dict by site, or a pair of sites and values."""
 
@@ -176,7 +179,7 @@ class Observations(Printable):
             else:
                 indices.append(len(rows))
                 rows.append(row)
-                ids.append(f"{name} (read)")
+                ids.append(name + READ)
         joint = both.select(as_indices(rows)).replace(ids=ids)
         return Observations(joint, as_indices(indices), self.values)
 
@@ -235,7 +238,7 @@ class Observations(Printable):
             shared = theirs and (own.correlation_length is None) == (
                 theirs.correlation_length is None
             )
-            names[kind] = kind if shared else f"{kind} (read)"
+            names[kind] = kind if shared else kind + READ
         renamed = old.replace(kinds=[names[kind] for kind in old.kinds], noise=None)
         nominal = np.sqrt(old.std_bounds().prod(axis=0))
         noise = {names[kind]: own for kind, own in old.noise.items()}

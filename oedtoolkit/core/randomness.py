@@ -32,6 +32,7 @@ class Stream(IntEnum):
     TANGENTS = 16
     REVERIFY = 17
     NUISANCE = 18
+    GUIDE = 19
 
 
 class Key(NamedTuple):

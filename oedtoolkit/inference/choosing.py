@@ -21,6 +21,7 @@ from oedtoolkit.inference.laplace.posterior import UNCHECKED, LaplacePosterior
 from oedtoolkit.inference.likelihood import LogPosterior
 from oedtoolkit.inference.posterior import Diagnostics, ModelPosterior
 from oedtoolkit.inference.sampling.adequacy import PRIOR_DRAWS, Survey, survey, verdict_on
+from oedtoolkit.inference.sampling.guide import Guide
 from oedtoolkit.inference.sampling.importance import MOST_DIRECTIONS, ImportanceSampler, Subspace
 from oedtoolkit.inference.sampling.modes import Mode, find_modes, mode_at
 from oedtoolkit.inference.sampling.posterior import SampledPosterior
@@ -72,6 +73,7 @@ def posterior_of(
     comm: Intracomm | None = None,
     checkpoint: FilePath | None = None,
     progress: Progress = silent,
+    guide: Guide | None = None,
 ) -> ModelPosterior:
     """Collective on `comm`, by default COMM_WORLD; for the method "laplace", only on the mesh."""
     if options.method == "laplace":
@@ -86,10 +88,10 @@ def posterior_of(
             "each to run its own, give comm=MPI.COMM_SELF"
         )
     # Another cap or `ess` can still use the work so far.
-    stated["setting"] = [options.seed, options.allow_misfit]
+    stated["setting"] = [options.seed, options.allow_misfit, *([guide.identity] if guide else [])]
     kept = None if checkpoint is None else Checkpoint(checkpoint, model, stated)
     jobs = Jobs(model, comm, options.max_solves, kept, progress)
-    posterior = _Choice(LogPosterior(model, read), options, jobs, comm).posterior()
+    posterior = _Choice(LogPosterior(model, read), options, jobs, comm, guide).posterior()
     if posterior.diagnostics.unchecked and comm.rank == 0:
         logger.warning(" ".join(posterior.remarks()))
     return posterior
@@ -99,8 +101,14 @@ class _Choice:
     """The steps from a first fit to a posterior, each of which a cap on solves may cut short."""
 
     def __init__(
-        self, target: LogPosterior, options: Inference, jobs: Jobs, comm: Intracomm
+        self,
+        target: LogPosterior,
+        options: Inference,
+        jobs: Jobs,
+        comm: Intracomm,
+        guide: Guide | None,
     ) -> None:
+        self._guide = guide
         self._target, self._options, self._jobs, self._comm = target, options, jobs, comm
         self._unchecked: list[str] = []
         self._notes: list[str] = []
@@ -116,7 +124,7 @@ class _Choice:
             return self._laplace(modes, "the cap on solves allows nothing more")
         seen = survey(target, modes[0], jobs, options.seed)
         if not seen.linear:
-            modes, starts, enough = find_modes(target, modes[0], jobs, options.seed)
+            modes, starts, enough = find_modes(target, modes[0], jobs, options.seed, self._guide)
             if not enough:
                 self._unchecked.append(f"other modes, beyond {counted(starts, 'further start')}")
         if options.method == "sampling":
@@ -226,11 +234,17 @@ class _Choice:
         target, jobs, ess, seed = self._target, self._jobs, self._options.ess, self._options.seed
         jobs.require_memory(jobs.affordable(2 * ess, 2), len(modes[0].point.snapshot()))
         space = Subspace(target.prior, modes)
-        if 0 < space.size <= MOST_DIRECTIONS and (
-            sampled := ImportanceSampler(target, modes, space, jobs, seed, seen.solves_each).run(
-                ess
+        sampled, share = None, 0.0
+        if 0 < space.size <= MOST_DIRECTIONS:
+            sampler = ImportanceSampler(target, modes, space, jobs, seed, seen.solves_each)
+            sampled, share = sampler.run(ess, self._guide), sampler.guided
+        if self._guide:
+            self._notes.append(
+                f"The surrogate gave the proposal, and {share:.0%} of its draws were effective."
+                if sampled and share
+                else "The surrogate gave no efficient proposal, and only helped to find modes."
             )
-        ):
+        if sampled:
             return sampled
         from oedtoolkit.inference.sampling.hamiltonian import HamiltonianSampler
 

@@ -78,26 +78,33 @@ def _sites_tree(sites: Sites) -> dict[str, Any]:
     names = ("points", "widths", "ids", "kinds")
     tree = {name: getattr(sites, name) for name in names} | {"terms": vars(sites.terms)}
     tree |= {name: x for name in ("moved", "weighted") if (x := getattr(sites, name)).any()}
-    if not (schedule := sites.schedule).is_plain:
-        columns = {name: getattr(schedule, name) for name in ("experiment", "time", "component")}
-        tree["schedule"] = columns | {"experiments": json.dumps(schedule.experiments)}
-    return tree
+    return tree if sites.schedule.is_plain else tree | {"schedule": to_tree(sites.schedule)}
+
+
+def _schedule_tree(schedule: Schedule) -> dict[str, Any]:
+    columns = {name: getattr(schedule, name) for name in ("experiment", "time", "component")}
+    return columns | {"experiments": json.dumps(schedule.experiments)}
+
+
+def _schedule(tree: Any, kind: Any) -> Schedule:
+    columns = (np.asarray(tree[name]) for name in ("experiment", "time", "component"))
+    return Schedule(tuple(json.loads(tree["experiments"])), *columns)
 
 
 def _sites(tree: Any, kind: Any) -> Sites:
     terms = SiteTerms(**{name: np.asarray(column) for name, column in tree["terms"].items()})
-    if schedule := tree.get("schedule"):
-        columns = (np.asarray(schedule[name]) for name in ("experiment", "time", "component"))
-        schedule = Schedule(tuple(json.loads(schedule["experiments"])), *columns)
+    schedule = from_tree(tree.get("schedule"), Schedule | None)
     return Sites(**tree | {"terms": terms, "schedule": schedule})
 
 
 _converter.detailed_validation = False  # So that a record's own InputError comes through.
 _converter.register_unstructure_hook(Noise, _noise_tree)
 _converter.register_unstructure_hook(Sites, _sites_tree)
+_converter.register_unstructure_hook(Schedule, _schedule_tree)
 _converter.register_unstructure_hook_func(lambda kind: kind is NoiseByKind, to_tree)
 _converter.register_unstructure_hook_func(is_namedtuple, lambda named: to_tree(named._asdict()))
 _converter.register_structure_hook(Sites, _sites)
+_converter.register_structure_hook(Schedule, _schedule)
 _converter.register_structure_hook(Index, lambda value, kind: Index(value))
 _converter.register_structure_hook(float, lambda x, kind: math.nan if x is None else float(x))
 _converter.register_structure_hook_func(lambda kind: kind is NoiseByKind, _noise)

@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.spatial import Delaunay
+from scipy.stats import qmc
 
 from oedtoolkit.core.arrays import Floats
 from oedtoolkit.core.errors import InputError, listing, warn
@@ -30,6 +31,10 @@ class Domain:
     def read_at(self, given: Sites | ArrayLike) -> Floats:
         """The `places` of points at which the user wants a field. A move is reported."""
         return self._reported(given)[1]
+
+    def placed(self, admitted: Sites) -> Floats:
+        """The `places` of sites that `admit` gave."""
+        return self.places(admitted) if admitted.moved.any() else admitted.points
 
     def places(self, sites: Sites) -> Floats:
         """Where sites are read, (n, dim): one just off a mesh moves onto it. Others are refused."""
@@ -59,6 +64,14 @@ class Domain:
         # Sites that come from a problem, or that were admitted before, have been reported.
         warn(describe_moves(sites.ids, np.where(sites.moved > 0, 0, moved)))
         return sites.replace(moved=moved) if moved.any() else sites, places
+
+    def spread(self, count: int) -> Floats:
+        """Up to so many points, (·, dim), each of which stands for an equal part of the domain."""
+        corners = self.outline.vertices
+        shares = qmc.Halton(corners.shape[1], rng=0).random(32 * count)
+        points = corners.min(axis=0) + np.ptp(corners, axis=0) * shares
+        inside = points[encloses(self.outline, points)][:count]
+        return inside if len(inside) else corners[:count]
 
     def mesh(self) -> Simplices:
         """Cells on which to show a field: they fill the domain, or in 3-D its surface."""

@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor
@@ -13,7 +15,7 @@ from oedtoolkit.core.errors import InputError
 from oedtoolkit.io.files import FilePath, check_version, replacing
 from oedtoolkit.io.records import to_json
 
-# Version 2 added the state's error profile, unbounded vectors, and other widths of the energy.
+# Version 2 added the coupling on POD modes, the error profile, and a choice of density.
 FORMAT_VERSION = 2
 
 
@@ -50,3 +52,23 @@ def under(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
         for name, values in tensors.items()
         if name.startswith(prefix)
     }
+
+
+def flattened(tree: Any) -> tuple[dict[str, Tensor], Any]:
+    """The arrays in a tree of dicts, as tensors; and the tree, with their names in their places."""
+    tensors: dict[str, Tensor] = {}
+
+    def named(node: Any) -> Any:
+        if isinstance(node, np.ndarray):
+            tensors[name := f"array.{len(tensors)}"] = torch.from_numpy(node.copy())
+            return [name]
+        return {key: named(x) for key, x in node.items()} if isinstance(node, dict) else node
+
+    return tensors, named(tree)
+
+
+def nested(tree: Any, tensors: Mapping[str, Tensor]) -> Any:
+    """The tree that was `flattened`."""
+    if isinstance(tree, list):
+        return tensors[tree[0]].cpu().numpy()
+    return {key: nested(x, tensors) for key, x in tree.items()} if isinstance(tree, dict) else tree

@@ -20,6 +20,8 @@ STEPS_PER_REFRESH = 25
 SECONDS_PER_CHECKPOINT = 20.0
 # Early stopping: a fit ends after this many rounds without a better held-out score.
 PATIENCE = 20
+# A fit must gain so many nats, and so many more over the number of held-out runs.
+WORTHWHILE, CHANCE = 0.02, 3.0
 
 
 class Trainer:
@@ -66,19 +68,23 @@ class Trainer:
         rate: float,
         score: Callable[[], Tensor] | None = None,
         fewest_rounds: int = 4,
+        held_out: int | None = None,
     ) -> float:
         """Minimise `loss`, which draws its own batch on the device.
 
         Given a held-out `score`, the weights at which it was least are kept. It may have an entry
         for each index of the weights' first axis, and then each is kept separately. However
-        low the effort, `fewest_rounds` are run.
+        low the effort, `fewest_rounds` are run. Given how many runs are `held_out`, the first
+        weights stay unless the score, in nats, falls by more than chance would explain.
 
         Returns:
-            How far the score fell; 0 without one.
+            How far the score fell, beyond that; 0 without one.
         """
         rounds = max(round(steps * self.effort / STEPS_PER_ROUND), fewest_rounds)
         state = _State(network.requires_grad_(True))
         at_first = None if score is None else self._score(name, score)
+        if at_first is not None and held_out:
+            at_first = at_first - WORTHWHILE - CHANCE / held_out
         if stored := under(f"{name}/", self._stored):
             state.least = stored["least"].to(self.device)
             state.load_state_dict(stored)
@@ -111,7 +117,10 @@ class Trainer:
         otherwise, as it may the signs of singular vectors.
         """
         if not under(f"{name}/", self._stored):
-            self._stored |= {f"{name}/{key}": values.clone() for key, values in compute().items()}
+            # Contiguous, as in a file, so that later round-off is the same too.
+            self._stored |= {
+                f"{name}/{key}": x.contiguous().clone() for key, x in compute().items()
+            }
         return {
             key: values.to(self.device, copy=True)
             for key, values in under(f"{name}/", self._stored).items()

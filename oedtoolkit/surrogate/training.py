@@ -6,30 +6,36 @@ from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
-import torch
 
 from oedtoolkit.core.arrays import positive, whole_number
-from oedtoolkit.core.errors import InputError, check_choice, listing
+from oedtoolkit.core.errors import ConvergenceError, InputError, check_choice, listing
 from oedtoolkit.core.geometry.scattered import Scattered
 from oedtoolkit.core.progress import Progress, silent
-from oedtoolkit.io.dataset import Dataset
+from oedtoolkit.core.schedule import Schedule
+from oedtoolkit.core.sites import Sites
+from oedtoolkit.io.dataset import Dataset, read_on
 from oedtoolkit.io.files import FilePath, claim
-from oedtoolkit.surrogate.density.coupling import Coupling
+from oedtoolkit.surrogate.couplings.base import Coupling
+from oedtoolkit.surrogate.couplings.inr_learning import learn_inr
+from oedtoolkit.surrogate.couplings.pod_learning import learn_pod
+from oedtoolkit.surrogate.couplings.recipe import Recipe
+from oedtoolkit.surrogate.density.density import PARTS
 from oedtoolkit.surrogate.devices import choose_device, seeded
-from oedtoolkit.surrogate.domain import Domain
-from oedtoolkit.surrogate.encoding.codecs import Codec, FieldCodec, VectorCodec
-from oedtoolkit.surrogate.encoding.meta_learning import learn_field
 from oedtoolkit.surrogate.held_out import HeldOutReport
 from oedtoolkit.surrogate.model import Surrogate
 from oedtoolkit.surrogate.tensor_files import FORMAT_VERSION
 from oedtoolkit.surrogate.trainer import Trainer
 
 FEWEST_RUNS = 100
+# Each method's way to learn, and its default density.
+METHODS = {"pod": (learn_pod, "auto"), "inr": (learn_inr, "auto"), "paper": (learn_inr, "energy")}
 
 
 def train(
     dataset: Dataset,
     *,
+    method: str | None = None,
+    density: str | None = None,
     device: str = "auto",
     code_size: int | Mapping[str, int] | None = None,
     tolerance: float | Mapping[str, float] | None = None,
@@ -47,11 +53,16 @@ def train(
 
     Args:
         dataset: At least 100 runs.
+        method: "pod" regresses POD modes on a short code. "inr" learns one density of the codes of
+            implicit neural representations, and "paper" does so by an energy alone. The default
+            is "pod", or "inr" if a code size is given.
+        density: That of the code: a transport "map", an "energy", or "both". By default, each of
+            the two parts is kept only if held-out runs show that it helps.
         device: "auto", "cpu", "cuda", or a card such as "cuda:1".
-        code_size: The state's, or one by name for "state" and any unknown field. By default, the
-            smallest that meets the tolerance in a short trial.
+        code_size: An INR's: the state's, or one by name for "state" and any unknown field. By
+            default, the smallest that meets the tolerance in a short trial.
         tolerance: The mean squared relative error that held-out functions must meet, named in
-            the same way. By default trials aim at a median of 1e-3, and may miss it.
+            the same way.
         loss: Trains the energy by energy "discrepancy" or contrastive "divergence".
         effort: Multiplies the number of steps.
         checkpoint: A file that is kept up to date, and from which the same call resumes.
@@ -72,41 +83,35 @@ def train(
     limits = {
         name: float(positive(x, "a tolerance")) for name, x in _by_field(tolerance, dataset).items()
     }
+    method = method or ("inr" if sizes else "pod")
+    check_choice(method, METHODS, "method")
+    learn, usual_density = METHODS[method]
+    check_choice(density := density or usual_density, PARTS, "density")
+    if sizes and method == "pod":
+        raise InputError("a code size is an INR's, and the method 'pod' has none: leave one out")
+    recipe = Recipe(method, density, loss, sizes, limits)
     effort = float(positive(effort, "effort"))
     seed, target = whole_number(seed, "the seed", least=0), choose_device(device)
     if out is not None:
         claim([Path(out)], force)
     scratch = Path(f"{out}.checkpoint") if out is not None and checkpoint is None else None
     checkpoint = checkpoint or scratch
-    identity = _fingerprint(dataset, sizes, limits, loss, effort, seed) if checkpoint else ""
+    identity = _fingerprint(dataset, recipe, effort, seed) if checkpoint else ""
     trainer = Trainer(target, seed, effort, progress, checkpoint, identity)
     order = np.random.default_rng(seed).permutation(len(dataset))
-    held_out, used = np.split(order, [min(len(dataset) // 10, 1000)])
-    _refuse_long_vectors(dataset)
-
-    domain = Domain(dataset.outline, dataset.margin)
-    codecs: dict[str, Codec] = {}
-    codes, errors, profiles = [], {}, {}
-    for name, runs in (dataset.parameters | {"state": dataset.state}).items():
-        if isinstance(runs, Scattered):
-            codecs[name], own, errors[name], profiles[name] = learn_field(
-                name, runs[used], runs[held_out], domain, sizes.get(name), limits.get(name), trainer
+    held_out = min(len(dataset) // 10, 1000)
+    runs, trained = dataset[np.roll(order, -held_out)], len(dataset) - held_out
+    coupling, errors, gain, parts = learn(runs, trained, recipe, trainer)
+    for name, limit in limits.items():
+        if not errors[name].mean <= limit:
+            raise ConvergenceError(
+                f"{name} has a held-out squared relative error of {errors[name].mean:.2g} at code "
+                f"size {errors[name].code_size}, above the tolerance {limit:g}: raise the "
+                "tolerance, the effort, the number of runs or any code size"
             )
-        else:
-            codecs[name] = vector = VectorCodec.of(runs[used])
-            own = vector.encode(runs[np.concatenate([used, held_out])], target)
-        with seeded(target, seed, name, "blur"):
-            codes.append(own + codecs[name].blur * torch.randn_like(own))
-    state = codecs.pop("state")
-    assert isinstance(state, FieldCodec)
-
-    with seeded(target, seed, "coupling"):
-        coupling = Coupling(codecs, state, domain, profiles["state"]).to(target)
-    pairs = torch.cat(codes, dim=1)
-    gain = coupling.learn(pairs[: len(used)], pairs[len(used) :], loss, trainer)
-    coverage = _coverage(coupling, dataset.state[held_out])
+    coverage, parts = _coverage(coupling, runs[trained:]), parts + coupling.density.parts
     seconds = time.perf_counter() - started
-    report = HeldOutReport(len(used), len(held_out), errors, gain, coverage, seconds)
+    report = HeldOutReport(trained, held_out, errors, gain, coverage, seconds, parts)
     sites = dataset.sites and dataset.sites.replace(noise=None)
     surrogate = Surrogate(coupling, report, sites, dataset.noise, dataset.reads_state)
     if out is not None:
@@ -129,18 +134,13 @@ def _by_field[T](setting: T | Mapping[str, T] | None, dataset: Dataset) -> dict[
     return named
 
 
-def _refuse_long_vectors(dataset: Dataset) -> None:
-    vectors = [runs for runs in dataset.parameters.values() if not isinstance(runs, Scattered)]
-    if (entries := sum(runs.shape[1] for runs in vectors)) > len(dataset) / 3:
-        raise InputError(
-            f"{len(dataset)} runs are too few to learn {entries} parameter entries: simulate at "
-            f"least {3 * entries}, or give nodal values as a field, (points, values)"
-        )
-
-
 def _fingerprint(dataset: Dataset, *settings: object) -> str:
     digest = hashlib.sha256(repr((FORMAT_VERSION, list(dataset.parameters), settings)).encode())
-    for runs in (*dataset.parameters.values(), dataset.state):
+    others = [
+        *dataset.forecasts.values(),
+        *([] if dataset.readings is None else [dataset.readings]),
+    ]
+    for runs in (*dataset.parameters.values(), dataset.state, *others):
         for array in (
             (runs.points, runs.values, runs.real) if isinstance(runs, Scattered) else (runs,)
         ):
@@ -148,13 +148,16 @@ def _fingerprint(dataset: Dataset, *settings: object) -> str:
     return digest.hexdigest()
 
 
-def _coverage(coupling: Coupling, held_out: Scattered) -> float:
+def _coverage(coupling: Coupling, held_out: Dataset) -> float:
     """The fraction of held-out values, at one point per run, inside generated 90% intervals."""
+    state = held_out.state[: max(2**13 // held_out.state.values.shape[2], 10)]
     with seeded(coupling.device, "coverage"):
-        codes = coupling.codes(coupling.energy.draw(1000))
-    columns = np.random.default_rng(0).integers(held_out.real.sum(axis=1))
-    points, values = (
-        array[np.arange(len(columns)), columns] for array in (held_out.points, held_out.values)
-    )
-    low, high = np.quantile(coupling.state_at(codes, points), [0.05, 0.95], axis=0)
-    return float(np.mean((low <= values) & (values <= high)))
+        codes = coupling.codes(coupling.density.draw(1000))
+    places = np.random.default_rng(0).integers(state.real.sum(axis=1))
+    points, values = (x[np.arange(len(places)), places] for x in (state.points, state.values))
+    sites = read_on(Sites(points), held_out.schedule or Schedule.plain(np.array(values.shape[1:])))
+    low, high = np.quantile(coupling.readings(sites).rough(codes), [0.05, 0.95], axis=0)
+    # A value that a boundary condition fixes says nothing of the law.
+    values = values.ravel()
+    free = high - low > 1e-6 * (high - low).max()
+    return float(np.mean(((low <= values) & (values <= high))[free])) if free.any() else 1.0

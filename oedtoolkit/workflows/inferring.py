@@ -20,6 +20,7 @@ from oedtoolkit.io.records import write_json
 from oedtoolkit.io.tables.csv_files import write_csv
 from oedtoolkit.parallel.launcher import launched_world
 from oedtoolkit.workflows.outputs import Output
+from oedtoolkit.workflows.surrogates import guide_for
 
 if TYPE_CHECKING:
     from mpi4py.MPI import Intracomm
@@ -34,6 +35,7 @@ def infer(
     readings: Given,
     *,
     method: str = "auto",
+    surrogate: Any = None,
     noise: StatedNoise | None = None,
     ess: int = EFFECTIVE_DRAWS,
     max_solves: int | None = None,
@@ -56,6 +58,8 @@ def infer(
         readings: What `read_readings` returns, or a dict from id to a sensor's value or values.
         method: "auto" looks for other modes, tests the Laplace approximation against real solves,
             and samples unless it is adequate. "laplace" and "sampling" ask for one or the other.
+        surrogate: One of the problem. Its posterior is the proposal for sampling, which real
+            solves correct, so a poor surrogate costs time and not accuracy.
         noise: By default, the sensors' own. Uncertain settings take their nominal values.
         ess: Sampling stops at this many effective draws.
         max_solves: A cap on the PDE solves. The first fit is always finished, and the result says
@@ -74,6 +78,10 @@ def infer(
         ConvergenceError: If no fit is found, or the chains do not mix.
     """
     options = Inference(method, ess, max_solves, allow_misfit, seed)
+    if surrogate is not None and (method == "laplace" or not hasattr(source, "model")):
+        raise InputError(
+            "surrogate= guides the sampling of a problem: give one, and not the method 'laplace'"
+        )
     output, draws = Output(out, force, comm), whole_number(draws, "draws")
     output.claim(FILES)
     output.write(lambda folder: refuse_to_replace(folder / PARAVIEW, force))
@@ -85,8 +93,9 @@ def infer(
             model, world = source.model(), comm or launched_world()
             read = observed(model.sites, readings).with_noise(noise)
             shown = progress or (silent if world and world.rank else Lines(ends=False))
+            guide = None if surrogate is None else guide_for(surrogate, model, read, seed)
             posterior = posterior_of(
-                model, read, options, comm, checkpoint or beside_results, shown
+                model, read, options, comm, checkpoint or beside_results, shown, guide
             )
         else:
             raise InputError(f"infer takes a Problem or a Surrogate, not a {type(source).__name__}")

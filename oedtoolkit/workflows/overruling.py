@@ -20,13 +20,19 @@ FEWEST_SOLVES = 512
 
 
 def verified(
-    found: Plan, law: Law, verifier: Verifier, searcher: Searcher, keep: Callable[[Plan], None]
+    found: Plan,
+    law: Law,
+    verifier: Verifier,
+    searcher: Searcher,
+    keep: Callable[[Plan], None],
+    by_surrogate: bool,
 ) -> Plan:
     """The plan with its ranges, or the one that takes its place. Collective.
 
     Args:
         law: The prior, or the posterior of the readings in hand.
         keep: Given any new design, before that is verified.
+        by_surrogate: Whether the plan was found on a surrogate's draws.
     """
     request, jobs = searcher.request, verifier.jobs
 
@@ -36,7 +42,7 @@ def verified(
 
     def may_overrule() -> bool:
         # Real solves give no frozen-kl, and cannot overrule themselves.
-        fallible = found.study is not None and request.criterion in (None, "eig")
+        fallible = (by_surrogate or found.study is not None) and request.criterion in (None, "eig")
         return fallible and SHARE * jobs.left >= FEWEST_SOLVES
 
     def refuted(headline: Range) -> bool:
@@ -47,9 +53,10 @@ def verified(
     if not (found.misled and may_overrule()):
         return found
 
-    assert found.study
-    study = replace(found.study, provenance=replace(found.study.provenance, overruled=True))
-    ensemble = draw_ensemble(law, study.sites, request, OVERRULING_DRAWS, jobs, SHARE)
+    study, engine = found.study, "the surrogate" if by_surrogate else "the adjoint engine"
+    study = study and replace(study, provenance=replace(study.provenance, overruled=True))
+    sites = study.sites if study else law.model.sites.replace(terms=found.design.sites.terms)
+    ensemble = draw_ensemble(law, sites, request, OVERRULING_DRAWS, jobs, SHARE)
     again = replace(searcher.plan(ensemble), set_aside=study)
     keep(again)
     again = replace(again, verified=(second := verification(again, Stream.REVERIFY)))
@@ -66,7 +73,7 @@ def verified(
             again = replace(kept, verified=first)
     assert again.verified
     draws = f"{ensemble.members.weights.size:,} real solves"
-    note = f"Real solves contradicted the adjoint engine, so every estimate here is from {draws}."
+    note = f"Real solves contradicted {engine}, so every estimate here is from {draws}."
     if not again.design.same_as(old):
         note += (
             f" The search ran again on those. The engine had chosen {listing(old.ids)}, "

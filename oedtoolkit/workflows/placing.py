@@ -8,7 +8,7 @@ from oedtoolkit.core.indices import Selection, as_indices
 from oedtoolkit.core.model import Model
 from oedtoolkit.core.noise import NoiseByKind, StatedNoise
 from oedtoolkit.core.noise_model import NoiseModel
-from oedtoolkit.core.observations import Observations
+from oedtoolkit.core.observations import READ, Observations
 from oedtoolkit.core.results.design import Design
 from oedtoolkit.design.search.constraints import Constraints
 
@@ -43,7 +43,7 @@ class Placed:
         # Away from the candidates, only point values of the state have a known meaning.
         if places is None and elsewhere and set(model.sites.kinds) == set(model.state_kinds):
             self.model, places = model.reading(sensors), as_indices(range(len(sensors)))
-        sites, kinds = self.model.sites, {kind.removesuffix(" (read)") for kind in sensors.kinds}
+        sites, kinds = self.model.sites, {kind.removesuffix(READ) for kind in sensors.kinds}
         fits = places is not None and len(kinds) <= len(set(sites.kinds))
         if (
             places is None

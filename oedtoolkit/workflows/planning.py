@@ -36,13 +36,14 @@ from oedtoolkit.workflows.overruling import OVERRULING_DRAWS, SHARE, verified
 from oedtoolkit.workflows.plans import FILES, STUDY, Plan
 from oedtoolkit.workflows.ready_made import ready_made_plan, with_terms_of
 from oedtoolkit.workflows.searching import Searcher
+from oedtoolkit.workflows.surrogates import own_ensemble, require_fit, trained_on
 from oedtoolkit.workflows.verifier import Verifier
 
 if TYPE_CHECKING:
     from mpi4py.MPI import Intracomm
 
 # Each engine's number of prior draws.
-SAMPLES = {"adjoint": 128, "simulation": 8_192}
+SAMPLES = {"adjoint": 128, "simulation": 8_192, "surrogate": None}
 CHECKPOINT = "checkpoint"
 
 
@@ -57,6 +58,7 @@ def plan(
     allow_misfit: bool = False,
     sites: Sites | None = None,
     engine: str = "adjoint",
+    surrogate: Any = None,
     samples: int | None = None,
     at: str | None = None,
     verify: bool = True,
@@ -84,11 +86,14 @@ def plan(
         max_solves: The most forward solves for raw simulations and verification together; by
             default, 100,000 for verification. A posterior may take as many solves again.
         sites: A surrogate's candidates; or the source's own, from `read_constraints`.
-        engine: For a problem, "adjoint" to linearise it, or "simulation" for raw forward solves.
-        samples: The engine's draws from the prior: by default 128, or 8,192 raw simulations.
+        engine: For a problem, "adjoint" to linearise it, "simulation" for raw forward solves, or
+            "surrogate" to train one on forward solves.
+        surrogate: One of this problem, to be the engine. Real solves then verify its design.
+        samples: The engine's draws from the prior: by default 128, or 8,192 raw simulations, or as
+            many as `simulate` finds that a surrogate needs.
         at: As in `linearize`.
         verify: Whether real solves bound the design's worth. If they contradict the adjoint
-            engine, the search runs again on them.
+            engine or the surrogate, the search runs again on them.
         verify_samples: The `samples` of `verify`, in place of as many as a narrow range takes.
         importance: Whether to use importance sampling even where it is not the cheapest way.
         out: A folder to save the plan in. The design is written before it is verified, and a
@@ -102,10 +107,14 @@ def plan(
     """
     request, output = Request.of(budget, **options), Output(out, force, comm)
     check_choice(engine, SAMPLES, "engine")
+    if surrogate is not None:
+        if engine == "simulation" or samples is not None or not hasattr(source, "model"):
+            raise InputError("--surrogate goes with a problem, and with no --engine or --samples")
+        engine = "surrogate"
     problem = source if hasattr(source, "model") else None
     if importance and not (verify and problem):
         raise InputError("--importance needs real solves: a problem, and no --no-verify")
-    count = whole_number(SAMPLES[engine] if samples is None else samples, "samples")
+    count = (SAMPLES[engine] or 0) if samples is None else whole_number(samples, "samples")
     seed, linearisations = request.seed, count if engine == "adjoint" else 1
     how = inference_for(linearisations, inference, max_solves, allow_misfit, seed)
     too_few = max_solves is not None and max_solves < FEWEST_SAMPLES
@@ -127,7 +136,10 @@ def plan(
     sites = with_terms_of(sites, model.sites)
     read = None if given is None else readings_in_hand(model, given, at)
     asked = _check(request, model, sites, read, engine, at).facts(request)
-    job = digest([asked, read and [read.rows, read.values], engine, count, at, inputs])
+    if surrogate is not None:
+        require_fit(surrogate, model)
+    made_by = [engine, surrogate.report] if surrogate else engine
+    job = digest([asked, read and [read.rows, read.values], made_by, count, at, inputs])
     output.claim_for(job, CHECKPOINT, [*FILES, *[STUDY] * (engine == "adjoint")])
     with output.checkpoint(lambda folder: folder / CHECKPOINT) as checkpoint:
         posterior = None
@@ -155,11 +167,19 @@ def plan(
             note = f"The design comes from {jobs.spent:,} real solves, since {reason}."
             return replace(found, notes=[note] * bool(reason) + found.notes)
 
+        def learned() -> Plan:
+            trained = surrogate or trained_on(problem, samples, seed, checkpoint, comm, progress)
+            # The problem judges the readings, and its posterior is the one that the plan reports.
+            old = posterior.observations if posterior else None
+            return searcher.plan(own_ensemble(trained, request, sites, old, comm))
+
         def keep(found: Plan) -> None:
             output.write_provisional(job, CHECKPOINT, FILES[0], partial(found.save, report=False))
 
         if engine == "simulation":
             found = simulated()
+        elif engine == "surrogate":
+            found = learned()
         elif steps := _steps(model, request):
             found = simulated(describe_steps(steps))
         else:
@@ -179,7 +199,7 @@ def plan(
             if max_solves:
                 effort = replace(effort, max_solves=max(int(jobs.left), FEWEST_SAMPLES))
             verifier = Verifier(model, effort, how, comm, checkpoint, progress, posterior)
-            found = verified(found, law, verifier, searcher, keep)
+            found = verified(found, law, verifier, searcher, keep, engine == "surrogate")
         output.write(found.save)
     return found
 
@@ -199,7 +219,7 @@ def _check(
     at: str | None,
 ) -> Constraints:
     """Refuse now what the search would, once the PDE solves had been spent."""
-    if engine == "simulation" and (request.criterion not in (None, "eig") or at):
+    if engine != "adjoint" and (request.criterion not in (None, "eig") or at):
         raise InputError("the criterion 'frozen-kl' and `at` need the adjoint engine")
     given = read.indices.tolist() if read else []
     replace(contents_of(model), given=given).check(request)

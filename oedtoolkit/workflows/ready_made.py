@@ -8,7 +8,7 @@ import numpy as np
 
 from oedtoolkit.core.errors import InputError
 from oedtoolkit.core.geometry.simplices import Simplices
-from oedtoolkit.core.observations import Given, Observations, observed
+from oedtoolkit.core.observations import Given
 from oedtoolkit.core.request import Request
 from oedtoolkit.core.results.posterior import Posterior
 from oedtoolkit.core.sites import Sites
@@ -21,6 +21,7 @@ from oedtoolkit.io.records import to_json
 from oedtoolkit.workflows.outputs import Output
 from oedtoolkit.workflows.plans import FILES, STUDY, Plan
 from oedtoolkit.workflows.searching import Searcher
+from oedtoolkit.workflows.surrogates import drawn_ensemble
 
 
 def ready_made_plan(
@@ -50,25 +51,8 @@ def _prepared(
 ) -> tuple[Source, Request, Simplices | None, Posterior | None]:
     """What to search, what to ask of it, its domain and any posterior, with no PDE at hand."""
     if hasattr(source, "condition"):
-        if request.needs_study or request.rivals:
-            raise InputError("a surrogate serves no other criterion, goal, nuisance or rival")
-        sensors = source.sensors(sites, request.noise)
-        law = source
-        if given is not None:
-            # A surrogate's readings need not be at its candidates.
-            read = sensors
-            if isinstance(given, Observations) and (sensors.match(given.sites) < 0).any():
-                read = source.sensors(given.sites, request.noise)
-                named_too = np.isin(sensors.ids, read.ids) & given.candidates.named
-                sensors = sensors.marked(forbidden=sensors.terms.forbidden | named_too)
-            law = source.condition(
-                observed(read, given).with_noise(request.noise if read is sensors else None),
-                seed=request.seed,
-                allow_misfit=how.allow_misfit,
-            )
-        criterion = law.criterion(sensors, None, seed=request.seed)
-        outline, posterior = source.coupling.domain.outline, None if given is None else law
-        return criterion, replace(request, noise=None), outline, posterior
+        ensemble, posterior = drawn_ensemble(source, request, sites, given, how.allow_misfit)
+        return ensemble, replace(request, noise=None), source.coupling.domain.outline, posterior
     if given is not None:
         raise InputError(
             "readings in hand need the problem or a surrogate: they take new solves. For a model "

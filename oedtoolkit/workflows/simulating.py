@@ -2,27 +2,32 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from oedtoolkit.core.arrays import whole_number
 from oedtoolkit.core.progress import Progress, silent
 from oedtoolkit.core.reporting import reports
 from oedtoolkit.fem.models.problem import Problem
-from oedtoolkit.fem.models.recording import Recorder
-from oedtoolkit.io.checkpoints import Checkpoint
+from oedtoolkit.fem.models.recording import SAMPLE, Recorder
+from oedtoolkit.io.checkpoints import Checkpoint, Outcome
 from oedtoolkit.io.dataset import Dataset
 from oedtoolkit.io.files import FilePath
+from oedtoolkit.parallel.collectives import on_root
 from oedtoolkit.parallel.sharing import share_samples
 from oedtoolkit.workflows.outputs import Output
 
 if TYPE_CHECKING:
     from mpi4py.MPI import Intracomm
 
+# Where the number of runs is left open: the first, the most, and the most memory for them.
+FIRST_RUNS, MOST_RUNS, MOST_BYTES = 512, 16_384, 2**31
+
 
 @reports
 def simulate(
     problem: Problem,
-    samples: int,
+    samples: int | None = None,
     seed: int = 0,
     *,
     points: int | None = None,
@@ -36,27 +41,70 @@ def simulate(
 
     Args:
         problem: Its mesh's communicator cuts `comm` into groups, which share the samples.
-        samples: How many draws.
+        samples: How many draws. By default they are doubled, from 512, for as long as that makes
+            a trial surrogate better on held-out runs.
         seed: Keys the draws, which are not those that `linearize` makes.
-        points: At how many scattered points each function is recorded; they differ between
-            samples and between functions. By default 40 in 1-D, 784 in 2-D and 2,000 in 3-D.
+        points: At how many evenly spread points each function is recorded. By default 129 in 1-D,
+            1,024 in 2-D and 2,048 in 3-D, and fewer for a state with many times or components.
         checkpoint: A folder in which finished samples are kept, and from which the call resumes.
         out: A file to save the dataset in. Until then, the checkpoint is by default OUT.checkpoint.
         force: Whether `out` may be replaced.
         comm: By default, COMM_WORLD.
         progress: Told of each sample.
     """
-    samples, seed = whole_number(samples, "samples"), whole_number(seed, "the seed", least=0)
+    count = FIRST_RUNS if samples is None else whole_number(samples, "samples")
+    seed = whole_number(seed, "the seed", least=0)
     output = Output(out, force, comm)
     output.claim()
     recorder = Recorder(problem, points, seed)
     with output.checkpoint(lambda path: path.with_name(f"{path.name}.checkpoint")) as beside:
         folder = checkpoint or beside
-        kept = Checkpoint(folder, recorder.model, recorder.settings()) if folder else None
-        solver, task = problem.mesh.comm, "simulations"
-        records = share_samples(
-            recorder.record, samples, solver, comm, progress, task, kept, recorder.size
-        )
-        dataset = recorder.dataset(records, samples)
+        kept = _Records(Checkpoint(folder, recorder.model, recorder.settings()) if folder else None)
+        suffices = _sufficiency(seed, comm, progress) if samples is None else lambda dataset: True
+        while True:
+            records = share_samples(
+                recorder.record,
+                count,
+                problem.mesh.comm,
+                comm,
+                progress,
+                "simulations",
+                kept,
+                recorder.size,
+            )
+            dataset = recorder.dataset(records, count)
+            if 2 * count > min(MOST_RUNS, MOST_BYTES / recorder.size) or suffices(dataset):
+                break
+            kept.earlier, count = {int(record[SAMPLE]): record for record in records}, 2 * count
         output.write(dataset.save)
     return dataset
+
+
+def _sufficiency(
+    seed: int, comm: Intracomm | None, progress: Progress
+) -> Callable[[Dataset], bool]:
+    """Says whether a dataset, twice the size of the last, is enough. Collective."""
+    from mpi4py import MPI
+
+    from oedtoolkit.surrogate.learning_curve import LearningCurve
+
+    world, curve = comm or MPI.COMM_WORLD, LearningCurve(seed, progress)
+    return lambda dataset: world.bcast(on_root(world, lambda: curve.is_flat(dataset)))
+
+
+class _Records:
+    """A `Store` of the records of earlier batches, in front of any checkpoint."""
+
+    def __init__(self, checkpoint: Checkpoint | None) -> None:
+        self._checkpoint, self.earlier = checkpoint, dict[int, Outcome]()
+
+    def resume(self) -> dict[int, Outcome]:
+        return (self._checkpoint.resume() if self._checkpoint else {}) | self.earlier
+
+    def add(self, sample: int, outcome: Outcome) -> None:
+        if self._checkpoint:
+            self._checkpoint.add(sample, outcome)
+
+    def flush(self) -> None:
+        if self._checkpoint:
+            self._checkpoint.flush()

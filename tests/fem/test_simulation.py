@@ -13,7 +13,9 @@ def test_records_are_the_solutions_at_their_own_points():
     everything = oed.Problem(mesh_of.pde, mesh_of.prior, mesh_of.sensors, mesh_of.noise)
     dataset = oed.simulate(everything, 4, seed=2)
     assert dataset.reads_state
-    assert not np.array_equal(dataset.state.points[0], dataset.state.points[1])
+    assert dataset.state.is_shared
+    assert np.diff(np.unique([-1, 1, *dataset.state.points[0, :, 0]])).max() < 0.035
+    assert dataset.parameters["a_error"] == pytest.approx(0.3 * dataset.origin.normals["a_error"])
     for sample in range(4):
         u = everything.solve(**{name: x[sample, 0] for name, x in dataset.parameters.items()})
         assert dataset.state.values[sample] == pytest.approx(whole(u, dataset.state.points[sample]))

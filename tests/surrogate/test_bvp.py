@@ -29,7 +29,7 @@ def test_the_referee_solves_the_equation(exact):
 
 
 def test_functions_are_recovered_at_unseen_points(surrogate, exact):
-    rng, codec = np.random.default_rng(1), surrogate.coupling.state
+    rng, codec = np.random.default_rng(1), surrogate.coupling.state_codec
     series, x = exact.draw_bvp(300, rng)[1], rng.uniform(-1, 1, (300, 30))
     given = Scattered.from_arrays(x, exact.bvp_values(series, x))
     found = codec.decode(codec.encode(given, surrogate.coupling.device), GRID[:, None])[..., 0]
@@ -75,7 +75,7 @@ def test_the_joint_law_is_the_simulator_s(surrogate, exact):
 
 def test_a_uniform_prior_keeps_its_edges_before_the_decoder_clips(surrogate):
     coupling = surrogate.coupling
-    codes = coupling.codes(coupling.energy.draw(20_000)).cpu().numpy()
+    codes = coupling.codes(coupling.density.draw(20_000)).cpu().numpy()
     for column, codec in enumerate(coupling.unknowns.values()):
         sizes = np.abs(codec.mean + codec.std * codes[:, column])
         assert np.mean(sizes > 3) < 0.01  # A normal law of the same spread has 8% there.

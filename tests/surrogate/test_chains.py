@@ -5,9 +5,9 @@ import torch
 from scipy.stats import f_oneway
 
 import oedtoolkit as oed
+from oedtoolkit.surrogate.density import tempering
 from oedtoolkit.surrogate.density.langevin import Chains
-from oedtoolkit.surrogate.sampling import tempering
-from oedtoolkit.surrogate.sampling.tempering import equilibrate
+from oedtoolkit.surrogate.density.tempering import equilibrate
 
 CPU = torch.device("cpu")
 
@@ -51,6 +51,20 @@ def test_separate_modes_get_their_weights():
 
     right = (equilibrate(potential, 3, 4096, CPU)[0].position[:, 0] > 0.5).float().mean()
     assert right == pytest.approx(torch.sigmoid(torch.tensor(-1.0)), abs=0.04)
+
+
+def test_jumps_alone_mend_the_weights_of_modes_and_keep_their_widths():
+    def potential(w):
+        return ((w[:, 0] + 0.5) * (w[:, 0] - 1.5) / 0.05).square() / 2
+
+    start = torch.randn(4096, 2)
+    start[:, 0] = 0.025 * start[:, 0] + torch.where(torch.rand(4096) < 0.9, 1.5, -0.5)
+    chains = Chains(potential, start)
+    for entries in [1, 2] * 10:
+        chains.jump(entries)
+    right = chains.position[:, 0] > 0.5
+    assert right.float().mean() == pytest.approx(torch.sigmoid(torch.tensor(-1.0)), abs=0.025)
+    assert chains.position[~right].std(dim=0).tolist() == pytest.approx([0.025, 1], rel=0.06)
 
 
 def test_chains_that_are_stuck_are_an_error(monkeypatch):

@@ -35,14 +35,18 @@ def check_against_closed_forms(surrogate):
 
 
 @pytest.mark.parametrize(
-    ("loss", "graphs"), [("discrepancy", "1"), ("divergence", "1"), ("discrepancy", "0")]
+    ("options", "graphs"),
+    [
+        ({}, "1"),
+        ({}, "0"),
+        ({"code_size": 3, "density": "both"}, "1"),
+        ({"code_size": 3, "density": "both", "loss": "divergence"}, "1"),
+    ],
 )
-def test_a_gpu_s_model_is_right_there_and_on_the_cpu(tmp_path, monkeypatch, loss, graphs):
+def test_a_gpu_s_model_is_right_there_and_on_the_cpu(tmp_path, monkeypatch, options, graphs):
     monkeypatch.setenv("OED_CUDA_GRAPHS", graphs)
     last = torch.device("cuda", torch.cuda.device_count() - 1)
-    surrogate = oed.train(
-        linear_dataset(2000), device=str(last), loss=loss, code_size=3, effort=0.8
-    )
+    surrogate = oed.train(linear_dataset(2000), device=str(last), effort=0.8, **options)
     assert surrogate.coupling.device == last
     check_against_closed_forms(surrogate)
     surrogate.save(tmp_path / "model")
@@ -52,10 +56,10 @@ def test_a_gpu_s_model_is_right_there_and_on_the_cpu(tmp_path, monkeypatch, loss
 @pytest.mark.parametrize(("first", "second"), [("cpu", "cuda"), ("cuda", "cpu")])
 def test_training_resumes_on_another_device(tmp_path, first, second):
     def interrupt(task, done, total):
-        if task == "energy":
+        if task == "given the code, mean":
             raise KeyboardInterrupt
 
-    dataset, options = linear_dataset(2000), {"code_size": 3, "effort": 0.8}
+    dataset, options = linear_dataset(2000), {"effort": 0.8}
     with pytest.raises(KeyboardInterrupt):
         oed.train(dataset, device=first, out=tmp_path / "model", progress=interrupt, **options)
     check_against_closed_forms(oed.train(dataset, device=second, out=tmp_path / "model", **options))

@@ -20,21 +20,21 @@ NOISES = [oed.Noise(0.3), oed.Noise([[0.4, 0.2]], correlation_length=10.0, nugge
 READINGS = RESTING + response(POINTS) @ [0.8, -0.5, 1.0] + 0.05 * np.cos(np.arange(8)).reshape(4, 2)
 
 
-def test_the_chosen_code_size_is_the_number_of_things_that_vary(linear):
+def test_the_held_out_error_is_small_and_is_that_of_the_readings(linear):
     state = linear.report.fields["state"]
-    assert state.code_size == 3
     assert state.rms < 0.02
-    assert 0.1 * state.rms < np.median(linear.coupling.state_error.rms) < 2 * state.rms
+    errors = linear.coupling.state(POINTS).error(READINGS.ravel())
+    assert 0.1 * state.rms < np.median(errors) < 2 * state.rms
 
 
 def test_the_coverage_is_that_of_90_percent_intervals(linear):
     # The report has only 50 runs, so the figure is measured again on more.
     assert 0.8 <= linear.report.coverage <= 0.98
-    state = linear_dataset(1000, seed=1).state
-    assert 0.85 < _coverage(linear.coupling, state) < 0.95
+    state = (runs := linear_dataset(1000, seed=1)).state
+    assert 0.85 < _coverage(linear.coupling, runs) < 0.95
     # Of runs that vary twice as much, those within 0.82 of their standard deviation are held.
     wider = replace(state, values=RESTING + 2 * (state.values - RESTING))
-    assert _coverage(linear.coupling, wider) == pytest.approx(0.59, abs=0.05)
+    assert _coverage(linear.coupling, replace(runs, state=wider)) == pytest.approx(0.59, abs=0.05)
 
 
 def test_a_normal_unknown_is_not_clipped_to_the_simulated_range(linear):
@@ -126,8 +126,7 @@ def test_a_saved_model_gives_the_same_answers(linear, tmp_path):
     loaded = oed.load(tmp_path / "model", device="cpu")
     assert loaded.report == linear.report
     assert loaded.eig(POINTS, NOISES[1]) == pytest.approx(linear.eig(POINTS, NOISES[1]), abs=1e-3)
-    np.testing.assert_equal(vars(loaded.coupling.state_error), vars(linear.coupling.state_error))
-    assert loaded.coupling.unknowns["load"].high.tolist() == [np.inf, np.inf]
+    assert loaded.coupling.inputs["load"].high.tolist() == [np.inf, np.inf]
     assert torch.equal(torch.get_rng_state(), stream)
 
 

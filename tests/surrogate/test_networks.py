@@ -4,9 +4,9 @@ import torch
 from oedtoolkit.core.progress import silent
 from oedtoolkit.surrogate.density import energy as energy_module
 from oedtoolkit.surrogate.density.energy import Energy
+from oedtoolkit.surrogate.density.tempering import equilibrate
 from oedtoolkit.surrogate.density.transport import Transport
 from oedtoolkit.surrogate.encoding.siren import Siren
-from oedtoolkit.surrogate.sampling.tempering import equilibrate
 from oedtoolkit.surrogate.trainer import Trainer
 
 CPU = torch.device("cpu")

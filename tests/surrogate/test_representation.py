@@ -1,11 +1,9 @@
 """What the codes leave out: the prior's bounds, and the state's own error."""
 
-from copy import deepcopy
-from dataclasses import replace
-
 import numpy as np
 import pytest
 import torch
+from launching import ROOT
 from surrogates import RESTING, linear_dataset, on_map, response
 
 import oedtoolkit as oed
@@ -15,7 +13,7 @@ from oedtoolkit.surrogate.encoding.codecs import VectorCodec
 from oedtoolkit.surrogate.encoding.error_profile import ErrorProfile
 from oedtoolkit.surrogate.encoding.functions import Scaling
 from oedtoolkit.surrogate.encoding.meta_learning import reconstruction
-from oedtoolkit.surrogate.sampling.fitting import Residuals
+from oedtoolkit.surrogate.sampling.likelihood import Likelihood
 
 
 @pytest.mark.parametrize("runs", [300, 10_000])
@@ -25,7 +23,8 @@ def test_vectors_are_clipped_only_where_their_prior_ends(runs):
     codec = VectorCodec.of(np.column_stack([*columns, np.full(runs, 7.0)]))
     low, high = codec.decode(torch.tensor([[-20.0], [20.0]]).expand(-1, 4))
     assert [low[0], high[0], low[2], low[3], high[3]] == pytest.approx([2, 3, 0, 7, 7], abs=0.02)
-    assert [low[1], high[1], high[2]] == pytest.approx([-20, 20, 21], rel=0.15)
+    assert [low[1], high[1]] == pytest.approx([-20, 20], rel=0.15)
+    assert high[2] > 2 * columns[2].max()
 
 
 def test_the_error_is_measured_by_component_and_by_value():
@@ -40,12 +39,13 @@ def test_the_error_is_measured_by_component_and_by_value():
 
 
 @pytest.fixture(scope="module")
-def rough(linear):
+def rough():
     """As if its runs had an error of 0.05 at every point, which no code can hold."""
-    coupling, state = deepcopy(linear.coupling), linear_dataset(100, seed=1).state
+    stored = oed.load(ROOT / "tests" / "stored" / "surrogate-2.safetensors", device="cpu")
+    coupling, state = stored.coupling, linear_dataset(100, seed=1).state
     state.values[:] += np.random.default_rng(1).normal(0, 0.05, state.values.shape)
-    coupling.state_error = reconstruction(coupling.state, state)[1]
-    return replace(linear, coupling=coupling)
+    coupling.state_error = reconstruction(coupling.state_codec, state)[1]
+    return stored
 
 
 def test_intervals_hold_the_truth_when_the_noise_is_below_the_surrogate_s_error(rough):
@@ -66,7 +66,7 @@ def test_the_error_adds_to_the_covariance_of_correlated_noise(rough):
     # Codes that are fitted to noisy values add some error of their own.
     assert ((errors > 0.045) & (errors < 0.1)).all()
     covariance = noise.covariance(np.arange(3), noise.nominal) + np.diag(errors**2)
-    misfits = (coupling.state_at(coupling.codes(latent), points) - readings).reshape(4, 6)
-    found = Residuals(coupling, Observations(sites, sites.ids, readings))(latent)
+    misfits = coupling.state(points).values(coupling.codes(latent)) - readings.ravel()
+    found = Likelihood.of(coupling, Observations(sites, sites.ids, readings)).residuals(latent)
     expected = (misfits * np.linalg.solve(covariance, misfits.T).T).sum(axis=1)
     np.testing.assert_allclose(found.square().sum(dim=1), expected, rtol=1e-4)

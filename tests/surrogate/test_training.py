@@ -82,7 +82,11 @@ def test_an_interrupted_run_resumes_to_the_same_model_with_another_svd(
 
 
 def test_a_resumed_run_keeps_the_code_size_that_was_chosen(dataset, tmp_path):
-    before, after, options = [], [], {"checkpoint": tmp_path / "checkpoint", "code_size": None}
+    before, after, options = (
+        [],
+        [],
+        {"checkpoint": tmp_path / "checkpoint", "code_size": None, "method": "inr"},
+    )
     with pytest.raises(KeyboardInterrupt):
         train_briefly(dataset, progress=lambda *a: before.append(a[0]) or interrupt(*a), **options)
     train_briefly(dataset, progress=lambda task, *_: after.append(task), **options)
@@ -146,6 +150,9 @@ def test_a_tolerance_that_is_missed_is_an_error(dataset):
     [
         ({"device": "tpu"}, "device must be one of"),
         ({"loss": "mse"}, "loss must be one of"),
+        ({"method": "svd"}, "method must be one of"),
+        ({"density": "flow"}, "density must be one of"),
+        ({"method": "pod", "code_size": 2}, "leave one out"),
         ({"code_size": 0}, "code size must be"),
         ({"code_size": {"load": 2}}, "only fields"),
         ({"tolerance": -1.0}, "positive"),
@@ -161,7 +168,7 @@ def test_too_few_runs(dataset):
     with pytest.raises(oed.InputError, match="at least 100 runs"):
         oed.train(dataset[:50])
     with pytest.raises(oed.InputError, match="too few to learn 90"):
-        oed.train(dataclasses.replace(dataset, parameters={"m": np.ones((120, 90))}))
+        oed.train(dataclasses.replace(dataset, parameters={"m": np.ones((120, 90))}), method="inr")
 
 
 class OnDeviceOnly(TorchDispatchMode):
@@ -176,8 +183,10 @@ class OnDeviceOnly(TorchDispatchMode):
         return func(*args, **kwargs or {})
 
 
-@pytest.mark.parametrize("loss", ["discrepancy", "divergence"])
-def test_no_step_waits_for_the_host(dataset, monkeypatch, loss):
+@pytest.mark.parametrize(
+    ("options", "steps"), [({}, 5), ({"loss": "divergence"}, 5), ({"code_size": None}, 9)]
+)
+def test_no_step_waits_for_the_host(dataset, monkeypatch, options, steps):
     watched = set()
 
     def watch_once(repeated):
@@ -187,9 +196,10 @@ def test_no_step_waits_for_the_host(dataset, monkeypatch, loss):
                 repeated._step()
 
     monkeypatch.setattr(Repeated, "__call__", watch_once)
-    surrogate = train_briefly(dataset, loss=loss)
+    monkeypatch.setattr(trainer, "WORTHWHILE", -1e3)  # So that the chains use every network.
+    surrogate = train_briefly(dataset, density="both", **options)
     surrogate.condition(SITES[:1], [290.0, 0.0], oed.Noise(30.0))
-    assert len(watched) == 4
+    assert len(watched) >= steps
 
 
 def test_no_step_or_model_waits_for_the_garbage_collector(dataset, monkeypatch):

@@ -2,6 +2,7 @@
 
 from collections.abc import Sized
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -16,7 +17,7 @@ class Scattered:
     """One function per sample, each known at its own points.
 
     Attributes:
-        points: Coordinates, (samples, P, dim).
+        points: Coordinates, (samples, P, dim). Shared ones may be given once, (1, P, dim).
         values: The functions there, (samples, P, components).
         counts: How many of each sample's points are real, (samples,); the rest are padding, and
             are never read. None if all are real.
@@ -27,6 +28,9 @@ class Scattered:
     counts: Indices | None = None
 
     def __post_init__(self) -> None:
+        if self.points.ndim == 3 and len(self.points) == 1:
+            shape = (*self.values.shape[:1], *self.points.shape[1:])
+            object.__setattr__(self, "points", np.broadcast_to(self.points, shape))
         points, values = self.points.shape, self.values.shape
         if len(points) != 3 or len(values) != 3 or points[:2] != values[:2] or 0 in values:
             raise InputError(
@@ -53,7 +57,13 @@ class Scattered:
 
     def __getitem__(self, samples: slice | Indices) -> Self:
         counts = None if self.counts is None else self.counts[samples]
-        return type(self)(self.points[samples], self.values[samples], counts)
+        points = self.points[:1] if self.is_shared else self.points[samples]
+        return type(self)(points, self.values[samples], counts)
+
+    @cached_property
+    def is_shared(self) -> bool:
+        """Whether all samples have the same points."""
+        return self.counts is None and bool((self.points == self.points[0]).all())
 
     @property
     def real(self) -> NDArray[np.bool_]:

@@ -54,7 +54,7 @@ class Comparison(Printable):
         contenders: By name.
         agreement: By engine.
         verified: The referee's ranges for the random designs.
-        referee_solves: The draws that all designs share.
+        referee_solves: The solves behind those ranges.
     """
 
     contenders: dict[str, Contender]

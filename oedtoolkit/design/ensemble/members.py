@@ -167,7 +167,7 @@ class Ensemble:
         goals = dict(_goal_values(dataset, goal, wanted) for goal in request.goals)
         values, blocks = np.hstack([dataset.readings[:, :0], *goals.values()]), None
         if request.nuisance:
-            blocks = _neighbourhoods(dataset.readings, np.hstack(_vectors(dataset, wanted)))
+            blocks = neighbourhoods(dataset.readings, np.hstack(_vectors(dataset, wanted)))
         sites, members = (
             dataset.sites.with_noise(dataset.noise),
             Members.single(dataset.readings, None, values),
@@ -195,11 +195,17 @@ def _goal_values(dataset: Dataset, goal: str, wanted: list[str]) -> tuple[Subjec
             f"the dataset has no unknown {goal!r} of interest, only {listing(wanted)}. For "
             f"a forecast, {USE_THE_PROBLEM}"
         )
-    parts = _vectors(dataset, wanted if goal == "variance" else [goal])
+    names = wanted if goal == "variance" else [goal]
+    return unknowns_goal(goal, dict(zip(names, _vectors(dataset, names), strict=True)))
+
+
+def unknowns_goal(goal: str, unknowns: Mapping[str, Floats]) -> tuple[Subject, Floats]:
+    """The same, from the runs of the unknowns (runs, entries) that the goal is about."""
+    parts = list(unknowns.values())
     # Unknowns have different units, so together each counts as a share of its prior.
     sizes = [len(parts) * x.var(axis=0).sum() if parts[1:] else x.shape[1] for x in parts]
     values = np.hstack([x / np.sqrt(size or 1) for x, size in zip(parts, sizes, strict=True)])
-    return Subject(wanted[0] if goal == "variance" and not parts[1:] else goal), values
+    return Subject(goal if parts[1:] else next(iter(unknowns))), values
 
 
 def _vectors(dataset: Dataset, names: list[str]) -> list[Floats]:
@@ -212,7 +218,7 @@ def _vectors(dataset: Dataset, names: list[str]) -> list[Floats]:
     return list(found.values())
 
 
-def _neighbourhoods(readings: Floats, unknowns: Floats) -> Members:
+def neighbourhoods(readings: Floats, unknowns: Floats) -> Members:
     """Groups of runs whose `unknowns` are alike, with what differences remain regressed out."""
     size, dim = min(GROUP_SIZE, len(readings)), unknowns.shape[1]
     if dim > min(MOST_REGRESSED, size // 4):

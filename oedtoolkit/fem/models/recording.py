@@ -1,5 +1,6 @@
 """Draws from the prior and their solutions, as a dataset for a surrogate."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -10,25 +11,36 @@ from ufl.classes import GeometricQuantity
 from oedtoolkit.core.arrays import Floats, whole_number
 from oedtoolkit.core.errors import InputError
 from oedtoolkit.core.geometry.scattered import Scattered
+from oedtoolkit.core.geometry.simplices import Simplices
+from oedtoolkit.core.geometry.space_filling import space_filling
+from oedtoolkit.core.model import When
 from oedtoolkit.core.noise import simplest
 from oedtoolkit.core.randomness import Key, Stream
+from oedtoolkit.core.schedule import Schedule
+from oedtoolkit.core.sites import Sites
 from oedtoolkit.fem.mesh.entities import gather_entities
+from oedtoolkit.fem.mesh.locating import Locator
 from oedtoolkit.fem.mesh.patches import Patches
 from oedtoolkit.fem.models.identity import Identity
+from oedtoolkit.fem.models.model import FemModel
 from oedtoolkit.fem.models.problem import Problem
 from oedtoolkit.fem.models.solution import Solution
 from oedtoolkit.fem.priors.supports import Part
 from oedtoolkit.fem.priors.unknowns import VECTORS, Unknowns
 from oedtoolkit.fem.sensors.point_values import PointValues, as_expression
-from oedtoolkit.io.dataset import Dataset
+from oedtoolkit.io.dataset import KNOTS, POINTS_BY_DIMENSION, Dataset, Origin
 from oedtoolkit.parallel.memory import require_memory
 from oedtoolkit.parallel.sharing import failing_draw, solved_draw
 
-POINTS_BY_DIMENSION = {1: 40, 2: 784, 3: 2_000}
-# Each sample takes its points from a pool this many times larger, which is located only once.
-POOL = 32
+# With many times or components there are fewer points, to keep a state within this many numbers.
+MOST_VALUES, FEWEST_POINTS = 16_384, 256
+# The times that all experiments share out, and the fewest and most that one gets.
+TIMES, TIMES_EACH = 64, (6, 21)
+# The points are chosen among this many times as many.
+POOL = 8
 # No quantity may have these names, so they cannot clash.
-STATE, READINGS = "state", "/readings"
+STATE, READINGS, FORECASTS, NORMALS = "state", "/readings", "/forecasts", "/normals"
+SAMPLE = "/sample"
 
 
 class Recorder:
@@ -40,16 +52,17 @@ class Recorder:
     """
 
     def __init__(self, problem: Problem, points: int | None, seed: int) -> None:
-        default = POINTS_BY_DIMENSION[problem.mesh.topology.dim]
-        count = whole_number(default if points is None else points, "points")
-        require_memory(POOL * count * 1_000, f"{count:,} points a function", "ask for fewer")
-        self.model, self._count, self._seed = problem.model(), count, seed
+        self.model, self._seed = problem.model(), seed
         unknowns, locator = self.model.prior, self.model.discrete.locator
-        rng = Key(seed, Stream.SIMULATE, 0).generator("pool")
-        pool = self.model.domain.sample(max(POOL * count, 4_096), rng)
-        # Straight simplices cut the corners of curved cells.
-        pool = np.delete(pool, locator.locate_exactly(pool).outside, axis=0)
-        everywhere, anywhere = locator.locate(pool), locator.locate(pool[:1])
+        moments = _moments(self.model)
+        if points is None:
+            columns = sum(np.asarray(when.time).size * width for when, width in moments)
+            default = POINTS_BY_DIMENSION[problem.mesh.topology.dim]
+            points = min(default, max(MOST_VALUES // columns, FEWEST_POINTS))
+        count = whole_number(points, "points")
+        require_memory(POOL * count * 1_000, f"{count:,} points a function", "ask for fewer")
+        points_of = self._points = {STATE: _spread_points(self.model.domain, locator, count)}
+        everywhere, anywhere = (locator.locate(points_of[STATE][:n]) for n in (count, 1))
         self._quantities = quantities = _quantities(problem, unknowns)
         self.names = list(quantities)
         if not quantities or any(name == STATE or "/" in name for name in quantities):
@@ -62,74 +75,115 @@ class Recorder:
             for own in unknowns.zones
             if expression is unknowns.symbols[own]
         }
-        self._pools, functions = {STATE: pool}, [*unknowns.functions.values()]
+        functions = [*unknowns.functions.values()]
         for name, expression in quantities.items():
             if name in self._zones:
                 continue
             if not _varies_in_space(unknowns, expression):
                 self._vectors[name] = PointValues(expression, functions, anywhere)
                 continue
-            self._pools[name], located = pool, everywhere
+            points_of[name], located = points_of[STATE], everywhere
             if facets := _facets_of(unknowns, expression):
                 found = gather_entities(problem.mesh, facets.dim, facets.entities)
-                patches = Patches(problem.mesh, facets.dim, found)
-                self._pools[name] = patches.points(*patches.sample(len(pool), rng))
-                located = locator.locate(self._pools[name])
+                patches, few = Patches(problem.mesh, facets.dim, found), min(count, FEWEST_POINTS)
+                pool = patches.points(*patches.sample(POOL * few, np.random.default_rng(0)))
+                points_of[name] = pool[space_filling(pool, few)]
+                located = locator.locate(points_of[name])
             self._fields[name] = PointValues(expression, functions, located)
-        self._states = {
-            name: PointValues(own.state, own.functions, everywhere)
-            for name, own in self.model.discrete.experiments.items()
-        }
-        fields = [*self._fields.values(), *self._states.values()]
-        widths = [1 + pool.shape[1] + 2 * each.size // len(pool) for each in fields]
-        self.size = 8 * (count * sum(widths) + 2 * problem.sites.reading_count) + 1_000
+        self._states = [
+            self.model.reading(Sites(points_of[STATE]), None, when) for when, _ in moments
+        ]
+        numbers = sum(each.sites.reading_count for each in (self.model, *self._states))
+        self.size = 16 * (numbers + sum(each.size for each in self._fields.values())) + 1_000
 
     def settings(self) -> dict[str, Any]:
         """What a checkpoint must have been made with, beside the model."""
         identity = Identity(self.model.discrete)
         recorded = [(name, identity.expression(each)) for name, each in self._quantities.items()]
-        return {"seed": self._seed, "number of points": self._count, "quantity": recorded}
+        recorded += [(name, "a forecast") for name in self.model.forecasts]
+        return {
+            "seed": self._seed,
+            "number of points": len(self._points[STATE]),
+            "quantity": recorded,
+        }
 
     def record(self, sample: int) -> dict[str, np.ndarray]:
         key = Key(self._seed, Stream.SIMULATE, sample)
-        solution, rng = solved_draw(self.model, key), key.generator("points")
+        solution = solved_draw(self.model, key)
         assert isinstance(solution, Solution)
-        z, size = solution.parameter, len(self._pools[STATE])
+        z, vectors = solution.parameter, self.model.prior.vectors
         record: dict[str, np.ndarray] = {name: x.values(z) for name, x in self._vectors.items()}
         record |= {name: x.transform(x.normals(z)) for name, x in self._zones.items()}
-        # The state is that at the end, with each experiment's components in turn.
+        record |= {
+            n: x.values(z).reshape(len(self._points[n]), -1) for n, x in self._fields.items()
+        }
+        record |= {f"{NORMALS}/{name}": x.normals(z) for name, x in vectors.items()}
         with failing_draw(key):
-            ends = {name: solution.part(name).point() for name in self._states}
-        states = [x.values(ends[name]).reshape(size, -1) for name, x in self._states.items()]
-        fields = {name: x.values(z).reshape(size, -1) for name, x in self._fields.items()}
-        for name, values in ({STATE: np.hstack(states)} | fields).items():
-            chosen = rng.choice(size, self._count, replace=False).astype(np.int32)
-            record[name], record[f"{name}/points"] = values[chosen], chosen
-        return record | {READINGS: solution.readings}
+            states = [solution.seen_by(each).readings for each in self._states]
+            record[FORECASTS] = np.array(solution.plain_forecasts)
+        record[STATE] = np.hstack([each.reshape(len(self._points[STATE]), -1) for each in states])
+        return record | {READINGS: solution.readings, SAMPLE: np.array(sample)}
 
     def dataset(self, records: list[dict[str, np.ndarray]], samples: int) -> Dataset:
         """From the records of those among `samples` draws that did not fail."""
-        sites = self.model.sites
+
+        def stacked(name: str) -> Any:
+            values = np.array([record[name] for record in records])
+            return Scattered(self._points[name][None], values) if name in self._points else values
+
+        sites, prior = self.model.sites, self.model.prior
+        schedule = Schedule.joined([x.sites.schedule[x.sites.slots[0]] for x in self._states])
+        origin = Origin(
+            dict(prior.kinds),
+            {name: stacked(f"{NORMALS}/{name}") for name in prior.vectors},
+            {n: x.transform(np.outer(KNOTS, np.ones(x.size))) for n, x in prior.vectors.items()},
+            {name: list(vector.zones) for name, vector in self._zones.items()},
+        )
+        forecasts = {}
+        for (name, scale), values in zip(
+            self.model.forecasts.items(), stacked(FORECASTS).T, strict=True
+        ):
+            # One that has no value at some draws has no law to learn, and is left out.
+            if np.isfinite(values).all() and not (scale.log and values.min() <= 0):
+                forecasts[name] = np.log(values) if scale.log else values
         return Dataset(
-            {name: self._stacked(name, records) for name in self.names},
-            self._scattered(STATE, records),
+            {name: stacked(name) for name in self.names},
+            stacked(STATE),
             self.model.domain.outline(),
             sites,
-            np.array([record[READINGS] for record in records]),
+            stacked(READINGS),
             simplest(sites.noise or {}),
             reads_state=set(self.model.state_kinds) == set(sites.kinds),
             failed=samples - len(records),
             seed=self._seed,
+            schedule=None if schedule.is_plain else schedule,
+            forecasts=forecasts,
+            scales={name: self.model.forecasts[name] for name in forecasts},
+            origin=origin,
         )
 
-    def _stacked(self, name: str, records: list[dict[str, np.ndarray]]) -> Floats | Scattered:
-        if name in self._fields:
-            return self._scattered(name, records)
-        return np.array([record[name] for record in records])
 
-    def _scattered(self, name: str, records: list[dict[str, np.ndarray]]) -> Scattered:
-        chosen, values = ([record[key] for record in records] for key in (f"{name}/points", name))
-        return Scattered(self._pools[name][np.array(chosen)], np.array(values))
+def _moments(model: FemModel) -> list[tuple[When, int]]:
+    """When each experiment's state is recorded, and how many components it has."""
+    experiments, moments = model.discrete.experiments, []
+    most = int(np.clip(TIMES // len(experiments), *TIMES_EACH))
+    for name, own in experiments.items():
+        times = None
+        if own.steps:
+            steps = own.steps.times
+            times = steps[np.unique(np.linspace(0, len(steps) - 1, most).round().astype(int))]
+        moments.append((When(times, name or None), math.prod(own.state.ufl_shape)))
+    return moments
+
+
+def _spread_points(cells: Simplices, locator: Locator, count: int) -> Floats:
+    """Points that fill some cells up to their outline, however long or thin they are."""
+    corners = cells.outline().vertices
+    corners = corners[np.lexsort(corners.T)][:: 1 + len(corners) // (POOL * count)]
+    pool = np.vstack([corners, cells.sample(POOL * count, np.random.default_rng(0))])
+    # Straight simplices cut the corners of curved cells.
+    pool = np.delete(pool, locator.locate_exactly(pool).outside, axis=0)
+    return pool[space_filling(pool / np.ptp(pool, axis=0).clip(1e-300), count)]
 
 
 def _quantities(problem: Problem, unknowns: Unknowns) -> dict[str, Any]:

@@ -83,13 +83,13 @@ class Solution:
         return JointExpansion(self, weights)
 
     def forecasts(self) -> Floats:
-        pairs = zip(self.model.hosts.values(), self._plain_forecasts, strict=True)
+        pairs = zip(self.model.hosts.values(), self.plain_forecasts, strict=True)
         return np.array([own.scaled(value) for (_, own), value in pairs])
 
     def forecast_gradients(self) -> Floats:
         self.forecasts()  # Refuses a value that has no logarithm.
         hosts, gradients = self.model.hosts, np.empty((len(self.model.hosts), len(self.parameter)))
-        for row, (name, value) in enumerate(zip(hosts, self._plain_forecasts, strict=True)):
+        for row, (name, value) in enumerate(zip(hosts, self.plain_forecasts, strict=True)):
             host, own = hosts[name]
             gradients[row] = self.part(host).forecast_gradient(name) / (value if own.log else 1.0)
         return gradients
@@ -103,7 +103,7 @@ class Solution:
         return np.concatenate([self.model.order.gathered(self.parameter), *own])
 
     @cached_property
-    def _plain_forecasts(self) -> list[float]:
+    def plain_forecasts(self) -> list[float]:
         """Before any logarithm is taken."""
         return [self.part(host).forecast(name) for name, (host, _) in self.model.hosts.items()]
 

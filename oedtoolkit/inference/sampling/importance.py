@@ -18,6 +18,7 @@ from oedtoolkit.core.model import Linearization, Prior
 from oedtoolkit.core.randomness import Key, Stream, evenly_spread
 from oedtoolkit.inference.jobs import Jobs
 from oedtoolkit.inference.likelihood import LogPosterior
+from oedtoolkit.inference.sampling.guide import Guide
 from oedtoolkit.inference.sampling.mixture import Mixture, fitted_mixture
 from oedtoolkit.inference.sampling.modes import Mode, shares
 from oedtoolkit.inference.sampling.records import Convergence, Recorder, Sampled, varying
@@ -30,6 +31,7 @@ INFORMED = 0.05
 # A proposal mixes the prior, a widened fit, the fit and the Laplace approximations. The first two
 # guard against what the fit has missed.
 WIDENING, LEAST_SHARES = 5.0, (0.04, 0.15, 0.1, 0.03)
+GUIDED_SHARES = (0.04, 0.1, 0.8, 0.06)
 MOST_ROUNDS, MOST_REFITS, ISLANDS = 24, 4, 8
 GOOD_EFFICIENCY = 0.4
 # Below these shares of effective draws, chains do better: where the subspace is the whole space,
@@ -87,7 +89,11 @@ class Subspace:
 
 
 class ImportanceSampler:
-    """Collective on the ranks of `jobs`. `solves_each` is what a forward solve costs."""
+    """Collective on the ranks of `jobs`. `solves_each` is what a forward solve costs.
+
+    Attributes:
+        guided: The share of effective draws, if a guide's proposal was used; otherwise 0.
+    """
 
     def __init__(
         self,
@@ -103,12 +109,13 @@ class ImportanceSampler:
         self._prior = Mixture(np.ones(1), np.zeros((1, space.size)), np.eye(space.size)[None])
         self._laplace, self._rng = space.laplace_mixture(modes), np.random.default_rng(seed)
         self._batch, self._least = 48 * (space.size + 2), LEAST_EFFICIENCY[not space.whole]
+        self.guided = 0.0
         # Each batch's proposal, points and likelihoods, all of which teach the next proposal.
         self._history: list[tuple[Mixture, Floats, Floats]] = []
 
-    def run(self, wanted: int) -> Sampled | None:
+    def run(self, wanted: int, guide: Guide | None = None) -> Sampled | None:
         """Draws until `wanted` are effective. None if no efficient proposal is found."""
-        if (learned := self._learn(wanted)) is None:
+        if (learned := (guide and self._offered(guide)) or self._learn(wanted)) is None:
             return None
         proposal, efficiency, mean_weight = learned
         # The estimate uses only draws from one fixed proposal, so that adapting cannot bias it.
@@ -146,8 +153,29 @@ class ImportanceSampler:
             proposal, efficiency, mean_weight = learned
         return None
 
+    def _offered(self, guide: Guide) -> tuple[Mixture, float, float] | None:
+        """As `_learn`, from a guide's draws, if one batch of real solves bears them out."""
+        space, mean = self._space, self._target.prior.mean
+        if self._jobs.affordable(2 * self._batch, self._solves_each) < 2 * self._batch:
+            return None
+        batches = np.array_split(np.arange(guide.size), guide.size // 64)
+        points = np.vstack([space.coordinates(guide.parameters(rows) - mean) for rows in batches])
+        points, weights = self._jobs.agreed(points), np.full(guide.size, 1 / guide.size)
+        fitted = fitted_mixture(points, weights, MOST_COMPONENTS[not space.whole], self._rng)
+        wide = replace(fitted, covariances=WIDENING * fitted.covariances)
+        parts = [self._prior, wide, fitted, self._laplace]
+        proposal = Mixture.blended(*zip(GUIDED_SHARES, parts, strict=True))
+        outcomes = self._draw("draws to test the surrogate", proposal, self._batch)
+        logs = np.array([outcome["log_weight"] for outcome in outcomes])
+        if (efficiency := _effective(logs) / len(logs)) < max(GOOD_EFFICIENCY / 2, self._least):
+            return None
+        self.guided = efficiency
+        return proposal, efficiency, float(logsumexp(logs) - np.log(len(logs)))
+
     def _learn(self, wanted: int) -> tuple[Mixture, float, float] | None:
         """A proposal, its share of effective draws, and the logarithm of its mean weight."""
+        if not self._history or self._history[0][0] is not self._prior:
+            self._history, self.guided = [], 0.0  # Learning starts from the prior.
         power, efficiencies = 0.0, [0.0]
         for _ in range(MOST_ROUNDS):
             if self._jobs.affordable(2 * self._batch, self._solves_each) < 2 * self._batch:

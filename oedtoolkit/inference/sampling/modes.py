@@ -13,6 +13,7 @@ from oedtoolkit.inference.jobs import Jobs
 from oedtoolkit.inference.laplace.gaussian import Conditioned, laplace_at
 from oedtoolkit.inference.laplace.map_point import NewtonCG
 from oedtoolkit.inference.likelihood import LogPosterior
+from oedtoolkit.inference.sampling.guide import Guide
 from oedtoolkit.io.checkpoints import Outcome
 
 # Starts come in batches until the modes that matter have been reached this often each on average,
@@ -52,9 +53,12 @@ def shares(modes: list[Mode]) -> Floats:
 
 
 def find_modes(
-    target: LogPosterior, first: Mode, jobs: Jobs, seed: int
+    target: LogPosterior, first: Mode, jobs: Jobs, seed: int, guide: Guide | None = None
 ) -> tuple[list[Mode], int, bool]:
-    """The modes that matter, the heaviest first; the starts; and whether the cap allowed enough."""
+    """The modes that matter, the heaviest first; the starts; and whether the cap allowed enough.
+
+    A guide's draws take the place of one start in three.
+    """
     model, found, starts = target.model, [first], 0
     at_mean, solves_each = model.at(model.prior.mean), float(jobs.spent)
     ceiling = COST_MARGIN - first.log_evidence
@@ -63,7 +67,10 @@ def find_modes(
         newton = NewtonCG(model.prior, target.whitening, target.data)
         try:
             (offset,) = model.prior.deviations([Key(seed, Stream.MODES, starts + position)])
-            start = model.at(model.prior.mean + offset * REACHES[position % len(REACHES)])
+            z = model.prior.mean + offset * REACHES[position % len(REACHES)]
+            if guide and position % len(REACHES) == 0:
+                (z,) = guide.parameters(np.array([starts + position]))
+            start = model.at(z)
             end = newton.solve(at_mean, start, 1e-4, MOST_ITERATIONS, ceiling=ceiling)
         except ConvergenceError:
             return {}

@@ -1,1 +1,1 @@
-"""The joint density of the codes: a transport map and an energy-based model."""
+"""The density of the codes: regressions, a transport map, an energy, and chains that draw it."""

@@ -1,6 +1,7 @@
 """The energy of a code pair, and the two losses that train it."""
 
 import math
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -10,10 +11,20 @@ from oedtoolkit.surrogate.density.langevin import Chains
 from oedtoolkit.surrogate.devices import rows_at_once
 from oedtoolkit.surrogate.trainer import Trainer
 
-WIDTH = 64
-STEPS, BATCH, RATE = 300, 128, 2e-3
+
+class Recipe(NamedTuple):
+    """An energy's width, its training steps, and the shortest time of its perturbations."""
+
+    width: int
+    steps: int
+    shortest_time: float
+
+
+# After a map, little is left to learn. Alone, the energy must resolve a thin manifold.
+CORRECTING, ALONE = Recipe(64, 300, 0.1), Recipe(128, 3000, 1e-3)
+BATCH, RATE = 128, 2e-3
 CONTRASTS = 4
-SHORTEST_TIME, LONGEST_TIME = 0.1, 5.0
+LONGEST_TIME = 5.0
 DIVERGENCE_STEPS = 4
 # The energy's additive constant is arbitrary. A penalty keeps `draw`'s acceptance rate above this.
 LEAST_ACCEPTANCE = 0.25
@@ -24,12 +35,16 @@ class Energy(nn.Module):
 
     The network is never negative, so exp(−E) is integrable and can be drawn from by rejection.
     Each half of the pair has an encoder. A gate, shared by the two branches, mixes each with the
-    other, and two blocks reduce the result from twice `width` to half of it.
+    other, and two blocks reduce the result from twice `width` to half of it. `alone`, as in the
+    paper, it is the whole model: then rejection would accept too few, and chains must draw it.
     """
 
-    def __init__(self, parameter_size: int, state_size: int, width: int | None = None) -> None:
+    def __init__(
+        self, parameter_size: int, state_size: int, width: int | None = None, alone: bool = False
+    ) -> None:
         super().__init__()
-        width = width or WIDTH
+        self.alone, self.recipe = alone, ALONE if alone else CORRECTING
+        width = width or self.recipe.width
         self.sizes = [parameter_size, state_size]
         self.encoders = nn.ModuleList(_Encoder(size, width) for size in self.sizes)
         self.branches = nn.ModuleList(nn.Linear(width, width) for _ in self.sizes)
@@ -79,7 +94,9 @@ class Energy(nn.Module):
         """
         count, size = latent.shape
         # Short times resolve fine structure; long ones set the relative mass of distant regions.
-        time = LONGEST_TIME * (SHORTEST_TIME / LONGEST_TIME) ** torch.rand_like(latent[:, :1])
+        time = LONGEST_TIME * (self.recipe.shortest_time / LONGEST_TIME) ** torch.rand_like(
+            latent[:, :1]
+        )
         decay, spread = (-time).exp(), (-torch.expm1(-2 * time)).sqrt()
         noise = spread * torch.randn(1 + CONTRASTS, count, size, device=latent.device)
         contrasts = decay * (decay * latent + noise[:1]) + noise[1:]
@@ -103,13 +120,18 @@ class Energy(nn.Module):
             return objective(latent[torch.randint(len(latent), (BATCH,), device=latent.device)])
 
         return trainer.fit(
-            "energy", self, batch_loss, STEPS, RATE, lambda: self.discrepancy(repeated)
+            "energy", self, batch_loss, self.recipe.steps, RATE, lambda: self.discrepancy(repeated)
         )
 
-    def _acceptance_penalty(self) -> Tensor:
-        proposals = torch.randn(BATCH // 2, sum(self.sizes), device=self.last.weight.device)
-        log_acceptance = (-self(proposals)).logsumexp(dim=0) - math.log(len(proposals))
-        return relu(math.log(LEAST_ACCEPTANCE) - log_acceptance).square()
+    def log_normaliser(self, draws: int = 2**14) -> Tensor:
+        """The log of the mean of exp(−network) under the standard normal, by Monte Carlo."""
+        proposals = torch.randn(draws, sum(self.sizes), device=self.last.weight.device)
+        return (-self(proposals)).logsumexp(dim=0) - math.log(draws)
+
+    def _acceptance_penalty(self) -> Tensor | float:
+        if self.alone:
+            return 0.0
+        return relu(math.log(LEAST_ACCEPTANCE) - self.log_normaliser(BATCH // 2)).square()
 
 
 class _Encoder(nn.Module):

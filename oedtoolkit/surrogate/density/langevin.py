@@ -10,6 +10,8 @@ type Potential = Callable[[Tensor], Tensor]
 """Φ (n,) at positions (n, size). It must be differentiable, and treat each row alone."""
 
 TARGET_ACCEPTANCE = 0.55
+# A jump has at most so many kernels, each half as wide as the distance to this neighbour.
+KERNELS, NEIGHBOUR = 256, 10
 
 
 class Chains:
@@ -69,15 +71,46 @@ class Chains:
         proposal = current + move @ self.root
         value, gradient = self._evaluate(proposal)
         noise_back = (drift * self._force(proposal, gradient) - move) / spread
-        squares = current.square() - proposal.square() + noise.square() - noise_back.square()
-        log_ratio = squares.sum(dim=1) / 2 + self.beta * (self.value - value)
-        accepted = (torch.rand_like(value).log() < log_ratio)[:, None]
-        self.position.copy_(proposal.where(accepted, current))
-        self.value.copy_(value.where(accepted[:, 0], self.value))
-        self._gradient.copy_(gradient.where(accepted, self._gradient))
+        hastings = (noise.square() - noise_back.square()).sum(dim=1) / 2
+        accepted = self._decide(slice(None), proposal, value, gradient, hastings)
         self.acceptance.copy_(accepted.float().mean())
         change = 2 * self.adapting * (self.acceptance - TARGET_ACCEPTANCE)
         self.time_step.mul_(change.exp()).clamp_(max=2.0)
+
+    def jump(self, entries: int) -> None:
+        """Offer each chain new first `entries`, from a kernel density estimate of other chains'.
+
+        Such moves cross between modes, and along ridges. One half of the chains moves at a time,
+        so the proposal is independent of them.
+        """
+        for half in (0, 1):
+            rows, others = slice(half, None, 2), self.position[1 - half :: 2, :entries]
+            others = others[:: -(-len(others) // KERNELS)]
+            ridge = 1e-8 * torch.eye(entries, device=others.device)
+            root = torch.linalg.cholesky(others.T.double().cov() + ridge).T.float()
+            current, centres = self.position[rows], others @ root.inverse()
+            widths = torch.cdist(centres, centres).kthvalue(NEIGHBOUR).values.clamp(min=1e-2) / 2
+            picks = torch.randint(len(centres), (len(current),), device=centres.device)
+            new = centres[picks] + widths[picks, None] * torch.randn_like(centres[picks])
+            ends = torch.stack([current[:, :entries] @ root.inverse(), new])
+            kernels = (
+                -(torch.cdist(ends, centres[None]) / widths).square() / 2 - entries * widths.log()
+            )
+            back, forth = kernels.logsumexp(dim=2)
+            proposal = torch.cat([new @ root, current[:, entries:]], dim=1)
+            self._decide(rows, proposal, *self._evaluate(proposal), back - forth)
+
+    def _decide(
+        self, rows: slice, proposal: Tensor, value: Tensor, gradient: Tensor, hastings: Tensor
+    ) -> Tensor:
+        """Which of these chains move, by the Metropolis-Hastings rule."""
+        squares = (self.position[rows].square() - proposal.square()).sum(dim=1)
+        log_ratio = squares / 2 + self.beta * (self.value[rows] - value) + hastings
+        accepted = torch.rand_like(value).log() < log_ratio
+        self.value[rows] = value.where(accepted, self.value[rows])
+        for array, new in ((self.position, proposal), (self._gradient, gradient)):
+            array[rows] = new.where(accepted[:, None], array[rows])
+        return accepted
 
     def _force(self, position: Tensor, gradient: Tensor) -> Tensor:
         return (position + self.beta * gradient) @ self.root

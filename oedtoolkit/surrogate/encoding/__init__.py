@@ -1,1 +1,1 @@
-"""Functions as short codes, by implicit neural representations."""
+"""Functions as short codes: by proper orthogonal decomposition, or by neural representations."""

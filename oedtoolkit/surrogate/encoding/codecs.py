@@ -4,11 +4,13 @@ from typing import Any, Self
 
 import numpy as np
 import torch
+from scipy.interpolate import PchipInterpolator
 from torch import Tensor, nn
 
 from oedtoolkit.core.arrays import Floats, finite
 from oedtoolkit.core.errors import InputError
 from oedtoolkit.core.geometry.scattered import Scattered
+from oedtoolkit.io.dataset import KNOTS
 from oedtoolkit.surrogate.devices import floats, rows_at_once, tensor
 from oedtoolkit.surrogate.encoding.functions import Functions, Scaling
 from oedtoolkit.surrogate.encoding.siren import Siren
@@ -21,43 +23,108 @@ JITTER = 1e-3
 # The runs show a bound where the gaps between the outermost are at most this many times those
 # further in. The ratio is about 1 for a uniform prior, and 4 or more for a normal one.
 WIDEST_GAPS_AT_A_BOUND = 2.0
+# A positive entry whose mean is this many times its median is learned by its logarithm.
+SKEWED = 1.2
 
 
 class VectorCodec(nn.Module):
     """A vector is its own code. Its settings are statistics of the training runs, each (size,).
 
-    `low` and `high` bound the prior. They are infinite where the runs thin out into a tail.
+    `low` and `high` bound the prior. They are infinite where the runs thin out into a tail. The
+    mean and the standard deviation of an entry that is `logged` are those of its logarithm.
     """
 
-    def __init__(self, mean: Any, std: Any, low: Any, high: Any) -> None:
+    def __init__(self, mean: Any, std: Any, low: Any, high: Any, logged: Any = False) -> None:
         super().__init__()
+        self.logged = np.broadcast_to(logged, len(mean))
         self.mean, self.std, self.low, self.high = np.array([mean, std, low, high])
         self.code_size, self.blur = len(self.mean), JITTER
 
     @classmethod
     def of(cls, vectors: Floats) -> Self:
         """The codec for vectors like these, (n, size)."""
-        std = vectors.std(axis=0) * (np.ptp(vectors, axis=0) > 0)
-        return cls(vectors.mean(axis=0), std, _lower_bound(vectors), -_lower_bound(-vectors))
+        logged = (vectors.min(axis=0) > 0) & (
+            vectors.mean(axis=0) > SKEWED * np.median(vectors, axis=0)
+        )
+        own = np.log(vectors, where=logged, out=vectors.copy())
+        std = own.std(axis=0) * (np.ptp(own, axis=0) > 0)
+        low = np.where(np.isfinite(_lower_bound(own)), vectors.min(axis=0), -np.inf)
+        high = np.where(np.isfinite(_lower_bound(-own)), vectors.max(axis=0), np.inf)
+        return cls(own.mean(axis=0), std, low, high, logged)
 
     def settings(self) -> dict[str, Any]:
         """The constructor's arguments, as plain values."""
-        return {name: getattr(self, name).tolist() for name in ("mean", "std", "low", "high")}
+        return {
+            name: getattr(self, name).tolist() for name in ("mean", "std", "low", "high", "logged")
+        }
 
     def encode(self, vectors: Floats, device: torch.device) -> Tensor:
         """The codes of vectors (n, size)."""
-        return tensor((vectors - self.mean) / np.where(self.std > 0, self.std, 1), device)
+        own = np.log(vectors.clip(1e-300), where=self.logged, out=vectors.copy())
+        return tensor((own - self.mean) / np.where(self.std > 0, self.std, 1), device)
 
     def encode_one(self, given: Any, name: str, device: torch.device) -> Tensor:
         """The code (1, size) of a user's vector."""
-        vector = finite(given, name).reshape(1, -1)
-        if vector.size != self.code_size:
-            raise InputError(f"{name} has {self.code_size} entries, not {vector.size}")
-        return self.encode(vector, device)
+        return self.encode(one_vector(given, name, self.code_size), device)
 
     def decode(self, codes: Tensor) -> Floats:
         """The vectors (n, size), kept within the prior's bounds."""
-        return np.clip(self.mean + self.std * floats(codes), self.low, self.high)
+        own = self.mean + self.std * floats(codes)
+        return np.clip(np.exp(own, where=self.logged, out=own), self.low, self.high)
+
+
+class NormalCodec:
+    """A vector whose prior is known. Its code is the standard normals behind it.
+
+    Args:
+        quantiles: The vector at the normals `KNOTS`, (knots, size).
+
+    Attributes:
+        bounded: Which entries have a prior with two ends, (size,).
+    """
+
+    def __init__(self, quantiles: Any) -> None:
+        self.quantiles = np.array(quantiles)
+        self.code_size, self._curves = self.quantiles.shape[1], PchipInterpolator(KNOTS, quantiles)
+        self.bounded = self._curves(6) - self._curves(-6) < 1.2 * (
+            self._curves(2) - self._curves(-2)
+        )
+
+    def settings(self) -> dict[str, Any]:
+        """The constructor's arguments, as plain values."""
+        return {"quantiles": self.quantiles.tolist()}
+
+    def encode_one(self, given: Any, name: str, device: torch.device) -> Tensor:
+        """The code (1, size) of a user's vector; infinite outside the prior's range."""
+        pairs = zip(one_vector(given, name, self.code_size)[0], self.quantiles.T, strict=True)
+        normals = [np.interp(value, curve, KNOTS, -np.inf, np.inf) for value, curve in pairs]
+        return tensor([normals], device)
+
+    def decode(self, codes: Tensor) -> Floats:
+        """The vectors (n, size)."""
+        pairs = zip(floats(codes).clip(KNOTS[0], KNOTS[-1]).T, self.quantiles.T, strict=True)
+        return np.column_stack(
+            [PchipInterpolator(KNOTS, curve)(normals) for normals, curve in pairs]
+        )
+
+
+def one_vector(given: Any, name: str, size: int) -> Floats:
+    """A user's value of a vector unknown, (1, size)."""
+    vector = finite(given, name).reshape(1, -1)
+    if vector.size != size:
+        raise InputError(f"{name} has {size} entries, not {vector.size}")
+    return vector
+
+
+def one_field(given: Any, name: str, dim: int, components: int) -> Scattered:
+    """A user's value of a field, which is a pair (points, values)."""
+    if isinstance(given, tuple) and len(given) == 2:
+        field = Scattered.from_arrays([given[0]], [given[1]])
+        if (field.points.shape[2], field.values.shape[2]) == (dim, components):
+            return field
+    raise InputError(
+        f"{name} is a field: give a tuple of points (P, {dim}) and values (P, {components})"
+    )
 
 
 def _lower_bound(vectors: Floats) -> Floats:
@@ -104,14 +171,8 @@ class FieldCodec(nn.Module):
 
     def encode_one(self, given: Any, name: str, device: torch.device) -> Tensor:
         """The code (1, code_size) of a user's pair (points, values)."""
-        if isinstance(given, tuple) and len(given) == 2:
-            field = Scattered.from_arrays([given[0]], [given[1]])
-            found = field.points.shape[2], field.values.shape[2]
-            if found == (len(self.scaling.centre), self.components):
-                return self.encode(field, device)
-        raise InputError(
-            f"{name} is a field: give a tuple of points (P, {len(self.scaling.centre)}) and "
-            f"values (P, {self.components})"
+        return self.encode(
+            one_field(given, name, len(self.scaling.centre), self.components), device
         )
 
     def standardise(self, functions: Functions) -> Tensor:

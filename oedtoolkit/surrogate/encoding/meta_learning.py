@@ -1,14 +1,12 @@
 """Training an implicit neural representation, and choosing its code size."""
 
 from bisect import bisect_left
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from oedtoolkit.core.errors import ConvergenceError
 from oedtoolkit.core.geometry.scattered import Scattered
 from oedtoolkit.surrogate.devices import seeded
 from oedtoolkit.surrogate.domain import Domain
@@ -16,6 +14,7 @@ from oedtoolkit.surrogate.encoding.codecs import FieldCodec
 from oedtoolkit.surrogate.encoding.error_profile import ErrorProfile
 from oedtoolkit.surrogate.encoding.filling import filled
 from oedtoolkit.surrogate.encoding.functions import Functions, Scaling
+from oedtoolkit.surrogate.held_out import Reconstruction
 from oedtoolkit.surrogate.trainer import Trainer
 
 CODE_SIZES = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64)
@@ -35,24 +34,6 @@ FULL, PILOT = Schedule(1000, 3e-3, 5), Schedule(200, 8e-3, 3)
 # With no tolerance given, a short pilot fit must meet both limits. They apply to medians, because a
 # pilot fits a few extreme functions badly at every code size. A full fit does better.
 DEFAULT_ERROR, DEFAULT_UNEXPLAINED = 1e-3, 5e-3
-
-
-@dataclass(frozen=True)
-class Reconstruction:
-    """How well held-out functions are represented, at their own points.
-
-    Attributes:
-        code_size: The number of entries in a code.
-        median, mean: Of the squared relative error, ‖error‖²/‖function‖².
-        unexplained: The median squared error, relative to the typical variance between functions.
-        rms: The root-mean-square error, in the function's units.
-    """
-
-    code_size: int
-    median: float
-    mean: float
-    unexplained: float
-    rms: float
 
 
 def learn_field(
@@ -102,33 +83,16 @@ def learn_field(
     stored = trainer.once(f"{name}, codes", encoded)
     codes = stored.pop("codes")
     codec.load_state_dict(stored, strict=False)
-    errors, profile = reconstruction(codec, held_out)
-    if tolerance is not None and not errors.mean <= tolerance:
-        raise ConvergenceError(
-            f"{name} has a held-out squared relative error of {errors.mean:.2g} at code size "
-            f"{code_size}, above the tolerance {tolerance:g}: raise the tolerance, the code size "
-            "or the effort"
-        )
-    return codec, codes, errors, profile
+    return codec, codes, *reconstruction(codec, held_out)
 
 
 def reconstruction(codec: FieldCodec, field: Scattered) -> tuple[Reconstruction, ErrorProfile]:
     """The errors left after encoding and decoding `field`."""
     codes = codec.encode(field, codec.mean.device)
     decoded = codec.decode(codes, field.points)
-    # The mean squared difference between two random functions is twice their variance.
     others = codec.decode(codes.roll(1, dims=0), field.points)
-    error, size, apart = (
-        np.mean(values**2, axis=(1, 2), where=field.real[..., None])
-        for values in (decoded - field.values, field.values, others - field.values)
-    )
-    relative = error / np.maximum(size, 1e-6 * size.mean() or 1.0)
-    summary = Reconstruction(
-        codec.code_size,
-        float(np.median(relative)),
-        float(relative.mean()),
-        float(2 * np.median(error) / (np.median(apart) or 1.0)),
-        float(np.sqrt(error.mean())),
+    summary = Reconstruction.of(
+        codec.code_size, field.values, decoded, others, field.real[..., None]
     )
     values = field.values[field.real]
     return summary, ErrorProfile.of(values, decoded[field.real] - values, codec.scaling)

@@ -18,56 +18,20 @@ from oedtoolkit.core.misfit import (
     noisiest_settings,
 )
 from oedtoolkit.core.observations import Observations
-from oedtoolkit.surrogate.density.coupling import Coupling
+from oedtoolkit.surrogate.couplings.base import Coupling
 from oedtoolkit.surrogate.devices import seeded, tensor
+from oedtoolkit.surrogate.sampling.likelihood import Likelihood
 
 DRAWS, STARTS, MOST_STEPS, SYNTHETIC_FITS = 2048, 3, 40, 16
-
-
-class Residuals:
-    """The predicted readings less the observed, whitened, at latent vectors (n, size).
-
-    Their covariance is the noise's plus the surrogate's own error, which is taken as independent
-    between readings. Without it, precise readings would force the codes to fit what they cannot.
-    """
-
-    def __init__(self, coupling: Coupling, read: Observations) -> None:
-        self._coupling, sensors = coupling, read.sites
-        scaling, device = coupling.state.scaling, coupling.device
-        units = np.tile(scaling.amplitude, len(sensors))
-        values = read.values.reshape(len(sensors), -1)
-        scaled = (values - scaling.offset) / scaling.amplitude
-        self._points = scaling.points(coupling.domain.places(sensors)[None], device)
-        self._readings = tensor(scaled.ravel(), device)
-        errors = read.whitening.whitened(np.diag(coupling.state_error.at(values).ravel()))
-        # The symmetric root of the whitened covariance keeps each residual with its own reading.
-        _, sizes, axes = np.linalg.svd(errors)
-        shrinking = (axes.T / np.hypot(1, sizes)) @ axes
-        whitening = read.whitening.whitened(np.diag(units)) @ shrinking
-        self._whitening = tensor(whitening, device)
-
-    def __call__(self, latent: Tensor) -> Tensor:
-        return (self._predicted(latent) - self._readings) @ self._whitening
-
-    def synthetic(self, truth: Tensor, noise: Tensor) -> Callable[[Tensor], Tensor]:
-        """The residuals for the readings of a latent vector (size,), plus whitened noise."""
-        readings = self._predicted(truth[None]).detach()
-        return lambda latent: (self._predicted(latent) - readings) @ self._whitening - noise
-
-    def _predicted(self, latent: Tensor) -> Tensor:
-        """The readings in the state's standard units."""
-        coupling = self._coupling
-        codes = coupling.transport(latent)[:, coupling.parameter_size :]
-        return coupling.state(self._points, codes).flatten(1)
 
 
 def refuse_misfit(coupling: Coupling, read: Observations) -> None:
     """Raise MisfitError if no allowed noise lets the surrogate explain the readings."""
     with seeded(coupling.device, "misfit"):
-        draws, count = coupling.energy.draw(DRAWS), len(read.values)
+        draws, count = coupling.density.draw(DRAWS), len(read.values)
 
     def fit(read: Observations, factor: float) -> Fitted:
-        residuals = Residuals(coupling, read)
+        residuals = Likelihood.of(coupling, read).residuals
         if np.isinf(factor):
             return Fitted(np.inf, _array(residuals(0 * draws[:1])[0]), lambda: np.zeros(0))
         with torch.no_grad():
@@ -81,10 +45,10 @@ def refuse_misfit(coupling: Coupling, read: Observations) -> None:
     )
     if chi2 <= chi2_limit(count, SUSPECT):
         return
-    residuals, rng, costs = Residuals(coupling, noisiest), np.random.default_rng(0), []
+    likelihood, rng, costs = Likelihood.of(coupling, noisiest), np.random.default_rng(0), []
     for truth in draws[:SYNTHETIC_FITS]:
         noise = tensor(rng.standard_normal(count), coupling.device)
-        costs.append(_descend(residuals.synthetic(truth, noise), truth).chi2)
+        costs.append(_descend(likelihood.synthetic(truth, noise), truth).chi2)
     if chi2 > (limit := calibrated_limit(np.array(costs), count)):
         raise explanation(noisiest, fit, limit, "the surrogate")
 

@@ -1,6 +1,6 @@
 """The learned joint law, conditioned on readings."""
 
-from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 import torch
@@ -8,26 +8,26 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from oedtoolkit.core.arrays import Floats, Moments, whole_number
-from oedtoolkit.core.errors import InputError
+from oedtoolkit.core.criterion import Criterion
 from oedtoolkit.core.geometry.simplices import Simplices
 from oedtoolkit.core.misfit import SUSPECT, chi2_limit, discrepancy
 from oedtoolkit.core.noise import StatedNoise
 from oedtoolkit.core.noise_model import NoiseModel
 from oedtoolkit.core.observations import Observations
+from oedtoolkit.core.request import Request
 from oedtoolkit.core.results.marginal import Marginal
 from oedtoolkit.core.results.posterior import Posterior
 from oedtoolkit.core.sites import Sites
-from oedtoolkit.design.monte_carlo import MonteCarloEig
-from oedtoolkit.surrogate.density.coupling import Coupling
+from oedtoolkit.design.ensemble.members import Ensemble
+from oedtoolkit.surrogate.couplings.base import Coupling
+from oedtoolkit.surrogate.couplings.instruments import PROBE
 from oedtoolkit.surrogate.density.langevin import Chains
+from oedtoolkit.surrogate.density.tempering import equilibrate, walk
 from oedtoolkit.surrogate.devices import seeded
-from oedtoolkit.surrogate.encoding.codecs import FieldCodec
-from oedtoolkit.surrogate.graphs import Repeated
-from oedtoolkit.surrogate.sampling.fitting import Residuals, refuse_misfit
-from oedtoolkit.surrogate.sampling.samples import Reservoir, Samples
-from oedtoolkit.surrogate.sampling.tempering import equilibrate
-
-STEPS_PER_DRAW = 6
+from oedtoolkit.surrogate.sampling.fitting import refuse_misfit
+from oedtoolkit.surrogate.sampling.likelihood import Likelihood
+from oedtoolkit.surrogate.sampling.reservoir import Reservoir
+from oedtoolkit.surrogate.sampling.samples import Samples
 
 
 class SurrogatePosterior(Posterior):
@@ -45,40 +45,40 @@ class SurrogatePosterior(Posterior):
         seed: int,
         allow_misfit: bool = False,
     ) -> None:
-        self._coupling, self._residuals = coupling, Residuals(coupling, read)
-        self.observations, self.method, self.forecasts = read, "surrogate", {}
-        self._accepted = allow_misfit
-        self.shapes = {
-            name: None
-            if isinstance(codec, FieldCodec)
-            else (codec.code_size,) * (codec.code_size > 1)
-            for name, codec in coupling.unknowns.items()
-        }
-        size, device = coupling.transport.size, coupling.device
+        self._coupling, self._likelihood = coupling, Likelihood.of(coupling, read)
+        self.observations, self.method, self._accepted = read, "surrogate", allow_misfit
+        self.shapes, self.zones, self.forecasts = (
+            coupling.shapes,
+            coupling.zones,
+            coupling.forecasts,
+        )
+        size, device = coupling.density.size, coupling.device
         # Not a bound method: the chains would then hold this posterior, and its graph, in a cycle.
-        potential = partial(_potential, coupling, self._residuals)
+        potential = partial(_potential, coupling, self._likelihood)
         with seeded(device, "condition", seed):
             self._chains, self.diagnostics = equilibrate(
                 potential, size, chains, device, self._screen
             )
-        self._draws = Samples(coupling, coupling.codes(self._chains.position), self.diagnostics)
-        self._reservoir = Reservoir(coupling, _walk(self._chains.fork()))
+            latent = torch.cat([self._chains.position, walk(self._chains.fork())(1)])
+            self._draws = replace(self._completed(latent), rough=True)
+        self._reservoir = Reservoir(coupling, walk(self._chains.fork()), self._likelihood)
 
     def sample(self, n: int, seed: int = 0) -> Samples:
         """`n` draws. Up to `diagnostics.chains` of them come from different chains."""
         n, device = whole_number(n, "the number of samples"), self._coupling.device
         with seeded(device, "sample", seed):
             rows = torch.randperm(self.diagnostics.chains, device=device)[:n]
-            latent = _walk(self._chains.fork(rows))(n)
-        return Samples(self._coupling, self._coupling.codes(latent[:n]), self.diagnostics)
+            return self._completed(walk(self._chains.fork(rows))(n)[:n])
 
     def parameter(self, name: str | None = None, points: ArrayLike | None = None) -> Marginal:
         """A vector unknown, (size,), or a field at `points`, (n, components)."""
         return Marginal.of_draws(self._draws.parameter(name, points))
 
-    def state(self, points: ArrayLike) -> Marginal:
-        """The state at `points`, (n, components)."""
-        return Marginal.of_draws(self._draws.state(points))
+    def state(
+        self, points: ArrayLike, time: ArrayLike | None = None, experiment: str | None = None
+    ) -> Marginal:
+        """The state at `points`, (n, entries), as `Samples.state` orders them."""
+        return Marginal.of_draws(self._draws.state(points, time, experiment))
 
     def forecast(self, name: str | None = None) -> Marginal:
         return Marginal.of_draws(self._draws.forecast(name))
@@ -89,19 +89,15 @@ class SurrogatePosterior(Posterior):
         noise: StatedNoise | None = None,
         limit: int = 2**16,
         **options: int,
-    ) -> MonteCarloEig:
+    ) -> Criterion:
         """What readings at `sites` would add. `limit` and the options are `MonteCarloEig`'s."""
-        new = NoiseModel(self._coupling.sensors(sites), noise).sites
-        joint = self.observations.beside(new, self.observations.candidates.kinds)
-        if joint.shares_noise:
-            raise InputError(
-                "a surrogate cannot allow for noise that is correlated between old and new "
-                "readings: state independent noise, or use the adjoint engine"
-            )
-        options = {"outer_samples": 2048} | options
-        criterion = self._reservoir.criterion(joint.candidates, limit, **options)
-        criterion.given = joint
-        return criterion
+        joint, options = self._beside(sites, noise), {"outer_samples": 2048} | options
+        return self._reservoir.criterion(joint.candidates, joint, limit, **options)
+
+    def ensemble(self, sites: Sites | None, request: Request) -> Ensemble:
+        """Draws at `sites`, or at the readings' own candidates, with all that a search needs."""
+        joint = self._beside(sites, None) if sites else self.observations
+        return self._reservoir.ensemble(joint.candidates, joint, request)
 
     def remarks(self) -> list[str]:
         return [f"{self.diagnostics.chains} chains mixed, with R-hat {self.diagnostics.r_hat:.3f}"]
@@ -113,14 +109,33 @@ class SurrogatePosterior(Posterior):
         return mesh, {"state": Moments(*self.state(mesh.vertices)), **maps}
 
     def _predicted(self) -> Floats:
-        return self.state(self._coupling.domain.places(self.observations.sites)).mean.ravel()
+        readout = self._coupling.readings(self.observations.sites)
+        return readout.values(self._draws.codes).mean(axis=0)
+
+    def _completed(self, latent: Tensor) -> Samples:
+        codes = self._coupling.codes(latent, self._likelihood.normals(latent))
+        return Samples(self._coupling, codes, self.diagnostics)
+
+    def _beside(self, sites: Sites | ArrayLike, noise: StatedNoise | None) -> Observations:
+        """The readings in hand, among these sites and any others that were read."""
+        read, new = self.observations, self._coupling.sensors(sites)
+        own = read.candidates
+        if not new.schedule.is_plain and new.same_as(own) and new.schedule.same_as(own.schedule):
+            # A logger that was read may still be chosen, for its other occasions.
+            return Observations(
+                read.noise_beside(noise or new.noise).replace(terms=new.terms), *read
+            )
+        return read.beside(
+            NoiseModel(new, noise).sites,
+            [kind for kind in own.kinds if (kind == PROBE) == (PROBE in new.kinds)],
+        )
 
     def _screen(self, chains: Chains) -> None:
         """Have the readings judged, once, if the chains' whole cost is suspect."""
         if self._accepted:
             return
         latent = chains.position[::8]
-        residuals = self._residuals(latent) * chains.beta**0.5
+        residuals = self._likelihood.residuals(latent) * chains.beta**0.5
         # A draw's cost is above the least by about the number of its entries.
         least = (
             float(residuals.square().sum() + latent.square().sum()) / len(latent) - latent.shape[1]
@@ -131,17 +146,5 @@ class SurrogatePosterior(Posterior):
             self._accepted = True
 
 
-def _potential(coupling: Coupling, residuals: Residuals, latent: Tensor) -> Tensor:
-    return coupling.energy(latent) + residuals(latent).square().sum(dim=1) / 2
-
-
-def _walk(chains: Chains) -> Callable[[int], Tensor]:
-    """A function that moves the chains on until they have given at least so many draws."""
-    step = Repeated(chains.step, chains.position.device)
-
-    def advance() -> Tensor:
-        for _ in range(STEPS_PER_DRAW):
-            step()
-        return chains.position.clone()
-
-    return lambda count: torch.cat([advance() for _ in range(0, count, len(chains.position))])
+def _potential(coupling: Coupling, likelihood: Likelihood, latent: Tensor) -> Tensor:
+    return coupling.density.potential(latent) + likelihood.potential(latent)

@@ -1,81 +1,69 @@
-"""Draws from a surrogate, and the information that readings of them would give."""
+"""Draws from a surrogate."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
 
-import torch
+import numpy as np
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from oedtoolkit.core.arrays import Floats, Indices
+from oedtoolkit.core.arrays import Floats
 from oedtoolkit.core.errors import InputError
-from oedtoolkit.core.noise_model import NoiseModel
-from oedtoolkit.core.sites import Sites
-from oedtoolkit.design.monte_carlo import MonteCarloEig
-from oedtoolkit.surrogate.density.coupling import Coupling
-from oedtoolkit.surrogate.devices import backend, seeded
-from oedtoolkit.surrogate.sampling.tempering import Diagnostics
-
-FIRST_BATCH = 1024
+from oedtoolkit.core.model import When
+from oedtoolkit.core.results.posterior import chosen_name
+from oedtoolkit.surrogate.couplings.base import Coupling, Values
+from oedtoolkit.surrogate.density.tempering import Diagnostics
 
 
 @dataclass(frozen=True, eq=False)
 class Samples:
-    """`Draws`: pairs of parameter and state, each a function that can be read anywhere.
+    """`Draws`: unknowns, states and forecasts. Each field is a function that can be read anywhere.
 
     Attributes:
-        codes: The standardised code pairs, (n, size).
+        codes: Those of the coupling, (n, ·).
         diagnostics: The convergence diagnostics of the chains that drew them.
+        rough: Whether values get the surrogate's own error, as independent noise.
     """
 
     coupling: Coupling = field(repr=False)
     codes: Tensor = field(repr=False)
     diagnostics: Diagnostics
+    rough: bool = False
 
     def __len__(self) -> int:
         return len(self.codes)
 
     def parameter(self, name: str | None = None, points: ArrayLike | None = None) -> Floats:
         """A vector unknown, (n, size), or a field at `points`, (n, P, components)."""
-        return self.coupling.parameter_at(self.codes, name, points)
+        coupling = self.coupling
+        name = chosen_name(name, coupling.shapes)
+        if name in coupling.zones and points is not None:
+            raise InputError(
+                f"a surrogate knows {name!r} by zone, and not by place: leave out the points"
+            )
+        if coupling.shapes[name] is not None:
+            return self._read(coupling.unknown(name))
+        if points is None:
+            raise InputError(f"{name!r} is a field: say at which points it is wanted")
+        at = coupling.domain.read_at(points)
+        return self._read(coupling.unknown(name, at)).reshape(len(self), len(at), -1)
 
-    def state(self, points: ArrayLike) -> Floats:
-        """The state at points (P, dim), (n, P, components)."""
-        return self.coupling.state_at(self.codes, self.coupling.domain.read_at(points))
+    def state(
+        self, points: ArrayLike, time: ArrayLike | None = None, experiment: str | None = None
+    ) -> Floats:
+        """The state at points (P, dim), (n, P, entries), ordered as a sensor's readings are.
+
+        Args:
+            time: One or a list, for a transient state. By default, the end.
+            experiment: By default, each in turn.
+        """
+        values = self._read(self.coupling.state(points, When(time, experiment)))
+        return values.reshape(len(self), len(points), -1)  # type: ignore[arg-type]
 
     def forecast(self, name: str | None = None) -> Floats:
-        """Refused, since a dataset records none."""
-        raise InputError("a surrogate has no forecasts: record them as the problem's quantities")
+        """A forecast, (n,)."""
+        name = chosen_name(name, self.coupling.forecasts, "forecast")
+        values = self._read(self.coupling.forecast(name))[:, 0]
+        return np.exp(values) if self.coupling.forecasts[name].log else values
 
-
-class Reservoir:
-    """A fixed sequence of draws, made when first needed and then kept.
-
-    Args:
-        coupling: Decodes the draws.
-        more: Gives at least so many further latent vectors.
-    """
-
-    def __init__(self, coupling: Coupling, more: Callable[[int], Tensor]) -> None:
-        self._coupling, self._more = coupling, more
-        self._codes = torch.empty(0, coupling.transport.size, device=coupling.device)
-
-    def first(self, count: int) -> Tensor:
-        """The first `count` code pairs."""
-        # Batches double, whatever is asked for, so that a sample number always means the same draw.
-        while (made := len(self._codes)) < count:
-            with seeded(self._coupling.device, "reservoir", made):
-                latent = self._more(max(made, FIRST_BATCH))
-            self._codes = torch.cat([self._codes, self._coupling.codes(latent)])
-        return self._codes[:count]
-
-    def criterion(self, sensors: Sites, limit: int, **options: int) -> MonteCarloEig:
-        """The expected information gain of these sensors, which read the draws' states."""
-        places = self._coupling.domain.places(sensors)
-
-        def draw(design: Indices, count: int) -> Floats:
-            states = self._coupling.state_at(self.first(count), places[design])
-            return states.reshape(count, -1)
-
-        sums = backend(self._coupling.device)
-        return MonteCarloEig(draw, NoiseModel(sensors), limit, backend=sums, **options)
+    def _read(self, numbers: Values) -> Floats:
+        return numbers.rough(self.codes) if self.rough else numbers.values(self.codes)

@@ -18,9 +18,12 @@ MOST_STAGES = 80
 STEPS_PER_STAGE = 4
 STEPS_PER_CHECK = 10
 MOST_CHECKS = 8
+# After a check that fails, chains jump in so many of their first entries, which matter most.
+JUMPS = (2, 3, 2, 6, 2, 3)
 # Multipliers of (chains, steps) for each attempt. The next is tried if the chains have not mixed.
 ATTEMPTS = ((1, 1), (2, 4), (4, 8))
 LARGEST_R_HAT = 1.05
+STEPS_PER_DRAW = 6
 
 
 @dataclass(frozen=True)
@@ -73,6 +76,18 @@ def equilibrate(
     )
 
 
+def walk(chains: Chains) -> Callable[[int], Tensor]:
+    """A function that moves the chains on until they have given at least so many draws."""
+    step = Repeated(chains.step, chains.position.device)
+
+    def advance() -> Tensor:
+        for _ in range(STEPS_PER_DRAW):
+            step()
+        return chains.position.clone()
+
+    return lambda count: torch.cat([advance() for _ in range(0, count, len(chains.position))])
+
+
 def _attempt(
     potential: Potential,
     size: int,
@@ -110,7 +125,9 @@ def _attempt(
         beta, rows = _next_stage(chains.value, beta, each)
         chains.select(rows)
         stages += 1
-    for _ in range(MOST_CHECKS):
+    for check in range(MOST_CHECKS):
+        for entries in JUMPS if check else ():
+            chains.jump(min(entries, size))
         steps += run(STEPS_PER_CHECK * more_steps, adapting=False)
         ratios = _between_over_within(torch.column_stack([chains.position, chains.value]))
         r_hat = float((1 + ratios.max()).sqrt())

@@ -1,0 +1,113 @@
+"""Which of a user's sites are the simulated candidates, and which read the state at a point."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from oedtoolkit.core.arrays import Indices
+from oedtoolkit.core.errors import InputError, listing
+from oedtoolkit.core.indices import as_indices
+from oedtoolkit.core.model import AT_THE_END, When
+from oedtoolkit.core.observations import READ
+from oedtoolkit.core.schedule import Schedule
+from oedtoolkit.core.sites import Sites
+from oedtoolkit.io.dataset import read_on
+from oedtoolkit.surrogate.domain import Domain
+from oedtoolkit.surrogate.encoding.field_basis import FieldBasis
+
+# The kind of a sensor that reads the state, where the candidates read something else.
+PROBE = "point value"
+
+
+@dataclass(frozen=True, eq=False)
+class Instruments:
+    """The candidates whose readings the runs recorded, if any, and whether those are the state."""
+
+    candidates: Sites | None
+    reads_state: bool
+
+    def sensors(
+        self, given: Sites | ArrayLike, when: When | None, state: FieldBasis, domain: Domain
+    ) -> Sites:
+        """`given`, each with its kind and its schedule.
+
+        A list of the candidates reads what they do. Any other sites read the state: `when` asked,
+        or on their own schedule, or as all the candidates are read, or else at the end.
+        """
+        own = self.candidates
+        if own and when is None and (places := self._places(given)) is not None:
+            assert isinstance(given, Sites)
+            chosen = own.select(places)
+            if given.schedule.is_plain and (given.widths == 1).all():
+                given = given.replace(widths=chosen.widths, schedule=chosen.schedule)
+            if given.kinds != chosen.kinds:
+                given = given.replace(kinds=chosen.kinds, noise=_one_noise(given))
+            if (self.rows(given) >= 0).all():
+                return given
+        sites = domain.admit(given)
+        if own and not self.reads_state:
+            if set(sites.kinds) & set(own.kinds) - {"sensor"} or not (
+                when or sites.schedule.is_plain or set(sites.kinds) == {PROBE}
+            ):
+                raise InputError(
+                    "the surrogate knows its problem's sensors only at their own sites and on "
+                    f"their own occasions, which {sites} are not all: elsewhere it serves only "
+                    "point values of the state"
+                )
+            sites = sites.replace(kinds=PROBE, noise=_one_noise(sites))
+        if when is None and not sites.schedule.is_plain:
+            return sites
+        schedule = (when is None and self._usual_schedule()) or state.schedule(when or AT_THE_END)
+        if when is None and (sites.widths != 1).any() and (sites.widths != len(schedule)).any():
+            raise InputError(
+                f"the surrogate serves only point values of the state, {len(schedule)} a site, but "
+                f"these sensors give {listing(np.unique(sites.widths))}"
+            )
+        return read_on(sites, schedule)
+
+    def rows(self, sensors: Sites) -> Indices:
+        """For each reading of what `sensors` gave, that of the candidates which it is, or −1."""
+        if not (own := self.candidates):
+            return np.full(sensors.reading_count, -1)
+        kinds = [kind.removesuffix(READ) for kind in sensors.kinds]
+        places = own.match(sensors.replace(kinds=kinds, noise=None))
+        if not self.reads_state:
+            places[np.array(own.kinds)[places] != kinds] = -1
+        return own.schedule.find(
+            own.site_of_reading, sensors.schedule, places[sensors.site_of_reading]
+        )
+
+    def _places(self, given: Sites | ArrayLike) -> Indices | None:
+        """The positions of `given` among the candidates, if it is a list of them."""
+        own = self.candidates
+        if not own or not isinstance(given, Sites) or PROBE in given.kinds:
+            return None
+        places = own.match(given)
+        found = places[places >= 0]
+        if len(np.unique(found)) == len(given):
+            return as_indices(places)
+        if found.size and not self.reads_state:
+            raise InputError(
+                f"some of these sites are the problem's own, such as {own.ids[found[0]]!r}, and "
+                "others are not, but elsewhere the surrogate serves only point values of the "
+                "state: give sites of one sort"
+            )
+        return None
+
+    def _usual_schedule(self) -> Schedule | None:
+        """That of every candidate, if they read the state and share one."""
+        if not (own := self.candidates) or not self.reads_state:
+            return None
+        first = own.schedule[own.readings_of(np.zeros(1, np.intp))]
+        return (
+            first
+            if read_on(own.replace(noise=None), first).schedule.same_as(own.schedule)
+            else None
+        )
+
+
+def _one_noise(sites: Sites) -> object:
+    """Their noise, in a form that holds whatever their kind is called."""
+    noise = sites.noise or {}
+    return next(iter(noise.values())) if len(noise) == 1 else sites.noise

@@ -1,0 +1,158 @@
+"""From a dataset's fields, readings and forecasts to their POD modes."""
+
+import json
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from oedtoolkit.core.arrays import Floats, consecutive
+from oedtoolkit.core.geometry.scattered import Scattered
+from oedtoolkit.core.geometry.space_filling import space_filling
+from oedtoolkit.core.model import ForecastScale
+from oedtoolkit.core.schedule import Schedule
+from oedtoolkit.io.dataset import POINTS_BY_DIMENSION, Dataset
+from oedtoolkit.io.records import from_tree, to_json, to_tree
+from oedtoolkit.surrogate.couplings.outputs import Outputs
+from oedtoolkit.surrogate.couplings.recipe import Recipe
+from oedtoolkit.surrogate.devices import seeded
+from oedtoolkit.surrogate.domain import Domain
+from oedtoolkit.surrogate.encoding.basis import Basis
+from oedtoolkit.surrogate.encoding.field_basis import FieldBasis
+from oedtoolkit.surrogate.encoding.meta_learning import learn_field
+from oedtoolkit.surrogate.held_out import Reconstruction
+from oedtoolkit.surrogate.tensor_files import flattened, nested
+from oedtoolkit.surrogate.trainer import Trainer
+
+# The most modes of the state, and of anything else.
+STATE_MODES, MODES = 128, 256
+
+
+class Tables:
+    """Makes the bases, and keeps the runs' coefficients in each."""
+
+    def __init__(self, dataset: Dataset, trained: int, recipe: Recipe, trainer: Trainer) -> None:
+        self._dataset, self._trained, self._recipe, self._trainer = (
+            dataset,
+            trained,
+            recipe,
+            trainer,
+        )
+        self.coefficients: list[Floats] = []
+        self._unseen: dict[str, Floats] = {}
+        self._gridding: dict[str, Reconstruction] = {}
+
+    def outputs(self, unknowns: list[str]) -> Outputs:
+        dataset, readings = self._dataset, None
+        state = self._field("state", dataset.state, dataset.schedule, STATE_MODES)
+        if dataset.sites and dataset.readings is not None:
+            sites = dataset.sites
+            kinds = np.unique(sites.kinds, return_inverse=True)[1][sites.site_of_reading]
+            labels = np.array([kinds, sites.schedule.experiment, sites.schedule.component])
+            readings = self._table(
+                "readings", dataset.readings, np.unique(labels, axis=1, return_inverse=True)[1]
+            )
+        runs = {name: dataset.parameters[name] for name in unknowns}
+        return Outputs(
+            state,
+            readings,
+            {
+                n: self._field(n, x, None, MODES)
+                for n, x in runs.items()
+                if isinstance(x, Scattered)
+            },
+            {
+                n: self._table(f"vector {n}", x)
+                for n, x in runs.items()
+                if isinstance(x, np.ndarray)
+            },
+            {n: self._table(f"forecast {n}", x[:, None]) for n, x in dataset.forecasts.items()},
+            {name: dataset.scales.get(name, ForecastScale()) for name in dataset.forecasts},
+        )
+
+    def errors(self, outputs: Outputs, predicted: Floats | None) -> dict[str, Reconstruction]:
+        """Those of the held-out fields: of the `predicted` coefficients, or else of their own."""
+        errors = {}
+        ends = dict(
+            zip(map(id, outputs.bases), consecutive([x.size for x in outputs.bases]), strict=True)
+        )
+        for name, field in (outputs.fields | {"state": outputs.state}).items():
+            basis, true = field.basis, self._unseen[name]
+            own = basis.encode(true) if predicted is None else predicted[:, ends[id(basis)]]
+            found = basis.unwarped(own @ basis.modes.T)
+            errors[name] = Reconstruction.of(basis.size, true, found, np.roll(found, 1, axis=0))
+            if name in self._gridding:
+                errors[name] = max(errors[name], self._gridding[name], key=lambda each: each.mean)
+        return errors
+
+    def _table(self, name: str, runs: Floats, units: Any = None) -> Basis:
+        units = np.arange(runs.shape[1]) if units is None else units
+        basis = self._once(
+            name,
+            Basis,
+            lambda: Basis.of(runs, self._trained, units, self._most(MODES), self._trainer.device),
+        )
+        self.coefficients.append(basis.encode(runs))
+        return basis
+
+    def _field(self, name: str, runs: Scattered, columns: Schedule | None, most: int) -> FieldBasis:
+        columns = columns or Schedule.plain(np.array(runs.values.shape[2:]))
+        error = None
+        if runs.is_shared:
+            points, distinct = np.unique(runs.points[0], axis=0, return_index=True)
+            values = runs.values[:, distinct]
+        else:
+            points, values, error = self._gridded(name, runs)
+        table, trained = values.reshape(len(values), -1), self._trained
+        field = self._once(
+            f"field {name}",
+            FieldBasis,
+            lambda: FieldBasis.of(
+                points, table, columns, trained, self._most(most), self._trainer.device
+            ),
+        )
+        self._unseen[name] = table[trained:]
+        if error is not None:
+            warped = np.sqrt(((error / field.basis.slope(table[trained:])) ** 2).mean(axis=0))
+            field = replace(
+                field, basis=replace(field.basis, error=np.hypot(field.basis.error, warped))
+            )
+        self.coefficients.append(field.basis.encode(table))
+        return field
+
+    def _gridded(self, name: str, runs: Scattered) -> tuple[Floats, Floats, Floats]:
+        """Points for all runs to share, an INR's values there, and the held-out runs' errors."""
+        trained, dataset = self._trained, self._dataset
+        domain, tolerance = (
+            Domain(dataset.outline, dataset.margin),
+            self._recipe.tolerances.get(name),
+        )
+        codec, codes, self._gridding[name], profile = learn_field(
+            name, runs[:trained], runs[trained:], domain, None, tolerance, self._trainer
+        )
+        cloud, count = runs.points[runs.real], POINTS_BY_DIMENSION[runs.points.shape[2]]
+        cloud = np.unique(
+            cloud[np.random.default_rng(0).permutation(len(cloud))[: 16 * count]], axis=0
+        )
+        points = cloud[space_filling(cloud / codec.scaling.radius, min(count, len(cloud)))]
+        values = codec.decode(codes, points)
+        errors = profile.at(values[trained:].reshape(-1, codec.components))
+        return points, values, errors.reshape(len(values) - trained, -1)
+
+    def _most(self, modes: int) -> int:
+        """More modes than this would leave too few runs to estimate their covariance."""
+        return min(modes, self._trained // 3)
+
+    def _once[T](self, name: str, kind: type[T], make: Callable[[], T]) -> T:
+        """Singular vectors differ between devices and libraries, so a checkpoint keeps them."""
+
+        def packed() -> Mapping[str, Tensor]:
+            with seeded(self._trainer.device, self._trainer.seed, name):
+                tensors, tree = flattened(to_tree(make()))
+            return tensors | {"tree": torch.tensor(list(to_json(tree).encode()), dtype=torch.uint8)}
+
+        tensors = self._trainer.once(f"modes of {name}", packed)
+        return from_tree(nested(json.loads(bytes(tensors["tree"].tolist())), tensors), kind)

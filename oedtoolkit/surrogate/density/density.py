@@ -1,0 +1,140 @@
+"""The law of a short code: a transport map of a latent vector, and an energy that reweighs it."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import pad
+
+from oedtoolkit.surrogate.density.energy import Energy
+from oedtoolkit.surrogate.density.tempering import equilibrate, walk
+from oedtoolkit.surrogate.density.transport import STEPS, Transport
+from oedtoolkit.surrogate.devices import seeded
+from oedtoolkit.surrogate.tensor_files import under
+from oedtoolkit.surrogate.trainer import Trainer
+
+PARTS = ("auto", "map", "energy", "both")
+# "auto" keeps a part that raises the held-out log-likelihood by this many nats, beyond chance.
+WORTHWHILE = 0.03
+
+
+class Density(nn.Module):
+    """A code is `transport(w)`, where w has a density in proportion to exp(−½‖w‖² − energy(w)).
+
+    Args:
+        sizes: The code's entries for the unknowns, which come first, and its others.
+        exact: Whether the former are known to be independent standard normals. An energy would
+            change their law, so there is then none.
+
+    Attributes:
+        transport, energy: Either may be None, and is then left out.
+    """
+
+    origin: Tensor
+
+    def __init__(self, sizes: tuple[int, int], exact: bool = False) -> None:
+        super().__init__()
+        self.sizes, self.size, self.exact = sizes, sum(sizes), exact
+        self.transport: Transport | None = None
+        self.energy: Energy | None = None
+        self.register_buffer("origin", torch.zeros(self.size), persistent=False)
+
+    def restore(self, tensors: dict[str, Tensor], alone: bool) -> None:
+        """Take the parts that are in a `state_dict`."""
+        if own := under("transport.", tensors):
+            self.transport = Transport(*self.sizes, self.exact)
+            if own["last"].shape != self.transport.last.shape:  # Format 1 has no shear.
+                self.transport = Transport(*self.sizes, self.exact, sheared=False)
+            self.transport.load_state_dict(own)
+        if own := under("energy.", tensors):
+            self.energy = Energy(*self._halves, len(own["gate.weight"]), alone)
+            self.energy.load_state_dict(own)
+
+    @property
+    def alone(self) -> bool:
+        """Whether the energy is the whole model."""
+        return self.energy is not None and self.energy.alone
+
+    @property
+    def parts(self) -> list[str]:
+        return ["a transport map"] * bool(self.transport and not self.alone) + ["an energy"] * bool(
+            self.energy
+        )
+
+    def forward(self, latent: Tensor) -> Tensor:
+        """The codes of latent vectors, (n, size)."""
+        return self.transport(latent) if self.transport else latent
+
+    def inverse(self, codes: Tensor) -> Tensor:
+        return self.transport.inverse(codes) if self.transport else codes
+
+    def leading(self, codes: Tensor) -> Tensor:
+        """The latent vector (size,) as far as the unknowns' codes (1, ·) fix it, and else NaN."""
+        count = self.sizes[0]
+        known = codes if self.exact else self.inverse(pad(codes, (0, self.sizes[1])))[:, :count]
+        return pad(known[0], (0, self.sizes[1]), value=math.nan)
+
+    def potential(self, latent: Tensor) -> Tensor:
+        """The energy, (n,)."""
+        return self.energy(latent) if self.energy else latent[:, :0].sum(dim=1)
+
+    def draw(self, count: int) -> Tensor:
+        """Latent vectors, (count, size). They are exact and independent, unless `alone`."""
+        if self.energy is None:
+            return torch.randn(count, self.size, device=self.origin.device)
+        if not self.alone:
+            return self.energy.draw(count)
+        chains = equilibrate(self.energy, self.size, min(count, 4096), self.origin.device)[0]
+        return walk(chains)(count)[:count]
+
+    def learn(
+        self,
+        codes: Tensor,
+        trained: int,
+        parts: str,
+        loss: str,
+        trainer: Trainer,
+        steps: int = STEPS,
+    ) -> float:
+        """Fit the first `trained` of some codes, and return the fall in the energy's held-out loss.
+
+        `parts` is one of `PARTS`. "auto" expects standardised codes. `steps` are the map's.
+        """
+        seen, unseen, device = codes[:trained], codes[trained:], codes.device
+        if self.exact and not self.sizes[1]:
+            return 0.0
+        with seeded(device, trainer.seed, "density"):
+            self.transport = transport = Transport(*self.sizes, self.exact).to(device)
+            energy = (
+                Energy(*self._halves, alone=parts == "energy").to(device) if self.size > 1 else None
+            )
+        if parts == "energy":
+            transport.whiten(seen)
+        else:
+            transport.learn(seen, unseen, trainer, steps)
+            gains = transport.log_density(unseen) + unseen.square().sum(dim=1) / 2
+            if parts == "auto" and (self.exact or not self.sizes[0]) and not _is_worthwhile(gains):
+                self.transport = None
+        if parts == "map" or energy is None or self.exact or not self.transport:
+            return 0.0
+        fall = energy.learn(self.inverse(seen), self.inverse(unseen), loss, trainer)
+        with seeded(device, trainer.seed, "calibration"):
+            if parts == "auto" and not _is_worthwhile(
+                -energy(self.inverse(unseen)) - energy.log_normaliser()
+            ):
+                return 0.0
+            self.energy = energy
+            if parts != "energy":
+                # The gain is sensitive to the mass in the tails, but neither loss is.
+                transport.calibrate(seen, self.draw(min(32 * trained, 2**17)))
+        return fall
+
+    @property
+    def _halves(self) -> tuple[int, int]:
+        """The energy has an encoder for each."""
+        first = self.sizes[0] if all(self.sizes) else self.size // 2
+        return first, self.size - first
+
+
+def _is_worthwhile(gains: Tensor) -> bool:
+    return bool(gains.mean() - gains.std() / math.sqrt(len(gains)) > WORTHWHILE)

@@ -1,0 +1,141 @@
+"""Fitting a `Regression`: its networks by descent, and its head by least squares."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from oedtoolkit.surrogate.density.regression import Perceptron, Regression, features_of, log_spread
+from oedtoolkit.surrogate.devices import seeded
+from oedtoolkit.surrogate.trainer import Trainer
+
+LAYERS, BATCH, RATE = 3, 256, 1.5e-2
+SPREAD_WIDTH, SPREAD_STEPS = 32, 200
+RIDGES = (1e-11, 1e-9, 1e-7, 1e-5, 1e-4, 1e-3, 1e-2, 1e-1, 1e1)
+# Errors of this share of the variation of the values themselves are not worth mending.
+EXACT = 1e-4
+
+
+class Size(NamedTuple):
+    """A network's width, and the steps for which it is trained."""
+
+    width: int
+    steps: int
+
+
+class Targets:
+    """What a regression is fitted to. The first `trained` runs are learned, and the rest held out.
+
+    Args:
+        values: (runs, coefficients).
+        members: 1 where a coefficient is in a group, (coefficients, groups).
+        leading: The columns that the network itself is trained on.
+    """
+
+    def __init__(self, values: Tensor, members: Tensor, leading: Tensor, trained: int) -> None:
+        self.values, self.members, self.leading, self.trained = values, members, leading, trained
+        # The first group, which sensors read, counts twice as much as all the others.
+        self._shares = values.new_full((members.shape[1],), 0.5 / max(members.shape[1] - 1, 1))
+        self._shares[0] = 1
+
+    def fitted(
+        self, name: str, inputs: Tensor, size: Size | None, trainer: Trainer
+    ) -> tuple[Regression, "Targets"]:
+        """The regression on inputs (runs, ·), and the remainder. With no size it is linear."""
+        learns = size if inputs.shape[1] else None
+        trunk = self._trunk(f"{name}, mean", inputs, learns, trainer) if learns else None
+        features = features_of(inputs, trunk)
+        head = trainer.once(f"{name}, head", lambda: {"head": self._head(features, trunk)})["head"]
+        remainder = self.values - features @ head
+        squares = remainder.square() @ self.members + 1e-18
+        typical = squares[: self.trained].mean(dim=0)
+        spreads = (
+            self._spreads(f"{name}, spread", inputs, squares / typical, trainer) if learns else None
+        )
+        regression = Regression(head, typical.sqrt(), trunk, spreads)
+        lengths = squares / regression.spread(inputs).square()
+        seen, unseen = lengths[: self.trained], lengths[self.trained :]
+        # A fit flatters itself, so the spread is raised to that of held-out runs, unless they
+        # differ only by chance (James-Stein shrinkage).
+        excess = (unseen.mean(dim=0) - seen.mean(dim=0)).clamp(min=0)
+        excess *= (1 - unseen.var(dim=0) / len(unseen) / (excess**2 + 1e-30)).clamp(min=0)
+        level = seen.mean(dim=0) + excess
+        spread = regression.spread(inputs)
+        spread = torch.cat(
+            [
+                spread[: self.trained] * seen.mean(dim=0).sqrt(),
+                spread[self.trained :] * level.sqrt(),
+            ]
+        )
+        regression.typical *= level.sqrt()
+        remainder /= spread @ self.members.T
+        return regression, Targets(remainder, self.members, self.leading, self.trained)
+
+    def _trunk(self, name: str, inputs: Tensor, size: Size, trainer: Trainer) -> Perceptron | None:
+        linear, members = features_of(inputs, None), self.members[self.leading]
+        wanted = (self.values - linear @ self._head(linear, None))[:, self.leading]
+        sizes = (wanted.square() @ members).mean(dim=0).sqrt().clamp(min=EXACT)
+        if sizes.max() <= EXACT:
+            return None
+        wanted = wanted / (members @ sizes)
+        floor = (EXACT / sizes) ** 2
+        with seeded(inputs.device, trainer.seed, name):
+            trunk = Perceptron(inputs.shape[1], size.width, LAYERS, wanted.shape[1]).to(
+                inputs.device
+            )
+
+        def loss(rows: Tensor | slice) -> Tensor:
+            squares = (trunk(inputs[rows]) / size.width**0.5 - wanted[rows]).square() @ members
+            # The root stops one hard run from dominating; the log keeps the gradients' scale.
+            return (squares + floor).sqrt().mean(dim=0).log() @ self._shares
+
+        return trunk if self._fit(name, trunk, loss, size.steps, trainer) else None
+
+    def _spreads(
+        self, name: str, inputs: Tensor, squares: Tensor, trainer: Trainer
+    ) -> Perceptron | None:
+        with seeded(inputs.device, trainer.seed, name):
+            network = Perceptron(inputs.shape[1], SPREAD_WIDTH, 2, squares.shape[1]).to(
+                inputs.device
+            )
+
+        def loss(rows: Tensor | slice) -> Tensor:
+            logs = log_spread(network(inputs[rows]))
+            return (squares[rows] * (-2 * logs).exp() / 2 + logs).mean(dim=0) @ self._shares
+
+        return network if self._fit(name, network, loss, SPREAD_STEPS, trainer) else None
+
+    def _fit(
+        self,
+        name: str,
+        network: Perceptron,
+        loss: Callable[[Tensor | slice], Tensor],
+        steps: int,
+        trainer: Trainer,
+    ) -> bool:
+        def batch() -> Tensor:
+            return loss(torch.randint(self.trained, (BATCH,), device=self.values.device))
+
+        score, held_out = partial(loss, slice(self.trained, None)), len(self.values) - self.trained
+        return trainer.fit(name, network, batch, steps, RATE, score, held_out=held_out) > 0
+
+    def _head(self, features: Tensor, trunk: Perceptron | None) -> Tensor:
+        """Ridge regression of every coefficient, with each group's best ridge on held-out runs."""
+        features, values = features.double(), self.values.double()
+        seen, count = features[: self.trained], features.shape[1]
+        gram, moments = seen.T @ seen / len(seen), seen.T @ values[: self.trained] / len(seen)
+        # Only the network's features are held back.
+        penalised = torch.arange(count, device=gram.device) >= count - (
+            len(trunk.last) if trunk else 0
+        )
+        heads = torch.stack(
+            [
+                torch.linalg.solve(gram + torch.diag(ridge * penalised.double() + 1e-12), moments)
+                for ridge in (RIDGES if trunk else RIDGES[:1])
+            ]
+        )
+        errors = features[self.trained :] @ heads - values[self.trained :]
+        best = (errors.square() @ self.members.double()).sqrt().mean(dim=1).argmin(dim=0)
+        return heads.gather(0, best[self.members.argmax(dim=1)].expand(1, count, -1))[0].float()

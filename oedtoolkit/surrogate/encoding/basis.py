@@ -1,0 +1,125 @@
+"""A table of numbers that vary between runs, by its proper orthogonal decomposition (POD)."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+import torch
+from scipy.sparse import csr_array
+from torch import Tensor
+
+from oedtoolkit.core.arrays import Floats, Indices
+from oedtoolkit.surrogate.devices import floats, tensor
+
+# Modes are kept until this share of the variance is left.
+LEFT_OUT = 1e-7
+# Values are warped by asinh if that makes them more nearly normal by this many nats each.
+SKEWED = 0.05
+# With so small a bend, the warp is a straight line.
+STRAIGHT = 1e-3
+
+
+@dataclass(frozen=True, eq=False)
+class Basis:
+    """Numbers that are `mean + modes @ coefficients`, once warped. Arrays are (numbers,).
+
+    Attributes:
+        offset, amplitude: From the user's units to a size near 1.
+        bend: The warp is asinh(bend × that) / bend.
+        modes: (numbers, coefficients). The coefficients' variances sum to 1.
+        error: The rms of what the modes leave out of held-out runs, warped.
+    """
+
+    offset: Floats
+    amplitude: Floats
+    bend: Floats
+    mean: Floats
+    modes: Floats
+    error: Floats
+
+    @classmethod
+    def of(
+        cls, runs: Floats, trained: int, units: Indices, most: int, device: torch.device
+    ) -> Self:
+        """From the first `trained` of some runs (n, numbers), with at most so many modes.
+
+        Numbers that have the same label in `units` share a scale.
+        """
+        offset, amplitude, bend = scales = np.empty((3, runs.shape[1]))
+        for unit in np.unique(units):
+            scales[:, units == unit] = _scales(runs[:trained, units == unit])
+        basis = cls(offset, amplitude, bend, 0 * offset, runs[:0].T, 0 * offset)
+        warped = basis.warped(runs)
+        mean = warped[:trained].mean(axis=0)
+        warped -= mean
+        centred = tensor(warped, device)
+        modes = _leading_modes(centred[:trained], most)
+        unseen = centred[trained:]
+        error = (unseen - (unseen @ modes) @ modes.T).square().mean(dim=0).sqrt()
+        size = float((centred[:trained] @ modes).square().sum(dim=1).mean().sqrt()) or 1e-9
+        return replace(basis, mean=mean, modes=size * floats(modes), error=floats(error))
+
+    @classmethod
+    def stacked(cls, parts: list[Self]) -> Self:
+        """The numbers of several, which have the same coefficients."""
+        return cls(*map(np.concatenate, zip(*(vars(part).values() for part in parts), strict=True)))
+
+    def __getitem__(self, rows: Indices) -> Self:
+        return type(self)(*(array[rows] for array in vars(self).values()))
+
+    @property
+    def size(self) -> int:
+        """The number of coefficients."""
+        return self.modes.shape[1]
+
+    def combined(self, weights: csr_array, error: Floats) -> Self:
+        """Weighted means of these numbers once warped, (n, numbers), whose error is given."""
+        return replace(type(self)(*(weights @ array for array in vars(self).values())), error=error)
+
+    def padded(self, before: int, after: int) -> Self:
+        """The same numbers, where there are other coefficients too."""
+        return replace(self, modes=np.pad(self.modes, ((0, 0), (before, after))))
+
+    def encode(self, values: Floats) -> Floats:
+        """The coefficients of runs (n, numbers)."""
+        return (self.warped(values) - self.mean) @ self.modes / (self.modes**2).sum(axis=0)
+
+    def unwarped(self, sums: Floats) -> Floats:
+        """The values for sums of the modes, (n, numbers)."""
+        return self.offset + self.amplitude / self.bend * np.sinh(self.bend * (self.mean + sums))
+
+    def warped(self, values: Floats) -> Floats:
+        """Values (..., numbers) on the scale on which the modes add."""
+        return np.arcsinh((values - self.offset) * (self.bend / self.amplitude)) / self.bend
+
+    def slope(self, values: Floats) -> Floats:
+        """The derivative of such values in the warped ones."""
+        return np.hypot(self.amplitude, self.bend * (values - self.offset))
+
+
+def _scales(runs: Floats) -> Floats:
+    """The offset, amplitude and bend, (3, numbers), of runs that have one unit."""
+    runs = runs[:512]
+    middle, spread = np.median(runs, axis=0), runs.std(axis=0)
+    # Variation at the level of round-off is no variation.
+    varies = spread > max(1e-9 * np.abs(middle).max(), 1e-6 * spread.max())
+    if varies.any():
+        # Shift only if zero is outside the range of values, as for temperatures in kelvin.
+        offset = np.clip(0, runs.min(), runs.max())
+        sizes = np.sqrt(((runs - offset) ** 2).mean(axis=1))
+        knee = np.median(sizes[sizes > 0])
+        scaled = (runs[:, varies] - offset) / knee
+        # The profile likelihood of a normal law, as for a Box-Cox transform.
+        gains = np.log(scaled.std(axis=0) / np.arcsinh(scaled).std(axis=0))
+        gains -= np.log1p(scaled**2).mean(axis=0) / 2
+        if np.average(gains, weights=spread[varies]) > SKEWED:
+            return np.array([[offset], [knee], [1.0]]).repeat(runs.shape[1], axis=1)
+    amplitude = max(np.sqrt(np.mean(spread**2)), 1e-9 * np.abs(middle).max()) or 1.0
+    return np.array(np.broadcast_arrays(middle, amplitude, STRAIGHT))
+
+
+def _leading_modes(centred: Tensor, most: int) -> Tensor:
+    """Orthonormal columns, by randomised SVD."""
+    _, sizes, modes = torch.svd_lowrank(centred, min(most + 16, *centred.shape), niter=1)
+    left = sizes.double().square().flip(0).cumsum(0).flip(0)
+    return modes[:, : int((left > LEFT_OUT * left[0]).sum().clamp(1, most))]

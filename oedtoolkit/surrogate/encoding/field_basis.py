@@ -1,0 +1,132 @@
+"""A field's POD modes, which can be read anywhere in space and time."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+import torch
+from scipy import sparse
+
+from oedtoolkit.core.arrays import Floats, Indices
+from oedtoolkit.core.errors import InputError, check_choice, listing
+from oedtoolkit.core.model import When
+from oedtoolkit.core.schedule import Schedule
+from oedtoolkit.surrogate.encoding.basis import Basis
+from oedtoolkit.surrogate.encoding.stencils import Stencils
+
+
+@dataclass(frozen=True, eq=False)
+class FieldBasis:
+    """A field whose runs were all recorded at the same points.
+
+    Attributes:
+        basis: Its numbers are ordered by point, and then by column.
+        points: Distinct ones, (P, dim).
+        columns: The experiment, time and component of each column.
+        gaps: The rms error in predicting each number from other points, and from other times,
+            warped, (2, numbers). It stands for the error of interpolation.
+    """
+
+    basis: Basis
+    points: Floats
+    columns: Schedule
+    gaps: Floats
+
+    @classmethod
+    def of(
+        cls,
+        points: Floats,
+        runs: Floats,
+        columns: Schedule,
+        trained: int,
+        most: int,
+        device: torch.device,
+    ) -> Self:
+        """From runs (n, P × columns), as for `Basis.of`."""
+        units = np.tile(_series(columns), len(points))
+        basis = Basis.of(runs, trained, units, most, device)
+        field = cls(basis, points, columns, np.empty(0))
+        unseen = basis.warped(runs[trained:][:128]) + basis.offset / basis.amplitude
+        in_time = np.zeros((len(columns), len(columns)))
+        for own, stencils in field._histories.values():
+            in_time[np.ix_(own, own)] = stencils.leaving_out().toarray()
+        predictors = (
+            sparse.kron(field._space.leaving_out(), sparse.eye_array(len(columns))),
+            sparse.kron(sparse.eye_array(len(points)), in_time),
+        )
+        gaps = [np.sqrt(((each @ unseen.T - unseen.T) ** 2).mean(axis=1)) for each in predictors]
+        return replace(field, gaps=np.array(gaps))
+
+    def schedule(self, when: When) -> Schedule:
+        """What one sensor reads: by default, the end of each experiment in turn."""
+        columns, parts = self.columns, []
+        if when.experiment is not None:
+            check_choice(when.experiment, columns.experiments, "the experiment")
+            columns = columns[columns.experiment == columns.experiments.index(when.experiment)]
+        if when.time is not None and not columns.occasions.times:
+            raise InputError("the surrogate's state is steady, so it takes no time")
+        for experiment in np.unique(columns.experiment):
+            own = columns[columns.experiment == experiment]
+            end = own[np.arange(-1 - own.component.max(), 0)]
+            steady = when.time is None or np.isnan(end.time[0])
+            times = end.time[:1] if steady else np.atleast_1d(np.asarray(when.time, float))
+            parts += [replace(end, time=np.full(len(end), time)) for time in times]
+        return Schedule.joined(parts)
+
+    def at(self, points: Floats, owners: Indices, schedule: Schedule) -> Basis:
+        """The readings of a `schedule`, each taken at the point (n, dim) that `owners` names."""
+        width, space = len(self.columns), self._space.weights(points)[owners]
+        nearest, away = (each[owners] for each in self._space.nearest(points))
+        in_time, column, later = self._in_time(schedule)
+        # Each row is the Kronecker product of its weights in space and in time.
+        weights = sparse.kron(space, np.ones((1, width)), "csr") if width > 1 else space
+        rows = np.arange(len(owners)).repeat(np.diff(weights.indptr))
+        weights.data *= in_time[rows, weights.indices % width]
+        weights.eliminate_zeros()
+        number = nearest * width + column
+        errors = [self.basis.error[number], *(self.gaps[:, number] * [away, later])]
+        return self.basis.combined(weights, np.linalg.norm(errors, axis=0))
+
+    def _in_time(self, schedule: Schedule) -> tuple[Floats, Indices, Floats]:
+        """Weights on the columns, (readings, columns), and what `Stencils.nearest` says."""
+        weights, count = np.zeros((len(schedule), len(self.columns))), len(schedule)
+        nearest, away = np.full(count, -1), np.zeros(count)
+        names = np.array([*schedule.experiments, ""])[schedule.experiment]
+        for (name, component), (own, stencils) in self._histories.items():
+            rows = np.flatnonzero((names == name) & (schedule.component == component))
+            times, (first, last) = schedule.time[rows], self.columns.time[own[[0, -1]]]
+            within = np.abs(times - (first + last) / 2) <= (last - first) * (0.5 + 1e-9)
+            rows = rows[within | (np.isnan(times) & np.isnan(first))]
+            if rows.size:
+                at = np.nan_to_num(schedule.time[rows, None])
+                weights[np.ix_(rows, own)] = stencils.weights(at).toarray()
+                closest, away[rows] = stencils.nearest(at)
+                nearest[rows] = own[closest]
+        if (nearest < 0).any():
+            wanted, known = int(nearest.argmin()), self.columns.occasions
+            span = [f"times from {known.times[0]:g} to {known.times[-1]:g}"] if known.times else []
+            raise InputError(
+                f"the surrogate has no state {schedule.occasion(wanted) or 'without a time'}: "
+                f"its runs have {listing([*known.experiments, *span]) or 'one steady state'}"
+            )
+        return weights, nearest, away
+
+    @cached_property
+    def _space(self) -> Stencils:
+        return Stencils(self.points)
+
+    @cached_property
+    def _histories(self) -> dict[tuple[str, int], tuple[Indices, Stencils]]:
+        """For each experiment and component, its columns and the interpolation between them."""
+        columns, series, histories = self.columns, _series(self.columns), {}
+        for each in np.unique(series):
+            own = np.flatnonzero(series == each)
+            key = [*columns.experiments, ""][columns.experiment[own[0]]], columns.component[own[0]]
+            histories[key] = own, Stencils(np.nan_to_num(columns.time[own, None]))
+        return histories
+
+
+def _series(columns: Schedule) -> Indices:
+    """A label for each column, which is the same for one component of one experiment."""
+    return columns.experiment * (1 + columns.component.max()) + columns.component

@@ -1,0 +1,135 @@
+"""A problem's surrogate as its engine and as a sampler's proposal, against closed forms."""
+
+import json
+from dataclasses import replace
+from functools import cache
+
+import numpy as np
+import pytest
+import ufl
+from dolfinx import fem, mesh
+from models import SELF, WORLD
+from scipy.special import softmax
+
+import oedtoolkit as oed
+
+pytestmark = pytest.mark.parallel
+
+X, STD = np.linspace(0.125, 1, 8), 0.05
+
+
+def rod(comm=SELF, scale=1.0, power=2):
+    """−u″ = a² + bx with u(0) = u′(1) = 0. Gauges read the slope u′, so a's sign is never seen."""
+    line = mesh.create_unit_interval(comm, 8)
+    V, x = fem.functionspace(line, ("Lagrange", 3)), ufl.SpatialCoordinate(line)[0]
+    left = fem.dirichletbc(0.0, fem.locate_dofs_geometrical(V, lambda x: x[0] < 1e-9), V)
+    factor = fem.Constant(line, scale)
+
+    def residual(u, m, p):
+        return (u.dx(0) * p.dx(0) - factor * (m.a**power + m.b * x) * p) * ufl.dx
+
+    return oed.Problem(
+        oed.PDE(V, residual, [left]),
+        {"a": oed.Uniform(-1, 1.2), "b": oed.Normal(0, 0.5)},
+        {"gauge": oed.PointSensors(X - 0.1, lambda u, m: u.dx(0))},
+        oed.Noise(STD),
+        forecasts={"mean": lambda u, m: u * ufl.dx},
+    )
+
+
+A, B = (x.ravel() for x in np.meshgrid(np.linspace(-1, 1.2, 441), np.linspace(-2.5, 2.5, 301)))
+SLOPES = np.outer(A**2, 1.1 - X) + np.outer(B, 1 - (X - 0.1) ** 2) / 2
+READ = {"0": 0.8, "3": 0.45, "6": 0.2}
+WEIGHTS = softmax(
+    -(((SLOPES[:, [0, 3, 6]] - [*READ.values()]) / STD) ** 2).sum(axis=1) / 2 - 2 * B**2
+)
+
+
+@cache
+def trained(scale=1.0):
+    return oed.train(oed.simulate(rod(scale=scale), 400), effort=0.25, device="cpu")
+
+
+def check_posterior(posterior, tolerance):
+    for found, values in (
+        (posterior.parameter("a"), A),
+        (posterior.parameter("b"), B),
+        (posterior.forecast("mean"), A**2 / 3 + 5 * B / 24),
+    ):
+        std = np.sqrt(WEIGHTS @ (values - WEIGHTS @ values) ** 2)
+        assert np.ravel(found) == pytest.approx([WEIGHTS @ values, std], abs=tolerance * std)
+
+
+def test_its_own_posterior_has_both_modes_and_the_forecast():
+    posterior = oed.infer(trained(), READ)
+    check_posterior(posterior, 0.15)
+    assert np.abs(posterior.fit.residuals).max() < 2
+
+
+@pytest.mark.parametrize(("scale", "comm"), [(1.0, WORLD), (2.0, SELF)])
+def test_real_solves_correct_its_proposal_however_wrong(scale, comm):
+    posterior = oed.infer(rod(comm), READ, surrogate=trained(scale), ess=500)
+    check_posterior(posterior, 0.15)
+    assert ("gave the proposal" in " ".join(posterior.remarks())) == (scale == 1)
+
+
+@pytest.mark.parametrize("options", [{"goal": "mean"}, {"nuisance": ["b"], "forbidden": ["0"]}])
+def test_its_plan_is_verified(options, shared_path):
+    out = shared_path / "plan"
+    plan = oed.plan(rod(), 2, surrogate=trained(), max_solves=1500, out=out, **options)
+    assert plan.verified.headline.lower <= plan.claim[0] <= plan.verified.headline.upper
+    assert not {*plan.design.ids} & {*options.get("forbidden", ())}
+    assert json.loads((out / "design.json").read_text())["ids"] == plan.design.ids
+
+
+def test_real_solves_overrule_a_surrogate_of_another_model():
+    plan = oed.plan(rod(), 1, surrogate=trained(2.0), max_solves=2500)
+    assert "contradicted the surrogate" in plan.notes[0]
+    assert plan.verified.lower <= plan.design.eig <= plan.verified.upper
+
+
+def test_the_gain_about_the_rest_after_readings_is_that_of_quadrature():
+    plan = oed.plan(trained(), layout=["1"], given={"6": 0.2}, nuisance=["b"])
+    weights = softmax(-(((SLOPES[:, 6] - 0.2) / STD) ** 2) / 2 - 2 * B**2).reshape(301, 441)
+    y = np.linspace(-2, 3, 251)
+    joint = np.array(
+        [
+            (weights * np.exp(-(((SLOPES[:, 1] - each) / STD) ** 2) / 2).reshape(301, 441)).sum(
+                axis=0
+            )
+            for each in y
+        ]
+    )
+    joint = joint / joint.sum() + 1e-300
+    information = (
+        joint * np.log(joint / joint.sum(axis=0) / joint.sum(axis=1, keepdims=True))
+    ).sum()
+    assert plan.design.eig == pytest.approx(information, abs=0.1)
+
+
+def test_other_sites_read_the_state_and_are_never_mixed_with_the_gauges():
+    surrogate, problem = trained(), rod()
+    posterior = surrogate.condition([1.0], [0.3], oed.Noise(0.01))
+    assert posterior.state([1.0]).mean.item() == pytest.approx(0.3, abs=0.01)
+    with pytest.raises(oed.InputError, match="one sort"):
+        surrogate.criterion(oed.Sites([X[0] - 0.1, 0.5]), oed.Noise(STD))
+    for sensors in (oed.PointSensors(X - 0.1), oed.PointSensors(X, lambda u, m: 2 * u)):
+        with pytest.raises(oed.InputError, match="other sensors"):
+            oed.plan(replace(problem, sensors=sensors), 1, surrogate=surrogate)
+
+
+def test_a_linear_problem_needs_only_the_first_runs():
+    problem = replace(rod(power=1), prior={"a": oed.Normal(0, 1), "b": oed.Normal(0, 1)})
+    assert len(oed.simulate(problem, points=8)) == 512
+
+
+@pytest.mark.slow
+def test_runs_are_doubled_while_they_help_and_none_is_solved_twice():
+    problem = oed.problems.source(n=10)
+    before = problem.model().forward_solves
+    dataset = oed.simulate(problem, points=16, comm=SELF)
+    assert len(dataset) > 1024
+    assert problem.model().forward_solves - before == len(dataset)
+    np.testing.assert_allclose(
+        dataset.readings[:600], oed.simulate(problem, 600, points=16).readings
+    )
