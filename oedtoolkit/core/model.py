@@ -209,8 +209,12 @@ class Model(Protocol):
         """The candidates, with their noise."""
 
     @property
-    def state_kinds(self) -> Collection[str]:
+    def point_kinds(self) -> Collection[str]:
         """The kinds of sensor that read the state itself, at a point."""
+
+    @property
+    def state_kinds(self) -> Collection[str]:
+        """The same, but none if there are times or experiments, which a bare point lacks."""
 
     @property
     def forecasts(self) -> Mapping[str, ForecastScale]: ...

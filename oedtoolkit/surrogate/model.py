@@ -1,7 +1,7 @@
 """A trained surrogate: what a user asks of it, and its file."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -21,6 +21,7 @@ from oedtoolkit.core.sites import Sites
 from oedtoolkit.design.criteria.worst_case import worst_case
 from oedtoolkit.design.ensemble.members import Ensemble
 from oedtoolkit.design.search.constraints import Constraints
+from oedtoolkit.io.checkpoints import digest
 from oedtoolkit.io.files import FilePath
 from oedtoolkit.io.records import from_tree, stored_noise
 from oedtoolkit.io.tables.columns import Table
@@ -63,6 +64,11 @@ class Surrogate:
     def __repr__(self) -> str:
         return f"A surrogate of {listing(self.coupling.shapes)} and the state. {self.report}"
 
+    @property
+    def fingerprint(self) -> str:
+        """A digest that differs between models, and not between trainings that end alike."""
+        return digest([replace(self.report, seconds=0.0)])
+
     def eig(self, points: Sites | ArrayLike, noise: StatedNoise) -> float:
         """The expected information gain in nats of sensors at points (n, dim), at the worst noise.
 
@@ -82,7 +88,8 @@ class Surrogate:
     ) -> Criterion:
         """What `optimize` and `evaluate` take. Sites and noise are the dataset's by default.
 
-        `limit` and the options are those of `MonteCarloEig`.
+        `limit` and the options are those of `MonteCarloEig`, which it is unless the sensors have
+        times or experiments.
         """
         return self._reservoir.criterion(self.sensors(sites, noise), None, limit, **options)
 

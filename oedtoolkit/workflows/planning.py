@@ -83,7 +83,7 @@ def plan(
         given: Readings in hand, which the new sensors add to. Needs a problem or a surrogate.
             The posterior that `infer` made of them saves finding it again.
         inference, allow_misfit: The `method` and option of `infer`, for `given`.
-        max_solves: The most forward solves for raw simulations and verification together; by
+        max_solves: The most forward solves for simulations and verification together; by
             default, 100,000 for verification. A posterior may take as many solves again.
         sites: A surrogate's candidates; or the source's own, from `read_constraints`.
         engine: For a problem, "adjoint" to linearise it, "simulation" for raw forward solves, or
@@ -138,7 +138,7 @@ def plan(
     asked = _check(request, model, sites, read, engine, at).facts(request)
     if surrogate is not None:
         require_fit(surrogate, model)
-    made_by = [engine, surrogate.report] if surrogate else engine
+    made_by = [engine, surrogate.fingerprint] if surrogate else engine
     job = digest([asked, read and [read.rows, read.values], made_by, count, at, inputs])
     output.claim_for(job, CHECKPOINT, [*FILES, *[STUDY] * (engine == "adjoint")])
     with output.checkpoint(lambda folder: folder / CHECKPOINT) as checkpoint:
@@ -168,7 +168,11 @@ def plan(
             return replace(found, notes=[note] * bool(reason) + found.notes)
 
         def learned() -> Plan:
-            trained = surrogate or trained_on(problem, samples, seed, checkpoint, comm, progress)
+            trained = surrogate
+            if trained is None:
+                runs = samples or (max_solves and min(int(SHARE * max_solves), OVERRULING_DRAWS))
+                trained, solves = trained_on(problem, runs, seed, checkpoint, comm, progress)
+                jobs.count(solves)
             # The problem judges the readings, and its posterior is the one that the plan reports.
             old = posterior.observations if posterior else None
             return searcher.plan(own_ensemble(trained, request, sites, old, comm))

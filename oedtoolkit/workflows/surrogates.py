@@ -19,7 +19,6 @@ from oedtoolkit.core.results.posterior import Posterior
 from oedtoolkit.core.sites import Sites
 from oedtoolkit.design.ensemble.members import Ensemble
 from oedtoolkit.inference.sampling.guide import Guide
-from oedtoolkit.io.checkpoints import digest
 from oedtoolkit.io.dataset import KNOTS
 from oedtoolkit.parallel.collectives import on_root
 
@@ -89,14 +88,15 @@ def trained_on(
     checkpoint: Path | None,
     comm: Intracomm | None,
     progress: Progress,
-) -> Surrogate | None:
-    """A surrogate of new runs, on the first rank. Collective."""
+) -> tuple[Surrogate | None, int]:
+    """A surrogate of new runs, on the first rank; and how many there were. Collective."""
     from oedtoolkit.surrogate.training import train
     from oedtoolkit.workflows.simulating import simulate
 
     folder = checkpoint and checkpoint / "runs"
     dataset = simulate(problem, samples, seed, checkpoint=folder, comm=comm, progress=progress)
-    return on_root(_world(comm), lambda: train(dataset, seed=seed, progress=progress))
+    surrogate = on_root(_world(comm), lambda: train(dataset, seed=seed, progress=progress))
+    return surrogate, len(dataset) + dataset.failed
 
 
 def _world(comm: Intracomm | None) -> Intracomm:
@@ -109,7 +109,7 @@ def require_fit(surrogate: Surrogate, model: Model) -> None:
     """Refuse a surrogate that plainly is not one of this model."""
     if not hasattr(surrogate, "condition"):
         raise InputError(f"surrogate= takes a Surrogate, not a {type(surrogate).__name__}")
-    sites, reads_state = model.sites, set(model.state_kinds) == set(model.sites.kinds)
+    sites, reads_state = model.sites, set(model.point_kinds) == set(model.sites.kinds)
     # Sensors of the state can be anywhere, but others must be those that were simulated.
     simulated = surrogate.sites and surrogate.sites.own(sites) is not None
     fits = reads_state == surrogate.reads_state if simulated else reads_state
@@ -158,10 +158,10 @@ def guide_for(surrogate: Surrogate, model: Model, read: Observations, seed: int)
         for name, numbers in fields.items():
             values, own = numbers.values(draws.codes[rows]), block[:, prior.fields[name].entries]
             if values.shape == own.shape:
-                own[:] = values
+                own[:] = np.where(np.isnan(values), own, values)
         return block
 
-    return Guide(digest([surrogate.report]), len(draws), parameters)
+    return Guide(surrogate.fingerprint, len(draws), parameters)
 
 
 def _normals(vector: VectorUnknown, values: Floats) -> Floats:

@@ -67,6 +67,15 @@ def test_jumps_alone_mend_the_weights_of_modes_and_keep_their_widths():
     assert chains.position[~right].std(dim=0).tolist() == pytest.approx([0.025, 1], rel=0.06)
 
 
+def test_jumps_keep_a_narrow_mode_far_from_the_origin():
+    chains = Chains(
+        lambda w: ((w - 1.5) / 2e-4).square().sum(dim=1) / 2, 1.5 + 2e-4 * torch.randn(2048, 2)
+    )
+    for _ in range(20):
+        chains.jump(2)
+    assert chains.position.std(dim=0).tolist() == pytest.approx([2e-4] * 2, rel=0.06)
+
+
 def test_chains_that_are_stuck_are_an_error(monkeypatch):
     monkeypatch.setattr(tempering, "ATTEMPTS", ((1, 1),))
 

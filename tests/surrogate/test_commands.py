@@ -18,9 +18,9 @@ from oedtoolkit.design.monte_carlo import MonteCarloEig
 from oedtoolkit.surrogate.domain import Domain
 
 
-def example(language):
+def example(language, number=0):
     page = (ROOT / "docs" / "surrogate.md").read_text()
-    return re.search(rf"^```{language}\n(.*?)^```", page, re.MULTILINE | re.DOTALL)[1]
+    return re.findall(rf"^```{language}\n(.*?)^```", page, re.MULTILINE | re.DOTALL)[number]
 
 
 def run(*arguments, status=0):
@@ -62,6 +62,14 @@ def test_the_manual_s_design_and_posterior_are_the_simulator_s(folder):
     assert {name: found[name] for name in expected} == pytest.approx(expected, abs=0.025)
     assert [found["lower"], found["upper"]] == pytest.approx(ends, abs=0.05)
     assert not list(folder.glob("*.checkpoint"))
+
+
+def test_the_manual_s_surrogate_of_a_problem_agrees_with_real_solves():
+    pytest.importorskip("dolfinx")
+    exec(example("python", 1), names := {"oed": oed})
+    quick, exact = (names[each].parameter("a") for each in ("quick", "exact"))
+    assert np.ravel(quick) == pytest.approx(np.ravel(exact), abs=0.3 * exact.std.item())
+    assert names["plan"].verified.goal and not names["plan"].contradicted
 
 
 def test_vector_readings_at_map_coordinates(linear, tmp_path):

@@ -143,6 +143,18 @@ def test_bad_requests_name_their_cause(surrogate, call, message):
         call(surrogate)
 
 
+def test_a_field_is_not_extrapolated_beyond_where_it_was_recorded():
+    rng, grid = np.random.default_rng(0), np.indices((9, 9)).reshape(2, -1).T / 8
+    z, edge = rng.standard_normal((300, 2)), np.column_stack([X, 0 * X])
+    inflow = z @ [np.cos(6 * X), np.sin(6 * X)]
+    dataset = oed.Dataset.from_arrays({"inflow": (edge, inflow)}, grid, z @ grid.T)
+    model = oed.train(dataset, effort=0.01, density="map")
+    on, off = model.sample(500).parameter("inflow", [[0.31, 0], [0.5, 0.6]]).std(axis=0)
+    assert on == pytest.approx(1, abs=0.12) and np.isnan(off)
+    plan = oed.plan(model, sites=oed.Sites([[0.5, 0.5]]), layout=["0"], noise=NOISE, goal="inflow")
+    assert plan.design.goal.before == pytest.approx(1, abs=0.12)
+
+
 def test_a_dataset_and_a_model_are_saved_whole(surrogate, tmp_path):
     (dataset := runs(5)).save(tmp_path / "runs.h5")
     loaded = oed.load(tmp_path / "runs.h5")

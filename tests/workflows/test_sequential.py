@@ -112,7 +112,6 @@ def test_a_surrogate_neither_reads_a_site_twice_nor_takes_correlated_noise_as_ne
     sites = oed.Sites(np.vstack([READ, READ + 0.01]), ["old", "new"])
     assert oed.next_sensors(posterior, NOISE, sites=sites).ids == ["new"]
     correlated = oed.Noise(0.2, 10.0)
-    with pytest.raises(oed.InputError, match="correlated between old and new"):
-        oed.next_sensors(
-            linear_surrogate().condition(READ, [RESTING], correlated), correlated, sites=sites
-        )
+    sharing = linear_surrogate().condition(READ, [RESTING], correlated)
+    added = exact_eig(sites.points, correlated) - exact_eig(READ, correlated)
+    assert oed.next_sensors(sharing, correlated, sites=sites).eig == pytest.approx(added, abs=0.03)

@@ -111,11 +111,41 @@ def test_other_sites_read_the_state_and_are_never_mixed_with_the_gauges():
     surrogate, problem = trained(), rod()
     posterior = surrogate.condition([1.0], [0.3], oed.Noise(0.01))
     assert posterior.state([1.0]).mean.item() == pytest.approx(0.3, abs=0.01)
-    with pytest.raises(oed.InputError, match="one sort"):
-        surrogate.criterion(oed.Sites([X[0] - 0.1, 0.5]), oed.Noise(STD))
+    for sites in (
+        oed.Sites([X[0] - 0.1, 0.5]),
+        oed.Sites([X[0] - 0.1], kinds="head"),
+        oed.Sites([X[3] - 0.099], ["3"]),
+    ):
+        with pytest.raises(oed.InputError, match="one sort"):
+            surrogate.criterion(sites, oed.Noise(STD))
     for sensors in (oed.PointSensors(X - 0.1), oed.PointSensors(X, lambda u, m: 2 * u)):
         with pytest.raises(oed.InputError, match="other sensors"):
             oed.plan(replace(problem, sensors=sensors), 1, surrogate=surrogate)
+
+
+def test_a_given_unknown_may_be_at_the_end_of_its_prior():
+    forecasts = trained().sample(5, given={"a": 1.2, "b": 0.0}).forecast()
+    assert forecasts == pytest.approx(1.2**2 / 3, abs=0.02)
+
+
+def test_a_goal_is_about_the_unknowns_whatever_quantities_are_recorded():
+    problem = replace(
+        rod(power=1),
+        prior={"a": oed.Normal(0, 1), "b": oed.Normal(0, 0.5)},
+        quantities=lambda m: {"sum": m.a + m.b},
+    )
+    plan = oed.plan(
+        problem, layout=["0"], goal="variance", engine="surrogate", samples=100, verify=False
+    )
+    exact = oed.plan(problem, layout=["0"], goal="variance", samples=1, verify=False)
+    assert plan.design.goal.after == pytest.approx(exact.design.goal.after, rel=0.03)
+
+
+def test_loggers_elsewhere_are_read_as_the_problem_s_are():
+    problem = oed.problems.pumping(n=4, sites=2, steps=4)
+    surrogate = oed.train(oed.simulate(problem, 100, points=16), effort=0.01, density="map")
+    moved = surrogate.sensors(problem.sites.points + 0.001)
+    assert moved.schedule.same_as(problem.sites.schedule)
 
 
 def test_a_linear_problem_needs_only_the_first_runs():

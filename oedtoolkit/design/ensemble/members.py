@@ -212,8 +212,8 @@ def _vectors(dataset: Dataset, names: list[str]) -> list[Floats]:
     found = {name: x for name in names if isinstance(x := dataset.parameters[name], np.ndarray)}
     if fields := [name for name in names if name not in found]:
         raise InputError(
-            f"a dataset holds the field {listing(fields)} at other points in each run. To aim at "
-            f"it, or to tell it from a nuisance, {USE_THE_PROBLEM}"
+            f"a search on a dataset takes no field, such as {listing(fields)}. To aim at "
+            f"one, or to tell it from a nuisance, {USE_THE_PROBLEM}"
         )
     return list(found.values())
 

@@ -85,15 +85,18 @@ class FemModel:
 
     @property
     def state_kinds(self) -> list[str]:
-        if not self.sites.schedule.is_plain:
-            return []
-        state, logged = self.discrete.experiments[""].state, self._layout.logged[""]
-        placements = {kind: each.reader.placement for kind, each in logged.items()}
-        return [
+        return self.point_kinds if self.sites.schedule.is_plain else []
+
+    @property
+    def point_kinds(self) -> list[str]:
+        others = {
             kind
-            for kind, (expression, located, _, _) in placements.items()
-            if expression is state and len(located.hosts) == len(self.sites.of_kind(kind))
-        ]
+            for name, logged in self._layout.logged.items()
+            for kind, each in logged.items()
+            if each.reader.placement.expression is not self.discrete.experiments[name].state
+            or len(each.reader.placement.located.hosts) != len(self.sites.of_kind(kind))
+        }
+        return [kind for kind in dict.fromkeys(self.sites.kinds) if kind not in others]
 
     @property
     def domain(self) -> Simplices:

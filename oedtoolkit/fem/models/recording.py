@@ -153,7 +153,7 @@ class Recorder:
             sites,
             stacked(READINGS),
             simplest(sites.noise or {}),
-            reads_state=set(self.model.state_kinds) == set(sites.kinds),
+            reads_state=set(self.model.point_kinds) == set(sites.kinds),
             failed=samples - len(records),
             seed=self._seed,
             schedule=None if schedule.is_plain else schedule,

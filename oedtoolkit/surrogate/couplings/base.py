@@ -15,6 +15,9 @@ from oedtoolkit.core.sites import Sites
 from oedtoolkit.surrogate.density.density import Density
 from oedtoolkit.surrogate.domain import Domain
 
+# So many points stand for the whole of a field.
+EVERYWHERE = 256
+
 
 class Misfit(NamedTuple):
     """Predicted readings less the observed, apart from a Gaussian remainder.
@@ -118,7 +121,7 @@ class Coupling(nn.Module, ABC):
 
     @abstractmethod
     def unknown(self, name: str, points: Floats | None = None) -> Values:
-        """A vector's entries, or a field at points (P, dim) of the domain."""
+        """A vector's entries, or a field at points (P, dim): by default, evenly spread ones."""
 
     def forecast(self, name: str) -> Values:
         """One of `forecasts`; of a logarithmic one, its logarithm."""

@@ -13,7 +13,14 @@ from oedtoolkit.core.errors import InputError, listing
 from oedtoolkit.core.model import AT_THE_END, When
 from oedtoolkit.core.sites import Sites
 from oedtoolkit.io.records import from_tree
-from oedtoolkit.surrogate.couplings.base import Coupling, Decoded, Misfit, Readout, Values
+from oedtoolkit.surrogate.couplings.base import (
+    EVERYWHERE,
+    Coupling,
+    Decoded,
+    Misfit,
+    Readout,
+    Values,
+)
 from oedtoolkit.surrogate.density.density import Density
 from oedtoolkit.surrogate.devices import rows_at_once, tensor
 from oedtoolkit.surrogate.domain import Domain
@@ -78,8 +85,8 @@ class InrCoupling(Coupling):
     def unknown(self, name: str, points: Floats | None = None) -> Values:
         codec, own = self.unknowns[name], self._entries[name]
         if isinstance(codec, FieldCodec):
-            assert points is not None
-            return Decoded(lambda codes: codec.decode(codes[:, own], points))
+            at = self.domain.spread(EVERYWHERE) if points is None else points
+            return Decoded(lambda codes: codec.decode(codes[:, own], at))
         return Decoded(lambda codes: codec.decode(codes[:, own]))
 
     def fixing(self, given: Mapping[str, Any]) -> tuple[Tensor, Readout | None, Floats]:

@@ -36,15 +36,8 @@ class Instruments:
         or on their own schedule, or as all the candidates are read, or else at the end.
         """
         own = self.candidates
-        if own and when is None and (places := self._places(given)) is not None:
-            assert isinstance(given, Sites)
-            chosen = own.select(places)
-            if given.schedule.is_plain and (given.widths == 1).all():
-                given = given.replace(widths=chosen.widths, schedule=chosen.schedule)
-            if given.kinds != chosen.kinds:
-                given = given.replace(kinds=chosen.kinds, noise=_one_noise(given))
-            if (self.rows(given) >= 0).all():
-                return given
+        if when is None and isinstance(given, Sites) and (listed := self._listed(given)):
+            return listed
         sites = domain.admit(given)
         if own and not self.reads_state:
             if set(sites.kinds) & set(own.kinds) - {"sensor"} or not (
@@ -78,22 +71,43 @@ class Instruments:
             own.site_of_reading, sensors.schedule, places[sensors.site_of_reading]
         )
 
-    def _places(self, given: Sites | ArrayLike) -> Indices | None:
-        """The positions of `given` among the candidates, if it is a list of them."""
-        own = self.candidates
-        if not own or not isinstance(given, Sites) or PROBE in given.kinds:
+    def _listed(self, given: Sites) -> Sites | None:
+        """`given` with the candidates' kinds and schedule, if it is a list of them."""
+        if not (own := self.candidates) or PROBE in given.kinds:
             return None
         places = own.match(given)
-        found = places[places >= 0]
-        if len(np.unique(found)) == len(given):
-            return as_indices(places)
-        if found.size and not self.reads_state:
+        if not self.reads_state:
+            self._refuse_lookalikes(given, places)
+        if places.min() < 0 or len(np.unique(places)) < len(given):
+            return None
+        chosen = own.select(as_indices(places))
+        if given.schedule.is_plain and (given.widths == 1).all():
+            given = given.replace(widths=chosen.widths, schedule=chosen.schedule)
+        if given.kinds != chosen.kinds:
+            given = given.replace(kinds=chosen.kinds, noise=_one_noise(given))
+        return given if (self.rows(given) >= 0).all() else None
+
+    def _refuse_lookalikes(self, given: Sites, places: Indices) -> None:
+        """Where candidates read something else, a site must plainly be one of them, or not be."""
+        own = self.candidates
+        assert own
+        for name, kind, place in zip(given.ids, given.kinds, places, strict=True):
+            if place < 0 and given.named and not given.numbered and name in own.ids:
+                doubt = "has the id of one of the problem's sensors, but another place"
+            elif place < 0 and places.max() >= 0:
+                doubt = "is not among the problem's sensors, as other sites here are"
+            elif (
+                place >= 0
+                and kind != own.kinds[place]
+                and (kind, name) != ("sensor", own.ids[place])
+            ):
+                doubt = f"is where the {own.kinds[place]} {own.ids[place]!r} is, but is not that"
+            else:
+                continue
             raise InputError(
-                f"some of these sites are the problem's own, such as {own.ids[found[0]]!r}, and "
-                "others are not, but elsewhere the surrogate serves only point values of the "
-                "state: give sites of one sort"
+                f"site {name!r} {doubt}. Apart from those sensors, the surrogate serves only point "
+                "values of the state: give sites of one sort, and bare points for the state"
             )
-        return None
 
     def _usual_schedule(self) -> Schedule | None:
         """That of every candidate, if they read the state and share one."""

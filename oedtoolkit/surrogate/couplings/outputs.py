@@ -1,6 +1,6 @@
 """Everything that the default coupling regresses, as one vector of POD coefficients."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -57,7 +57,10 @@ class Outputs:
         return np.eye(len(sizes)).repeat(sizes, axis=0)
 
     def unknown(self, name: str, points: Floats | None = None) -> Basis:
-        """A vector, or a field at points (P, dim), in terms of all the `unknowns`."""
+        """A vector, or a field at points (P, dim), in terms of all the `unknowns`.
+
+        A field is NaN where the runs did not record it, as off a boundary on which it lives.
+        """
         sizes = [basis.size for basis in self._unknowns.values()]
         own, basis = (
             dict(zip(self._unknowns, consecutive(sizes), strict=True))[name],
@@ -67,6 +70,8 @@ class Outputs:
             assert points is not None
             widths = np.full(len(points), len(field.columns))
             basis = field.at(points, np.arange(len(points)).repeat(widths), Schedule.plain(widths))
+            offset = np.where(field.covers(points).repeat(widths), basis.offset, np.nan)
+            basis = replace(basis, offset=offset)
         return basis.padded(own.start, sum(sizes) - own.stop)
 
     def forecast(self, name: str) -> tuple[Basis, slice]:

@@ -15,12 +15,20 @@ from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
 from oedtoolkit.core.arrays import Floats, Indices, consecutive
+from oedtoolkit.core.errors import InputError
 from oedtoolkit.core.geometry.space_filling import space_filling
 from oedtoolkit.core.model import AT_THE_END, When
 from oedtoolkit.core.sites import Sites
 from oedtoolkit.io.dataset import read_on
 from oedtoolkit.io.records import from_tree, to_tree
-from oedtoolkit.surrogate.couplings.base import Coupling, Decoded, Misfit, Readout, Values
+from oedtoolkit.surrogate.couplings.base import (
+    EVERYWHERE,
+    Coupling,
+    Decoded,
+    Misfit,
+    Readout,
+    Values,
+)
 from oedtoolkit.surrogate.couplings.instruments import Instruments
 from oedtoolkit.surrogate.couplings.outputs import Outputs
 from oedtoolkit.surrogate.density.density import Density
@@ -142,6 +150,12 @@ class PodCoupling(Coupling):
     def unknown(self, name: str, points: Floats | None = None) -> Values:
         if codec := self.inputs.get(name):
             return Decoded(lambda codes: codec.decode(codes[:, self.entries[name]]))
+        if (field := self.outputs.fields.get(name)) and points is None:
+            points = self.domain.spread(EVERYWHERE)
+            if not field.covers(points).all():  # It lives on a part of the domain.
+                points = field.points[
+                    space_filling(field.points, min(EVERYWHERE, len(field.points)))
+                ]
         return _Combinations(self, self.outputs.unknown(name, points), self.outputs.unknowns)
 
     def forecast(self, name: str) -> Values:
@@ -155,6 +169,8 @@ class PodCoupling(Coupling):
                 codes[:, self.entries[name]] = codec.encode_one(value, name, self.device)
             elif field := self.outputs.fields.get(name):
                 own = one_field(value, name, field.points.shape[1], len(field.columns))
+                if not field.covers(own.points[0]).all():
+                    raise InputError(f"{name} is given at points where no run recorded it")
                 some = space_filling(own.points[0], min(own.points.shape[1], MOST_GIVEN_POINTS))
                 parts.append(self.outputs.unknown(name, own.points[0, some]))
                 values.append(own.values[0, some].ravel())

@@ -85,19 +85,17 @@ class Chains:
         """
         for half in (0, 1):
             rows, others = slice(half, None, 2), self.position[1 - half :: 2, :entries]
-            others = others[:: -(-len(others) // KERNELS)]
-            ridge = 1e-8 * torch.eye(entries, device=others.device)
-            root = torch.linalg.cholesky(others.T.double().cov() + ridge).T.float()
-            current, centres = self.position[rows], others @ root.inverse()
-            widths = torch.cdist(centres, centres).kthvalue(NEIGHBOUR).values.clamp(min=1e-2) / 2
+            # A narrow mode far from the origin needs double precision.
+            others, current = others[:: -(-len(others) // KERNELS)].double(), self.position[rows]
+            ridge = 1e-14 * torch.eye(entries).to(others)
+            root, mean = torch.linalg.cholesky(others.T.cov() + ridge).T, others.mean(dim=0)
+            centres, old = ((x - mean) @ root.inverse() for x in (others, current[:, :entries]))
+            widths = torch.cdist(centres, centres).kthvalue(NEIGHBOUR).values.clamp(min=1e-4) / 2
             picks = torch.randint(len(centres), (len(current),), device=centres.device)
             new = centres[picks] + widths[picks, None] * torch.randn_like(centres[picks])
-            ends = torch.stack([current[:, :entries] @ root.inverse(), new])
-            kernels = (
-                -(torch.cdist(ends, centres[None]) / widths).square() / 2 - entries * widths.log()
-            )
-            back, forth = kernels.logsumexp(dim=2)
-            proposal = torch.cat([new @ root, current[:, entries:]], dim=1)
+            distances = torch.cdist(torch.stack([old, new]), centres[None]) / widths
+            back, forth = (-distances.square() / 2 - entries * widths.log()).logsumexp(dim=2)
+            proposal = torch.cat([(mean + new @ root).float(), current[:, entries:]], dim=1)
             self._decide(rows, proposal, *self._evaluate(proposal), back - forth)
 
     def _decide(

@@ -97,7 +97,11 @@ class NormalCodec:
     def encode_one(self, given: Any, name: str, device: torch.device) -> Tensor:
         """The code (1, size) of a user's vector; infinite outside the prior's range."""
         pairs = zip(one_vector(given, name, self.code_size)[0], self.quantiles.T, strict=True)
-        normals = [np.interp(value, curve, KNOTS, -np.inf, np.inf) for value, curve in pairs]
+        normals = []
+        for (value, curve), bounded in zip(pairs, self.bounded, strict=True):
+            slack = 1e-9 * np.ptp(curve) * bounded  # The ends of a uniform prior belong to it.
+            inside = curve[0] - slack <= value <= curve[-1] + slack
+            normals.append(np.interp(value, curve, KNOTS) if inside else np.inf)
         return tensor([normals], device)
 
     def decode(self, codes: Tensor) -> Floats:

@@ -7,11 +7,12 @@ from typing import Self
 import numpy as np
 import torch
 from scipy import sparse
+from scipy.spatial import KDTree
 
 from oedtoolkit.core.arrays import Floats, Indices
 from oedtoolkit.core.errors import InputError, check_choice, listing
 from oedtoolkit.core.model import When
-from oedtoolkit.core.schedule import Schedule
+from oedtoolkit.core.schedule import Mask, Schedule
 from oedtoolkit.surrogate.encoding.basis import Basis
 from oedtoolkit.surrogate.encoding.stencils import Stencils
 
@@ -87,6 +88,12 @@ class FieldBasis:
         number = nearest * width + column
         errors = [self.basis.error[number], *(self.gaps[:, number] * [away, later])]
         return self.basis.combined(weights, np.linalg.norm(errors, axis=0))
+
+    def covers(self, points: Floats) -> Mask:
+        """Which points (n, dim) are no further from those recorded than these are apart."""
+        tree = KDTree(self.points)
+        reach = tree.query(self.points, [min(9, len(self.points))])[0].max()
+        return tree.query(points)[0] <= reach
 
     def _in_time(self, schedule: Schedule) -> tuple[Floats, Indices, Floats]:
         """Weights on the columns, (readings, columns), and what `Stencils.nearest` says."""

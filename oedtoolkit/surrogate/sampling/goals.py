@@ -9,18 +9,18 @@ from oedtoolkit.core.errors import InputError, check_choice, listing
 from oedtoolkit.core.observations import Observations
 from oedtoolkit.core.request import Request
 from oedtoolkit.core.results.design import Subject
+from oedtoolkit.design.ensemble.labels import principal_components
 from oedtoolkit.design.ensemble.members import (
     GROUP_SIZE,
-    GROUPS,
     Members,
     neighbourhoods,
     unknowns_goal,
 )
-from oedtoolkit.surrogate.couplings.base import Coupling, Readout, Values
+from oedtoolkit.surrogate.couplings.base import Coupling, Readout
 from oedtoolkit.surrogate.devices import tensor
 
-# A field's average variance is taken over this many points.
-POINTS = 256
+# So many groups of nuisances are made, at draws that are chosen among so many.
+GROUPS, ANCHORS = 64, 2048
 # Beside readings, nuisances are proposed at these distances from a draw's own, so many at each.
 STEPS, PROPOSALS = (1.0, 0.3, 0.1, 0.03, 0.01), 256
 
@@ -29,20 +29,18 @@ def goal_values(
     coupling: Coupling, codes: Tensor, request: Request
 ) -> tuple[dict[Subject, slice], Floats]:
     """What each goal is about, with its own columns of the quantities (draws, ·) for them all."""
-    found = {}
+    found, known = {}, [*dict.fromkeys([*coupling.shapes, *coupling.independent])]
+    smooth = [name for name, kind in coupling.kinds.items() if kind != "white noise"]
     for goal in request.goals:
-        wanted = [name for name in coupling.shapes if name not in request.nuisance]
-        check_choice(goal, ["variance", *wanted, *coupling.forecasts], "the surrogate's goal")
         if scale := coupling.forecasts.get(goal):
-            found[Subject(goal, "forecast", scale.unit, scale.log)] = coupling.forecast(goal).rough(
-                codes
-            )
-        else:
-            names = wanted if goal == "variance" else [goal]
-            subject, values = unknowns_goal(
-                goal, {name: _everywhere(coupling, name).rough(codes) for name in names}
-            )
-            found[subject] = values
+            subject = Subject(goal, "forecast", scale.unit, scale.log)
+            found[subject] = coupling.forecast(goal).rough(codes)
+            continue
+        names = [x for x in smooth if x not in request.nuisance] if goal == "variance" else [goal]
+        for name in names:
+            check_choice(name, [*known, *coupling.forecasts], "what the surrogate aims at")
+        subject, values = unknowns_goal(goal, {x: coupling.unknown(x).rough(codes) for x in names})
+        found[subject] = values
     columns = consecutive([values.shape[1] for values in found.values()])
     return dict(zip(found, columns, strict=True)), np.hstack(
         [np.empty((len(codes), 0)), *found.values()]
@@ -69,9 +67,11 @@ def nuisance_groups(
         )
     if all(name in coupling.independent for name in request.nuisance):
         entries = np.r_[tuple(coupling.independent[name] for name in request.nuisance)]
-        pairs = zip(
-            latent[:: len(latent) // GROUPS], normals[:: len(latent) // GROUPS], strict=True
-        )
+        # Groups are spread evenly along the readings' main axis, so that every mode has its share.
+        some = readout.values(coupling.codes(latent[:ANCHORS], normals[:ANCHORS]))
+        order = principal_components(some, 1)[:, 0].argsort()
+        rows = order[ANCHORS // GROUPS // 2 :: ANCHORS // GROUPS].tolist()
+        pairs = zip(latent[rows], normals[rows], strict=True)
         readings = np.array([_varied(coupling, *pair, entries, readout, given) for pair in pairs])
         return Members(readings, np.ones(readings.shape[:2]), readings[..., :0])
     if all(
@@ -116,10 +116,3 @@ def _varied(
     return readout.values(
         proposed[torch.multinomial(logs.softmax(dim=0), GROUP_SIZE, replacement=True)]
     )
-
-
-def _everywhere(coupling: Coupling, name: str) -> Values:
-    """A vector, or a field at evenly spread points."""
-    if coupling.shapes[name] is not None:
-        return coupling.unknown(name)
-    return coupling.unknown(name, coupling.domain.spread(POINTS))
