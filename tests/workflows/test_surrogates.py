@@ -13,8 +13,6 @@ from scipy.special import softmax
 
 import oedtoolkit as oed
 
-pytestmark = pytest.mark.parallel
-
 X, STD = np.linspace(0.125, 1, 8), 0.05
 
 
@@ -66,13 +64,16 @@ def test_its_own_posterior_has_both_modes_and_the_forecast():
     assert np.abs(posterior.fit.residuals).max() < 2
 
 
-@pytest.mark.parametrize(("scale", "comm"), [(1.0, WORLD), (2.0, SELF)])
+@pytest.mark.parametrize(
+    ("scale", "comm"), [pytest.param(1.0, WORLD, marks=pytest.mark.parallel), (2.0, SELF)]
+)
 def test_real_solves_correct_its_proposal_however_wrong(scale, comm):
     posterior = oed.infer(rod(comm), READ, surrogate=trained(scale), ess=500)
     check_posterior(posterior, 0.15)
     assert ("gave the proposal" in " ".join(posterior.remarks())) == (scale == 1)
 
 
+@pytest.mark.parallel
 @pytest.mark.parametrize("options", [{"goal": "mean"}, {"nuisance": ["b"], "forbidden": ["0"]}])
 def test_its_plan_is_verified(options, shared_path):
     out = shared_path / "plan"
@@ -148,6 +149,7 @@ def test_loggers_elsewhere_are_read_as_the_problem_s_are():
     assert moved.schedule.same_as(problem.sites.schedule)
 
 
+@pytest.mark.parallel
 def test_a_linear_problem_needs_only_the_first_runs():
     problem = replace(rod(power=1), prior={"a": oed.Normal(0, 1), "b": oed.Normal(0, 1)})
     assert len(oed.simulate(problem, points=8)) == 512
