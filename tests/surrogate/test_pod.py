@@ -155,6 +155,29 @@ def test_a_field_is_not_extrapolated_beyond_where_it_was_recorded():
     assert plan.design.goal.before == pytest.approx(1, abs=0.12)
 
 
+def test_no_design_rests_on_times_between_those_of_a_coarse_record():
+    speeds, times = np.random.default_rng(0).uniform(0.6, 1, (150, 1, 1)), np.linspace(0.1, 1, 4)
+    pulse = np.exp(-(((X[:, None] - speeds * times) / 0.08) ** 2))
+    dataset = oed.Dataset.from_arrays({"speed": speeds.ravel()}, X, pulse, times=times)
+    model = oed.train(dataset, effort=0.01, density="map")
+    assert oed.plan(model, 1, sites=model.sensors([0.3, 0.8], NOISE, times=[0.4])).design.ids == [
+        "0"
+    ]
+    with pytest.raises(oed.InputError, match="more points and times"):
+        oed.plan(model, 1, sites=model.sensors([0.4, 0.7], NOISE, times=[0.55]))
+
+
+def test_a_log_normal_field_and_forecast_stay_positive():
+    z = np.random.default_rng(0).standard_normal((600, 31))
+    unknowns, forecasts = {"k": (X, np.exp(z @ field(X).T))}, {"dose": np.exp(z[:, 3])}
+    dataset = oed.Dataset.from_arrays(unknowns, X, z @ state(X, [1.0]).T, forecasts=forecasts)
+    draws = oed.train(dataset, effort=0.01, density="map").sample(2000)
+    assert np.log(draws.forecast()).std() == pytest.approx(1, abs=0.12)
+    assert np.log(draws.parameter("k", [0.5])).std() == pytest.approx(
+        np.linalg.norm(field([0.5])), rel=0.12
+    )
+
+
 def test_a_dataset_and_a_model_are_saved_whole(surrogate, tmp_path):
     (dataset := runs(5)).save(tmp_path / "runs.h5")
     loaded = oed.load(tmp_path / "runs.h5")

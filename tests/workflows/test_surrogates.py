@@ -115,6 +115,7 @@ def test_other_sites_read_the_state_and_are_never_mixed_with_the_gauges():
     for sites in (
         oed.Sites([X[0] - 0.1, 0.5]),
         oed.Sites([X[0] - 0.1], kinds="head"),
+        oed.Sites([X[0] - 0.1], ["well"], kinds="gauge"),
         oed.Sites([X[3] - 0.099], ["3"]),
     ):
         with pytest.raises(oed.InputError, match="one sort"):

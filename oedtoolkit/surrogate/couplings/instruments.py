@@ -96,10 +96,8 @@ class Instruments:
                 doubt = "has the id of one of the problem's sensors, but another place"
             elif place < 0 and places.max() >= 0:
                 doubt = "is not among the problem's sensors, as other sites here are"
-            elif (
-                place >= 0
-                and kind != own.kinds[place]
-                and (kind, name) != ("sensor", own.ids[place])
+            elif place >= 0 and (
+                name != own.ids[place] or kind not in ("sensor", own.kinds[place])
             ):
                 doubt = f"is where the {own.kinds[place]} {own.ids[place]!r} is, but is not that"
             else:

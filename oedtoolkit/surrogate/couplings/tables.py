@@ -29,6 +29,7 @@ from oedtoolkit.surrogate.trainer import Trainer
 
 # The most modes of the state, and of anything else.
 STATE_MODES, MODES = 128, 256
+OBSERVABLE = ("state", "/readings")
 
 
 class Tables:
@@ -53,7 +54,7 @@ class Tables:
             kinds = np.unique(sites.kinds, return_inverse=True)[1][sites.site_of_reading]
             labels = np.array([kinds, sites.schedule.experiment, sites.schedule.component])
             readings = self._table(
-                "readings", dataset.readings, np.unique(labels, axis=1, return_inverse=True)[1]
+                "/readings", dataset.readings, np.unique(labels, axis=1, return_inverse=True)[1]
             )
         runs = {name: dataset.parameters[name] for name in unknowns}
         return Outputs(
@@ -93,7 +94,14 @@ class Tables:
         basis = self._once(
             name,
             Basis,
-            lambda: Basis.of(runs, self._trained, units, self._most(MODES), self._trainer.device),
+            lambda: Basis.of(
+                runs,
+                self._trained,
+                units,
+                self._most(MODES),
+                self._trainer.device,
+                name in OBSERVABLE,
+            ),
         )
         self.coefficients.append(basis.encode(runs))
         return basis
@@ -111,7 +119,13 @@ class Tables:
             f"field {name}",
             FieldBasis,
             lambda: FieldBasis.of(
-                points, table, columns, trained, self._most(most), self._trainer.device
+                points,
+                table,
+                columns,
+                trained,
+                self._most(most),
+                self._trainer.device,
+                name in OBSERVABLE,
             ),
         )
         self._unseen[name] = table[trained:]

@@ -39,15 +39,22 @@ class Basis:
 
     @classmethod
     def of(
-        cls, runs: Floats, trained: int, units: Indices, most: int, device: torch.device
+        cls,
+        runs: Floats,
+        trained: int,
+        units: Indices,
+        most: int,
+        device: torch.device,
+        noisy: bool,
     ) -> Self:
         """From the first `trained` of some runs (n, numbers), with at most so many modes.
 
-        Numbers that have the same label in `units` share a scale.
+        Numbers that have the same label in `units` share a scale. Those that are never read
+        with noise, as `noisy` ones are, may be warped by their logarithm.
         """
         offset, amplitude, bend = scales = np.empty((3, runs.shape[1]))
         for unit in np.unique(units):
-            scales[:, units == unit] = _scales(runs[:trained, units == unit])
+            scales[:, units == unit] = _scales(runs[:trained, units == unit], noisy)
         basis = cls(offset, amplitude, bend, 0 * offset, runs[:0].T, 0 * offset)
         warped = basis.warped(runs)
         mean = warped[:trained].mean(axis=0)
@@ -97,9 +104,9 @@ class Basis:
         return np.hypot(self.amplitude, self.bend * (values - self.offset))
 
 
-def _scales(runs: Floats) -> Floats:
+def _scales(runs: Floats, noisy: bool) -> Floats:
     """The offset, amplitude and bend, (3, numbers), of runs that have one unit."""
-    runs = runs[:512]
+    least, runs = runs.min(), runs[:512]
     middle, spread = np.median(runs, axis=0), runs.std(axis=0)
     # Variation at the level of round-off is no variation.
     varies = spread > max(1e-9 * np.abs(middle).max(), 1e-6 * spread.max())
@@ -107,15 +114,20 @@ def _scales(runs: Floats) -> Floats:
         # Shift only if zero is outside the range of values, as for temperatures in kelvin.
         offset = np.clip(0, runs.min(), runs.max())
         sizes = np.sqrt(((runs - offset) ** 2).mean(axis=1))
-        knee = np.median(sizes[sizes > 0])
-        scaled = (runs[:, varies] - offset) / knee
-        # The profile likelihood of a normal law, as for a Box-Cox transform.
-        gains = np.log(scaled.std(axis=0) / np.arcsinh(scaled).std(axis=0))
-        gains -= np.log1p(scaled**2).mean(axis=0) / 2
-        if np.average(gains, weights=spread[varies]) > SKEWED:
-            return np.array([[offset], [knee], [1.0]]).repeat(runs.shape[1], axis=1)
+        warps = [(offset, np.median(sizes[sizes > 0]))]
+        if least > 0 and not noisy:
+            warps.append((0.0, least / 100))  # With so low a knee, asinh is the logarithm.
+        gains = [_normality((runs[:, varies] - x) / knee) @ spread[varies] for x, knee in warps]
+        if max(gains) > SKEWED * spread[varies].sum():
+            return np.array([*warps[np.argmax(gains)], 1.0])[:, None].repeat(runs.shape[1], axis=1)
     amplitude = max(np.sqrt(np.mean(spread**2)), 1e-9 * np.abs(middle).max()) or 1.0
     return np.array(np.broadcast_arrays(middle, amplitude, STRAIGHT))
+
+
+def _normality(scaled: Floats) -> Floats:
+    """What asinh adds to each column's likelihood under a normal law, as for Box and Cox."""
+    stretch = np.log(np.hypot(1, scaled)).mean(axis=0)
+    return np.log(scaled.std(axis=0) / np.arcsinh(scaled).std(axis=0)) - stretch
 
 
 def _leading_modes(centred: Tensor, most: int) -> Tensor:

@@ -43,10 +43,11 @@ class FieldBasis:
         trained: int,
         most: int,
         device: torch.device,
+        noisy: bool,
     ) -> Self:
         """From runs (n, P × columns), as for `Basis.of`."""
         units = np.tile(_series(columns), len(points))
-        basis = Basis.of(runs, trained, units, most, device)
+        basis = Basis.of(runs, trained, units, most, device, noisy)
         field = cls(basis, points, columns, np.empty(0))
         unseen = basis.warped(runs[trained:][:128]) + basis.offset / basis.amplitude
         in_time = np.zeros((len(columns), len(columns)))

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from oedtoolkit.core.arrays import Floats, Indices
 from oedtoolkit.core.criterion import Criterion
+from oedtoolkit.core.errors import InputError, listing
 from oedtoolkit.core.noise_model import NoiseModel
 from oedtoolkit.core.observations import Observations
 from oedtoolkit.core.request import Request
@@ -15,7 +16,7 @@ from oedtoolkit.core.sites import Sites
 from oedtoolkit.design.ensemble.criteria import EnsembleGain
 from oedtoolkit.design.ensemble.members import Ensemble, Members
 from oedtoolkit.design.monte_carlo import MonteCarloEig
-from oedtoolkit.surrogate.couplings.base import Coupling
+from oedtoolkit.surrogate.couplings.base import Coupling, Readout
 from oedtoolkit.surrogate.devices import backend, seeded
 from oedtoolkit.surrogate.sampling.goals import goal_values, nuisance_groups
 from oedtoolkit.surrogate.sampling.likelihood import Likelihood
@@ -25,6 +26,8 @@ FIRST_BATCH = 1024
 ENSEMBLE_READINGS, ENSEMBLE_DRAWS = 2**22, (4096, 2**15)
 # Clusters are chosen for designs of so many sensors, where no request says.
 USUAL_SENSORS = 4
+# A reading is a guess if its error is above both its noise and this share of its spread.
+GUESSED = 0.25
 
 
 class Reservoir:
@@ -68,7 +71,7 @@ class Reservoir:
             return EnsembleGain(
                 self.ensemble(sensors, given, Request(1)), noise, min(USUAL_SENSORS, len(sensors))
             )
-        readout = self._coupling.readings(sensors)
+        readout = self._readout(sensors)
 
         def draw(design: Indices, count: int) -> Floats:
             return readout.select(sensors.readings_of(design)).values(self.first(count))
@@ -80,7 +83,7 @@ class Reservoir:
 
     def ensemble(self, sensors: Sites, given: Observations | None, request: Request) -> Ensemble:
         """Draws that stand in for real solves, in a search for any goal and nuisances."""
-        coupling, readout = self._coupling, self._coupling.readings(sensors)
+        coupling, readout = self._coupling, self._readout(sensors)
         count = int(np.clip(ENSEMBLE_READINGS // sensors.reading_count, *ENSEMBLE_DRAWS))
         latent = self._latents(count if given is None else min(count, 2**13))
         with seeded(coupling.device, "ensemble", request.seed):
@@ -90,6 +93,22 @@ class Reservoir:
             groups = nuisance_groups(coupling, latent, normals, readout, given, request)
         members = Members.single(readings, None, values)
         return Ensemble(sensors, members, goals, tuple(request.nuisance), groups, given)
+
+    def _readout(self, sensors: Sites) -> Readout:
+        """A search would exploit readings that the surrogate only guesses, so they are refused."""
+        coupling, readout = self._coupling, self._coupling.readings(sensors)
+        if coupling.normals and sensors.noise:
+            with seeded(coupling.device, "errors"):
+                values = readout.values(coupling.codes(coupling.density.draw(128)))
+            errors = np.median(readout.error(values), axis=0)
+            limits = np.maximum(sensors.reading_std_bounds()[1], GUESSED * values.std(axis=0))
+            if (guessed := np.flatnonzero(errors > limits)).size:
+                raise InputError(
+                    f"the surrogate's error, up to {errors[guessed].max():.2g}, is above the noise "
+                    f"of the readings {listing(np.array(sensors.labels())[guessed], 4)}: leave "
+                    "them out, or record the runs at more points and times"
+                )
+        return readout
 
     def _latents(self, count: int) -> Tensor:
         # Batches double, whatever is asked for, so that a sample number always means the same draw.
