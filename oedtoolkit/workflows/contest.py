@@ -21,7 +21,7 @@ from oedtoolkit.core.model import Model
 from oedtoolkit.core.noise_model import NoiseModel
 from oedtoolkit.core.progress import Progress
 from oedtoolkit.core.randomness import Key, Stream
-from oedtoolkit.core.results.comparison import Agreement, Comparison, Contender
+from oedtoolkit.core.results.comparison import Agreement, Comparison, Contender, truth_in
 from oedtoolkit.core.results.verification import Range
 from oedtoolkit.core.whitening import Sensing
 from oedtoolkit.design.criteria.worst_case import worst_case
@@ -122,7 +122,7 @@ def judged(entries: Entries, referee: GainReferee) -> Comparison:
             indices, ids, entry.estimates[worst], ranges[worst], nominal, solves, seconds
         )
     verified = [referee(entry.design, entry.thetas[0]) for entry in entries.random]
-    truth = np.array([found.middle for found in verified])
+    truth = np.array([truth_in(found) for found in verified])
     agreement = {
         name: _agreement([entry.estimates[0][name] for entry in entries.random], truth)
         for name in entries.random[0].estimates[0]
@@ -201,7 +201,7 @@ class Contest:
 
 def _agreement(estimates: list[float | None], truth: Floats) -> Agreement:
     values = np.array(estimates, dtype=np.float64)
-    given = ~np.isnan(values)
+    given = ~np.isnan(values + truth)
     if given.sum() < 3:
         return Agreement(estimates, np.nan, np.nan, np.nan)
     errors = (values - truth)[given]

@@ -60,6 +60,16 @@ def test_on_a_linear_problem_all_engines_agree_with_the_referee(tmp_path):
     assert (tmp_path / "out" / "comparison.png").stat().st_size > 10_000
 
 
+@pytest.mark.slow
+def test_a_gain_beyond_the_shared_draws_is_verified_design_by_design():
+    problem = models.source(n=4, sites=5, noise=oed.Noise(1e-4))
+    sizes = {"samples": 1, "simulations": 200, "referee_samples": 1500, "random_designs": 3}
+    found, study = oed.compare(problem, 3, effort=0.01, **sizes), oed.linearize(problem, 1)
+    for row in found.contenders.values():
+        assert 10 < row.worst.lower <= dense_eig(study, row.indices, study.noise) <= row.worst.upper
+    assert found.agreement["adjoint"].relative_error < 0.01
+
+
 def test_the_driver_says_how_it_is_used():
     assert "oed compare" in launch("python", ROOT / "drivers" / "compare.py", status=1).stderr
 

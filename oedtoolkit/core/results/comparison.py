@@ -1,10 +1,20 @@
 """The engines and some simple layouts, judged by one referee."""
 
+import math
 from dataclasses import dataclass
 
 from oedtoolkit.core.indices import Index
 from oedtoolkit.core.results.printing import Printable, Sections, TextTable
 from oedtoolkit.core.results.verification import Range
+
+# A range is too wide to judge by beyond so many nats, plus this share of its value.
+WIDEST_NATS, WIDEST_SHARE = 0.3, 0.25
+
+
+def truth_in(found: Range) -> float:
+    """The middle of the referee's range, or NaN if that is too wide."""
+    narrow = found.upper - found.lower <= WIDEST_NATS + WIDEST_SHARE * found.lower
+    return found.middle if narrow else math.nan
 
 
 @dataclass(frozen=True)
@@ -32,6 +42,8 @@ class Contender:
 @dataclass(frozen=True)
 class Agreement:
     """An engine against the referee, over random designs, each at its worst noise.
+
+    Designs whose ranges are too wide to judge by are left out. Under three give NaN.
 
     Attributes:
         estimates: The engine's EIG for each; None where it gave none.
@@ -63,9 +75,9 @@ class Comparison(Printable):
     referee_solves: int
 
     def share_of_best(self, name: str) -> float:
-        """A contender's verified worst-case EIG, as a share of the best contender's."""
+        """A contender's verified worst-case EIG, as a share of the best's; NaN if not known."""
         best = max(contender.worst.middle for contender in self.contenders.values())
-        return self.contenders[name].worst.middle / best
+        return truth_in(self.contenders[name].worst) / best
 
     def sections(self) -> Sections:
         engines = list(self.agreement)
@@ -75,22 +87,28 @@ class Comparison(Printable):
             [
                 name,
                 f"{row.worst.lower:.2f} to {row.worst.upper:.2f}",
-                f"{self.share_of_best(name):.1%}",
+                _shown(self.share_of_best(name), ".1%"),
                 f"{row.nominal.lower:.2f} to {row.nominal.upper:.2f}",
-                *(
-                    "–" if (x := row.estimates[engine]) is None else f"{x:.2f}"
-                    for engine in engines
-                ),
+                *(_shown(row.estimates[engine], ".2f") for engine in engines),
                 f"{row.solves:,}",
                 f"{row.seconds:.1f}",
             ]
             for name, row in self.contenders.items()
         ]
         agreement = [
-            [name, f"{row.bias:+.3f}", f"{row.relative_error:.1%}", f"{row.rank_correlation:.3f}"]
+            [
+                name,
+                _shown(row.bias, "+.3f"),
+                _shown(row.relative_error, ".1%"),
+                _shown(row.rank_correlation, ".3f"),
+            ]
             for name, row in self.agreement.items()
         ]
         return [
             TextTable(header, designs),
             TextTable(["engine", "bias (nats)", "mean error", "rank correlation"], agreement),
         ]
+
+
+def _shown(value: float | None, form: str) -> str:
+    return "–" if value is None or math.isnan(value) else format(value, form)
