@@ -148,6 +148,7 @@ def main() -> None:
     except oed.InputError as error:
         sys.exit(f"error: {error}")
     torch.set_num_threads(1)
+    os.environ["OED_CUDA_GRAPHS"] = "1"
     report = Report(__file__)
     with threadpool_limits(1):
         # The first use of a card loads its libraries, which is timed apart.

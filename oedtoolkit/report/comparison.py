@@ -4,7 +4,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from oedtoolkit.core.geometry.simplices import Simplices
-from oedtoolkit.core.results.comparison import Comparison
+from oedtoolkit.core.results.comparison import Comparison, truth_in
 from oedtoolkit.core.sites import Sites
 from oedtoolkit.report.canvas import Canvas
 from oedtoolkit.report.style import ACCENT, CANDIDATE, CHOSEN, EDGE, new_figure
@@ -23,7 +23,7 @@ def comparison_figure(comparison: Comparison) -> Figure:
     rows = list(comparison.contenders.values())
     lows, highs, _ = np.transpose([row.worst for row in rows])
     designs.hlines(range(len(rows)), lows, highs, color=CANDIDATE, linewidth=10, label="verified")
-    truth = [found.middle for found in comparison.verified]
+    truth = [truth_in(found) for found in comparison.verified]
     for name, agreement in comparison.agreement.items():
         colour, marker = ENGINE_STYLES[name]
         says = np.array([row.estimates[name] for row in rows], dtype=float)

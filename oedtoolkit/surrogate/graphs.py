@@ -11,18 +11,18 @@ WARM_UP_STEPS = 2
 
 
 class Repeated:
-    """A step that is called many times. On a GPU it is replayed as one CUDA graph.
+    """A step that is called many times. On a GPU it can be replayed as one CUDA graph.
 
     These networks are so small that launching their kernels one by one takes longer than
     running them. The step must update its tensors in place, and never read one on the host.
-    OED_CUDA_GRAPHS=0 in the environment turns graphs off.
+    OED_CUDA_GRAPHS=1 in the environment turns graphs on.
 
     Keep it out of reference cycles, so that its graph's memory is freed as soon as it is dropped.
     """
 
     def __init__(self, step: Callable[[], None], device: torch.device) -> None:
         self._step, self._device, self._calls = step, device, 0
-        self._captures = device.type == "cuda" and os.environ.get("OED_CUDA_GRAPHS") != "0"
+        self._captures = device.type == "cuda" and os.environ.get("OED_CUDA_GRAPHS") == "1"
         self._graph: torch.cuda.CUDAGraph | None = None
 
     def __call__(self) -> None:

@@ -20,7 +20,7 @@ READINGS = np.array([[290.5, 0.2], [290.1, -0.1]])
 
 @pytest.fixture(autouse=True)
 def with_graphs(monkeypatch):
-    monkeypatch.delenv("OED_CUDA_GRAPHS", raising=False)
+    monkeypatch.setenv("OED_CUDA_GRAPHS", "1")
 
 
 def check_against_closed_forms(surrogate):

@@ -3,6 +3,7 @@ import torch
 
 from oedtoolkit.core.progress import silent
 from oedtoolkit.surrogate.density import energy as energy_module
+from oedtoolkit.surrogate.density.density import Density
 from oedtoolkit.surrogate.density.energy import Energy
 from oedtoolkit.surrogate.density.tempering import equilibrate
 from oedtoolkit.surrogate.density.transport import Transport
@@ -57,3 +58,16 @@ def test_rejection_sampling_proposes_little_more_than_it_needs(monkeypatch):
     # An untrained network is log 2 everywhere, so half of the proposals are accepted.
     assert 7500 < sum(proposed) < 9000
     assert len(proposed) <= 3
+
+
+def test_an_energy_alone_learns_separate_modes_and_is_restored():
+    sides = torch.randint(2, (4000,)) * 2.0 - 1
+    codes = torch.stack([torch.randn(4000), 0.95 * sides + 0.3 * torch.randn(4000)], dim=1)
+    learned, restored = Density((1, 1)), Density((1, 1))
+    learned.learn(codes, 3600, "energy", "discrepancy", Trainer(CPU, 0, 0.07, silent))
+    restored.restore(learned.state_dict(), learned.alone)
+    assert restored.parts == ["an energy"]
+    with torch.no_grad():
+        drawn = restored(restored.draw(1024))[:, 1]
+    assert (drawn.abs() < 0.3).float().mean() < 0.06  # A normal law has 24% there, and this 1.5%.
+    assert drawn.abs().mean() == pytest.approx(0.95, abs=0.08)
