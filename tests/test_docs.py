@@ -82,7 +82,8 @@ def test_examples_run_and_print_what_is_shown(page, tmp_path):
 
 @pytest.mark.parametrize("name", TESTED_ELSEWHERE)
 def test_a_page_that_is_tested_elsewhere_has_no_further_examples(name):
-    assert [language for language, _ in blocks(ROOT / "docs" / name)] == ["python", "sh"]
+    languages = [language for language, _ in blocks(ROOT / "docs" / name)]
+    assert languages == ["python", "sh", "python"]
 
 
 def test_the_first_example_is_short_and_makes_a_plan():
