@@ -4,7 +4,7 @@ channels:
   - conda-forge
   - nodefaults
 dependencies:
-  - python=3.12.15=h5f976f7_2_cpython
+  - python=3.12.15
   - pip
   - pip:
       - pyemu==1.7.0
