@@ -22,7 +22,7 @@ def replacing(path: FilePath) -> Iterator[Path]:
     try:
         yield scratch
         # Without this, a crash of the machine could leave the new name on an empty file.
-        with scratch.open("rb") as written:
+        with scratch.open("r+b") as written:  # Windows syncs only what is open for writing.
             os.fsync(written.fileno())
         scratch.replace(target)
     finally:

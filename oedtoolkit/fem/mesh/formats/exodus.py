@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+import h5py
 import numpy as np
 
 from oedtoolkit.core.arrays import Indices
@@ -22,7 +23,9 @@ SIDES |= {"hexahedron": [2, 3, 4, 5, 0, 1]}
 def read_exodus(path: Path) -> Contents:
     import netCDF4
 
-    with netCDF4.Dataset(path) as file:
+    # HDF5 would lock the file, which often fails on NFS and Lustre.
+    content = path.read_bytes() if h5py.is_hdf5(path) else None
+    with netCDF4.Dataset(path, memory=content) as file:
         file.set_auto_mask(False)
         file.set_auto_chartostring(False)
         return _contents(file.variables, path)

@@ -24,6 +24,8 @@ BOOKKEEPING = {"cell_ids", "facet_normals", "gmsh:dim_tags", "gmsh:bounding_enti
 NODE_MARKERS = ("medit:ref", "tetgen:ref")
 # Given a file that is cut short, these readers would never end. Each takes bytes or text.
 ENDLESS = {"ansys": bytes, "mdpa": bytes, "ply": bytes, "off": str, "tecplot": str}
+# These are read from a copy, since HDF5's locks often fail on NFS and Lustre.
+IN_HDF5 = {"cgns", "h5m", "hmf", "med"}
 # How files that start with the first mark must end, where meshio would not notice or would hang.
 ENDINGS = {
     "nastran": (rb"(?i)BEGIN BULK", rb"(?i)\nENDDATA"),
@@ -95,6 +97,8 @@ class _Finite(io.BufferedReader):
 
 def _read(path: Path, form: str, content: bytes | None = None) -> tuple[meshio.Mesh, list[str]]:
     """The mesh in a file, or in `content` in its place, and the warnings that meshio printed."""
+    if content is None and form in IN_HDF5:
+        content = path.read_bytes()
     # The STL reader overflows harmlessly, in finding that a file is text.
     with (
         TemporaryDirectory() as folder,

@@ -78,7 +78,7 @@ def _array(item: ElementTree.Element, path: Path) -> np.ndarray:
     if not (source := path.parent / name).is_file():
         raise InputError(f"{path} keeps its arrays in {source}, which is missing")
     if form == "HDF":
-        with h5py.File(source, "r") as file:
+        with h5py.File(source, "r", locking=False) as file:  # Locks often fail on NFS and Lustre.
             return file[dataset][()].reshape(shape)
     kind = (item.get("DataType") or item.get("NumberType") or "Float")[0].lower()
     order = ">" if item.get("Endian") == "Big" else "<"
