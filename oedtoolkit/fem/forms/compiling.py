@@ -1,17 +1,10 @@
-"""Compiling forms and expressions, safely when processes share the cache or are killed."""
+"""Compiling forms and expressions, and the derivatives of forms."""
 
-import atexit
-import fcntl
-import time
-from collections.abc import Callable, Sequence
-from contextlib import suppress
-from functools import cache
+from collections.abc import Sequence
 from itertools import combinations_with_replacement
-from pathlib import Path
-from typing import IO, Any
 
 import ufl
-from dolfinx import fem, jit
+from dolfinx import default_scalar_type, fem
 from mpi4py import MPI
 from ufl.algorithms import (
     compute_form_data,
@@ -23,26 +16,27 @@ from ufl.algorithms.analysis import extract_type
 from ufl.classes import Grad, Zero
 
 from oedtoolkit.core.arrays import Floats
-from oedtoolkit.core.errors import OEDError
 from oedtoolkit.core.reporting import step
+from oedtoolkit.fem.forms.cache import cached
 from oedtoolkit.fem.forms.hosts import with_one_tagging
-
-PATIENCE_SECONDS = 900
 
 
 def compile_form(form: ufl.Form) -> fem.Form:
     """A form ready to assemble. Collective on its mesh."""
     form = with_one_tagging(form)
-    return _patiently(lambda options: fem.form(form, jit_comm=MPI.COMM_SELF, jit_options=options))
+    with step("compiling forms"):
+        return fem.form(form, jit_comm=MPI.COMM_SELF, jit_options=cached(form))
 
 
 def compile_expression(expression: ufl.core.expr.Expr, points: Floats) -> fem.Expression:
     """An expression at points of the reference cell. Not collective."""
     # A variable's label is numbered afresh each time, which would defeat the cache.
     expression = strip_variables(expression)
-    return _patiently(
-        lambda options: fem.Expression(expression, points, MPI.COMM_SELF, jit_options=options)
-    )
+    with step("compiling forms"):
+        options = cached((expression, points))
+        return fem.Expression(
+            expression, points, MPI.COMM_SELF, jit_options=options, dtype=default_scalar_type
+        )
 
 
 def differentiate(form: ufl.Form, function: fem.Function) -> ufl.Form:
@@ -90,37 +84,3 @@ def with_fixed_quadrature(form: ufl.Form) -> ufl.Form:
             for integral in form.integrals()
         ]
     )
-
-
-def _patiently[T](build: Callable[[dict[str, Any]], T]) -> T:
-    """Compile, or wait for another process that is. Short waits let us take over if it fails."""
-    options = {"cache_dir": _claim_cache()[0], "timeout": 1}
-    deadline = time.monotonic() + PATIENCE_SECONDS
-    with step("compiling forms"):
-        while True:
-            try:
-                return build(options)
-            except TimeoutError as error:
-                if time.monotonic() > deadline:
-                    raise OEDError(f"another process never finished compiling. {error}") from error
-
-
-@cache
-def _claim_cache() -> tuple[Path, IO[str]]:
-    """The cache folder, and a lock that marks it as in use while this process lives.
-
-    A process that is killed while compiling leaves a source file that blocks its form for ever.
-    Whoever finds the folder unused can safely clear those away.
-    """
-    folder = Path(jit.get_options()["cache_dir"]) / "oedtoolkit"
-    folder.mkdir(parents=True, exist_ok=True)
-    lock = (folder / "in-use").open("a+")
-    atexit.register(lock.close)
-    with suppress(OSError):
-        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        for source in folder.glob("*.c"):
-            if not source.with_suffix(".c.cached").exists():
-                source.unlink()
-    with suppress(OSError):  # Some cluster file systems have no locks.
-        fcntl.flock(lock, fcntl.LOCK_SH)
-    return folder, lock
