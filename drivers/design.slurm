@@ -10,18 +10,41 @@
 #SBATCH --signal=B:USR1@120
 set -euo pipefail
 
-if [[ " $* " != *" --out"[\ =]* ]]; then
+out= previous=
+for argument; do
+    [[ $previous == --out ]] && out=$argument
+    [[ $argument == --out=* ]] && out=${argument#--out=}
+    previous=$argument
+done
+if [[ -z $out ]]; then
     echo "error: give a problem and --out DIR, or the job keeps no results and no checkpoint" >&2
     exit 2
 fi
-# The results that a restart finds are the job's own, from a run that was stopped while writing.
-if ((${SLURM_RESTART_COUNT:-0} > 0)); then
-    set -- "$@" --force
-fi
 export OMP_NUM_THREADS=${SLURM_CPUS_PER_TASK:-1}
 
+# The environment's own MPICH speaks PMI-2, whichever interface the site has chosen for its MPI.
+mpi=${SLURM_MPI_TYPE:-pmi2}
+[[ -x $(dirname "$(command -v oed)")/mpiexec.hydra ]] && mpi=pmi2
+
+# A checkpoint gains files as work is finished, and never rewrites one.
+saved_work() { find "$out"/*checkpoint -name 'part-*.h5' 2>/dev/null | sort || true; }
+
 # Slurm requeues a preempted job by itself, but not one that runs out of time.
-trap 'scontrol requeue "$SLURM_JOB_ID"' USR1
+near_time_limit() {
+    local restarts=${SLURM_RESTART_COUNT:-0}
+    # The first run may have spent its time on compiling forms, which the next need not.
+    if ((restarts > 0)) && [[ $(saved_work) == "$saved_before" ]]; then
+        echo "error: this run saved no work, so it is not queued again: give a longer --time" >&2
+    elif ((restarts >= ${OED_MAX_RESTARTS:-50})); then
+        echo "error: after $restarts restarts, the job is not queued again: submit it to go on" >&2
+    elif scontrol requeue "$SLURM_JOB_ID"; then
+        exit 0
+    fi
+}
+saved_before=$(saved_work)
+trap near_time_limit USR1
+
 # In the background, since bash runs no trap while it waits for a command in the foreground.
-srun --mpi="${SLURM_MPI_TYPE:-pmi2}" --kill-on-bad-exit oed design "$@" &
-wait $!
+srun --mpi="$mpi" --kill-on-bad-exit oed design "$@" &
+# The signal ends the first wait. A job that was not queued again may still finish in time.
+wait $! || wait $!

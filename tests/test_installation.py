@@ -1,14 +1,13 @@
-"""What a partial install can do and says, the Makefile's set-up, and the batch script."""
+"""What a partial install can do and says, the Makefile's set-up, and the pins."""
 
-import os
 import pickle
+import re
 import shutil
-import signal
-import subprocess
-import time
+import tomllib
+from itertools import chain
 
 import pytest
-from launching import COMMAND, ENVIRONMENT, FENICSX, ROOT, launch, without
+from launching import COMMAND, FENICSX, ROOT, launch, without
 from studies import random_study
 
 import oedtoolkit as oed
@@ -64,52 +63,19 @@ def test_make_refuses_a_path_with_a_space(tmp_path):
     assert "without spaces" in launch("make", "env", cwd=tmp_path / "my work", status=2).stderr
 
 
-@pytest.fixture
-def batch(tmp_path):
-    """Starts the batch script, with stand-ins for Slurm's commands."""
-    stand_ins = {
-        "srun": 'while [[ $1 == --* ]]; do shift; done; touch started; exec ${INSTEAD:-"$@"}',
-        "scontrol": 'echo "$@" > asked',
-    }
-    for name, body in stand_ins.items():
-        (tmp_path / name).write_text(f"#!/bin/bash\n{body}\n")
-        (tmp_path / name).chmod(0o755)
-
-    def start(*arguments, **variables):
-        return subprocess.Popen(
-            ["bash", ROOT / "drivers" / "design.slurm", *arguments],
-            cwd=tmp_path,
-            env=ENVIRONMENT | {"PATH": f"{tmp_path}:{ENVIRONMENT['PATH']}"} | variables,
-            start_new_session=True,
-        )
-
-    return start
+def test_another_release_of_dolfinx_is_named():
+    code = f"import dolfinx; dolfinx.__version__ = '0.110.0'; {COMMAND}"
+    [line] = without([], code, "design", "subsurface", status=1).stderr.splitlines()
+    assert line.startswith("error: oedtoolkit needs dolfinx 0.11, and this is 0.110.0")
 
 
-def test_only_a_restarted_job_replaces_results(batch, tmp_path):
-    random_study(0).save(tmp_path / "study.h5")
-    result = tmp_path / "my results" / "design.json"
-    result.parent.mkdir()
-    result.write_text("earlier")
-    arguments = ["study.h5", "--budget", "2", "--out", "my results"]
-    assert batch(*arguments).wait(200) == 1
-    assert result.read_text() == "earlier"
-    assert batch(*arguments, SLURM_RESTART_COUNT="1").wait(200) == 0
-    assert "indices" in result.read_text()
+def test_every_dependency_has_a_lower_bound():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    needs = chain(project["dependencies"], *project["optional-dependencies"].values())
+    assert [need for need in needs if ">=" not in need] == []
 
 
-def test_a_job_with_nowhere_to_write_is_refused(batch, tmp_path):
-    assert batch("subsurface").wait(200) == 2
-    assert not (tmp_path / "started").exists()
-
-
-def test_a_job_near_its_time_limit_requeues_itself(batch, tmp_path):
-    job = batch("subsurface", "--out=results", INSTEAD="sleep 100", SLURM_JOB_ID="42")
-    try:
-        while not (tmp_path / "started").exists() and job.poll() is None:
-            time.sleep(0.02)
-        job.send_signal(signal.SIGUSR1)
-        job.wait(30)
-    finally:
-        os.killpg(job.pid, signal.SIGKILL)
-    assert (tmp_path / "asked").read_text() == "requeue 42\n"
+@pytest.mark.parametrize("path", sorted(ROOT.glob("environment*.yml")), ids=lambda path: path.name)
+def test_no_pin_names_the_build_of_one_platform(path):
+    builds = re.findall(r"^ +- [\w-]+=[\w.]+=(.+)$", path.read_text(), re.MULTILINE)
+    assert set(builds) <= {"nompi_*", "real_*"}

@@ -11,17 +11,40 @@ if TYPE_CHECKING:
 
 # Set by the launchers of MPICH, Open MPI and Slurm.
 RANK_VARIABLES = ("PMI_RANK", "PMIX_RANK", "OMPI_COMM_WORLD_RANK")
+# Slurm's comes last: where mpirun starts its helpers through srun, that counts the helpers.
+SIZE_VARIABLES = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS")
 
 
 def launched_world() -> Intracomm | None:
-    """COMM_WORLD under an MPI launcher. Otherwise None, and mpi4py need not be installed."""
-    if not any(name in os.environ for name in RANK_VARIABLES):
+    """COMM_WORLD under an MPI launcher. Otherwise None, and mpi4py need not be installed.
+
+    Exits if MPI has not joined the tasks that were launched, since each would do the whole job
+    and write the same files.
+    """
+    tasks = _launched_tasks()
+    if (tasks or 1) == 1 and not any(name in os.environ for name in RANK_VARIABLES):
         return None
     if find_spec("mpi4py") is None:
         # Slurm sets them for a lone task too, as on a GPU node with only the surrogate.
-        if any(os.environ.get(name, "0") != "0" for name in RANK_VARIABLES):
+        if (tasks or 1) > 1 or any(os.environ.get(name, "0") != "0" for name in RANK_VARIABLES):
             raise SystemExit("error: several ranks need mpi4py: install it, or start one task")
         return None
     from mpi4py import MPI
 
+    if tasks not in (None, MPI.COMM_WORLD.size):
+        raise SystemExit(
+            f"error: the launcher started {tasks} tasks, but MPI counts {MPI.COMM_WORLD.size}: "
+            "use `srun --mpi=pmi2`, or the mpirun of this environment. If the tasks are meant to "
+            "be separate jobs, unset SLURM_STEP_NUM_TASKS in each"
+        )
     return MPI.COMM_WORLD
+
+
+def _launched_tasks() -> int | None:
+    """How many copies of this program were started, if a launcher says."""
+    name = next((name for name in SIZE_VARIABLES if os.environ.get(name)), None)
+    # Only the first task of `srun --pty bash` has the terminal, so what is typed there runs once.
+    typed = "SLURM_PTY_PORT" in os.environ and os.environ.get("SLURM_PROCID") == "0"
+    if name is None or (typed and name == "SLURM_STEP_NUM_TASKS"):
+        return None
+    return int(os.environ[name])
