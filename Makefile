@@ -5,6 +5,7 @@ endif
 ENV := $(CURDIR)/.conda/default
 HIPPYLIB := $(CURDIR)/.conda/hippylib
 PYEMU := $(CURDIR)/.conda/pyemu
+DOCS := $(CURDIR)/.conda/docs
 BOOTSTRAP := $(CURDIR)/.conda/bootstrap
 # Not conda itself: version 26.7 takes `nodefaults` in an environment file for a channel to fetch.
 FOUND := $(shell command -v micromamba || command -v mamba)
@@ -12,7 +13,7 @@ CONDA := $(or $(FOUND),$(BOOTSTRAP)/bin/micromamba)
 NEEDS_CONDA := $(if $(FOUND),,.conda/bootstrap/bin/micromamba)
 RUN := env PATH="$(ENV)/bin:$$PATH"
 
-.PHONY: demo env env-gpu env-hippylib env-pyemu test test-slow test-hippylib lint bench bench-pde bench-files bench-searches bench-time bench-posteriors bench-verification bench-surrogate bench-gpu
+.PHONY: demo docs env env-gpu env-hippylib env-pyemu test test-slow test-hippylib lint bench bench-pde bench-files bench-searches bench-time bench-posteriors bench-verification bench-surrogate bench-gpu
 
 demo: env
 	$(RUN) oed design subsurface --budget 8 --out results/demo --force
@@ -46,6 +47,16 @@ lint: env
 	$(RUN) ruff format --check .
 	$(RUN) mypy
 	$(RUN) lint-imports
+
+# The manual, as a site that works offline. Any broken link, name or formula is an error.
+docs: .conda/docs/.installed
+	rm -rf build/manual build/manual-source
+	mkdir -p build/manual-source
+	cp -R docs drivers CHANGELOG.md build/manual-source
+	cp README.md build/manual-source/index.md
+	"$(DOCS)/bin/sphinx-build" --quiet --fail-on-warning --conf-dir docs/sphinx \
+	    --doctree-dir build/manual-source/.doctrees build/manual-source build/manual
+	@echo "Open build/manual/index.html"
 
 bench: test-slow bench-pde bench-files bench-searches bench-time bench-posteriors bench-verification bench-surrogate
 
@@ -116,6 +127,11 @@ bench-gpu: $(if $(PYTHON),,$(if $(wildcard .conda/gpu/bin/oed),,env-gpu))
 .conda/pyemu/.installed: environment-pyemu.yml | $(NEEDS_CONDA)
 	rm -rf "$(PYEMU)"
 	"$(CONDA)" env create --yes --quiet --prefix "$(PYEMU)" --file $<
+	touch $@
+
+.conda/docs/.installed: docs/sphinx/environment.yml | $(NEEDS_CONDA)
+	rm -rf "$(DOCS)"
+	"$(CONDA)" env create --yes --quiet --prefix "$(DOCS)" --file $<
 	touch $@
 
 .conda/bootstrap/bin/micromamba:

@@ -38,7 +38,9 @@ def main() -> None:
     surrogate.save(given.out / f"{stem}.safetensors")
     checkpoint.unlink()
     print(surrogate.report)
-    print(oed.plan(surrogate, BUILT_IN[given.problem]))
+    plan = oed.plan(surrogate, BUILT_IN[given.problem])
+    plan.plot().savefig(given.out / f"{stem}.png")
+    print(plan)
 
 
 if __name__ == "__main__":
