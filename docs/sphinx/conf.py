@@ -4,6 +4,7 @@ import sys
 import tomllib
 from pathlib import Path
 
+from pygments.lexers.shell import BashLexer
 from pygments.lexers.special import TextLexer
 from sphinx.application import Sphinx
 
@@ -28,11 +29,10 @@ myst_enable_extensions = ["dollarmath", "fieldlist"]
 myst_heading_anchors = 4
 # So that two prices in one paragraph are not a formula.
 myst_dmath_allow_space = myst_dmath_allow_digits = False
-# It would turn --out into a dash.
-smartquotes = False
+# Dashes only: quotes in docstrings are Python's, and must stay straight.
+smartquotes_action = "D"
 
 add_module_names = False
-maximum_signature_line_length = 80
 toc_object_entries_show_parents = "hide"
 
 html_theme = "furo"
@@ -51,3 +51,5 @@ def add_contents(app: Sphinx, name: str, source: list[str]) -> None:
 def setup(app: Sphinx) -> None:
     app.connect("source-read", add_contents)
     app.add_lexer("csv", TextLexer)
+    # These blocks hold commands that the tests do not run, and have no prompt.
+    app.add_lexer("console", BashLexer)

@@ -65,7 +65,9 @@ def described(
     if not item.docstring:
         raise ExtensionError(f"{item.path} is in docs/reference.md, but has no docstring")
     undescribed = {each.name: each for each in item.parameters} if called else {}
-    text, fields, attributes = [], [], []
+    text, fields, attributes = [], [], {}
+    if item.is_class and not called:
+        attributes = {name: "" for name, each in item.members.items() if is_field(each)}
     for section in sections(item.docstring):
         match section.kind.value:
             case "text":
@@ -76,7 +78,7 @@ def described(
                         fields.append(field(f"param {part}", words))
                         fields.append(field(f"type {part}", undescribed.pop(part).annotation))
                     elif section.kind.value == "attributes":
-                        attributes.append(directive("attribute", part, [words]))
+                        attributes[part] = words
                     elif called:
                         raise ExtensionError(f"{item.path} describes {part}, which is no argument")
             case "returns":
@@ -92,7 +94,13 @@ def described(
     elif "classmethod" in item.labels:
         kind = "classmethod"
     head = name + (signature(item) if called else "")
-    return directive(kind, head, [*text, "\n".join(fields), *attributes, *members])
+    listed = [directive("attribute", part, [words]) for part, words in attributes.items()]
+    return directive(kind, head, [*text, "\n".join(fields), *listed, *members])
+
+
+def is_field(member: Definition) -> bool:
+    """Whether it is declared in a class's body with no value, as the parts of a result are."""
+    return member.is_attribute and member.is_public and not (member.value or member.docstring)
 
 
 def sections(docstring: griffe.Docstring) -> list[griffe.DocstringSection]:
@@ -186,14 +194,16 @@ def write_pages(app: Sphinx) -> None:
 
 
 def link_mentions(targets: dict[str, str], app: Sphinx, page: nodes.document) -> None:
-    """Link the names in a page's sentences. One that starts with `oed.` must be in the reference."""
+    """Link the names in a page's sentences. Any that starts with `oed.` must have an entry."""
+    in_reference = app.env.docname.startswith("docs/reference/")
     for code in list(page.findall(nodes.literal)):
         mention = MENTION.fullmatch(code.astext())
         if not mention or isinstance(code.parent, nodes.reference | pending_xref | nodes.title):
             continue
         prefix, name, call = mention.groups()
-        # A plain word such as `verify` may be an argument or a command.
-        if name in targets and (prefix or call or not re.fullmatch("[a-z]+", name)):
+        # In the manual, a plain word such as `verify` may be a command.
+        certain = prefix or call or in_reference or not re.fullmatch("[a-z]+", name)
+        if name in targets and certain:
             link = pending_xref(refdomain="py", reftype="obj", reftarget=targets[name])
             code.replace_self(link)
             link += code
