@@ -100,7 +100,8 @@ def described(
 
 def is_field(member: Definition) -> bool:
     """Whether it is declared in a class's body with no value, as the parts of a result are."""
-    return member.is_attribute and member.is_public and not (member.value or member.docstring)
+    declared = member.is_attribute and "property" not in member.labels
+    return declared and member.is_public and member.value is None
 
 
 def sections(docstring: griffe.Docstring) -> list[griffe.DocstringSection]:
