@@ -68,7 +68,7 @@ def described(
     text, fields, attributes = [], [], {}
     if item.is_class and not called:
         attributes = {name: "" for name, each in item.members.items() if is_field(each)}
-    for section in sections(item.docstring):
+    for section in [*sections(item.docstring), *inherited_attributes(item)]:
         match section.kind.value:
             case "text":
                 text.append(section.value)
@@ -110,6 +110,13 @@ def sections(docstring: griffe.Docstring) -> list[griffe.DocstringSection]:
     return griffe.Docstring(text).parse("google", warnings=False, returns_named_value=False)
 
 
+def inherited_attributes(item: Definition) -> Iterator[griffe.DocstringSection]:
+    """Those of bases that have no page, as a plan's are."""
+    for base in item.resolved_bases if item.is_class else ():
+        if base.docstring and base.name not in bases(item):
+            yield from (x for x in sections(base.docstring) if x.kind.value == "attributes")
+
+
 def descriptions(section: griffe.DocstringSection) -> Iterator[tuple[str, str]]:
     """Each name with its words, which several names may share."""
     for each in section.value:
@@ -120,7 +127,7 @@ def descriptions(section: griffe.DocstringSection) -> Iterator[tuple[str, str]]:
 def bases(item: Definition) -> list[str]:
     """Those that a user may catch, or whose methods are described on another page."""
     names = (str(base) for base in item.bases)
-    return [name for name in names if re.search("Error$|Warning$|Posterior$|^Criterion$", name)]
+    return [name for name in names if re.search("Error$|Warning$|Posterior$|^Criterion$|^Sites$", name)]
 
 
 def signature(item: Definition) -> str:
