@@ -97,6 +97,14 @@ def test_the_readme_lists_every_page():
     assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in readme] == []
 
 
+def test_the_gallery_shows_every_driver_with_its_command_and_a_picture():
+    sections = (ROOT / "docs" / "gallery.md").read_text().split("\n## ")
+    for driver in (ROOT / "drivers").glob("*.py"):
+        (section,) = [text for text in sections if f"(../drivers/{driver.name})" in text]
+        assert f"python drivers/{driver.name} " in section
+        assert "](images/" in section
+
+
 @pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     for name, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):

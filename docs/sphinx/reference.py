@@ -127,7 +127,9 @@ def descriptions(section: griffe.DocstringSection) -> Iterator[tuple[str, str]]:
 def bases(item: Definition) -> list[str]:
     """Those that a user may catch, or whose methods are described on another page."""
     names = (str(base) for base in item.bases)
-    return [name for name in names if re.search("Error$|Warning$|Posterior$|^Criterion$|^Sites$", name)]
+    return [
+        name for name in names if re.search("Error$|Warning$|Posterior$|^Criterion$|^Sites$", name)
+    ]
 
 
 def signature(item: Definition) -> str:

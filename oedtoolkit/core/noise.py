@@ -103,7 +103,10 @@ class Noise:
 
 @dataclass(frozen=True, eq=False)
 class NoiseChange:
-    """New values for some settings of a `Noise`. Each kind of sensor keeps those left out."""
+    """New values for some settings of a `Noise`. Each kind of sensor keeps those left out.
+
+    The arguments are those of `Noise`. Give it as `noise=`, to a plan or a posterior.
+    """
 
     std: ArrayLike | Between | EllipsisType = ...
     correlation_length: Lengths | EllipsisType = ...

@@ -27,8 +27,8 @@ class Request:
     Attributes:
         budget: How many new sensors to place; with `max_cost`, the most.
         layout: Sites of your own to value, in place of a budget and a search.
-        experiments: Those in which the sensors are read: how many to choose, or a list of names.
-            By default, all.
+        experiments: The experiments in which the sensors are read: how many to choose, or a list
+            of names. By default, all.
         times: Likewise, how many of the loggers' times to choose, or a list of them.
         goal: "eig" for the greatest expected information gain; the name of a forecast or an
             unknown, for its least variance; or "variance", for that of all the unknowns. Several
@@ -37,7 +37,7 @@ class Request:
             variances that are left, or the "worst" of those.
         nuisance: Unknowns that blur the readings, but are of no interest themselves.
         criterion: "eig", the default, or "frozen-kl".
-        noise: One to use in place of the sensors' own, or a `NoiseChange` to theirs.
+        noise: A `Noise` to use in place of the sensors' own, or a `NoiseChange` to theirs.
         robust: Whether to choose for the worst noise, and not the nominal. Either way, a design
             reports both.
         sensor_loss: Whether to take the worst case over the loss of any one sensor, new or old.
@@ -46,12 +46,13 @@ class Request:
             `forbidden` add to any that the sites' own terms mark.
         forbidden: Sites that no new sensor may take.
         min_spacing: The least distance from a new sensor to any other, in the mesh's units.
-        costs: One for all sites, one each, or a dict by site. By default, the sites' own.
-        occasion_costs: One for every experiment and time, or a dict by name or by time.
+        costs: A sensor's price: one for all sites, one each, or a dict by site. By default, the
+            sites' own.
+        occasion_costs: The price of each experiment and time, or a dict of them by name or time.
         max_cost: The most that the new sensors and the occasions may cost together. A count of
             experiments or times is then the most, like the budget.
         method: The search: "exchange", "policy" or "exhaustive".
-        seed: Keys every random draw.
+        seed: Fixes every random draw.
     """
 
     budget: int | None = None

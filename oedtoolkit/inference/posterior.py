@@ -68,7 +68,9 @@ class Diagnostics(Printable):
 
 
 class ModelPosterior(Posterior):
-    """Unknowns come in the form that the prior was given in: alone, or as attributes.
+    """The posterior of a problem's unknowns, whether it is Laplace's or sampled.
+
+    Unknowns come in the form that the prior was given in: alone, or as attributes.
 
     A field is a Function, a vector is an array in its own units, and zones are a dict by name.
     """

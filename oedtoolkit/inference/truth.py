@@ -59,10 +59,11 @@ def draw_truth(
     """Draw the unknowns from the prior, solve the PDE, and read it with noise. Collective.
 
     Args:
-        sites: Those to read, by default all. The unknowns do not depend on them.
-        experiments, times: Those in which and at which they are read, by default all.
+        problem: Gives the prior, the PDE and the sensors.
+        sites: The sites to read, by default all. The unknowns do not depend on them.
+        experiments, times: The occasions on which the sites are read, by default all.
         noise: By default, the problem's. Uncertain settings take their nominal values.
-        seed: Keys the draw.
+        seed: Fixes the random draw.
     """
     if isinstance(experiments, int) or isinstance(times, int):
         raise InputError("draw_truth takes lists of experiments and times, not counts")

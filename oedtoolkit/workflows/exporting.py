@@ -62,9 +62,10 @@ def to_arviz(
     It needs the package arviz-base, which comes with ArviZ.
 
     Args:
+        posterior: From `infer` or `laplace`.
         points: Places (n, dim) at which to add each field, and the state.
         draws: The most to make, unless the posterior has chains: those are given whole.
-        seed: Keys them.
+        seed: Fixes the random draws.
     """
     from arviz_base import from_dict
 

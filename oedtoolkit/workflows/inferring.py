@@ -65,7 +65,7 @@ def infer(
         max_solves: A cap on the PDE solves. The first fit is always finished, and the result says
             what the cap left unchecked.
         allow_misfit: Whether to go on with readings that the model cannot explain.
-        seed: Keys the draws.
+        seed: Fixes the random draws.
         out: A folder for the summary, a picture, and the fields. Until then it holds a checkpoint.
         draws: How many to write there.
         force: Whether results that are in `out` may be replaced.

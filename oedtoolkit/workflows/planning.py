@@ -82,7 +82,7 @@ def plan(
         budget: How many new sensors to place, or a whole `Request`.
         given: Readings in hand, which the new sensors add to. Needs a problem or a surrogate.
             The posterior that `infer` made of them saves finding it again.
-        inference, allow_misfit: The `method` and option of `infer`, for `given`.
+        inference, allow_misfit: For `given`, the `method` and `allow_misfit` of `infer`.
         max_solves: The most forward solves for simulations and verification together; by
             default, 100,000 for verification. A posterior may take as many solves again.
         sites: A surrogate's candidates; or the source's own, from `read_constraints`.

@@ -39,7 +39,7 @@ WITH_THE_SITES = ("noise", "installed", "forbidden", "costs")
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Plan(Findings):
-    """What `plan` returns: `Findings` that can be drawn, saved and loaded."""
+    """A design with its request, its checks and each sensor's worth. `plan` returns one."""
 
     def plot(self) -> Figure:
         """The chosen sensors among the candidates; or, with no coordinates, the worth of each."""

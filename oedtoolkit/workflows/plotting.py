@@ -13,7 +13,11 @@ from oedtoolkit.workflows.plans import Plan
 
 
 def plot(result: Plan | Design | Posterior | Comparison) -> Figure:
-    """A figure, which a notebook shows and `savefig` writes. Collective for a posterior."""
+    """Draw a plan, a design, a posterior or a comparison. Collective for a posterior.
+
+    Returns:
+        A Matplotlib figure, which a notebook shows and `savefig` writes.
+    """
     if isinstance(result, Plan):
         return result.plot()
     if isinstance(result, Design):

@@ -47,6 +47,12 @@ def rerank(
     Among designs that tie at the worst noise, the best at nominal noise wins. A plan is returned
     as it is if it is a layout, if it maximises anything but the plain information gain, or if that
     gain is too high for so few solves to resolve. Collective on `comm`, by default COMM_WORLD.
+
+    Args:
+        problem: The problem that the plan was made for.
+        plan: What `plan` returned. The shortlist is of designs that nearly tie with its own.
+        samples: The number of draws from the prior, which all the designs share.
+        seed: Fixes those draws.
     """
     from mpi4py import MPI
 

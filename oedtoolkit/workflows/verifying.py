@@ -59,9 +59,9 @@ def verify(
         max_solves: The most forward solves; by default 100,000. It also caps a posterior's solves.
         samples: A fixed number of draws for nested Monte Carlo. What they leave open then gets up
             to 12 times as many solves.
-        seed: Keys the draws.
+        seed: Fixes the random draws.
         method: "nested", "importance", or "auto" for importance sampling where it is cheaper.
-        inference, allow_misfit: The `method` and option of `infer`, for readings in hand.
+        inference, allow_misfit: For readings in hand, `method` and `allow_misfit` of `infer`.
         out: A folder for verification.json; for a plan at its own noise, for the verified plan.
             Until then it holds a checkpoint, to resume from.
         force: Whether results that are in `out` may be replaced.

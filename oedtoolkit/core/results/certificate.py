@@ -22,7 +22,7 @@ class Certificate:
         bound: No design gains more nats than this; or with a goal, leaves a smaller `goal.after`.
         figure: What this design reaches. Both are in the worst case that the request allows for,
             so with `robust=False` they are at nominal noise.
-        samples: How many the two are means over.
+        samples: The number of linearisations over which both are averaged.
     """
 
     bound: float
@@ -31,7 +31,7 @@ class Certificate:
 
     @property
     def gap(self) -> float:
-        """By how much the larger of the two exceeds the smaller, as a share of that."""
+        """The difference between `bound` and `figure`, divided by the smaller of them."""
         low, high = sorted([self.bound, self.figure])
         return high / low - 1 if low > 0 else math.inf if high else 0.0
 

@@ -143,15 +143,15 @@ class Design(Printable):
         criterion: The name of the criterion that was asked for.
         value: That criterion's own worst case, which is `eig` for the default, and minus the
             variance for a goal. It allows for the `setback`.
-        cost: That of the chosen sites and occasions, if the sites all have one.
+        cost: The price of the chosen sites and occasions, if the sites all have one.
         goal: The variance that was minimised, if one was.
         setback: The worst case over lost sensors and rival studies, if those were asked for.
         nuisance: The unknowns that the gain is not about.
         given: The sites that were read beforehand. The gain is what the others add to them.
         readings: Their values, as `Observations.with_gaps`.
         eig_bounds: If simulations could only put `eig` in a wide range, the ends of that.
-        experiments: The names of those in which the sensors are read; none for a single PDE.
-        times: Those at which they are read; none for a steady problem.
+        experiments: The experiments in which the sensors are read; none for a single PDE.
+        times: The times at which they are read; none for a steady problem.
     """
 
     sites: Sites

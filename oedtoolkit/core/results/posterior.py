@@ -94,9 +94,9 @@ class Posterior(Printable, ABC):
         method: "laplace", "sampling" or "surrogate".
         diagnostics: What the engine checked. It has `r_hat` and `effective_size`.
         observations: The readings, with their sites and noise.
-        shapes: That of each vector unknown, and None for each field, by name.
+        shapes: The shape of each vector unknown, and None for each field, by name.
         zones: For each unknown that has zones, their names, in the order of its entries.
-        forecasts: The unit of each, by name.
+        forecasts: Each forecast's unit, by name.
     """
 
     method: str
@@ -123,7 +123,7 @@ class Posterior(Printable, ABC):
 
     @abstractmethod
     def forecast(self, name: str | None = None) -> Marginal:
-        """A forecast, as numbers. That of a logarithmic one is the forecast itself too."""
+        """A forecast. For one with `log=True`, it is still the forecast and not its logarithm."""
 
     @abstractmethod
     def criterion(self, sites: Sites | ArrayLike, noise: StatedNoise | None) -> Criterion:

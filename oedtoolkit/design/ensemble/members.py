@@ -66,7 +66,9 @@ class Members(NamedTuple):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Ensemble:
-    """All that a search on raw simulations needs, for some goals and one set of nuisances.
+    """Runs of a model at random unknowns, called members, from which a design can be chosen.
+
+    It holds what a search needs for some goals and one set of nuisances.
 
     Make one of your own with `from_arrays` or `oedtoolkit.read_ensemble`.
 

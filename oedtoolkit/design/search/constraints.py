@@ -34,6 +34,7 @@ class Constraints:
         given: Sites that have been read, or their readings. They count in the spacing, and cannot
             be chosen unless they have more readings to give.
         noises: Each noise that the sensors may have; by default, the sites' own.
+        limits: The fields of a `Request`, such as `min_spacing` and `max_cost`.
 
     Attributes:
         sites: The candidates, with the request's costs, installed and forbidden sites as terms.

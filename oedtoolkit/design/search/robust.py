@@ -52,7 +52,13 @@ def optimize(
 
 
 def evaluate(source: Source, sites: Selection, **options: Any) -> Design:
-    """The record that `optimize` gives, for sites of your own. Not collective."""
+    """Value a layout of your own, as `optimize` values its design. Not collective.
+
+    Args:
+        source: As for `optimize`.
+        sites: The sites that get a new sensor, by id or by position.
+        options: The fields of a `Request`, such as `goal` and `noise`.
+    """
     return optimize(source, layout=sites, **options)
 
 

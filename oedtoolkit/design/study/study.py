@@ -46,7 +46,9 @@ STORED_NAMES = {
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Study:
-    """Linearisations of a problem, one a sample. The same on every rank.
+    """A problem, linearised at many draws from the prior, which values any design.
+
+    It comes from `linearize`, `Study.from_jacobians` or `read_pest`, and is the same on every rank.
 
     Making one refuses blocks, noise or readings that do not fit the sites.
 

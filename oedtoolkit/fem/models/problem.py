@@ -68,7 +68,7 @@ class Problem:
 
     @property
     def mesh(self) -> Mesh:
-        """The PDE's."""
+        """The mesh on which the PDE is solved."""
         return self._discrete.mesh
 
     def model(self) -> FemModel:

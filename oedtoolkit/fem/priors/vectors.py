@@ -72,7 +72,12 @@ class VectorPrior(ABC):
 
 
 class Normal(VectorPrior):
-    """Independent normal entries."""
+    """A number, or a vector of independent entries, with a normal prior.
+
+    Args:
+        mean: A number, or one for each entry of a vector.
+        std: The standard deviation, likewise.
+    """
 
     def __init__(self, mean: ArrayLike = 0.0, std: ArrayLike = 1.0) -> None:
         super().__init__(finite(mean, "the prior's mean"), _spread(std, "std"))
@@ -88,7 +93,12 @@ class Normal(VectorPrior):
 
 
 class LogNormal(VectorPrior):
-    """Positive entries, whose natural logarithms are normal with standard deviation `log_std`."""
+    """A positive number, or a vector of independent ones, whose logarithm is normal.
+
+    Args:
+        median: A number, or one for each entry of a vector.
+        log_std: The standard deviation of the natural logarithm, likewise.
+    """
 
     def __init__(self, median: ArrayLike, log_std: ArrayLike) -> None:
         centre = np.log(positive(median, "the prior's median"))
@@ -105,7 +115,12 @@ class LogNormal(VectorPrior):
 
 
 class Uniform(VectorPrior):
-    """Independent entries, each uniform between its bounds."""
+    """A number, or a vector of independent entries, that is equally likely anywhere in a range.
+
+    Args:
+        low: The least value: a number, or one for each entry of a vector.
+        high: The greatest value, likewise.
+    """
 
     def __init__(self, low: ArrayLike, high: ArrayLike) -> None:
         super().__init__(finite(low, "the prior's low"), finite(high, "the prior's high"))

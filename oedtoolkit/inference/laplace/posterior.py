@@ -67,7 +67,9 @@ def laplace(
 
 
 class LaplacePosterior(ModelPosterior):
-    """The state and the forecasts are linearised about the MAP point.
+    """A Gaussian about the MAP point, which is the most probable value of the unknowns.
+
+    The state and the forecasts are linearised about that point.
 
     Attributes:
         cost: ½‖misfit‖² in Γ⁻¹ + ½‖z − mean‖² in C⁻¹, at the MAP point.

@@ -69,7 +69,7 @@ def linearize(
         problem: Its mesh's communicator cuts `comm` into groups, which share the samples.
         samples: How many linearisations to average over. A problem with experiments or times that
             is linear in its unknowns needs just one, and gets that.
-        seed: Keys the draws.
+        seed: Fixes the random draws.
         at: "prior" for the draws themselves, or "map" for the MAP point of synthetic readings
             from each, taken at all the sites under nominal noise.
         given: Readings in hand, as `infer` takes them, or this problem's posterior from `infer`.

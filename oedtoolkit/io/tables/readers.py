@@ -52,6 +52,10 @@ def read_constraints(path: FilePath | Table, sites: Sites, id: str | None = None
     """The sites, with the columns cost, installed and forbidden of a table as their terms.
 
     Rows are matched by id. Sites and columns that the file leaves out keep the terms that they had.
+
+    Args:
+        path, id: As in `read_sites`.
+        sites: The sites that the ids refer to.
     """
     if not (terms := names.term_columns(table := read_table(path))):
         raise table.column_error("has no column named cost, installed or forbidden")
