@@ -14,6 +14,23 @@ if TYPE_CHECKING:
     from mpi4py.MPI import Intracomm
 
 
+def or_world(comm: Intracomm | None) -> Intracomm:
+    """`comm`, or else COMM_WORLD."""
+    from mpi4py import MPI
+
+    return MPI.COMM_WORLD if comm is None else comm
+
+
+def large(comm: Intracomm) -> Intracomm:
+    """The same ranks, for sending Python objects of any size, whose arrays are not copied first.
+
+    Before version 4 of MPI, which many clusters lack, a plain message holds at most 2 GB.
+    """
+    from mpi4py.util import pkl5
+
+    return pkl5.Intracomm(comm)
+
+
 @contextmanager
 def failing_together(comm: Intracomm) -> Iterator[None]:
     """Raise on every rank what the block raises on any. Collective; the block must not be."""

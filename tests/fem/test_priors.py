@@ -10,7 +10,7 @@ from scipy.special import gamma, kv
 import oedtoolkit as oed
 from oedtoolkit.core.randomness import Key, Stream
 from oedtoolkit.core.results.marginal import Marginal
-from oedtoolkit.fem.priors.diagonal import sandwich_diagonal
+from oedtoolkit.fem.priors.diagonal import selected_inverses
 from oedtoolkit.fem.priors.unknowns import Unknowns
 
 
@@ -99,7 +99,7 @@ def test_selected_inversion_of_any_sparse_pair(seed):
     outer = sparse.csr_array(links @ links.T + sparse.eye_array(300))
     inner = sparse.csr_array(links.T @ links + 2 * sparse.eye_array(300))
     inverse = np.linalg.inv(outer.toarray())
-    found = sandwich_diagonal(outer, inner, rng.random((300, 2)))
+    found = selected_inverses(outer, inner, rng.random((300, 2)))[1].diagonal()
     assert found == pytest.approx((inverse @ inner @ inverse).diagonal(), rel=1e-10)
 
 

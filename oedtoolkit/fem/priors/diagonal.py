@@ -11,11 +11,9 @@ import numpy as np
 from scipy import sparse
 
 from oedtoolkit.core.arrays import Floats, Indices
-from oedtoolkit.core.errors import InputError
 from oedtoolkit.core.reporting import Tally
 
 LEAF = 48
-MOST_BYTES = 12 * 2**30
 
 
 @dataclass
@@ -35,20 +33,10 @@ class _Front:
             yield from child.tree()
 
     @property
-    def entries(self) -> int:
-        """How many numbers it keeps."""
-        return len(self.own) * (len(self.own) + len(self.border))
-
-    @property
     def work(self) -> int:
         """The time of one pass over it, in units of a small front's: calls, copies and products."""
         size = len(self.own) + len(self.border)
         return 1 + size**2 * (len(self.own) + 60) // 1_300_000
-
-
-def sandwich_diagonal(outer: sparse.csr_array, inner: sparse.csr_array, points: Floats) -> Floats:
-    """diag(A⁻¹MA⁻¹), with the arguments of `selected_inverses`."""
-    return selected_inverses(outer, inner, points)[1].diagonal()
 
 
 def selected_inverses(
@@ -63,12 +51,6 @@ def selected_inverses(
     matrix = sparse.csr_array(outer + 1j * step * inner)
     marked, tally = np.zeros(len(points), bool), Tally("ordering the prior's nodes", len(points))
     root = _dissect(matrix, points, np.arange(len(points)), marked, tally)
-    if (needed := 16 * sum(front.entries for front in root.tree())) > MOST_BYTES:
-        raise InputError(
-            f"the prior's pointwise variance on {len(points):,} unknowns needs "
-            f"{needed / 2**30:.0f} GiB, above the limit of {MOST_BYTES // 2**30}: use a coarser "
-            "space for the unknown, or MaternPrior.from_coefficients"
-        )
     position = np.full(len(points), -1)
     upper = sparse.csr_array((np.zeros_like(matrix.data), matrix.indices, matrix.indptr))
     tally = Tally("the prior's variance", 2 * sum(front.work for front in root.tree()))

@@ -11,15 +11,14 @@ import basix.ufl
 import numpy as np
 import ufl
 from dolfinx import fem
-from scipy import sparse
 
 from oedtoolkit.core.arrays import Floats
 from oedtoolkit.core.randomness import Key
 from oedtoolkit.fem.forms.assembly import Matrix, Vector, assign, owned_size
 from oedtoolkit.fem.forms.fields import cell_noise
 from oedtoolkit.fem.forms.linear_solver import LinearSolver
-from oedtoolkit.fem.priors.diagonal import sandwich_diagonal, selected_inverses
-from oedtoolkit.parallel.collectives import on_root, owned_range, summed
+from oedtoolkit.fem.priors.variances import Variances
+from oedtoolkit.parallel.collectives import summed
 
 type Expr = ufl.core.expr.Expr
 
@@ -31,11 +30,15 @@ WITHIN_CELL = 3.25
 
 
 class Coefficients(NamedTuple):
-    """Those of the operator `reaction` − ∇·(`diffusion` ∇), and of its Robin condition."""
+    """Those of the operator `reaction` − ∇·(`diffusion` ∇), and of its Robin condition.
+
+    `in_space` is the diffusion (d, d) before it is confined to a surface.
+    """
 
     diffusion: Expr
     reaction: float
     robin: Expr
+    in_space: Floats
 
     def form(self, space: fem.FunctionSpace, dx: ufl.Measure) -> ufl.Form:
         """The operator on a continuous space."""
@@ -52,8 +55,9 @@ class Elliptic(ABC):
     Entries that are not `free` take no part. Blocks must be zero there.
     """
 
-    def __init__(self, space: fem.FunctionSpace, free: np.ndarray) -> None:
+    def __init__(self, space: fem.FunctionSpace, operator: Coefficients, free: np.ndarray) -> None:
         self.space, self.comm, self.free = space, space.mesh.comm, free
+        self._coefficients = operator
 
     def covariance(self, block: Floats) -> Floats:
         return self._smoothed(self._weighed(self._smoothed(block)))
@@ -67,6 +71,13 @@ class Elliptic(ABC):
         for load, key in zip(loads, keys, strict=True):
             load[:] = self._load(key.generator(name))
         return self._smoothed(self.free * loads)
+
+    def _variances(self, entries: list[list[int]]) -> Floats:
+        """The exact ones of some entries, each listed by the rank that owns it."""
+        units = np.zeros((len(entries), len(self.free)))
+        for unit, entry in zip(units, entries, strict=True):
+            unit[entry] = 1.0
+        return self.gram(units).diagonal()
 
     @abstractmethod
     def precision(self, block: Floats) -> Floats: ...
@@ -91,7 +102,7 @@ class OnNodes(Elliptic):
     """In a continuous Lagrange space."""
 
     def __init__(self, space: fem.FunctionSpace, operator: Coefficients, free: np.ndarray) -> None:
-        super().__init__(space, free)
+        super().__init__(space, operator, free)
         mesh, degree = space.mesh, 2 * space.ufl_element().embedded_superdegree
         points, weights = basix.make_quadrature(
             mesh.basix_cell(), degree, basix.QuadratureType.gauss_jacobi
@@ -119,9 +130,10 @@ class OnNodes(Elliptic):
         return self._operator.apply(self._mass_solver.solve(self._operator.apply(block)))
 
     def variance(self) -> Floats:
-        whole = _on_root(self.space, self._operator, self._mass)
-        found = on_root(self.comm, lambda: sandwich_diagonal(*whole))
-        return self.comm.bcast(found)[owned_range(self.comm, len(self.free))[0]]
+        _, reaction, _, in_space = self._coefficients
+        variances = Variances(self.space, self._solver, self._mass, reaction, in_space, self.free)
+        found = variances.predicted(self.free, self._variances)
+        return np.where(self.free, variances.diagonals()[1] if found is None else found, 1.0)
 
     def _smoothed(self, block: Floats) -> Floats:
         return self._solver.solve(block)
@@ -152,7 +164,7 @@ class OnCells(Elliptic):
     """
 
     def __init__(self, space: fem.FunctionSpace, operator: Coefficients, free: np.ndarray) -> None:
-        super().__init__(space, free)
+        super().__init__(space, operator, free)
         mesh, shape = space.mesh, tuple(space.value_shape)
         self._nodes = nodes = fem.functionspace(mesh, ("Lagrange", 1, shape))
         trial, test = ufl.TrialFunction(nodes), ufl.TestFunction(nodes)
@@ -183,16 +195,16 @@ class OnCells(Elliptic):
         return self._roughened(self._roughened(block) / self._volumes)
 
     def variance(self) -> Floats:
-        matrices = self._solver.matrix, Matrix(self._lumped).assemble(), self._integrals
-        whole = _on_root(self._nodes, *matrices)
-
-        def diagonals() -> Floats:
-            operator, mass, integrals, points = whole
-            inverses = selected_inverses(operator, mass, points)
-            return np.array([((integrals @ each) * integrals).sum(axis=1) for each in inverses])
-
-        mine = owned_range(self.comm, len(self.free))[0]
-        once, twice = self.comm.bcast(on_root(self.comm, diagonals))[:, mine] / self._volumes**2
+        _, reaction, _, in_space = self._coefficients
+        mass, free = Matrix(self._lumped).assemble(), np.full(owned_size(self._nodes), True)
+        variances = Variances(
+            self._nodes, self._solver, mass, reaction, in_space, free, self._integrals
+        )
+        # A cell's response to its own source tells of its size and shape.
+        own = 0.3 * np.log([self._own, self._volumes]).T
+        if (found := variances.predicted(self.free, self._variances, own)) is not None:
+            return found
+        once, twice = variances.diagonals() / self._volumes**2
         return self._own * self._volumes * (self._own + 2 * once) + twice
 
     def _smoothed(self, block: Floats) -> Floats:
@@ -232,18 +244,3 @@ def _factorised(matrix: Matrix, space: fem.FunctionSpace) -> LinearSolver:
     solver = LinearSolver(matrix, space, {})
     solver.refresh()
     return solver
-
-
-def _on_root(space: fem.FunctionSpace, *matrices: Matrix) -> list:
-    """On rank 0, whole matrices whose columns are a space's entries, and those entries' places."""
-    comm, count = space.mesh.comm, owned_size(space)
-    total, nodes = owned_range(comm, count)[1], space.tabulate_dof_coordinates()
-    points = nodes[:, : space.mesh.geometry.dim].repeat(space.dofmap.index_map_bs, axis=0)[:count]
-    rows = [
-        sparse.csr_array(x.petsc.getValuesCSR()[::-1], shape=(x.petsc.local_size[0], total))
-        for x in matrices
-    ]
-    if not (parts := comm.gather((*rows, points))):
-        return []
-    *pieces, places = zip(*parts, strict=True)
-    return [*map(sparse.vstack, pieces), np.vstack(places)]

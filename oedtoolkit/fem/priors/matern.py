@@ -30,7 +30,8 @@ class MaternPrior:
     """A Gaussian field with a stated standard deviation and range. Collective.
 
     Its covariance is C = D A⁻¹ M A⁻¹ D, where A is an elliptic operator, M is the mass matrix, and
-    the diagonal D makes the standard deviation exact at every node. The smoothness is ν = 2 − d/2.
+    the diagonal D gives every node its standard deviation: exactly, or on a large mesh within 2%.
+    The smoothness is ν = 2 − d/2.
 
     Args:
         space: A continuous Lagrange space, or DG0 for one value in each cell. A vector field's
@@ -82,7 +83,7 @@ class MaternPrior:
         self.cells_per_range = _cells_per_range(mesh, in_space, allow_coarse)
         diffusion, normal = _within(mesh, in_space), ufl.FacetNormal(mesh)
         robin = ufl.sqrt(ufl.dot(diffusion * normal, normal))
-        self._build(Coefficients(diffusion, 1.0, robin), mean, free)
+        self._build(Coefficients(diffusion, 1.0, robin, in_space), mean, free)
         self._scale = wanted / np.sqrt(self._unscaled_variance)
         if isinstance(self.support, Part):
             self._elsewhere = mean if elsewhere is None else elsewhere
@@ -109,7 +110,8 @@ class MaternPrior:
         prior = cls.__new__(cls)
         prior.cells_per_range = _cells_per_range(space.mesh, diffusion.value / delta, allow_coarse)
         prior.space, prior.support = space, Whole(space)
-        operator = Coefficients(diffusion, delta, fem.Constant(space.mesh, np.sqrt(gamma * delta)))
+        robin = fem.Constant(space.mesh, np.sqrt(gamma * delta))
+        operator = Coefficients(diffusion, delta, robin, diffusion.value)
         prior._build(operator, mean, np.full(owned_size(space), True))
         return prior
 
@@ -140,7 +142,7 @@ class MaternPrior:
         return self.support.extended(self._scale * self._law.deviations(keys, name))
 
     def variance(self) -> Floats:
-        """The exact variance at this rank's nodes."""
+        """The variance at this rank's nodes, which on a large mesh is an estimate."""
         return self.support.extended(self._scale**2 * self._unscaled_variance)
 
     def symbol(self, function: fem.Function) -> ufl.core.expr.Expr:
