@@ -17,6 +17,7 @@ dependencies:
   - meshio=5.3.5
   - netcdf4=1.7.4=nompi_*
   - openpyxl=3.1.5
+  - psutil=7.2.2
   - pyogrio=0.13.0
   - pyproj=3.8.0
   - rasterio=1.5.2

@@ -40,7 +40,7 @@ def on_ranks(ranks: int, script: str, *arguments: str) -> Any:
     """The JSON on the last line that a script prints under mpirun."""
     mpirun = Path(sys.executable).with_name("mpirun")
     command = [str(mpirun), "-n", str(ranks), sys.executable, script, *arguments]
-    environment = dict(os.environ, OMP_NUM_THREADS="1", MPIEXEC_TIMEOUT="600")
+    environment = dict(os.environ, OMP_NUM_THREADS="1", MPIEXEC_TIMEOUT="3600")
     run = subprocess.run(command, env=environment, stdout=subprocess.PIPE, text=True, check=True)
     return json.loads(run.stdout.splitlines()[-1])
 

@@ -1,106 +1,182 @@
-"""One design for a 3-D field of over 100,000 unknowns on two ranks, and the cost of its parts."""
+"""A design for a 3-D field of a million unknowns on two ranks, and the cost of its parts.
+
+With --first-sample, the time to the first sample at 40³ beside release 0.1.0's. With --variance,
+the error and the cost of the prior's variance on distorted meshes.
+"""
 
 import argparse
 import json
+import os
+import subprocess
+import sys
+import tempfile
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
-from cases import leakage
 from dolfinx import fem, mesh
-from harness import Report, on_ranks, peak_gigabytes
+from harness import ROOT, Report, on_ranks, peak_gigabytes, released
 from mpi4py import MPI
+from ufl import dx, exp, grad, inner
 
 import oedtoolkit as oed
-from oedtoolkit.core.randomness import Key, Stream
-from oedtoolkit.inference.jacobians import jacobian_rows
 
-RANKS, SAMPLES, SITES_A_SIDE, BUDGET = 2, 4, 4, 8
+RANKS, SAMPLES, GRID, BUDGET, PROBES = 2, 2, (4, 4, 2), 8, 48
 WORLD = MPI.COMM_WORLD
 
 
 class Clock:
-    """The slowest rank's wall seconds for each named part."""
+    """The slowest rank's wall and CPU seconds between marks."""
 
     def __init__(self) -> None:
-        self.seconds: dict[str, float] = {}
+        self.parts: dict[str, list[float]] = {}
+        self._last = self._now()
 
-    @contextmanager
-    def __call__(self, part: str) -> Iterator[None]:
+    def mark(self, part: str) -> None:
+        """End a part. Collective."""
+        before, self._last = self._last, self._now()
+        self.parts[part] = np.max(WORLD.allgather(self._last - before), axis=0).tolist()
+        if WORLD.rank == 0:
+            print(
+                f"{part}: {self.parts[part][0]:.1f} s, {peak_gigabytes():.1f} GB", file=sys.stderr
+            )
+
+    @staticmethod
+    def _now() -> np.ndarray:
         WORLD.barrier()
-        start = time.perf_counter()
-        yield
-        self.seconds[part] = WORLD.allreduce(time.perf_counter() - start, MPI.MAX)
+        return np.array([time.perf_counter(), time.process_time()])
 
 
-def designed(comm: MPI.Intracomm, cells: int, clock: Clock) -> tuple[oed.Problem, oed.Design]:
-    """The whole job, from the mesh on. Collective."""
-    with clock("Mesh"):
-        space = fem.functionspace(mesh.create_unit_cube(comm, *[cells] * 3), ("Lagrange", 1))
-    with clock("Prior: factorisation and exact variance"):
-        prior = oed.MaternPrior(space, std=1.0, range=0.5)
-    with clock("Problem: forms and sensors"):
-        top = fem.locate_dofs_geometrical(space, lambda x: np.isclose(x[2], 1))
-        points = (np.indices([SITES_A_SIDE] * 3).reshape(3, -1).T + 0.5) / SITES_A_SIDE
-        problem = oed.Problem(
-            oed.PDE(space, leakage, bcs=[fem.dirichletbc(1.0, top, space)]),
-            prior,
-            oed.PointSensors(points),
-            oed.Noise(oed.Between(0.02, 0.06), oed.Between(0.02, 1.0)),
-        )
-    with clock(f"`linearize`, {SAMPLES} samples"):
-        study = oed.linearize(problem, SAMPLES, variance_samples=0)
-    with clock("The robust search"):
-        return problem, oed.optimize(study, BUDGET)
+def cube(cells: int, distorted: bool = False) -> fem.FunctionSpace:
+    """Linear elements. A `distorted` mesh is graded, and its inner nodes are moved about."""
+    domain = mesh.create_unit_cube(WORLD, *[cells] * 3)
+    if distorted:
+        x = domain.geometry.x
+        x += 0.2 / cells * np.sin(900 * x[:, [1, 2, 0]] ** 2 + 700 * x) * (x * (1 - x) > 1e-9)
+        x **= 1.5
+    return fem.functionspace(domain, ("Lagrange", 1))
 
 
-def one_sample(problem: oed.Problem, clock: Clock) -> None:
-    """The steps of `linearize` at one more draw. Collective."""
-    forward, readings = problem.model(), problem.sites.reading_count
-    with clock("A draw from the prior"):
-        drawn = forward.prior.mean + forward.prior.deviations([Key(0, Stream.CHECK, 0)])[0]
-    with clock("Assembly, factorisation and the forward solve"):
-        point = forward.at(drawn)
-    with clock(f"{readings} adjoint solves"):
-        jacobian = jacobian_rows(point, forward.prior, np.arange(readings))
-    with clock(f"{readings} prior solves and the Gram matrix"):
-        forward.prior.gram(jacobian)
-
-
-def measure(cells: int, ranks_per_solve: int) -> None:
-    """Print the figures as JSON. Collective."""
-    comm, job, sample = WORLD.Split(WORLD.rank // ranks_per_solve), Clock(), Clock()
-    designed(comm, 3, Clock())  # Compiles the forms.
-    problem, design = designed(comm, cells, job)
-    memory = WORLD.allreduce(peak_gigabytes(), MPI.MAX)
-    one_sample(problem, sample)
-    if WORLD.rank == 0:
-        print(json.dumps([job.seconds, sample.seconds, memory, design.eig]))
-
-
-def main(cells: int, ranks_per_solve: int) -> None:
-    options = (f"--cells={cells}", f"--ranks-per-solve={ranks_per_solve}", "--measure")
-    job, sample, memory, eig = on_ranks(RANKS, __file__, *options)
-    report = Report(__file__)
-    report.targets(
-        f"{BUDGET} of {SITES_A_SIDE**3} sensors in a cube, on {RANKS} ranks, "
-        f"{ranks_per_solve} to a solve"
+def leaky_block(cells: int, clock: Clock) -> oed.Problem:
+    """Flow through a block that leaks everywhere. Release 0.1.0 can build it too."""
+    space = cube(cells)
+    clock.mark("The mesh")
+    prior = oed.MaternPrior(space, std=1.0, range=max(0.5, 2 / cells))
+    clock.mark("The prior and its variance")
+    top = fem.locate_dofs_geometrical(space, lambda x: np.isclose(x[2], 1))
+    problem = oed.Problem(
+        oed.PDE(
+            space,
+            lambda u, m, p: (exp(m) * inner(grad(u), grad(p)) + 3 * u * p) * dx(degree=2),
+            bcs=[fem.dirichletbc(1.0, top, space)],
+        ),
+        prior,
+        oed.PointSensors((np.indices(GRID).reshape(3, -1).T + 0.5) / GRID),
+        oed.Noise(oed.Between(0.02, 0.06), oed.Between(0.02, 1.0)),
     )
-    report.at_least("Unknown parameters", 100_000, (cells + 1) ** 3)
-    report.note("Wall time", sum(job.values()), " s")
-    report.note("Peak memory a rank", memory, " GB")
-    report.note("The design's estimated EIG", eig, " nats")
-    for title, parts in (("The job's parts", job), ("One sample's parts", sample)):
-        report.table(title, "Part", "Wall seconds")
-        for part, seconds in parts.items():
-            report.row(part, f"{seconds:.3g}")
+    clock.mark("Forms and sensors")
+    return problem
+
+
+def worst_error(prior: oed.MaternPrior) -> float:
+    """The largest error in percent of a unit standard deviation, by solves at random nodes."""
+    rng, units = np.random.default_rng(WORLD.rank), np.zeros((PROBES, len(prior.mean)))
+    for row in range(WORLD.rank, PROBES, WORLD.size):
+        units[row, rng.integers(units.shape[1])] = 1.0
+    return 100 * float(np.abs(np.sqrt(prior.gram(units).diagonal()) - 1).max())
+
+
+def plan(cells: int, clock: Clock) -> dict[str, float]:
+    problem = leaky_block(cells, clock)
+
+    def progress(task: str, done: int, total: int) -> None:
+        if task == "prior draws":
+            clock.mark(f"Sample {done}" if done else "The checkpoint's identity, and the maps")
+
+    with tempfile.TemporaryDirectory() as folder:
+        out = WORLD.bcast(folder)
+        made = oed.plan(problem, BUDGET, samples=SAMPLES, verify=False, out=out, progress=progress)
+        clock.mark("The search, the files and the report")
+    memory = WORLD.allreduce(peak_gigabytes(), MPI.MAX)
+    return {"memory": memory, "eig": made.design.eig, "error": worst_error(problem.prior)}
+
+
+def first_sample(cells: int, clock: Clock) -> dict[str, float]:
+    oed.linearize(leaky_block(cells, clock), 1)
+    clock.mark("The first sample")
+    return {}
+
+
+def variance(cells: int, clock: Clock) -> dict[str, float]:
+    prior = oed.MaternPrior(cube(cells, distorted=True), std=1.0, range=max(0.3, 3 / cells))
+    clock.mark("The prior")
+    return {"memory": WORLD.allreduce(peak_gigabytes(), MPI.MAX), "error": worst_error(prior)}
+
+
+JOBS = {job.__name__: job for job in (plan, first_sample, variance)}
+
+
+def measure(job: str, cells: int) -> None:
+    """Print a job's figures as JSON. Collective."""
+    JOBS[job](4, Clock())  # Compiles the forms.
+    figures = JOBS[job](cells, clock := Clock())
+    wall, cpu = np.sum(list(clock.parts.values()), axis=0)
+    if WORLD.rank == 0:
+        print(json.dumps(figures | {"parts": clock.parts, "wall": wall, "cpu": cpu}))
+
+
+def measured(job: str, cells: int) -> Any:
+    return on_ranks(RANKS, __file__, f"--cells={cells}", f"--measure={job}")
+
+
+def report_plan(report: Report, cells: int) -> None:
+    found = measured("plan", cells)
+    report.targets(f"{BUDGET} of {np.prod(GRID)} sensors in a cube that {RANKS} ranks share")
+    report.at_least("Unknown parameters", 1_000_000, (cells + 1) ** 3)
+    report.at_most("Wall time", 1_200, found["wall"], " s")
+    report.note("CPU time a rank", found["cpu"], " s")
+    report.at_most("Peak memory a rank", 10, found["memory"], " GB")
+    report.at_most(f"Error of the prior's std at {PROBES} nodes", 2, found["error"], "%")
+    report.note("The design's estimated EIG", found["eig"], " nats")
+    report.table("The job's parts", "Part", "Wall seconds", "CPU seconds a rank")
+    for part, seconds in found["parts"].items():
+        report.row(part, *(f"{each:.3g}" for each in seconds))
+
+
+def report_first_sample(report: Report) -> None:
+    command, seconds = [sys.executable, __file__, "--cells=40", "--measure=first_sample"], []
+    with released() as release:
+        for package in (release, ROOT):
+            environment = dict(os.environ, PYTHONPATH=str(package), OMP_NUM_THREADS="1")
+            printed = subprocess.check_output(command, env=environment, text=True)
+            seconds.append(json.loads(printed.splitlines()[-1])["cpu"])
+    report.targets("From the mesh to the first sample at 40³, on one rank")
+    report.note("Release 0.1.0", seconds[0], " CPU s")
+    report.note("Now", seconds[1], " CPU s")
+    report.at_least("Times as soon", 3, seconds[0] / seconds[1])
+
+
+def report_variance(report: Report, sizes: list[int]) -> None:
+    columns = "Nodes", "Wall seconds", "CPU seconds a rank", "GB a rank", "Largest error, %"
+    report.table(f"A prior on a graded, distorted cube that {RANKS} ranks share", *columns)
+    for cells in sizes:
+        found = measured("variance", cells)
+        figures = (f"{found[name]:.3g}" for name in ("wall", "cpu", "memory", "error"))
+        report.row(f"{(cells + 1) ** 3:,}", *figures)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--cells", type=int, default=46, help="along each edge")
-    parser.add_argument("--ranks-per-solve", type=int, default=1, choices=(1, RANKS))
-    parser.add_argument("--measure", action="store_true", help=argparse.SUPPRESS)
+    parser.add_argument("--cells", type=int, default=99, help="along each edge")
+    parser.add_argument("--first-sample", action="store_true", help="only that comparison")
+    parser.add_argument("--variance", type=int, nargs="+", metavar="CELLS", help="only that table")
+    parser.add_argument("--measure", choices=JOBS, help=argparse.SUPPRESS)
     given = parser.parse_args()
-    (measure if given.measure else main)(given.cells, given.ranks_per_solve)
+    if given.measure:
+        measure(given.measure, given.cells)
+    elif given.variance:
+        report_variance(Report(__file__), given.variance)
+    else:
+        report_first_sample(both := Report(__file__))
+        if not given.first_sample:
+            report_plan(both, given.cells)

@@ -1,5 +1,7 @@
 """`oed check`."""
 
+import time
+
 import oedtoolkit as oed
 from oedtoolkit.cli import options
 from oedtoolkit.cli.problems import build_problem
@@ -8,12 +10,18 @@ from oedtoolkit.core.errors import OEDError, listing
 
 
 def check(
-    problem: options.ProblemName, seed: options.Seed = 0, settings: options.Settings = None
+    problem: options.ProblemName,
+    seed: options.Seed = 0,
+    settings: options.Settings = None,
+    samples: options.Samples = None,
 ) -> None:
-    """Test a problem before a long run."""
+    """Test a problem before a long run, and estimate that run's time and memory."""
     with job():
         with progress():
-            checks = oed.check(build_problem(problem, settings, ranks_per_solve=None), seed)
+            started = time.perf_counter()
+            built = build_problem(problem, settings, ranks_per_solve=None)
+            setup = time.perf_counter() - started
+            checks = oed.check(built, seed, samples=samples, setup_seconds=setup)
         show(checks)
         if failed := [each.name for each in checks if not each.passed]:
             raise OEDError(f"these checks failed: {listing(failed)}")

@@ -221,7 +221,11 @@ class Model(Protocol):
 
     @property
     def domain(self) -> Simplices:
-        """The whole mesh, on every rank."""
+        """The whole mesh, on every rank. It is gathered on first use, so prefer `pictured`."""
+
+    @property
+    def pictured(self) -> Simplices:
+        """`domain`; or of a large solid only the outer faces, and some vertices within."""
 
     @property
     def notes(self) -> list[str]:

@@ -31,6 +31,7 @@ from oedtoolkit.inference.steps import READINGS, describe_steps, stepped_unknown
 from oedtoolkit.io.checkpoints import Checkpoint
 from oedtoolkit.io.files import FilePath
 from oedtoolkit.io.records import to_json
+from oedtoolkit.parallel.collectives import large, or_world
 
 if TYPE_CHECKING:
     from mpi4py.MPI import Intracomm
@@ -78,9 +79,7 @@ def posterior_of(
     """Collective on `comm`, by default COMM_WORLD; for the method "laplace", only on the mesh."""
     if options.method == "laplace":
         return LaplacePosterior.fitted(model, read, allow_misfit=options.allow_misfit)
-    from mpi4py import MPI
-
-    comm = MPI.COMM_WORLD if comm is None else comm
+    comm = or_world(comm)
     stated = {"reading": [read.indices.tolist(), read.values, read.sites.noise], "setting": options}
     if len(set(comm.allgather(to_json(stated)))) > 1:
         raise InputError(
@@ -211,7 +210,7 @@ class _Choice:
                 f"up to {max(raised / nominal):.3g} times the nominal."
             )
         # Every group goes on from the very same point, whatever its rounding errors were.
-        mode = mode_at(target, model.restored(self._comm.bcast(found.point.snapshot())))
+        mode = mode_at(target, model.restored(large(self._comm).bcast(found.point.snapshot())))
         self._jobs.count(model.solves - before)
         return mode
 

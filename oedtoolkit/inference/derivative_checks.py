@@ -5,6 +5,7 @@ import numpy as np
 from oedtoolkit.core.arrays import Floats
 from oedtoolkit.core.model import Model
 from oedtoolkit.core.randomness import Key, Stream
+from oedtoolkit.core.reporting import Tally
 from oedtoolkit.core.results.checks import Check
 from oedtoolkit.core.schedule import Occasions
 from oedtoolkit.parallel.collectives import dot, summed
@@ -34,11 +35,12 @@ def check_derivatives(model: Model, std: Floats, seed: int = 0) -> list[Check]:
     def norm(gradient: Floats) -> float:
         return np.sqrt(dot(comm, gradient, prior.covariance(gradient)))
 
-    first, second = [], []
+    first, second, tally = [], [], Tally("Taylor tests", len(STEPS))
     for step in STEPS:
         moved = model.at(point.parameter + step * direction)
         first.append(np.linalg.norm((moved.readings - point.readings - step * tangent) / std))
         second.append(norm(moved.transpose(weights) - expansion.gradient - step * hessian_action))
+        tally.add(1)
     sizes = np.linalg.norm(tangent / std), norm(expansion.gradient)
     # Studies take J by rows, which has short cuts of its own.
     rows, (names, times) = model.sites.readings_of(np.array([0])), model.sites.schedule.occasions

@@ -11,6 +11,7 @@ import numpy as np
 from oedtoolkit.core.model import Model
 from oedtoolkit.core.progress import Progress, silent
 from oedtoolkit.io.checkpoints import Checkpoint, Outcome, entry_of
+from oedtoolkit.parallel.collectives import large, or_world
 from oedtoolkit.parallel.sharing import group_count, require_memory_on_each, share_samples
 
 if TYPE_CHECKING:
@@ -42,10 +43,8 @@ class Jobs:
         progress: Progress = silent,
         forward: bool = False,
     ) -> None:
-        from mpi4py import MPI
-
         self._model, self._progress = model, progress
-        self._comm = comm = MPI.COMM_WORLD if comm is None else comm
+        self._comm = comm = or_world(comm)
         self.is_root = comm.rank == 0
         self._solves = lambda: model.forward_solves if forward else model.solves
         self._cap, self._checkpoint = max_solves or math.inf, checkpoint
@@ -61,7 +60,7 @@ class Jobs:
 
     def agreed[T](self, result: T) -> T:
         """The first rank's result, since decisions must not differ by round-off."""
-        return self._comm.bcast(result)
+        return large(self._comm).bcast(result)
 
     def affordable(self, count: int, solves_each: float) -> int:
         """As many of `count` tasks as the cap allows."""

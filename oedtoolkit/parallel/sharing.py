@@ -14,7 +14,7 @@ from oedtoolkit.core.errors import ConvergenceError, InputError
 from oedtoolkit.core.model import Gaussian, Linearization, Model
 from oedtoolkit.core.progress import Progress
 from oedtoolkit.core.randomness import Key
-from oedtoolkit.parallel.collectives import failing_together, on_root
+from oedtoolkit.parallel.collectives import failing_together, large, on_root, or_world
 from oedtoolkit.parallel.memory import require_memory
 
 if TYPE_CHECKING:
@@ -86,8 +86,7 @@ def share_samples[T](
     """
     with _Groups(solver, comm) as groups:
         require_memory_on_each(groups.comm, samples * (bytes_each + 100), f"{samples:,} {task}")
-        stored = groups.comm.bcast(on_root(groups.comm, checkpoint.resume)) if checkpoint else {}
-        earlier = {sample: outcome for sample, outcome in stored.items() if sample < samples}
+        earlier = _resumed(groups.comm, checkpoint, samples) if checkpoint else {}
         left = [n for n in range(samples) if n not in earlier] if earlier else range(samples)
         mine = left[groups.number :: len(groups.leaders)]
         keeper = checkpoint if solver.rank == 0 else None
@@ -128,7 +127,13 @@ def require_memory_on_each(comm: Intracomm, each_rank: int, what: str) -> None:
     machine.Free()
     with failing_together(comm):
         remedy = "ask for fewer, or run fewer ranks on each machine, as each holds them all"
-        require_memory(ranks * each_rank, f"{what} on {ranks} rank(s)", remedy)
+        require_memory(each_rank, what, remedy, ranks)
+
+
+def _resumed(comm: Intracomm, checkpoint: Store, samples: int) -> dict[int, Any]:
+    """The outcomes of the first `samples`, as far as they are kept."""
+    stored = on_root(comm, checkpoint.resume) or {}
+    return large(comm).bcast({sample: x for sample, x in stored.items() if sample < samples})
 
 
 def _attempt[T](work: Callable[[int], T], sample: int) -> T | str:
@@ -162,7 +167,7 @@ class _Groups:
     def __init__(self, solver: Intracomm, comm: Intracomm | None) -> None:
         from mpi4py import MPI
 
-        comm = MPI.COMM_WORLD if comm is None else comm
+        comm = or_world(comm)
         members = solver.group.Translate_ranks(range(solver.size), comm.group)
         if any(comm.allgather(MPI.UNDEFINED in members)):
             raise InputError("comm must hold every rank that the mesh is distributed over")
@@ -200,5 +205,5 @@ class _Groups:
         if len(self.leaders) > 1:
             mine = dict(outcomes)
             for leader in self.leaders:
-                outcomes.update(self.comm.bcast(mine, root=leader))
+                outcomes.update(large(self.comm).bcast(mine, root=leader))
         return outcomes

@@ -4,32 +4,52 @@ import time
 
 import numpy as np
 
-from oedtoolkit.core.arrays import Floats
+from oedtoolkit.core.arrays import Floats, whole_number
 from oedtoolkit.core.errors import ConvergenceError
 from oedtoolkit.core.geometry.snapping import describe_moves
 from oedtoolkit.core.noise_model import NoiseModel
+from oedtoolkit.core.progress import Progress, silent
 from oedtoolkit.core.randomness import Key, Stream
+from oedtoolkit.core.reporting import Tally, reports, step
 from oedtoolkit.core.results.checks import Check, Checks
 from oedtoolkit.fem.forms.assembly import owned_size
 from oedtoolkit.fem.models.model import FemModel
 from oedtoolkit.fem.models.problem import Problem
 from oedtoolkit.fem.priors.matern import MaternPrior
 from oedtoolkit.inference.derivative_checks import check_derivatives
-from oedtoolkit.inference.steps import describe_steps, stepped_unknowns
+from oedtoolkit.inference.steps import READINGS, describe_steps, stepped_unknowns
 from oedtoolkit.parallel.collectives import owned_range
 from oedtoolkit.parallel.sharing import solved_draw
+from oedtoolkit.workflows.estimating import estimates
+from oedtoolkit.workflows.planning import SAMPLES
 
 DRAWS = 8
 # At the prior's median and so many draws, halving the steps may move a reading by this many σ.
 HALVED_DRAWS, MOST_MOVED = 3, 0.5
 
 
-def check(problem: Problem, seed: int = 0) -> Checks:
-    """Test the sites, forward solves, time steps and derivatives. Collective on the mesh.
+@reports
+def check(
+    problem: Problem,
+    seed: int = 0,
+    *,
+    samples: int | None = None,
+    setup_seconds: float = 0.0,
+    progress: Progress = silent,
+) -> Checks:
+    """Test the sites, solves, time steps and derivatives, and estimate what a plan would cost.
+
+    Collective on the mesh.
+
+    Args:
+        samples: Those of the plan; by default, 128.
+        setup_seconds: How long the problem took to build, to count in the plan's time.
+        progress: Told of each slow stage.
 
     Returns:
         Each check's `name`, `finding` and whether it `passed`. They stop at the first failed solve.
     """
+    samples = whole_number(SAMPLES["adjoint"] if samples is None else samples, "samples")
     sites, model = problem.sites, problem.model()
     noise = NoiseModel(sites)
     std = noise.reading_std(noise.nominal)
@@ -54,12 +74,16 @@ def check(problem: Problem, seed: int = 0) -> Checks:
             checks.append(Check("resolution", cells, True))
     stage = "forward solve"
     try:
-        readings = model.at(model.prior.mean).readings
+        with step(stage):
+            readings = model.at(model.prior.mean).readings
         span = f"readings from {readings.min():.4g} to {readings.max():.4g} at the prior's median"
         checks.append(Check(stage, span, True))
 
         stage, started = "prior draws", time.perf_counter()
-        drawn = [solved_draw(model, Key(seed, Stream.CHECK, n)).readings for n in range(DRAWS)]
+        drawn, tally = [], Tally(stage, DRAWS)
+        for draw in range(DRAWS):
+            drawn.append(solved_draw(model, Key(seed, Stream.CHECK, draw)).readings)
+            tally.add(1)
         seconds = (time.perf_counter() - started) / DRAWS
         checks.append(Check(stage, f"{DRAWS} solved, in {seconds:.2g} s each", True))
         signal = (np.std(drawn, axis=0, ddof=1) / std).max()
@@ -68,13 +92,20 @@ def check(problem: Problem, seed: int = 0) -> Checks:
 
         if sites.schedule.occasions.times:
             stage = "time steps"
-            checks.append(_halved_steps(model, std, seed))
+            with step("halving the time steps"):
+                checks.append(_halved_steps(model, std, seed))
 
         stage = "derivatives"
         if steps := stepped_unknowns(model):
             remedy = "Smooth it, as with ufl.tanh, or let `plan` search on real solves"
             checks.append(Check("steps", f"{describe_steps(steps)}. {remedy}", False))
-        return Checks(checks + check_derivatives(model, std, seed))
+        with step("testing the derivatives"):
+            checks += check_derivatives(model, std, seed)
+
+        stage = "linearisation"
+        return Checks(
+            checks + estimates(model, samples, READINGS in steps, seconds, setup_seconds, seed)
+        )
     except ConvergenceError as error:
         return Checks([*checks, Check(stage, str(error), False)])
 

@@ -19,7 +19,7 @@ from oedtoolkit.inference.studies.linearize import linearize
 from oedtoolkit.io.dataset import Dataset
 from oedtoolkit.io.files import FilePath, replacing_files
 from oedtoolkit.io.records import write_json
-from oedtoolkit.parallel.collectives import on_root
+from oedtoolkit.parallel.collectives import large, on_root, or_world
 from oedtoolkit.workflows.contest import Contest, Engine, Entries, GainReferee, judged, timed
 from oedtoolkit.workflows.outputs import Output
 from oedtoolkit.workflows.simulating import simulate
@@ -78,12 +78,10 @@ def compare(
         comm: By default, COMM_WORLD.
         progress: Told of each stage.
     """
-    from mpi4py import MPI
-
     from oedtoolkit.surrogate.devices import choose_device
     from oedtoolkit.surrogate.training import train
 
-    comm, sites = MPI.COMM_WORLD if comm is None else comm, problem.sites
+    comm, sites = or_world(comm), problem.sites
     constraints, output = Constraints(sites, budget), Output(out, force, comm)
     constraints.check_room()
     choose_device(device)
@@ -123,7 +121,7 @@ def compare(
     def entries() -> Entries:
         return contest().entries(random_designs, math.log(referee_samples) - HEADROOM)
 
-    entered, domain = comm.bcast(on_root(comm, entries)), study.domain
+    entered, domain = large(comm).bcast(on_root(comm, entries)), study.domain
     found = judged(
         entered, GainReferee(problem.model(), entered.high, referee_samples, seed, comm, progress)
     )

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from oedtoolkit.io.checkpoints import PROVISIONAL, Checkpoint, Journal, digest, remove_checkpoint
 from oedtoolkit.io.files import FilePath, claim
-from oedtoolkit.parallel.collectives import on_root
+from oedtoolkit.parallel.collectives import large, on_root
 from oedtoolkit.parallel.launcher import launched_world
 
 if TYPE_CHECKING:
@@ -60,7 +60,7 @@ class Output:
             return Journal()
         kept = Checkpoint(folder / "search", None, {})
         stored = on_root(self._comm, kept.resume)
-        stored = self._comm.bcast(stored) if self._comm else stored
+        stored = large(self._comm).bcast(stored) if self._comm else stored
         return Journal(stored, kept if self._is_root else None)
 
     def write(self, action: Callable[[Path], object]) -> None:

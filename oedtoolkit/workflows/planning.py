@@ -147,7 +147,7 @@ def plan(
             posterior = posterior_in_hand(model, given, read, how, comm, checkpoint, progress)
         law, journal = Law(model, posterior), output.journal(checkpoint)
         searcher = Searcher(
-            request, model.domain, inputs or {}, posterior, progress, journal, model.notes
+            request, model.pictured, inputs or {}, posterior, progress, journal, model.notes
         )
 
         kept = Checkpoint(checkpoint / "simulations", model, {}) if checkpoint else None

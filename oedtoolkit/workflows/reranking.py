@@ -23,6 +23,7 @@ from oedtoolkit.design.search.pool import first_best
 from oedtoolkit.design.search.robust import objective_of, record
 from oedtoolkit.design.search.shortlist import corrected_values, shortlist
 from oedtoolkit.inference.referee.referee import FEWEST_SAMPLES, Referee
+from oedtoolkit.parallel.collectives import or_world
 from oedtoolkit.workflows.plans import Plan
 
 if TYPE_CHECKING:
@@ -54,9 +55,7 @@ def rerank(
         samples: The number of draws from the prior, which all the designs share.
         seed: Fixes those draws.
     """
-    from mpi4py import MPI
-
-    comm, samples = comm or MPI.COMM_WORLD, whole_number(samples, "samples", FEWEST_SAMPLES)
+    comm, samples = or_world(comm), whole_number(samples, "samples", FEWEST_SAMPLES)
     seed = whole_number(seed, "the seed", least=0)
     model, design = problem.model(), plan.design
     request, constraints = plan.request, plan.constraints

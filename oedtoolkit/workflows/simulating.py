@@ -13,7 +13,7 @@ from oedtoolkit.fem.models.recording import SAMPLE, Recorder
 from oedtoolkit.io.checkpoints import Checkpoint, Outcome
 from oedtoolkit.io.dataset import Dataset
 from oedtoolkit.io.files import FilePath
-from oedtoolkit.parallel.collectives import on_root
+from oedtoolkit.parallel.collectives import on_root, or_world
 from oedtoolkit.parallel.sharing import share_samples
 from oedtoolkit.workflows.outputs import Output
 
@@ -84,11 +84,9 @@ def _sufficiency(
     seed: int, comm: Intracomm | None, progress: Progress
 ) -> Callable[[Dataset], bool]:
     """Says whether a dataset, twice the size of the last, is enough. Collective."""
-    from mpi4py import MPI
-
     from oedtoolkit.surrogate.learning_curve import LearningCurve
 
-    world, curve = comm or MPI.COMM_WORLD, LearningCurve(seed, progress)
+    world, curve = or_world(comm), LearningCurve(seed, progress)
     return lambda dataset: world.bcast(on_root(world, lambda: curve.is_flat(dataset)))
 
 

@@ -20,7 +20,7 @@ from oedtoolkit.core.sites import Sites
 from oedtoolkit.design.ensemble.members import Ensemble
 from oedtoolkit.inference.sampling.guide import Guide
 from oedtoolkit.io.dataset import KNOTS
-from oedtoolkit.parallel.collectives import on_root
+from oedtoolkit.parallel.collectives import large, on_root, or_world
 
 if TYPE_CHECKING:
     from mpi4py.MPI import Intracomm
@@ -76,8 +76,8 @@ def own_ensemble(
         posterior = surrogate.condition(read, seed=request.seed, allow_misfit=True)
         return posterior.ensemble(None, request)
 
-    world = _world(comm)
-    ensemble = world.bcast(on_root(world, drawn))
+    world = or_world(comm)
+    ensemble = large(world).bcast(on_root(world, drawn))
     return replace(ensemble, sites=sites, given=read and read.among(sites))
 
 
@@ -95,14 +95,8 @@ def trained_on(
 
     folder = checkpoint and checkpoint / "runs"
     dataset = simulate(problem, samples, seed, checkpoint=folder, comm=comm, progress=progress)
-    surrogate = on_root(_world(comm), lambda: train(dataset, seed=seed, progress=progress))
+    surrogate = on_root(or_world(comm), lambda: train(dataset, seed=seed, progress=progress))
     return surrogate, len(dataset) + dataset.failed
-
-
-def _world(comm: Intracomm | None) -> Intracomm:
-    from mpi4py import MPI
-
-    return comm or MPI.COMM_WORLD
 
 
 def require_fit(surrogate: Surrogate, model: Model) -> None:
@@ -142,7 +136,7 @@ def guide_for(surrogate: Surrogate, model: Model, read: Observations, seed: int)
     }
     if not normals and not recorded_fields:
         return None
-    dim = model.domain.vertices.shape[1]
+    dim = model.pictured.vertices.shape[1]
     fields = {
         name: coupling.unknown(name, nodes[:, :dim])
         for name in recorded_fields

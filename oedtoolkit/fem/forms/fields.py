@@ -21,6 +21,9 @@ from oedtoolkit.parallel.collectives import failing_together
 type FieldValue = ArrayLike | ufl.core.expr.Expr | Callable[[Floats], Floats]
 """A constant, a Function, UFL, or a function of coordinates (3, n) as `interpolate` takes."""
 
+# Every rank draws the random numbers of all cells, but holds those of only so many others.
+CELLS_AT_A_TIME = 2**19
+
 
 def nodal_values(space: fem.FunctionSpace, value: FieldValue, what: str) -> Floats:
     """This rank's entries of `value` interpolated into a space. Collective."""
@@ -80,7 +83,15 @@ def cell_noise(mesh: Mesh, rng: np.random.Generator, width: int) -> Floats:
     """Standard normals (owned cells, width) that do not depend on how the mesh is shared."""
     cells = mesh.topology.index_map(mesh.topology.dim)
     original = original_cells(mesh)[: cells.size_local]
-    return rng.standard_normal((cells.size_global, width))[original]
+    if cells.size_global <= CELLS_AT_A_TIME:
+        return rng.standard_normal((cells.size_global, width))[original]
+    normals, order = np.empty((len(original), width)), np.argsort(original)
+    starts = range(0, cells.size_global, CELLS_AT_A_TIME)
+    shares = np.split(order, np.searchsorted(original[order], starts[1:]))
+    for start, mine in zip(starts, shares, strict=True):
+        count = min(CELLS_AT_A_TIME, cells.size_global - start)
+        normals[mine] = rng.standard_normal((count, width))[original[mine] - start]
+    return normals
 
 
 def marker(mesh: Mesh, cells: Indices) -> fem.Function:

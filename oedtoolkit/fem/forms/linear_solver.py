@@ -9,11 +9,12 @@ from dolfinx import fem
 from petsc4py import PETSc
 
 from oedtoolkit.core.arrays import Floats
-from oedtoolkit.core.errors import ConvergenceError, InputError
+from oedtoolkit.core.errors import ConvergenceError, InputError, warn
 from oedtoolkit.core.reporting import step
 from oedtoolkit.fem.forms.assembly import Matrix, each_vector
 from oedtoolkit.fem.forms.refinement import SINGULAR, not_solved, refined, singular
 from oedtoolkit.parallel.collectives import everywhere, summed
+from oedtoolkit.parallel.memory import allowance, in_use
 
 type Options = Mapping[str, object]
 
@@ -28,6 +29,12 @@ KLU_STEPS_BELOW = {1: 1_000_000, 2: 50_000, 3: 5_000}
 SLOW_ABOVE = {1: 2_000_000, 2: 150_000, 3: 25_000}
 # PETSc's error codes for a zero pivot in LU, a failure inside KLU, and a zero pivot in Cholesky.
 FACTORISATION_FAILED = (71, 76, 81)
+# Running out of memory: PETSc's error code, and its words for CHOLMOD's two statuses.
+PETSC_MEMORY, CHOLMOD_MEMORY = 55, ("with status -2", "with status -3")
+# MUMPS's codes for a failed allocation or a passed limit, and for a workspace that pivoting filled.
+MUMPS_MEMORY, MUMPS_WORKSPACE = (-5, -7, -13, -19), (-8, -9, -11, -14, -17, -20)
+# The workspace's margin over MUMPS's own estimate, in percent: at first, and at most.
+FIRST_MARGIN, MOST_MARGIN = 100, 1_600
 
 CHOLMOD: Options = {
     "pc_type": "cholesky",
@@ -40,7 +47,7 @@ CHOLMOD: Options = {
     "mat_cholmod_final_ll": True,
     "mat_cholmod_print": 0,
 }
-MUMPS: Options = {"pc_factor_mat_solver_type": "mumps", "mat_mumps_icntl_14": 100}
+MUMPS: Options = {"pc_factor_mat_solver_type": "mumps", "mat_mumps_icntl_14": FIRST_MARGIN}
 HYPRE: Options = {
     "pc_type": "hypre",
     "pc_hypre_boomeramg_strong_threshold": 0.5,
@@ -83,11 +90,17 @@ def reason_name(solver: PETSc.KSP | PETSc.SNES) -> str:
     return next(name for name, code in vars(solver.ConvergedReason).items() if code == reason)
 
 
+class _TooLarge(InputError):
+    """A factorisation, or a preconditioner, that does not fit in memory."""
+
+
 class LinearSolver:
     """Chooses a method for the matrix as it now stands, and checks every solve. Collective.
 
     The default factorisations are trusted once `check_regular` has passed. With options or a
-    Krylov method, the residual of every solution is checked too.
+    Krylov method, the residual of every solution is checked too. If the default factorisation does
+    not fit in memory, a Krylov method takes over where one can work. Otherwise an InputError says
+    so, which no caller mistakes for a bad draw.
 
     Args:
         matrix: Assembled by the caller, who then calls `refresh`.
@@ -112,8 +125,18 @@ class LinearSolver:
         self._large = self._left.size > SLOW_ABOVE[space.mesh.topology.dim]
         self._solvers: dict[str, PETSc.KSP] = {}
         self._symmetric = self._transposed = self._probed = False
-        self._checks_residuals = self.iterative or bool(options)
+        self._dim, self._margin, self._short_of_memory = (
+            space.mesh.topology.dim,
+            FIRST_MARGIN,
+            False,
+        )
+        chosen = any(name.startswith(("pc_", "ksp_type", "mat_")) for name in options)
+        self._may_iterate = not (chosen or space.ufl_element().is_mixed)
         self.count = 0
+
+    @property
+    def _checks_residuals(self) -> bool:
+        return self.iterative or bool(self._options)
 
     def refresh(self) -> None:
         """Factorise the present values, reusing the analysis of the sparsity pattern."""
@@ -131,8 +154,19 @@ class LinearSolver:
         )
         self._transposed = False
         maybe_definite = self._symmetric and everywhere(self._comm, (self._diagonal > 0).all())
-        if not (maybe_definite and self._set_up("definite")) and not self._set_up("general"):
-            raise singular()
+        try:
+            if not (maybe_definite and self._set_up("definite")) and not self._set_up("general"):
+                raise singular()
+        except _TooLarge:
+            if self.iterative or not self._may_iterate:
+                raise
+            self._forget()
+            self.iterative = self._short_of_memory = True
+            warn(
+                f"the factors of a matrix of {self._left.size:,} rows do not fit in memory, so a "
+                "Krylov method solves with it, which may be slower"
+            )
+            self.refresh()
 
     def check_regular(self) -> None:
         """Raise if the matrix is singular, which a factorisation seldom notices.
@@ -160,7 +194,13 @@ class LinearSolver:
         if transpose:
             # Some packages' transposed solves are missing, and superlu_dist's is silently wrong.
             ksp, multiply = self._transposed_solver(), self.matrix.apply_transpose
-        solutions = refined(partial(self._solve, ksp), multiply, rows, self._scale(), self._comm)
+        try:
+            solve = partial(self._solve, ksp)
+            solutions = refined(solve, multiply, rows, self._scale(), self._comm)
+        except ConvergenceError as error:
+            if not self._short_of_memory:
+                raise
+            raise self._too_large(", and a Krylov method did not converge in its place") from error
         return solutions.reshape(block.shape)
 
     def solve_into(self, source: PETSc.Vec, target: PETSc.Vec) -> None:
@@ -201,26 +241,62 @@ class LinearSolver:
         return solutions
 
     def _set_up(self, kind: str) -> bool:
-        first, self.ksp = kind not in self._solvers, self._solver(kind, self.matrix.petsc)
-        if not (first and self._large):  # Later ones belong to tasks that are counted.
-            return self._succeeds(self.ksp)
-        work = "preconditioning" if self.iterative else "factorising"
-        with step(f"{work} a matrix of {self._left.size:,} rows", slow=True):
-            return self._succeeds(self.ksp)
+        if kind in self._solvers or not self._large:  # Later ones belong to tasks that are counted.
+            worked = self._succeeds(kind, self.matrix.petsc)
+        else:
+            work = "preconditioning" if self.iterative else "factorising"
+            with step(f"{work} a matrix of {self._left.size:,} rows", slow=True):
+                worked = self._succeeds(kind, self.matrix.petsc)
+        self.ksp = self._solvers[kind]
+        return worked
 
-    def _succeeds(self, ksp: PETSc.KSP) -> bool:
+    def _succeeds(self, kind: str, matrix: PETSc.Mat) -> bool:
         """Whether the factorisation, or the preconditioner's set-up, works."""
+        ksp, status, exhausted = self._solver(kind, matrix), 0, False
         ksp.pc.setFailedReason(PETSc.PC.FailedReason.NOERROR)
         try:
             ksp.setUp()
             worked = everywhere(self._comm, not ksp.pc.getFailedReason())
         except PETSc.Error as error:
-            if error.ierr not in FACTORISATION_FAILED:
+            exhausted = error.ierr == PETSC_MEMORY or any(x in str(error) for x in CHOLMOD_MEMORY)
+            if not exhausted and error.ierr not in FACTORISATION_FAILED:
                 raise
+            # The other ranks have not seen this error, so they could not follow a change of method.
+            self._may_iterate &= not (exhausted and self._comm.size > 1)
             worked = False
-        if not worked and ksp.pc.getFactorSolverType() == "mumps":
+        if not (worked or exhausted) and ksp.pc.getFactorSolverType() == "mumps":
+            status = ksp.pc.getFactorMatrix().getMumpsInfog(1)
             ksp.reset()  # After one failure, PETSc would skip every later MUMPS factorisation.
+        if status in MUMPS_WORKSPACE and self._margin < MOST_MARGIN:
+            self._solvers.pop(kind).destroy()
+            self._margin *= 4
+            return self._succeeds(kind, matrix)
+        if exhausted or status in MUMPS_MEMORY + MUMPS_WORKSPACE:
+            self._solvers.pop(kind).destroy()
+            raise self._too_large()
         return worked
+
+    def _forget(self) -> None:
+        while self._solvers:
+            self._solvers.popitem()[1].destroy()
+
+    def _too_large(self, more: str = "") -> InputError:
+        return _TooLarge(
+            f"the solver ran out of memory for a matrix of {self._left.size:,} rows{more}; "
+            f"{allowance()}. Ask for more memory, put fewer ranks on each machine, share each mesh "
+            "among more ranks, or choose a Krylov method with petsc_options"
+        )
+
+    def _megabytes_if_tight(self) -> int | None:
+        """What each rank has left, if the factors might not fit in it."""
+        if self._left.size < KLU_BELOW:
+            return None
+        # A generous estimate of the bytes that each entry of the matrix grows into.
+        fill = {1: 100, 2: 1_000, 3: 50 * self._left.size ** (1 / 3)}[self._dim]
+        left = min(self._comm.allgather(allowance().size - in_use()))
+        if everywhere(self._comm, fill * self.matrix.entries < left):
+            return None
+        return max(1, int(0.8 * left / 1e6))
 
     def _solver(self, kind: str, matrix: PETSc.Mat) -> PETSc.KSP:
         if kind not in self._solvers:
@@ -234,6 +310,11 @@ class LinearSolver:
         if self.iterative:
             return {"ksp_type": "cg" if definite else "gmres", **KRYLOV, **HYPRE}
         direct = {"ksp_type": "preonly", "pc_type": "cholesky" if definite else "lu", **MUMPS}
+        direct["mat_mumps_icntl_14"] = self._margin
+        # Past a job's limit, an allocation does not fail: the process is killed. So MUMPS is told
+        # the limit, which it compares with its own exact count before it starts.
+        if megabytes := self._megabytes_if_tight():
+            return direct | {"mat_mumps_icntl_23": megabytes}
         chosen = any(name.startswith(("pc_type", "mat_mumps_")) for name in self._options)
         if self._comm.size > 1 or chosen:
             return direct
@@ -252,7 +333,7 @@ class LinearSolver:
     def _transposed_solver(self) -> PETSc.KSP:
         if not self._transposed:
             self.matrix.petsc.transpose(self._transpose)
-            if not self._succeeds(self._solver("transposed", self._transpose)):
+            if not self._succeeds("transposed", self._transpose):
                 raise singular()
             self._transposed = True
         return self._solvers["transposed"]

@@ -1,10 +1,13 @@
 """How finely a mesh resolves a length scale."""
 
+from bisect import bisect_left
+
 import basix
 import numpy as np
 import ufl
 from dolfinx import fem
 from dolfinx.mesh import Mesh
+from mpi4py.MPI import Intracomm
 
 from oedtoolkit.core.arrays import Floats
 from oedtoolkit.fem.forms.assembly import Vector
@@ -22,8 +25,7 @@ def cells_per_length(mesh: Mesh, squared_length: Floats) -> float:
     for start, end in basix.topology(mesh.basix_cell())[1]:
         edges = (points[cells[:, end]] - points[cells[:, start]])[:, : mesh.geometry.dim]
         longest = np.maximum(longest, np.sqrt((edges @ inverse * edges).sum(axis=1)))
-    parts = mesh.comm.gather((1 / longest, volumes))
-    return mesh.comm.bcast(_weighted_median(*np.hstack(parts)) if parts else None)
+    return _weighted_median(mesh.comm, 1 / longest, volumes)
 
 
 def cell_volumes(mesh: Mesh) -> Floats:
@@ -33,8 +35,16 @@ def cell_volumes(mesh: Mesh) -> Floats:
     return volumes[space.dofmap.list[: len(volumes), 0]]
 
 
-def _weighted_median(values: Floats, weights: Floats) -> float:
+def _weighted_median(comm: Intracomm, values: Floats, weights: Floats) -> float:
+    """That of all ranks' positive values."""
     order = np.argsort(values)
-    shares = np.cumsum(weights[order]) / weights.sum()
+    # Positive floats are in the same order as their bits, so bisecting those ends on a value.
+    bits, totals = values[order].view(np.int64), np.append(0.0, np.cumsum(weights[order]))
     # At an even split, the margin keeps rounding from choosing between the two halves.
-    return float(values[order][np.searchsorted(shares, 0.5 + 1e-9)])
+    half = (0.5 + 1e-9) * comm.allreduce(totals[-1])
+    median = bisect_left(
+        range(np.float64(np.inf).view(np.int64)),
+        half,
+        key=lambda limit: comm.allreduce(totals[bits.searchsorted(limit, "right")]),
+    )
+    return float(np.int64(median).view(np.float64))

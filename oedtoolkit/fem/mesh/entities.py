@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from oedtoolkit.core.arrays import Floats, Indices
 from oedtoolkit.core.errors import InputError
+from oedtoolkit.parallel.collectives import large
 
 _submesh_orders: WeakKeyDictionary[Mesh, Indices] = WeakKeyDictionary()
 
@@ -49,7 +50,7 @@ def original_cells(mesh: Mesh) -> Indices:
         return mesh.topology.original_cell_index
     if mesh not in _submesh_orders:
         nodes = np.sort(mesh.geometry.input_global_indices[mesh.geometry.dofmaps[0]])
-        parts = mesh.comm.allgather(nodes)
+        parts = large(mesh.comm).allgather(nodes)
         first = sum(map(len, parts[: mesh.comm.rank]))
         _submesh_orders[mesh] = distinct_rows(np.vstack(parts))[1][first : first + len(nodes)]
     return _submesh_orders[mesh]
@@ -72,7 +73,7 @@ def gather_entities(mesh: Mesh, dim: int, entities: ArrayLike | None = None) -> 
     cells, parts = np.divmod(np.flatnonzero(wanted), len(part_corners))
 
     def gathered(array: np.ndarray) -> np.ndarray:
-        return np.concatenate(mesh.comm.allgather(array))
+        return np.concatenate(large(mesh.comm).allgather(array))
 
     input_node = geometry.input_global_indices
     all_cells, all_parts = gathered(input_node[cell_nodes[cells]]), gathered(parts)
@@ -85,9 +86,11 @@ def gather_entities(mesh: Mesh, dim: int, entities: ArrayLike | None = None) -> 
     # Remove duplicates: ghost cells appear on several ranks, and inner facets in two cells.
     kept = order[distinct_rows(keys)[0]]
 
-    all_nodes = gathered(input_node)
-    coordinates = np.empty((all_nodes.max() + 1, geometry.dim))
-    coordinates[all_nodes] = gathered(geometry.x[:, : geometry.dim])
+    touched = np.full(len(input_node), False)
+    touched[cell_nodes[cells]] = True
+    all_nodes = gathered(input_node[touched])
+    coordinates = np.empty((all_nodes.max(initial=0) + 1, geometry.dim))
+    coordinates[all_nodes] = gathered(geometry.x[touched, : geometry.dim])
     nodes, cells = used_nodes(coordinates, all_cells[kept])
     return Entities(nodes, cells, all_parts[kept], part_corners, original[kept])
 

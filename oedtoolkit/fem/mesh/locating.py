@@ -140,6 +140,7 @@ class Locator:
                 self._tree, _in_three_dimensions(points[some])
             )
             point, cell = np.repeat(some, np.diff(boxes.offsets)), boxes.array
+            point, cell = self._up_to_a_corner(points, point, cell)
             reference, distance = self._nearest_in_cells(points[point], cell)
             found.append([each[distance <= self._tolerance] for each in (point, cell, reference)])
             tally.add(len(some))
@@ -161,6 +162,22 @@ class Locator:
     def _skins(self) -> list[Skin]:
         with step("finding the mesh's boundary"):
             return gather_skins(self.mesh)
+
+    def _up_to_a_corner(
+        self, points: Floats, point: Indices, cell: Indices
+    ) -> tuple[Indices, Indices]:
+        """Pairs of a point and a cell, less those after a cell that has the point as a node.
+
+        A vertex of the mesh touches dozens of cells, of which only the first can be its host.
+        """
+        nodes, original = self.mesh.geometry.dofmaps[0][cell], original_cells(self.mesh)[cell]
+        at_node = np.full(nodes.shape, True)
+        for of_nodes, of_points in zip(self._nodes.T, points.T, strict=True):
+            at_node &= of_nodes[nodes] == of_points[point, None]
+        first, held = np.full(len(points), NOWHERE), at_node.any(axis=1)
+        np.minimum.at(first, point[held], original[held])
+        kept = original <= first[point]
+        return point[kept], cell[kept]
 
     def _nearest_in_cells(self, points: Floats, cells: Indices) -> tuple[Floats, Floats]:
         """Invert each cell's map by Newton's method: the reference point and the distance left."""

@@ -17,7 +17,7 @@ from oedtoolkit.fem.mesh.marking import Marked, Names
 from oedtoolkit.fem.mesh.preparing import Labels, Preparation
 from oedtoolkit.fem.mesh.tagged import TaggedMesh
 from oedtoolkit.io.files import FilePath
-from oedtoolkit.parallel.collectives import on_root
+from oedtoolkit.parallel.collectives import large, on_root
 
 
 @step("reading the mesh")
@@ -46,7 +46,7 @@ def read_mesh(
     """
     loaded = on_root(comm, lambda: _load(Path(path), facets, names or {}, merge, comm.size))
     nodes, cells, own = loaded or (None, None, None)
-    labels: Labels = comm.bcast(own) if comm.size > 1 or own is None else own
+    labels: Labels = large(comm).bcast(own) if comm.size > 1 or own is None else own
     check_shareable(comm.allreduce(0 if cells is None else len(cells)), comm)
     element = basix.ufl.element("Lagrange", labels.shape, labels.degree, shape=(labels.gdim,))
     if nodes is None or cells is None:

@@ -9,7 +9,7 @@ from oedtoolkit.core.geometry.simplices import Simplices
 from oedtoolkit.core.noise import NoiseByKind
 from oedtoolkit.core.noise_model import NoiseModel
 from oedtoolkit.fem.forms.reuse import Shared
-from oedtoolkit.fem.mesh.domain import gather_domain
+from oedtoolkit.fem.mesh.domain import gather_domain, gather_shell, is_large_solid
 from oedtoolkit.fem.mesh.locating import Locator
 from oedtoolkit.fem.models.experiment import Experiment
 from oedtoolkit.fem.models.forecasts import Forecast, Functional, checked_forecasts
@@ -73,6 +73,11 @@ class Discretization:
     def domain(self) -> Simplices:
         """The whole mesh as straight simplices, with its tags, on every rank."""
         return gather_domain(self.mesh)
+
+    @cached_property
+    def pictured(self) -> Simplices:
+        """As `Model.pictured`."""
+        return gather_shell(self.mesh) if is_large_solid(self.mesh) else self.domain
 
     @property
     def solves(self) -> int:

@@ -58,7 +58,7 @@ class Identity:
         """
         discrete, experiments = self._discrete, self._discrete.experiments
         nodes = self._mesh.geometry.x[self._mesh.geometry.dofmaps[0]]  # Those of curved cells too.
-        mesh = [discrete.domain.fingerprint(), _sketch(self._mesh, nodes.reshape(len(nodes), -1))]
+        mesh = [discrete.pictured.fingerprint(), _sketch(self._mesh, nodes.reshape(len(nodes), -1))]
         forecasts = [
             (self.form(each.form), own.steps and [x.tolist() for x in each.rule(own.steps)], name)
             for name, own in experiments.items()

@@ -103,6 +103,10 @@ class FemModel:
         return self.discrete.domain
 
     @property
+    def pictured(self) -> Simplices:
+        return self.discrete.pictured
+
+    @property
     def notes(self) -> list[str]:
         return [*self.discrete.notes, *filter(None, [self.discrete.unresolved])]
 

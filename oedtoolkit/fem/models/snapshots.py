@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 from dolfinx import fem
+from mpi4py import MPI
 
 from oedtoolkit.core.arrays import Floats, Indices
 from oedtoolkit.core.errors import InputError
@@ -51,11 +52,10 @@ def _global_places(functions: Sequence[fem.Function]) -> tuple[Indices, int]:
         owned = mesh.topology.index_map(mesh.topology.dim).size_local
         local, width = dofmap.list[:owned], dofmap.index_map_bs
         by_cell = dofmap.index_map.local_to_global(local.ravel()).reshape(local.shape)
-        cells, nodes = (
-            np.concatenate(mesh.comm.allgather(part))
-            for part in (original_cells(mesh)[:owned], by_cell)
-        )
-        first_touch = np.unique(nodes[np.argsort(cells)].ravel(), return_index=True)[1]
+        touches = local.shape[1] * original_cells(mesh)[:owned, None] + np.arange(local.shape[1])
+        first_touch = np.full(dofmap.index_map.size_global, np.iinfo(np.int64).max)
+        np.minimum.at(first_touch, by_cell, touches)
+        mesh.comm.Allreduce(MPI.IN_PLACE, first_touch, MPI.MIN)
         order = np.argsort(np.argsort(first_touch))[slice(*dofmap.index_map.local_range)]
         places.append(total + (width * order[:, None] + np.arange(width)).ravel())
         total += width * len(first_touch)

@@ -47,15 +47,15 @@ def surroundings(
     load, diagonal = mass.apply(1.0 * free), operator.diagonal()
     shifted, solver = operator.petsc.duplicate(), PETSc.KSP().create(rows.comm)
     configure(solver, JACOBI, {})
-    vectors, converged = shifted.createVecs(), []
+    (source, target), converged = shifted.createVecs(), []
 
     def response(shift: float, damping: float) -> Floats:
         operator.petsc.copy(shifted, PETSc.Mat.Structure.SAME_NONZERO_PATTERN)
         shifted.axpy(reaction * (shift - 1), mass.petsc, PETSc.Mat.Structure.SUBSET_NONZERO_PATTERN)
-        vectors[0].array_w[:] = damping * diagonal
-        shifted.setDiagonal(vectors[0], PETSc.InsertMode.ADD_VALUES)
+        source.array_w[:] = damping * diagonal
+        shifted.setDiagonal(source, PETSc.InsertMode.ADD_VALUES)
         solver.setOperators(shifted)
-        found = each_vector(solver.solve, *vectors, load)
+        found = each_vector(solver.solve, source, target, load)
         converged.append(solver.getConvergedReason() > 0)
         return found
 
@@ -69,7 +69,7 @@ def surroundings(
     nearby = np.abs(response(1.0, DAMPING)) / area
     features += [0.3 * np.log(diagonal), 0.3 * np.log(area), np.log(coupling)]
     features.append(0.5 * np.log(nearby + 0.3))
-    for each in (solver, shifted, *vectors):
+    for each in (solver, shifted, source, target):
         each.destroy()
     return np.column_stack(features) if all(converged) else None
 

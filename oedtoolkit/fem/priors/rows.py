@@ -5,7 +5,6 @@ from dolfinx import fem
 from petsc4py import PETSc
 from scipy import sparse
 
-from oedtoolkit.core.arrays import Floats
 from oedtoolkit.fem.forms.assembly import Matrix, owned_size
 from oedtoolkit.parallel.collectives import owned_range
 
@@ -40,7 +39,7 @@ class Rows:
         own = nodes.repeat(space.dofmap.index_map_bs, axis=0)[: self.count]
         self.points = np.column_stack([self.extended(each) for each in own.T])
 
-    def extended(self, own: Floats) -> Floats:
+    def extended(self, own: np.ndarray) -> np.ndarray:
         """A value for every column, from each rank's values for its own, (count,)."""
         if self.comm.size == 1:
             return own

@@ -13,8 +13,8 @@ from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
 from oedtoolkit.core.arrays import Floats, Indices
-from oedtoolkit.core.reporting import Tally, reporting
 from oedtoolkit.core.progress import silent
+from oedtoolkit.core.reporting import Tally, reporting
 from oedtoolkit.fem.priors.boxes import Boxes
 from oedtoolkit.fem.priors.diagonal import selected_inverses
 from oedtoolkit.fem.priors.rows import Rows
@@ -35,7 +35,7 @@ class _Share(NamedTuple):
     """One rank's terms of a tile's system, in the basis functions that it knows of.
 
     Attributes:
-        keys: Each function's node or patch, and 0 for a node or else its polynomial's number from 1.
+        keys: Each function's node and 0, or its patch and its polynomial's number from 1.
         points: Where they are.
         matrix: A + iM.
         reads: The rank's rows of E that belong to the tile.
@@ -81,7 +81,9 @@ class Tiles:
         self._tile = self._boxes.first(self._boxes.counts <= TILE[dim])
         stored = rows.matrices[0].tocoo()
         squares = sum((each[stored.row] - each[stored.col]) ** 2 for each in points.T)
-        self._longest = rows.extended(np.sqrt(np.maximum.reduceat(squares, rows.matrices[0].indptr[:-1])))
+        self._longest = rows.extended(
+            np.sqrt(np.maximum.reduceat(squares, rows.matrices[0].indptr[:-1]))
+        )
         self._matrix = rows.matrices[0] + 1j * rows.matrices[1]
         self._edges = self._matrix.nonzero()
 
@@ -160,7 +162,7 @@ def _solved(shares: list[_Share]) -> list[Floats]:
     reads = sparse.block_diag([each.reads for each in shares], format="csr") @ selection
     points = np.vstack([each.points for each in shares])[first]
     if terms := listed[:, 1].max():
-        change, kept = _orthonormal(matrix.real.tocsr(), np.sum(listed[first, 1] == 0), terms)
+        change, kept = _orthonormal(matrix.real.tocsr(), int(np.sum(listed[first, 1] == 0)), terms)
         matrix, reads, points = change.T @ matrix @ change, reads @ change, points[kept]
     matrix = sparse.csr_array(matrix)
     inverses = selected_inverses(matrix.real, matrix.imag, points)
@@ -168,7 +170,9 @@ def _solved(shares: list[_Share]) -> list[Floats]:
     return np.split(found, np.cumsum([each.reads.shape[0] for each in shares[:-1]]), axis=1)
 
 
-def _orthonormal(operator: sparse.csr_array, nodes: int, terms: int) -> tuple[sparse.csr_array, np.ndarray]:
+def _orthonormal(
+    operator: sparse.csr_array, nodes: int, terms: int
+) -> tuple[sparse.csr_array, np.ndarray]:
     """The change to a basis without redundant polynomials, and which places it keeps."""
     blocks = operator[nodes:, nodes:].tobsr((terms, terms))
     row = np.repeat(np.arange(len(blocks.indptr) - 1), np.diff(blocks.indptr))

@@ -112,7 +112,7 @@ def verdict_on(
 
 def _curved_output(target: LogPosterior, mode: Mode, jobs: Jobs, seed: int) -> str | None:
     """The state or a forecast, if real solves miss its tangent near the mode or in the tails."""
-    model, law, corners = target.model, mode.law, target.model.domain.vertices
+    model, law, corners = target.model, mode.law, target.model.pictured.vertices
     probes = model.reading(Sites(corners[space_filling(corners, min(STATE_POINTS, len(corners)))]))
     centre = mode.point.seen_by(probes)
     at_centre = np.append(centre.readings, centre.forecasts())

@@ -182,7 +182,7 @@ class GoalBlocks:
     @cached_property
     def _at_vertices(self) -> dict[str, list[Any]]:
         """For each field, the matrices that give it at the fine and at the coarse vertices."""
-        vertices = self._model.domain.vertices
+        vertices = self._model.pictured.vertices
         levels = self._contents.fine_vertices, self._contents.coarse_vertices
         return {
             name: [self._model.interpolation(name, vertices[level]) for level in levels]
@@ -196,9 +196,9 @@ def contents_of(model: Model) -> Contents:
     zones = {name: each.zones for name, each in model.prior.vectors.items() if each.zones}
     if "field" not in contents.unknowns.values() and not zones:
         return contents
-    fine, coarse = mapped_vertices(model.domain.vertices, model.sites.reading_count)
+    fine, coarse = mapped_vertices(model.pictured.vertices, model.sites.reading_count)
     maps = {
-        name: ZoneMap(names, model.zones_at(name, model.domain.vertices[fine])[0].tolist())
+        name: ZoneMap(names, model.zones_at(name, model.pictured.vertices[fine])[0].tolist())
         for name, names in zones.items()
     }
     return replace(

@@ -40,6 +40,7 @@ if TYPE_CHECKING:
 MOST_DENSE, MOST_DENSE_ALONE = 1_000, 4_000
 # MAP points are fitted to at most this many readings, spread over the candidates.
 MOST_FITTED = 500
+TOLERANCE = 0.01
 
 
 @reports
@@ -56,7 +57,7 @@ def linearize(
     variance_samples: int | None = None,
     checkpoint: FilePath | None = None,
     comm: Intracomm | None = None,
-    tolerance: float = 0.01,
+    tolerance: float = TOLERANCE,
     max_iterations: int = MOST_ITERATIONS,
     progress: Progress = silent,
 ) -> Study:
@@ -104,7 +105,7 @@ def linearize(
             "Smooth it, as with ufl.tanh, or give the problem to `plan`, which uses real solves"
         )
         warnings.warn(f"{describe_steps(steps)}, so this study misleads. {remedy}.", stacklevel=2)
-    exact = at != "map" and not sites.schedule.is_plain and model.affine
+    exact = at != "map" and needs_one_sample(model)
     samples = 1 if exact else samples
     sampler = Sampler(model, tolerance, max_iterations, variance_samples, posterior, exact)
     settings = {
@@ -133,12 +134,17 @@ def linearize(
     )
     solves = int(sum(result.pop("solves") for result in results))
     failed = samples - len(results)
-    mesh = model.domain.fingerprint()
+    mesh = model.pictured.fingerprint()
     provenance = Provenance(
         at, seed, failed, solves, mesh, tolerance, versions(), exact=exact, notes=model.notes
     )
     blocks = _stacked(results)
-    return Study(sites, sites.noise or {}, blocks, model.domain, provenance, contents)
+    return Study(sites, sites.noise or {}, blocks, model.pictured, provenance, contents)
+
+
+def needs_one_sample(model: Model) -> bool:
+    """Whether it has experiments or times, and is linear in its unknowns."""
+    return not model.sites.schedule.is_plain and model.affine
 
 
 class Sampler:
