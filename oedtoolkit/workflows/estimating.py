@@ -58,7 +58,7 @@ def estimates(
 
 def _linearising(model: Model, samples: int, seed: int) -> tuple[float, float, int]:
     """The seconds that are spent once, those of each sample, and the bytes of all the samples."""
-    started, seconds = time.perf_counter(), []
+    started, seconds = time.perf_counter(), list[float]()
     with step("timing a sample"):
         sampler = Sampler(model, TOLERANCE, MOST_ITERATIONS, None, exact=needs_one_sample(model))
         for sample in range(min(samples, 2)):

@@ -161,7 +161,7 @@ def _solved(shares: list[_Share]) -> list[Floats]:
     matrix = selection.T @ sparse.block_diag([x.matrix for x in shares], format="csr") @ selection
     reads = sparse.block_diag([each.reads for each in shares], format="csr") @ selection
     points = np.vstack([each.points for each in shares])[first]
-    if terms := listed[:, 1].max():
+    if terms := int(listed[:, 1].max()):
         change, kept = _orthonormal(matrix.real.tocsr(), int(np.sum(listed[first, 1] == 0)), terms)
         matrix, reads, points = change.T @ matrix @ change, reads @ change, points[kept]
     matrix = sparse.csr_array(matrix)
