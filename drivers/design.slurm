@@ -20,6 +20,7 @@ if [[ -z $out ]]; then
     echo "error: give a problem and --out DIR, or the job keeps no results and no checkpoint" >&2
     exit 2
 fi
+restarts=${SLURM_RESTART_COUNT:-0}
 export OMP_NUM_THREADS=${SLURM_CPUS_PER_TASK:-1}
 
 # The environment's own MPICH speaks PMI-2, whichever interface the site has chosen for its MPI.
@@ -31,7 +32,6 @@ saved_work() { find "$out"/*checkpoint -name 'part-*.h5' 2>/dev/null | sort || t
 
 # Slurm requeues a preempted job by itself, but not one that runs out of time.
 near_time_limit() {
-    local restarts=${SLURM_RESTART_COUNT:-0}
     # The first run may have spent its time on compiling forms, which the next need not.
     if ((restarts > 0)) && [[ $(saved_work) == "$saved_before" ]]; then
         echo "error: this run saved no work, so it is not queued again: give a longer --time" >&2
@@ -44,7 +44,15 @@ near_time_limit() {
 saved_before=$(saved_work)
 trap near_time_limit USR1
 
+design() {
+    # MPICH names its shared memory after the job and the step, and cannot start on what a killed
+    # run has left under that name. Empty steps give each run a step number of its own.
+    for ((step = 0; step < restarts; step++)); do
+        srun --nodes=1 --ntasks=1 --mpi=none true
+    done
+    exec srun --mpi="$mpi" --kill-on-bad-exit oed design "$@"
+}
 # In the background, since bash runs no trap while it waits for a command in the foreground.
-srun --mpi="$mpi" --kill-on-bad-exit oed design "$@" &
+design "$@" &
 # The signal ends the first wait. A job that was not queued again may still finish in time.
 wait $! || wait $!

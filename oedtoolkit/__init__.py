@@ -7,6 +7,9 @@ without FEniCSx, and a surrogate trains without it.
 import lazy_loader
 
 from oedtoolkit.core.errors import OEDError
+from oedtoolkit.parallel.launcher import choose_network as _choose_network
+
+_choose_network()
 
 _load, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
 

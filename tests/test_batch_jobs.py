@@ -26,7 +26,11 @@ from oedtoolkit.io.files import replacing
 from oedtoolkit.parallel import launcher
 
 STAND_INS = {
-    "srun": 'echo "$@" > started; shift 2; if [[ $INSTEAD ]]; then eval "$INSTEAD"; else "$@"; fi',
+    "srun": """
+        echo "$@" >> started
+        while [[ $1 == --* ]]; do shift; done
+        if [[ $1 == oed && $INSTEAD ]]; then eval "$INSTEAD"; else "$@"; fi
+    """,
     "scontrol": 'echo "$@" > asked; exit ${DENIED:-0}',
 }
 
@@ -73,6 +77,12 @@ def test_a_job_with_nowhere_to_write_is_refused(batch, tmp_path, arguments):
 def test_the_environment_s_mpich_is_started_through_pmi2(batch, tmp_path):
     assert batch("subsurface", "--out=a", INSTEAD="true", SLURM_MPI_TYPE="pmix").wait(30) == 0
     assert (tmp_path / "started").read_text().startswith("--mpi=pmi2 ")
+
+
+def test_each_restart_runs_in_a_step_of_another_number(batch, tmp_path):
+    assert batch("subsurface", "--out=a", INSTEAD="true", SLURM_RESTART_COUNT="3").wait(30) == 0
+    steps = (tmp_path / "started").read_text().splitlines()
+    assert ["oed design" in step for step in steps] == [False, False, False, True]
 
 
 @pytest.mark.parametrize(
@@ -147,6 +157,29 @@ def test_a_lone_task_of_several_stops_before_any_work(tmp_path, monkeypatch, com
     monkeypatch.setitem(ENVIRONMENT, "SLURM_STEP_NUM_TASKS", "2")
     [line] = launch(*command, cwd=tmp_path, status=1).stderr.splitlines()
     assert "started 2 tasks, but MPI counts 1" in line and not any(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("variables", "network"),
+    [
+        ("PMI_SIZE=4 MPI_LOCALNRANKS=2", "ofi"),
+        ("PMI_SIZE=4 SLURM_STEP_NUM_NODES=2", "ofi"),
+        ("PMI_SIZE=4 MPI_LOCALNRANKS=4 SLURM_STEP_NUM_NODES=2", None),
+        ("PMI_SIZE=4 SLURM_STEP_NUM_NODES=1", None),
+        ("PMI_SIZE=4 MPI_LOCALNRANKS=2 MPIR_CVAR_CH4_NETMOD=ucx", "ucx"),
+    ],
+)
+def test_only_a_job_on_several_machines_has_its_network_chosen(monkeypatch, variables, network):
+    monkeypatch.setattr(os, "environ", dict(each.split("=") for each in variables.split()))
+    monkeypatch.delitem(sys.modules, "mpi4py.MPI")
+    launcher.choose_network()
+    assert os.environ.get(launcher.NETWORK) == network
+
+
+def test_a_network_that_can_no_longer_be_chosen_is_named(monkeypatch):
+    monkeypatch.setattr(os, "environ", {"PMI_RANK": "0", "SLURM_STEP_NUM_NODES": "2"})
+    with pytest.warns(oed.InputWarning, match="import oedtoolkit first"):
+        launcher.choose_network()
 
 
 def test_a_study_opens_where_hdf5_can_take_no_lock(tmp_path):

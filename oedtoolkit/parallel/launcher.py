@@ -1,10 +1,14 @@
-"""Whether this process is one of several that a launcher started."""
+"""What a launcher has started, and whether MPI can join it into one job."""
 
 from __future__ import annotations
 
 import os
+import sys
 from importlib.util import find_spec
+from pathlib import Path
 from typing import TYPE_CHECKING
+
+from oedtoolkit.core.errors import warn
 
 if TYPE_CHECKING:
     from mpi4py.MPI import Intracomm
@@ -13,6 +17,24 @@ if TYPE_CHECKING:
 RANK_VARIABLES = ("PMI_RANK", "PMIX_RANK", "OMPI_COMM_WORLD_RANK")
 # Slurm's comes last: where mpirun starts its helpers through srun, that counts the helpers.
 SIZE_VARIABLES = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS")
+NETWORK = "MPIR_CVAR_CH4_NETMOD"
+
+
+def choose_network() -> None:
+    """Have the environment's own MPICH join machines through libfabric, unless the user chose.
+
+    Its default is UCX, with which PETSc's assembly hangs over TCP. MPI must not have started.
+    """
+    own_mpich = Path(sys.prefix, "bin", "mpiexec.hydra").exists()
+    if NETWORK in os.environ or not (own_mpich and _spans_machines()):
+        return
+    if "mpi4py.MPI" not in sys.modules:
+        os.environ[NETWORK] = "ofi"
+    elif os.environ.get("PMI_RANK") == "0":
+        warn(
+            "MPI started before oedtoolkit was imported, so a mesh that spans machines may hang: "
+            f"import oedtoolkit first, or export {NETWORK}=ofi"
+        )
 
 
 def launched_world() -> Intracomm | None:
@@ -38,6 +60,12 @@ def launched_world() -> Intracomm | None:
             "be separate jobs, unset SLURM_STEP_NUM_TASKS in each"
         )
     return MPI.COMM_WORLD
+
+
+def _spans_machines() -> bool:
+    if here := os.environ.get("MPI_LOCALNRANKS"):  # Set by MPICH's mpirun.
+        return here != os.environ.get("PMI_SIZE", here)
+    return os.environ.get("SLURM_STEP_NUM_NODES", "1") != "1"
 
 
 def _launched_tasks() -> int | None:
