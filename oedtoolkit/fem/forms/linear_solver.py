@@ -90,7 +90,7 @@ def reason_name(solver: PETSc.KSP | PETSc.SNES) -> str:
     return next(name for name, code in vars(solver.ConvergedReason).items() if code == reason)
 
 
-class _TooLarge(InputError):
+class OutOfMemory(InputError):
     """A factorisation, or a preconditioner, that does not fit in memory."""
 
 
@@ -157,7 +157,7 @@ class LinearSolver:
         try:
             if not (maybe_definite and self._set_up("definite")) and not self._set_up("general"):
                 raise singular()
-        except _TooLarge:
+        except OutOfMemory:
             if self.iterative or not self._may_iterate:
                 raise
             self._forget()
@@ -281,7 +281,7 @@ class LinearSolver:
             self._solvers.popitem()[1].destroy()
 
     def _too_large(self, more: str = "") -> InputError:
-        return _TooLarge(
+        return OutOfMemory(
             f"the solver ran out of memory for a matrix of {self._left.size:,} rows{more}; "
             f"{allowance()}. Ask for more memory, put fewer ranks on each machine, share each mesh "
             "among more ranks, or choose a Krylov method with petsc_options"

@@ -1,0 +1,96 @@
+"""The methods for a large prior's variance, on meshes small enough for the exact one."""
+
+import basix.ufl
+import numpy as np
+import pytest
+import ufl
+from dolfinx import fem
+from dolfinx import mesh as meshes
+from models import SELF, WORLD
+from scipy.spatial import Delaunay
+
+import oedtoolkit as oed
+from oedtoolkit.fem.priors import tiles, variances
+
+pytestmark = pytest.mark.parallel
+
+
+def slit(comm, dim, n):
+    """An unstructured, graded box, cut part of the way through by a narrow gap."""
+    grid = np.indices([n + 1] * dim).reshape(dim, -1).T / n
+    moves = np.random.default_rng(0).uniform(-0.3, 0.3, grid.shape) / n
+    points = (grid + moves * ((grid > 0) & (grid < 1))) ** 1.5
+    cells = Delaunay(points).simplices
+    corners = points[cells]
+    solid = np.abs(np.linalg.det(corners[:, 1:] - corners[:, :1])) > 1e-14
+    cut = np.ptp(1 * (corners[..., 0] > 0.4), axis=1) > 0
+    used, cells = np.unique(cells[solid & ~(cut & (corners[:, 0, 1] > 0.2))], return_inverse=True)
+    shape = basix.ufl.element("Lagrange", ["triangle", "tetrahedron"][dim - 2], 1, shape=(dim,))
+    mine = slice(None if comm.rank == 0 else 0)
+    return meshes.create_mesh(comm, cells[mine], ufl.Mesh(shape), points[used][mine])
+
+
+def matern(mesh, element=("Lagrange", 1), std=1.0, range=0.6, **options):
+    return oed.MaternPrior(fem.functionspace(mesh, element), std, range, **options)
+
+
+def grid(comm, n):
+    return meshes.create_unit_square(comm, n, n)
+
+
+IRREGULAR = {
+    "a gap": lambda comm: matern(slit(comm, 2, 44)),
+    "a solid": lambda comm: matern(slit(comm, 3, 12), range=0.8),
+    "quadratic": lambda comm: matern(
+        slit(comm, 2, 20), ("Lagrange", 2), anisotropy=[[1, 0.6], [0.6, 0.5]]
+    ),
+    "a known zone": lambda comm: matern(grid(comm, 40), std=lambda x: 1.0 * (x[0] + x[1] > 0.51)),
+    "vectors": lambda comm: matern(grid(comm, 28), ("Lagrange", 1, (2,))),
+    "cells": lambda comm: matern(slit(comm, 2, 36), ("DG", 0)),
+}
+
+
+def unscaled_std(prior):
+    """At every entry that is not known, in the order of their places."""
+    space = prior.space
+    places = space.tabulate_dof_coordinates().repeat(space.dofmap.index_map_bs, axis=0)
+    own = np.column_stack([places[: len(prior.mean)].round(9), prior._unscaled_variance**0.5])
+    rows = np.vstack(space.mesh.comm.allgather(own[prior.free]))
+    return rows[np.lexsort(rows.T[2::-1]), 3]
+
+
+def compare(build, exact):
+    found = unscaled_std(build(WORLD))
+    assert found == pytest.approx(exact, rel=0.02)
+    if WORLD.size > 1:
+        assert found == pytest.approx(unscaled_std(build(SELF)), rel=1e-8)
+    return np.abs(found / exact - 1).max()
+
+
+@pytest.mark.parametrize("case", IRREGULAR)
+def test_tiles_are_within_two_percent_and_the_same_on_any_ranks(case, monkeypatch):
+    exact = unscaled_std(IRREGULAR[case](SELF))
+    monkeypatch.setattr(variances, "WHOLE_UP_TO", {2: 0, 3: 0})
+    monkeypatch.setattr(tiles, "TILE", {2: 400, 3: 700})
+    assert compare(IRREGULAR[case], exact) > 1e-6
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda comm: matern(meshes.create_unit_cube(comm, 12, 12, 12)),
+        lambda comm: matern(grid(comm, 40), range=[0.2, 0.3]),
+        lambda comm: matern(grid(comm, 30), ("DG", 0)),
+    ],
+)
+def test_kriging_serves_a_regular_mesh_and_is_the_same_on_any_ranks(build, monkeypatch):
+    exact = unscaled_std(build(SELF))
+    monkeypatch.setattr(variances, "EXACT_UP_TO", {2: 0, 3: 0})
+    assert compare(build, exact) > 1e-6
+
+
+@pytest.mark.parametrize("case", IRREGULAR)
+def test_kriging_gives_up_where_it_would_be_wrong(case, monkeypatch):
+    exact = unscaled_std(IRREGULAR[case](SELF))
+    monkeypatch.setattr(variances, "EXACT_UP_TO", {2: 0, 3: 0})
+    compare(IRREGULAR[case], exact)
