@@ -56,8 +56,8 @@ def run_examples(page, folder):
 
 
 def words_and_numbers(output):
-    """Timings, the widths of columns and the commas in numbers are left out."""
-    output = re.sub(r"--+|in \S+ s each|(?<=\d),(?=\d{3})", "", output)
+    """Timings, memory, the widths of columns and the commas in numbers are left out."""
+    output = re.sub(r"--+|in \S+ s each|(?<=plan's ).*|(?<=\d),(?=\d{3})", "", output)
     return NUMBER.sub("#", output).split(), [float(number) for number in NUMBER.findall(output)]
 
 

@@ -32,12 +32,15 @@ class GoalBlocks:
     Args:
         variance_samples: How many samples, from the first, get the fields' variances, which cost
             one more solve with the prior for each reading. None means all.
+        contents: `contents_of(model)`, if it is in hand.
     """
 
-    def __init__(self, model: Model, variance_samples: int | None) -> None:
+    def __init__(
+        self, model: Model, variance_samples: int | None, contents: Contents | None = None
+    ) -> None:
         self._model, self._unknowns = model, model.prior
         self._variance_samples = math.inf if variance_samples is None else variance_samples
-        self._contents = contents_of(model)
+        self._contents = contents or contents_of(model)
         kinds = self._contents.unknowns
         self._fields = [name for name, kind in kinds.items() if kind == "field"]
         # The first field's part of G is not stored, since it is G minus all the other parts.

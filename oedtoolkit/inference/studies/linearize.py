@@ -19,7 +19,7 @@ from oedtoolkit.core.progress import Progress, silent
 from oedtoolkit.core.randomness import Key, Stream
 from oedtoolkit.core.reporting import reports
 from oedtoolkit.core.whitening import Whitening
-from oedtoolkit.design.study.contents import Provenance
+from oedtoolkit.design.study.contents import Contents, Provenance
 from oedtoolkit.design.study.study import Study
 from oedtoolkit.inference.jacobians import jacobian_rows, whitened_jacobian
 from oedtoolkit.inference.laplace.map_point import MOST_ITERATIONS, NewtonCG
@@ -107,7 +107,9 @@ def linearize(
         warnings.warn(f"{describe_steps(steps)}, so this study misleads. {remedy}.", stacklevel=2)
     exact = at != "map" and needs_one_sample(model)
     samples = 1 if exact else samples
-    sampler = Sampler(model, tolerance, max_iterations, variance_samples, posterior, exact)
+    sampler = Sampler(
+        model, tolerance, max_iterations, variance_samples, posterior, exact, contents
+    )
     settings = {
         "seed": seed,
         "at": at,
@@ -166,10 +168,11 @@ class Sampler:
         variance_samples: int | None = 0,
         posterior: ModelPosterior | None = None,
         exact: bool = False,
+        contents: Contents | None = None,
     ) -> None:
         self.model, self._noise = model, NoiseModel(model.sites)
         self._tolerance, self._max_iterations = tolerance, max_iterations
-        self._goals = GoalBlocks(model, variance_samples)
+        self._goals = GoalBlocks(model, variance_samples, contents)
         self._draw = posterior.solved_draw if posterior else partial(solved_draw, model)
         self.dense = model.sites.reading_count <= (MOST_DENSE_ALONE if exact else MOST_DENSE)
         if exact:
