@@ -23,6 +23,14 @@ fi
 restarts=${SLURM_RESTART_COUNT:-0}
 export OMP_NUM_THREADS=${SLURM_CPUS_PER_TASK:-1}
 
+# A job can be queued again just as it finishes. `oed design` makes this file as its last step.
+export OED_DONE_FILE=$out/.done-${SLURM_JOB_ID:-}
+if ((restarts > 0)) && [[ -e $OED_DONE_FILE ]]; then
+    echo "The results are in $out: the job finished before this restart."
+    rm -- "$OED_DONE_FILE"
+    exit 0
+fi
+
 # The environment's own MPICH speaks PMI-2, whichever interface the site has chosen for its MPI.
 mpi=${SLURM_MPI_TYPE:-pmi2}
 [[ -x $(dirname "$(command -v oed)")/mpiexec.hydra ]] && mpi=pmi2
@@ -56,3 +64,4 @@ design() {
 design "$@" &
 # The signal ends the first wait. A job that was not queued again may still finish in time.
 wait $! || wait $!
+rm -f -- "$OED_DONE_FILE"

@@ -64,8 +64,14 @@ def test_a_restart_leaves_the_results_of_another_job(batch, tmp_path):
     arguments = ["study.h5", "--budget", "2", "--out", "my results"]
     assert batch(*arguments, SLURM_RESTART_COUNT="1").wait(200) == 1
     assert result.read_text() == "earlier"
-    assert batch(*arguments, "--force", SLURM_RESTART_COUNT="1").wait(200) == 0
-    assert "indices" in result.read_text()
+
+
+def test_a_job_that_was_stopped_as_it_finished_ends_well(batch, tmp_path):
+    random_study(0).save(tmp_path / "study.h5")
+    arguments = ["study.h5", "--budget", "2", "--out", "a"]
+    assert batch(*arguments, INSTEAD='"$@"; exit 143').wait(200) == 143
+    assert batch(*arguments, INSTEAD="false", SLURM_RESTART_COUNT="1").wait(30) == 0
+    assert (tmp_path / "a" / "report.html").exists() and not any(tmp_path.glob("a/.*"))
 
 
 @pytest.mark.parametrize("arguments", [[], ["--out"], ["--out="], ["--set", "a=b --out c"]])

@@ -1,5 +1,6 @@
 """`oed design`."""
 
+import os
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
@@ -9,7 +10,7 @@ from oedtoolkit.cli import options, outside
 from oedtoolkit.cli.options import ENGINE, FILES, GOAL, LIMITS, names, option
 from oedtoolkit.cli.problems import described, open_source, usual_budget
 from oedtoolkit.cli.tables import Tables, gis_writer, is_surrogate
-from oedtoolkit.cli.terminal import job, progress, show
+from oedtoolkit.cli.terminal import is_root, job, progress, show
 from oedtoolkit.core.errors import InputError
 
 
@@ -147,4 +148,7 @@ def design(
             progress=shown,
         )
         write_gis(plan)
+        # For a batch script, which may be stopped before it sees this command end.
+        if (done := os.environ.get("OED_DONE_FILE")) and is_root():
+            Path(done).touch()
     show(plan, out and f"{out}: open {out / 'report.html'}")

@@ -204,7 +204,8 @@ def plan(
                 effort = replace(effort, max_solves=max(int(jobs.left), FEWEST_SAMPLES))
             verifier = Verifier(model, effort, how, comm, checkpoint, progress, posterior)
             found = verified(found, law, verifier, searcher, keep, engine == "surrogate")
-        output.write(found.save)
+        # Marked like the rest, since removing a large checkpoint can take a while.
+        output.write_provisional(job, CHECKPOINT, FILES[0], found.save)
     return found
 
 
