@@ -38,6 +38,12 @@ def grid(comm, n):
     return meshes.create_unit_square(comm, n, n)
 
 
+def corner(mesh):
+    """A region that one of two ranks may have none of."""
+    cells = meshes.locate_entities(mesh, 2, lambda x: x[0] + x[1] < 0.51)
+    return matern(mesh, range=0.2, cells=cells)
+
+
 IRREGULAR = {
     "a gap": lambda comm: matern(slit(comm, 2, 44)),
     "a solid": lambda comm: matern(slit(comm, 3, 12), range=0.8),
@@ -45,6 +51,7 @@ IRREGULAR = {
         slit(comm, 2, 20), ("Lagrange", 2), anisotropy=[[1, 0.6], [0.6, 0.5]]
     ),
     "a known zone": lambda comm: matern(grid(comm, 40), std=lambda x: 1.0 * (x[0] + x[1] > 0.51)),
+    "a corner": lambda comm: corner(grid(comm, 80)),
     "vectors": lambda comm: matern(grid(comm, 28), ("Lagrange", 1, (2,))),
     "cells": lambda comm: matern(slit(comm, 2, 36), ("DG", 0)),
 }
@@ -52,9 +59,9 @@ IRREGULAR = {
 
 def unscaled_std(prior):
     """At every entry that is not known, in the order of their places."""
-    space = prior.space
+    space, variances = prior.space, prior.support.extended(prior._unscaled_variance)
     places = space.tabulate_dof_coordinates().repeat(space.dofmap.index_map_bs, axis=0)
-    own = np.column_stack([places[: len(prior.mean)].round(9), prior._unscaled_variance**0.5])
+    own = np.column_stack([places[: len(prior.mean)].round(9), variances**0.5])
     rows = np.vstack(space.mesh.comm.allgather(own[prior.free]))
     return rows[np.lexsort(rows.T[2::-1]), 3]
 

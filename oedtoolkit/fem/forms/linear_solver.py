@@ -55,6 +55,14 @@ HYPRE: Options = {
     "pc_hypre_boomeramg_interp_type": "ext+i",
     "pc_hypre_boomeramg_P_max": 4,
 }
+# On a positive definite matrix, these lighter cycles take a few more iterations in about half the
+# time or less: one sweep down and its mirror image up, and a first coarse level that is much smaller.
+LIGHT_CYCLES: Options = {
+    "pc_hypre_boomeramg_relax_type_down": "l1-Gauss-Seidel",
+    "pc_hypre_boomeramg_relax_type_up": "backward-l1-Gauss-Seidel",
+    "pc_hypre_boomeramg_no_CF": True,
+    "pc_hypre_boomeramg_agg_nl": 1,
+}
 KRYLOV: Options = {"ksp_rtol": 1e-11, "ksp_max_it": 2_000, "ksp_gmres_restart": 100}
 
 
@@ -308,7 +316,8 @@ class LinearSolver:
 
     def _defaults(self, definite: bool) -> Options:
         if self.iterative:
-            return {"ksp_type": "cg" if definite else "gmres", **KRYLOV, **HYPRE}
+            cycles = LIGHT_CYCLES if definite and self._may_iterate else {}
+            return {"ksp_type": "cg" if definite else "gmres", **KRYLOV, **HYPRE, **cycles}
         direct = {"ksp_type": "preonly", "pc_type": "cholesky" if definite else "lu", **MUMPS}
         direct["mat_mumps_icntl_14"] = self._margin
         # Past a job's limit, an allocation does not fail: the process is killed. So MUMPS is told

@@ -7,7 +7,7 @@ from weakref import WeakKeyDictionary
 
 import basix
 import numpy as np
-from dolfinx.mesh import Mesh
+from dolfinx.mesh import Mesh, create_submesh
 from mpi4py import MPI
 from numpy.typing import ArrayLike, NDArray
 
@@ -54,6 +54,26 @@ def original_cells(mesh: Mesh) -> Indices:
         first = sum(map(len, parts[: mesh.comm.rank]))
         _submesh_orders[mesh] = distinct_rows(np.vstack(parts))[1][first : first + len(nodes)]
     return _submesh_orders[mesh]
+
+
+def submesh_of(mesh: Mesh, cells: NDArray[np.int32]) -> tuple[Mesh, NDArray[np.int32]]:
+    """Some cells as a mesh, in which they keep their ranks and their original order. Collective.
+
+    Args:
+        cells: This rank's, ghosts included.
+
+    Returns:
+        The mesh, and for each of its cells the local index in the whole one.
+    """
+    submesh, entity_map, *_ = create_submesh(mesh, mesh.topology.dim, cells)
+    own = np.arange(len(submesh.geometry.dofmaps[0]), dtype=np.int32)
+    parents = entity_map.sub_topology_to_topology(own, False)
+    original = original_cells(mesh)[parents]
+    chosen = np.zeros(mesh.topology.index_map(mesh.topology.dim).size_global, np.int8)
+    chosen[original] = 1
+    mesh.comm.Allreduce(MPI.IN_PLACE, chosen, MPI.MAX)
+    _submesh_orders[submesh] = np.cumsum(chosen)[original] - 1
+    return submesh, parents
 
 
 def gather_entities(mesh: Mesh, dim: int, entities: ArrayLike | None = None) -> Entities:

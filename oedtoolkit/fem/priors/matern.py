@@ -19,7 +19,7 @@ from oedtoolkit.fem.forms.assembly import assign, owned_size
 from oedtoolkit.fem.forms.fields import FieldValue, facet_marker, marker, nodal_values
 from oedtoolkit.fem.forms.resolution import cells_per_length
 from oedtoolkit.fem.priors.elliptic import Coefficients, OnCells, OnNodes
-from oedtoolkit.fem.priors.supports import Part, Whole
+from oedtoolkit.fem.priors.supports import Part, Region, Surface, Whole
 from oedtoolkit.parallel.collectives import everywhere
 
 ELSEWHERE = "the prior's value elsewhere"
@@ -175,10 +175,9 @@ class MaternPrior:
 def _support(space: fem.FunctionSpace, cells: ArrayLike | None, facets: ArrayLike | None) -> Whole:
     if cells is not None and facets is not None:
         raise InputError("a prior takes cells or facets, not both")
-    dim = space.mesh.topology.dim
     if cells is not None:
-        return Part(space, dim, cells)
-    return Whole(space) if facets is None else Part(space, dim - 1, facets)
+        return Region(space, cells)
+    return Whole(space) if facets is None else Surface(space, facets)
 
 
 def _within(mesh: Mesh, diffusion: Floats) -> ufl.core.expr.Expr:
