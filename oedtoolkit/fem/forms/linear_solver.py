@@ -55,8 +55,8 @@ HYPRE: Options = {
     "pc_hypre_boomeramg_interp_type": "ext+i",
     "pc_hypre_boomeramg_P_max": 4,
 }
-# On a positive definite matrix, these lighter cycles take a few more iterations in about half the
-# time or less: one sweep down and its mirror image up, and a first coarse level that is much smaller.
+# On a positive definite matrix, these lighter cycles take more iterations, but half the time or
+# less: one sweep down and its mirror image up, and a much smaller first coarse level.
 LIGHT_CYCLES: Options = {
     "pc_hypre_boomeramg_relax_type_down": "l1-Gauss-Seidel",
     "pc_hypre_boomeramg_relax_type_up": "backward-l1-Gauss-Seidel",
