@@ -13,13 +13,14 @@ from dataclasses import replace
 
 import numpy as np
 import torch
-from harness import Report
+from harness import Report, timed
 from surrogate_cases import NOISE, POINTS, exact_gains, simulated
 from torch import Tensor
 
 import oedtoolkit as oed
 from oedtoolkit.core.progress import silent
 from oedtoolkit.surrogate.couplings.inr import InrCoupling
+from oedtoolkit.surrogate.couplings.inr_learning import blurred
 from oedtoolkit.surrogate.density.density import Density
 from oedtoolkit.surrogate.density.langevin import Chains
 from oedtoolkit.surrogate.devices import seeded
@@ -30,12 +31,13 @@ CODE_SIZES = {"bvp": {"state": 11}, "darcy": {"state": 16, "log_kappa": 2}, "mod
 PARTICLES, STAGES = 4096, 120
 
 
-def codes_of(coupling: InrCoupling, dataset: oed.Dataset) -> Tensor:
-    """Blurred as in training."""
+def codes_of(coupling: InrCoupling, dataset: oed.Dataset, density: str) -> Tensor:
+    """Blurred as in the training of that density."""
     pairs = [*zip(coupling.unknowns.values(), dataset.parameters.values(), strict=True)]
     pairs.append((coupling.state_codec, dataset.state))
-    codes = [(codec.encode(runs, coupling.device), codec.blur) for codec, runs in pairs]
-    return torch.cat([own + blur * torch.randn_like(own) for own, blur in codes], dim=1)
+    with seeded(coupling.device, "blur", len(dataset)):
+        codes = [blurred(x.encode(runs, coupling.device), x, density) for x, runs in pairs]
+    return torch.cat(codes, dim=1)
 
 
 def log_normaliser(density: Density) -> float:
@@ -81,15 +83,15 @@ def compare(problem: str, given: argparse.Namespace, report: Report) -> None:
     )
     coupling = surrogate.coupling
     assert isinstance(coupling, InrCoupling)
-    with seeded(coupling.device, "blur"):
-        codes, unseen = codes_of(coupling, dataset), codes_of(coupling, simulated(problem, 1000, 1))
+    unseen = codes_of(coupling, simulated(problem, 1000, 1), "map")
     title = f"{problem}, {given.runs:,} runs, on {coupling.device.type}"
     report.table(title, "Density", "Weights", "Seconds", "Log-likelihood", "Worst error in a gain")
     for parts in ("map", "energy", "both"):
-        density, started = Density(coupling.density.sizes).to(coupling.device), time.perf_counter()
+        codes = codes_of(coupling, dataset, parts)
+        density, started = Density(coupling.density.sizes).to(coupling.device), time.process_time()
         trainer = Trainer(coupling.device, 0, 1.0, silent)
         density.learn(codes, surrogate.report.trained, parts, "discrepancy", trainer)
-        seconds, coupling.density = time.perf_counter() - started, density
+        seconds, coupling.density = time.process_time() - started, density
         used = density.energy if density.alone else density
         weights = sum(weight.numel() for weight in used.parameters())
         with seeded(coupling.device, "normaliser"):
@@ -101,12 +103,10 @@ def compare(problem: str, given: argparse.Namespace, report: Report) -> None:
             f"{score:.2f}",
             worst_error(replace(surrogate), gains),
         )
-    default = oed.train(dataset, device=given.device)
+    seconds, default = timed(lambda: oed.train(dataset, device=given.device))
     weights = sum(weight.numel() for weight in default.coupling.parameters())
     name = f"default: {', '.join(default.report.parts)}"
-    report.row(
-        name, f"{weights:,}", f"{default.report.seconds:.1f}", "", worst_error(default, gains)
-    )
+    report.row(name, f"{weights:,}", f"{seconds:.1f}", "", worst_error(default, gains))
 
 
 def main() -> None:

@@ -148,6 +148,28 @@ class Quadrature:
         misfit = ((q[:, None] * unit - data) ** 2).sum(axis=1)
         return softmax(-(misfit + np.log(sizes) + (np.log(q) / 0.5) ** 2) / 2 - np.log(q))
 
+    def best_sites(self, x: float, y: float, first: int, count: int) -> list[int]:
+        """Those that one who knew the source's place would add in turn, to locate it."""
+        side = round(len(self.places) ** 0.5)
+        unit = self.unit.reshape(side, side, -1)
+        nearest = np.abs(self.places - [x, y]).sum(axis=1).argmin()
+        slopes = [
+            part.reshape(self.unit.shape) for part in np.gradient(unit, 0.8 / side, axis=(0, 1))
+        ]
+        rows = np.column_stack([part[nearest] for part in (*slopes, self.unit)]) / 0.002
+        design, each = [first], rows[:, :, None] * rows[:, None]
+        for _ in range(count):
+            covariances = np.linalg.inv(np.diag([19, 19, 4]) + each[design].sum(axis=0) + each)
+            variances = covariances[:, 0, 0] + covariances[:, 1, 1]
+            variances[design] = np.inf
+            design.append(int(variances.argmin()))
+        return design
+
+    def spread(self, read: oed.Observations) -> float:
+        """The standard deviation of the source's place."""
+        weights = self.weights(read)
+        return np.sqrt(weights @ ((self.places - weights @ self.places) ** 2).sum(axis=1))
+
 
 def modes(
     problem: oed.Problem, surrogate: oed.Surrogate, exact: Quadrature, report: Report
@@ -193,20 +215,21 @@ def sequences(
     spreads = defaultdict(list)
     for run in range(SEQUENCES):
         readings, first = rng.normal(truths.readings[run], 0.002), int(rng.integers(49))
-        for name, posterior_of in engines.items():
-            design, own = [first], []
-            for _ in range(STEPS + 1):
-                read = oed.Observations(problem.sites, design, readings[design])
-                weights = exact.weights(read)
-                own.append(
-                    np.sqrt(weights @ ((exact.places - weights @ exact.places) ** 2).sum(axis=1))
+
+        def read(design: list[int], readings: Floats = readings) -> oed.Observations:
+            return oed.Observations(problem.sites, design, readings[design])
+
+        designs = {name: [first] for name in engines}
+        for name, design in designs.items():
+            for _ in range(STEPS):
+                chosen = oed.next_sensors(
+                    engines[name](read(design)), problem.noise, sites=problem.sites
                 )
-                if len(design) <= STEPS:
-                    chosen = oed.next_sensors(
-                        posterior_of(read), problem.noise, sites=problem.sites
-                    )
-                    design.append(int(chosen.ids[0]))
-            spreads[name].append(own[1:])
+                design.append(int(chosen.ids[0]))
+        x, y = (truths.parameters[name][run, 0] for name in "xy")
+        designs["the true place"] = exact.best_sites(x, y, first, STEPS)
+        for name, design in designs.items():
+            spreads[name].append([exact.spread(read(design[: n + 2])) for n in range(STEPS)])
     steps = [1, 2, 3, 5, STEPS]
     report.table(
         f"source: the exact standard deviation of the place, geometric mean of {SEQUENCES} truths",
@@ -215,7 +238,7 @@ def sequences(
     )
     logs = {name: np.log(found)[:, np.subtract(steps, 1)] for name, found in spreads.items()}
     for name, own in logs.items():
-        report.row(name, *(f"{x:.4f}" for x in np.exp(own.mean(axis=0))))
+        report.row(name, *(f"{x:#.3g}" for x in np.exp(own.mean(axis=0))))
     gaps = 100 * (logs["surrogate"] - logs["Laplace"])
     errors = gaps.std(axis=0, ddof=1) / SEQUENCES**0.5
     report.row(

@@ -27,6 +27,9 @@ def compare(
     settings: options.Settings = None,
     ranks_per_solve: options.RanksPerSolve = 1,
     referee_samples: Annotated[int, option(VERIFICATION, "The draws that judge designs.")] = 8_192,
+    max_solves: Annotated[
+        int | None, option(VERIFICATION, "A cap for each design, at a gain too high for those.")
+    ] = None,
     random_designs: Annotated[int, option(VERIFICATION, "For bias and rank correlation.")] = 50,
     out: options.Folder = None,
     force: options.Force = False,
@@ -41,6 +44,7 @@ def compare(
             samples=samples,
             simulations=simulations,
             referee_samples=referee_samples,
+            max_solves=max_solves,
             random_designs=random_designs,
             effort=effort,
             device=device,

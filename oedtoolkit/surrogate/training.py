@@ -56,14 +56,15 @@ def train(
         method: "pod" regresses POD modes on a short code. "inr" learns one density of the codes of
             implicit neural representations, and "paper" does so by an energy alone. The default
             is "pod", or "inr" if a code size is given.
-        density: That of the code: a transport "map", an "energy", or "both". By default, each of
-            the two parts is kept only if held-out runs show that it helps.
+        density: That of the code: a transport "map", an "energy", or "both". By default, the
+            map, or no network at all if held-out runs show that the code is Gaussian.
         device: "auto", "cpu", "cuda", or a card such as "cuda:1".
         code_size: An INR's: the state's, or one by name for "state" and any unknown field. By
             default, the smallest that meets the tolerance in a short trial.
         tolerance: The mean squared relative error that held-out functions must meet, named in
             the same way.
-        loss: Trains the energy by energy "discrepancy" or contrastive "divergence".
+        loss: Trains the energy by energy "discrepancy" or contrastive "divergence". The latter
+            asks for an energy, so the default density is then "both".
         effort: Multiplies the number of steps.
         checkpoint: A file that is kept up to date, and from which the same call resumes.
         out: A file to save it in. Until then, the checkpoint is by default OUT.checkpoint.
@@ -86,6 +87,8 @@ def train(
     method = method or ("inr" if sizes else "pod")
     check_choice(method, METHODS, "method")
     learn, usual_density = METHODS[method]
+    if loss == "divergence" and usual_density == "auto":
+        usual_density = "both"
     check_choice(density := density or usual_density, PARTS, "density")
     if sizes and method == "pod":
         raise InputError("a code size is an INR's, and the method 'pod' has none: leave one out")

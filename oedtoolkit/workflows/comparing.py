@@ -15,12 +15,21 @@ from oedtoolkit.core.results.comparison import Comparison
 from oedtoolkit.design.search.constraints import Constraints
 from oedtoolkit.design.search.robust import criterion_of
 from oedtoolkit.fem.models.problem import Problem
+from oedtoolkit.inference.referee.judge import Effort
 from oedtoolkit.inference.studies.linearize import linearize
 from oedtoolkit.io.dataset import Dataset
 from oedtoolkit.io.files import FilePath, replacing_files
 from oedtoolkit.io.records import write_json
 from oedtoolkit.parallel.collectives import large, on_root, or_world
-from oedtoolkit.workflows.contest import Contest, Engine, Entries, GainReferee, judged, timed
+from oedtoolkit.workflows.contest import (
+    Contest,
+    Engine,
+    Entries,
+    SeparateReferee,
+    SharedReferee,
+    judged,
+    timed,
+)
 from oedtoolkit.workflows.outputs import Output
 from oedtoolkit.workflows.simulating import simulate
 from oedtoolkit.workflows.surrogates import require_fit
@@ -46,6 +55,7 @@ def compare(
     samples: int = 128,
     simulations: int | None = None,
     referee_samples: int = 8_192,
+    max_solves: int | None = None,
     random_designs: int = 50,
     effort: float = 1.0,
     device: str = "auto",
@@ -67,10 +77,11 @@ def compare(
         samples: For the adjoint engine's study.
         simulations: For the surrogate, and for the engine that uses them raw. By default, as many
             as `simulate` finds that the surrogate needs.
-        referee_samples: The referee's draws, which all designs share; at least 1,500. A gain too
-            high for them is verified design by design, in at most half as many solves each.
+        referee_samples: The referee's draws, which all designs share; at least 1,500.
+        max_solves: A gain too high for those draws is verified design by design, as by `verify`.
+            This caps the solves for each.
         random_designs: How many to measure each engine's bias and rank correlation on; at
-            most 10 at such a gain.
+            most 8 at such a gain.
         effort, device: For `train`.
         seed: Keys everything.
         out: A folder for the results, their pictures, and a surrogate that is trained.
@@ -88,6 +99,7 @@ def compare(
     positive(effort, "effort")
     whole_number(referee_samples, "referee_samples", least=FEWEST_REFEREE_SAMPLES)
     whole_number(random_designs, "random_designs", least=3)
+    verifying = Effort(max_solves=max_solves)
     output.claim([*FILES, *[SURROGATE] * (surrogate is None)])
     study, linearising = timed(
         lambda: linearize(problem, samples, seed, comm=comm, progress=progress)
@@ -123,7 +135,10 @@ def compare(
 
     entered, domain = large(comm).bcast(on_root(comm, entries)), study.domain
     found = judged(
-        entered, GainReferee(problem.model(), entered.high, referee_samples, seed, comm, progress)
+        entered,
+        SeparateReferee(problem.model(), verifying, seed, comm, progress)
+        if entered.high
+        else SharedReferee(problem.model(), referee_samples, seed, comm, progress),
     )
 
     def save(folder: Path) -> None:

@@ -37,8 +37,9 @@ if TYPE_CHECKING:
     from mpi4py.MPI import Intracomm
 
 
-# At a high gain each random design takes its own solves, so there are at most this many.
-MOST_VERIFIED_APART = 10
+# At a high gain each design takes its own solves. So there are at most this many random ones,
+# and a range is left once its width is this share of the gain.
+MOST_VERIFIED_APART, WIDTH_APART = 8, 0.08
 
 
 class Engine(NamedTuple):
@@ -69,48 +70,44 @@ class Entries(NamedTuple):
     high: bool
 
 
-class GainReferee:
-    """Bounds gains by real solves. Collective."""
+class SharedReferee:
+    """Bounds every design's gain with one set of draws. Collective."""
 
     def __init__(
-        self,
-        model: Model,
-        apart: bool,
-        samples: int,
-        seed: int,
-        comm: Intracomm,
-        progress: Progress,
+        self, model: Model, samples: int, seed: int, comm: Intracomm, progress: Progress
     ) -> None:
-        self.noise, self.solves, self._model = NoiseModel(model.sites), 0, model
-        self._known: dict[bytes, Range] = {}
-        self._verifier = partial(
-            Verifier,
-            model,
-            Effort(max_solves=samples // 2),
-            Inference(seed=seed),
-            comm,
-            None,
-            progress,
-        )
-        self._shared = None
-        if not apart:
-            everywhere, key = np.arange(model.sites.reading_count), Key(seed, Stream.VERIFY, 0)
-            self._shared = Referee.of_prior(model, everywhere, samples, key, comm, progress)
-            self.solves = self._shared.tried
+        everywhere, key = np.arange(model.sites.reading_count), Key(seed, Stream.VERIFY, 0)
+        self._draws = Referee.of_prior(model, everywhere, samples, key, comm, progress)
+        self.noise, self.solves = NoiseModel(model.sites), self._draws.tried
 
     def __call__(self, design: Indices, theta: Floats) -> Range:
-        if self._shared:
-            return self._shared.nested(Sensing(self.noise, design, theta=theta)).interval().gain()
+        return self._draws.nested(Sensing(self.noise, design, theta=theta)).interval().gain()
+
+
+class SeparateReferee:
+    """Verifies each design by itself, at any gain. All meet the same truths. Collective."""
+
+    def __init__(
+        self, model: Model, effort: Effort, seed: int, comm: Intracomm, progress: Progress
+    ) -> None:
+        self.noise, self.solves, self._model = NoiseModel(model.sites), 0, model
+        self._verifier = partial(
+            Verifier, model, effort, Inference(seed=seed), comm, None, progress
+        )
+        self._known: dict[bytes, Range] = {}
+
+    def __call__(self, design: Indices, theta: Floats) -> Range:
         if (key := design.tobytes() + theta.tobytes()) not in self._known:
             new = as_indices(design[~self._model.sites.terms.installed[design]])
             found = self._verifier().verification(
-                Placed(self._model, new, self.noise.at(theta), False)
+                Placed(self._model, new, self.noise.at(theta), False),
+                enough=lambda gain: gain.upper - gain.lower <= WIDTH_APART * gain.lower,
             )
             self._known[key], self.solves = found.headline, self.solves + found.solves
         return self._known[key]
 
 
-def judged(entries: Entries, referee: GainReferee) -> Comparison:
+def judged(entries: Entries, referee: SharedReferee | SeparateReferee) -> Comparison:
     """Each engine has named its worst noise, and the referee keeps the worst of those."""
     contenders, sites = {}, referee.noise.sites
     for name, (entry, chosen, solves, seconds) in entries.contenders.items():

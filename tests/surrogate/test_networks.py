@@ -1,10 +1,12 @@
 import pytest
 import torch
+from scipy.stats import logistic
 
 from oedtoolkit.core.progress import silent
 from oedtoolkit.surrogate.density import energy as energy_module
 from oedtoolkit.surrogate.density.density import Density
 from oedtoolkit.surrogate.density.energy import Energy
+from oedtoolkit.surrogate.density.mixture import COMPONENTS, Mixture
 from oedtoolkit.surrogate.density.tempering import equilibrate
 from oedtoolkit.surrogate.density.transport import Transport
 from oedtoolkit.surrogate.encoding.siren import Siren
@@ -64,10 +66,25 @@ def test_an_energy_alone_learns_separate_modes_and_is_restored():
     sides = torch.randint(2, (4000,)) * 2.0 - 1
     codes = torch.stack([torch.randn(4000), 0.95 * sides + 0.3 * torch.randn(4000)], dim=1)
     learned, restored = Density((1, 1)), Density((1, 1))
-    learned.learn(codes, 3600, "energy", "discrepancy", Trainer(CPU, 0, 0.07, silent))
+    learned.learn(codes, 3600, "energy", "discrepancy", Trainer(CPU, 0, 0.15, silent))
     restored.restore(learned.state_dict(), learned.alone)
     assert restored.parts == ["an energy"]
     with torch.no_grad():
         drawn = restored(restored.draw(1024))[:, 1]
     assert (drawn.abs() < 0.3).float().mean() < 0.06  # A normal law has 24% there, and this 1.5%.
     assert drawn.abs().mean() == pytest.approx(0.95, abs=0.08)
+
+
+def test_a_mixture_s_quantiles_and_their_gradients_are_those_of_its_law():
+    outputs, odds = torch.randn(200, 3 * COMPONENTS).double(), 3 * torch.randn(200).double()
+    mixture = Mixture.of(outputs)
+    values = mixture.quantile(odds.requires_grad_())
+    laws = logistic(mixture.centres, mixture.log_widths.exp())
+    level, density = (
+        (mixture.log_weights.exp() * torch.tensor(part(values.detach()[:, None]))).sum(dim=1)
+        for part in (laws.cdf, laws.pdf)
+    )
+    torch.testing.assert_close(level.logit(), odds, atol=0.01, rtol=0)
+    torch.testing.assert_close(mixture.log_density(values).exp(), density)
+    (slopes,) = torch.autograd.grad(values.sum(), odds)
+    torch.testing.assert_close(slopes, (level * (1 - level) / density).clamp(max=torch.e**5))

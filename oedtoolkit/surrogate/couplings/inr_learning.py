@@ -2,6 +2,7 @@
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from oedtoolkit.core.errors import InputError
 from oedtoolkit.core.geometry.scattered import Scattered
@@ -13,6 +14,9 @@ from oedtoolkit.surrogate.domain import Domain
 from oedtoolkit.surrogate.encoding.codecs import Codec, FieldCodec, VectorCodec
 from oedtoolkit.surrogate.encoding.meta_learning import learn_field
 from oedtoolkit.surrogate.trainer import Trainer
+
+# An energy alone cannot follow a thin manifold, so its codes are blurred so many times as much.
+BLUR_FOR_ENERGY = 8
 
 
 def learn_inr(dataset: Dataset, trained: int, recipe: Recipe, trainer: Trainer) -> Learned:
@@ -31,7 +35,7 @@ def learn_inr(dataset: Dataset, trained: int, recipe: Recipe, trainer: Trainer) 
             codecs[name] = vector = VectorCodec.of(runs[:trained])
             own = vector.encode(runs, device)
         with seeded(device, trainer.seed, name, "blur"):
-            codes.append(own + codecs[name].blur * torch.randn_like(own))
+            codes.append(blurred(own, codecs[name], recipe.density))
     state = codecs.pop("state")
     assert isinstance(state, FieldCodec)
     coupling = InrCoupling(codecs, state, domain, profiles["state"]).to(device)
@@ -39,6 +43,13 @@ def learn_inr(dataset: Dataset, trained: int, recipe: Recipe, trainer: Trainer) 
         torch.cat(codes, dim=1), trained, recipe.density, recipe.loss, trainer
     )
     return Learned(coupling, errors, fall, ["INR codes"])
+
+
+def blurred(codes: Tensor, codec: Codec, density: str) -> Tensor:
+    """Standardised codes (runs, size), with noise that gives them a density and no more spread."""
+    blur = torch.as_tensor(codec.blur).to(codes) * (BLUR_FOR_ENERGY if density == "energy" else 1)
+    blur = blur.clamp(max=1)
+    return (1 - blur**2).sqrt() * codes + blur * torch.randn_like(codes)
 
 
 def _refuse_unfit(dataset: Dataset) -> None:

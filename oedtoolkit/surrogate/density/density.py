@@ -14,8 +14,9 @@ from oedtoolkit.surrogate.tensor_files import under
 from oedtoolkit.surrogate.trainer import Trainer
 
 PARTS = ("auto", "map", "energy", "both")
-# "auto" keeps a part that raises the held-out log-likelihood by this many nats, beyond chance.
-WORTHWHILE = 0.03
+# "auto" keeps the map if it raises the held-out log-likelihood by this many nats, beyond chance.
+# A block's mixtures must add more, since they slow every draw.
+MAP_GAIN, MIXTURE_GAIN, MIXTURE_STEPS = 0.03, 0.1, 400
 
 
 class Density(nn.Module):
@@ -42,10 +43,7 @@ class Density(nn.Module):
     def restore(self, tensors: dict[str, Tensor], alone: bool) -> None:
         """Take the parts that are in a `state_dict`."""
         if own := under("transport.", tensors):
-            self.transport = Transport(*self.sizes, self.exact)
-            if own["last"].shape != self.transport.last.shape:  # Format 1 has no shear.
-                self.transport = Transport(*self.sizes, self.exact, sheared=False)
-            self.transport.load_state_dict(own)
+            self.transport = Transport.restored(self.sizes, self.exact, own)
         if own := under("energy.", tensors):
             self.energy = Energy(*self._halves, len(own["gate.weight"]), alone)
             self.energy.load_state_dict(own)
@@ -57,9 +55,12 @@ class Density(nn.Module):
 
     @property
     def parts(self) -> list[str]:
-        return ["a transport map"] * bool(self.transport and not self.alone) + ["an energy"] * bool(
-            self.energy
-        )
+        present = {
+            "a transport map": self.transport and not self.alone,
+            "mixtures": self.transport and any(self.transport.mixed),
+            "an energy": self.energy,
+        }
+        return [name for name, there in present.items() if there]
 
     def forward(self, latent: Tensor) -> Tensor:
         """The codes of latent vectors, (n, size)."""
@@ -98,36 +99,55 @@ class Density(nn.Module):
     ) -> float:
         """Fit the first `trained` of some codes, and return the fall in the energy's held-out loss.
 
-        `parts` is one of `PARTS`. "auto" expects standardised codes. `steps` are the map's.
+        `parts` is one of `PARTS`. "auto" is the map where it helps, and expects standardised
+        codes. `steps` are the map's.
         """
         seen, unseen, device = codes[:trained], codes[trained:], codes.device
         if self.exact and not self.sizes[1]:
             return 0.0
         with seeded(device, trainer.seed, "density"):
             self.transport = transport = Transport(*self.sizes, self.exact).to(device)
-            energy = (
-                Energy(*self._halves, alone=parts == "energy").to(device) if self.size > 1 else None
-            )
-        if parts == "energy":
+            if parts in ("energy", "both") and self.size > 1:
+                self.energy = Energy(*self._halves, alone=parts == "energy").to(device)
+        if self.alone:
             transport.whiten(seen)
         else:
             transport.learn(seen, unseen, trainer, steps)
             gains = transport.log_density(unseen) + unseen.square().sum(dim=1) / 2
-            if parts == "auto" and (self.exact or not self.sizes[0]) and not _is_worthwhile(gains):
-                self.transport = None
-        if parts == "map" or energy is None or self.exact or not self.transport:
-            return 0.0
-        fall = energy.learn(self.inverse(seen), self.inverse(unseen), loss, trainer)
-        with seeded(device, trainer.seed, "calibration"):
-            if parts == "auto" and not _is_worthwhile(
-                -energy(self.inverse(unseen)) - energy.log_normaliser()
+            if (
+                parts == "auto"
+                and (self.exact or not self.sizes[0])
+                and not _is_worthwhile(gains, MAP_GAIN)
             ):
+                self.transport = None
                 return 0.0
-            self.energy = energy
-            if parts != "energy":
-                # The gain is sensitive to the mass in the tails, but neither loss is.
+            self.transport = transport = self._with_mixtures(transport, seen, unseen, trainer)
+        if self.energy is None:
+            return 0.0
+        fall = self.energy.learn(self.inverse(seen), self.inverse(unseen), loss, trainer)
+        if not self.alone:
+            # The gain is sensitive to the mass in the tails, but neither loss is.
+            with seeded(device, trainer.seed, "calibration"):
                 transport.calibrate(seen, self.draw(min(32 * trained, 2**17)))
         return fall
+
+    def _with_mixtures(
+        self, plain: Transport, seen: Tensor, unseen: Tensor, trainer: Trainer
+    ) -> Transport:
+        """The map with mixtures in those blocks that they improve."""
+        with seeded(seen.device, trainer.seed, "mixtures"):
+            mixed = Transport(*self.sizes, self.exact, mixed=True).to(seen.device)
+        mixed.copy_blocks(plain, slice(None))
+        mixed.learn(seen, unseen, trainer, MIXTURE_STEPS)
+        gains = mixed.by_block(unseen) - plain.by_block(unseen)
+        helps = torch.tensor([_is_worthwhile(gain, MIXTURE_GAIN) for gain in gains])
+        helps = trainer.once("mixtures", lambda: {"helps": helps})["helps"]
+        if not helps.any():
+            return plain
+        mixed.copy_blocks(plain, ~helps)
+        mixed.keep_mixtures(helps.tolist())
+        mixed.calibrate(seen)
+        return mixed
 
     @property
     def _halves(self) -> tuple[int, int]:
@@ -136,5 +156,5 @@ class Density(nn.Module):
         return first, self.size - first
 
 
-def _is_worthwhile(gains: Tensor) -> bool:
-    return bool(gains.mean() - gains.std() / math.sqrt(len(gains)) > WORTHWHILE)
+def _is_worthwhile(gains: Tensor, least: float) -> bool:
+    return bool(gains.mean() - gains.std() / math.sqrt(len(gains)) > least)

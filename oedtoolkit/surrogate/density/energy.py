@@ -1,7 +1,6 @@
 """The energy of a code pair, and the two losses that train it."""
 
 import math
-from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -11,20 +10,13 @@ from oedtoolkit.surrogate.density.langevin import Chains
 from oedtoolkit.surrogate.devices import rows_at_once
 from oedtoolkit.surrogate.trainer import Trainer
 
-
-class Recipe(NamedTuple):
-    """An energy's width, its training steps, and the shortest time of its perturbations."""
-
-    width: int
-    steps: int
-    shortest_time: float
-
-
-# After a map, little is left to learn. Alone, the energy must resolve a thin manifold.
-CORRECTING, ALONE = Recipe(64, 300, 0.1), Recipe(128, 3000, 1e-3)
+WIDTH = 64
+# After a map, little is left to learn.
+STEPS_AFTER_MAP, STEPS_ALONE = 300, 2000
 BATCH, RATE = 128, 2e-3
 CONTRASTS = 4
-LONGEST_TIME = 5.0
+# Shorter times would dig wells that are too narrow for chains to cross.
+SHORTEST_TIME, LONGEST_TIME = 0.1, 5.0
 DIVERGENCE_STEPS = 4
 # The energy's additive constant is arbitrary. A penalty keeps `draw`'s acceptance rate above this.
 LEAST_ACCEPTANCE = 0.25
@@ -40,12 +32,10 @@ class Energy(nn.Module):
     """
 
     def __init__(
-        self, parameter_size: int, state_size: int, width: int | None = None, alone: bool = False
+        self, parameter_size: int, state_size: int, width: int = WIDTH, alone: bool = False
     ) -> None:
         super().__init__()
-        self.alone, self.recipe = alone, ALONE if alone else CORRECTING
-        width = width or self.recipe.width
-        self.sizes = [parameter_size, state_size]
+        self.alone, self.sizes = alone, [parameter_size, state_size]
         self.encoders = nn.ModuleList(_Encoder(size, width) for size in self.sizes)
         self.branches = nn.ModuleList(nn.Linear(width, width) for _ in self.sizes)
         self.gate = nn.Linear(width, width)
@@ -94,9 +84,7 @@ class Energy(nn.Module):
         """
         count, size = latent.shape
         # Short times resolve fine structure; long ones set the relative mass of distant regions.
-        time = LONGEST_TIME * (self.recipe.shortest_time / LONGEST_TIME) ** torch.rand_like(
-            latent[:, :1]
-        )
+        time = LONGEST_TIME * (SHORTEST_TIME / LONGEST_TIME) ** torch.rand_like(latent[:, :1])
         decay, spread = (-time).exp(), (-torch.expm1(-2 * time)).sqrt()
         noise = spread * torch.randn(1 + CONTRASTS, count, size, device=latent.device)
         contrasts = decay * (decay * latent + noise[:1]) + noise[1:]
@@ -119,8 +107,9 @@ class Energy(nn.Module):
         def batch_loss() -> Tensor:
             return objective(latent[torch.randint(len(latent), (BATCH,), device=latent.device)])
 
+        steps = STEPS_ALONE if self.alone else STEPS_AFTER_MAP
         return trainer.fit(
-            "energy", self, batch_loss, self.recipe.steps, RATE, lambda: self.discrepancy(repeated)
+            "energy", self, batch_loss, steps, RATE, lambda: self.discrepancy(repeated)
         )
 
     def log_normaliser(self, draws: int = 2**14) -> Tensor:

@@ -13,9 +13,12 @@ from oedtoolkit.surrogate.trainer import Trainer
 
 LAYERS, BATCH, RATE = 3, 256, 1.5e-2
 SPREAD_WIDTH, SPREAD_STEPS = 32, 200
-RIDGES = (1e-11, 1e-9, 1e-7, 1e-5, 1e-4, 1e-3, 1e-2, 1e-1, 1e1)
+# From the strongest, which leaves the network out.
+RIDGES = (1e12, 1e1, 1e-1, 1e-2, 1e-3, 1e-4, 1e-5, 1e-7, 1e-9, 1e-11)
 # Errors of this share of the variation of the values themselves are not worth mending.
 EXACT = 1e-4
+# So many standard errors show that one ridge is better than another.
+MARGIN = 3.0
 
 
 class Size(NamedTuple):
@@ -46,9 +49,9 @@ class Targets:
         """The regression on inputs (runs, ·), and the remainder. With no size it is linear."""
         learns = size if inputs.shape[1] else None
         trunk = self._trunk(f"{name}, mean", inputs, learns, trainer) if learns else None
-        features = features_of(inputs, trunk)
-        head = trainer.once(f"{name}, head", lambda: {"head": self._head(features, trunk)})["head"]
-        remainder = self.values - features @ head
+        head = trainer.once(f"{name}, head", lambda: {"head": self._head(inputs, trunk)})["head"]
+        trunk = trunk if len(head) > 1 + inputs.shape[1] else None
+        remainder = self.values - features_of(inputs, trunk) @ head
         squares = remainder.square() @ self.members + 1e-18
         typical = squares[: self.trained].mean(dim=0)
         spreads = (
@@ -75,7 +78,7 @@ class Targets:
 
     def _trunk(self, name: str, inputs: Tensor, size: Size, trainer: Trainer) -> Perceptron | None:
         linear, members = features_of(inputs, None), self.members[self.leading]
-        wanted = (self.values - linear @ self._head(linear, None))[:, self.leading]
+        wanted = (self.values - linear @ self._head(inputs, None))[:, self.leading]
         sizes = (wanted.square() @ members).mean(dim=0).sqrt().clamp(min=EXACT)
         if sizes.max() <= EXACT:
             return None
@@ -121,15 +124,17 @@ class Targets:
         score, held_out = partial(loss, slice(self.trained, None)), len(self.values) - self.trained
         return trainer.fit(name, network, batch, steps, RATE, score, held_out=held_out) > 0
 
-    def _head(self, features: Tensor, trunk: Perceptron | None) -> Tensor:
-        """Ridge regression of every coefficient, with each group's best ridge on held-out runs."""
-        features, values = features.double(), self.values.double()
-        seen, count = features[: self.trained], features.shape[1]
+    def _head(self, inputs: Tensor, trunk: Perceptron | None) -> Tensor:
+        """Ridge regression of every coefficient. It has no rows for a network that does not help.
+
+        Each group takes the strongest ridge whose held-out error exceeds the least only by chance.
+        A rougher mean would be of no use, and would blur the law of the remainder.
+        """
+        features, values = features_of(inputs, trunk).double(), self.values.double()
+        seen, count, linear = features[: self.trained], features.shape[1], 1 + inputs.shape[1]
         gram, moments = seen.T @ seen / len(seen), seen.T @ values[: self.trained] / len(seen)
         # Only the network's features are held back.
-        penalised = torch.arange(count, device=gram.device) >= count - (
-            len(trunk.last) if trunk else 0
-        )
+        penalised = torch.arange(count, device=gram.device) >= linear
         heads = torch.stack(
             [
                 torch.linalg.solve(gram + torch.diag(ridge * penalised.double() + 1e-12), moments)
@@ -137,5 +142,9 @@ class Targets:
             ]
         )
         errors = features[self.trained :] @ heads - values[self.trained :]
-        best = (errors.square() @ self.members.double()).sqrt().mean(dim=1).argmin(dim=0)
-        return heads.gather(0, best[self.members.argmax(dim=1)].expand(1, count, -1))[0].float()
+        lengths = (errors.square() @ self.members.double()).sqrt()
+        excess = lengths - lengths.take_along_dim(lengths.mean(dim=1).argmin(dim=0)[None, None], 0)
+        close = excess.mean(dim=1) <= MARGIN * excess.std(dim=1) / excess.shape[1] ** 0.5
+        best = close.int().argmax(dim=0)
+        head = heads.gather(0, best[self.members.argmax(dim=1)].expand(1, count, -1))[0].float()
+        return head if best.any() else head[:linear]
