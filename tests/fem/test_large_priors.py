@@ -44,6 +44,11 @@ def corner(mesh):
     return matern(mesh, range=0.2, cells=cells)
 
 
+def bent(mesh):
+    cells = meshes.locate_entities(mesh, 2, lambda x: np.minimum(x[0], x[1]) < 0.501)
+    return matern(mesh, range=0.3, cells=cells)
+
+
 IRREGULAR = {
     "a gap": lambda comm: matern(slit(comm, 2, 44)),
     "a solid": lambda comm: matern(slit(comm, 3, 12), range=0.8),
@@ -52,6 +57,7 @@ IRREGULAR = {
     ),
     "a known zone": lambda comm: matern(grid(comm, 40), std=lambda x: 1.0 * (x[0] + x[1] > 0.51)),
     "a corner": lambda comm: corner(grid(comm, 80)),
+    "an inward corner": lambda comm: bent(grid(comm, 44)),
     "vectors": lambda comm: matern(grid(comm, 28), ("Lagrange", 1, (2,))),
     "cells": lambda comm: matern(slit(comm, 2, 36), ("DG", 0)),
 }
@@ -97,7 +103,19 @@ def test_kriging_serves_a_regular_mesh_and_is_the_same_on_any_ranks(build, monke
 
 
 @pytest.mark.parametrize("case", IRREGULAR)
-def test_kriging_gives_up_where_it_would_be_wrong(case, monkeypatch):
+def test_kriging_is_not_used_where_it_would_be_wrong(case, monkeypatch):
     exact = unscaled_std(IRREGULAR[case](SELF))
     monkeypatch.setattr(variances, "EXACT_UP_TO", {2: 0, 3: 0})
     compare(IRREGULAR[case], exact)
+
+
+def test_kriging_fails_its_own_test_on_a_convex_mesh_of_uneven_cells(monkeypatch):
+    def build(comm):
+        mesh = meshes.create_unit_cube(comm, 10, 10, 10)
+        x = mesh.geometry.x
+        x += 0.024 * np.sin(900 * x[:, [1, 2, 0]] ** 2 + 700 * x) * (x * (1 - x) > 1e-9)
+        return matern(mesh, range=[1.0, 0.5, 0.2])
+
+    exact = unscaled_std(build(SELF))
+    monkeypatch.setattr(variances, "EXACT_UP_TO", {3: 0})
+    assert compare(build, exact) < 1e-9

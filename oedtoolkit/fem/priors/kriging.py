@@ -1,4 +1,4 @@
-"""Variances on a regular mesh, predicted from the exact ones at a few nodes.
+"""Variances on a regular, convex mesh, predicted from the exact ones at a few nodes.
 
 Nodes that lie alike towards the boundary, among like cells, have like variances. A few solves
 describe each node's surroundings, and a Gaussian process learns the log variance from that
@@ -33,18 +33,18 @@ JACOBI: Options = {"ksp_type": "cg", "pc_type": "jacobi", "ksp_rtol": 1e-12, "ks
 
 
 def surroundings(
-    operator: Matrix, mass: Matrix, reaction: float, rows: Rows, profile: Floats, free: np.ndarray
+    operator: Matrix, mass: Matrix, reaction: float, rows: Rows, profile: Floats
 ) -> Floats | None:
     """Numbers (nodes, features) of order one that describe each of this rank's nodes. Collective.
 
     Args:
         rows: Those of the operator A and of the mass matrix M.
-        profile: A⁻¹M1, where the field is `free`.
+        profile: A⁻¹M1.
 
     Returns:
         None if the cells are too distorted for them to be found quickly.
     """
-    load, diagonal = mass.apply(1.0 * free), operator.diagonal()
+    load, diagonal = mass.apply(np.ones(rows.count)), operator.diagonal()
     shifted, solver = operator.petsc.duplicate(), PETSc.KSP().create(rows.comm)
     configure(solver, JACOBI, {})
     (source, target), converged = shifted.createVecs(), []
@@ -61,7 +61,7 @@ def surroundings(
 
     features, levels = [], [profile, *(each * response(each, 0.0) for each in SHIFTS)]
     for shift, level in zip((1.0, *SHIFTS), reaction * np.array(levels), strict=True):
-        lost = free * (1 - level)
+        lost = 1 - level
         largest = max(rows.comm.allgather(np.abs(lost).max(initial=1e-3 / shift)))
         features += [np.log(level.clip(1e-3)), 0.5 * lost / largest]
     area = mass.diagonal() / diagonal

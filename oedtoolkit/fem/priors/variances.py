@@ -1,22 +1,27 @@
 """The choice of a method for an elliptic field's pointwise variance.
 
-A small mesh gets the exact one. On a larger one, kriging is tried first, since it is much the
-cheapest. Where that fails its own test, the mesh is inverted whole, or if large in tiles.
+A small mesh gets the exact one. On a larger one that is convex, kriging is tried first, since it is
+much the cheapest. Otherwise, or if that fails its test, the mesh is inverted whole or in tiles.
 """
 
+import math
 from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
+import ufl
 from dolfinx import fem
+from dolfinx.mesh import Mesh
 from scipy import sparse
+from scipy.spatial import ConvexHull
 
 from oedtoolkit.core.arrays import Floats
-from oedtoolkit.fem.forms.assembly import Matrix
+from oedtoolkit.fem.forms.assembly import Matrix, Vector
 from oedtoolkit.fem.forms.linear_solver import LinearSolver
 from oedtoolkit.fem.priors.kriging import kriged, surroundings
 from oedtoolkit.fem.priors.rows import Rows
 from oedtoolkit.fem.priors.tiles import Tiles, exact_diagonals
+from oedtoolkit.parallel.collectives import everywhere
 
 # By dimension, the most nodes whose exact variance takes only a few seconds,
 EXACT_UP_TO = {1: 100_000, 2: 100_000, 3: 20_000}
@@ -50,40 +55,35 @@ class Variances:
         self._rows = rows = Rows(space, solver.matrix, mass, *filter(None, [reads]))
         identity = sparse.eye_array(rows.count, len(rows.numbers), format="csr")
         self._reads = rows.matrices[2] if reads else identity
+        self._mesh = space.mesh
         self._dim, self._nodes = space.mesh.topology.dim, space.dofmap.index_map.size_global
         self._points = rows.points @ np.linalg.cholesky(np.linalg.inv(diffusion))
 
     def predicted(
-        self, wanted: np.ndarray, exact: Callable[[list[list[int]]], Floats], *more: Floats
+        self, free: np.ndarray, exact: Callable[[list[list[int]]], Floats], *more: Floats
     ) -> Floats | None:
-        """By kriging, or None if that is not the method. Entries that are not `wanted` get 1.
+        """By kriging, or None if that is not the method.
 
         Args:
+            free: Which of this rank's entries of E u are not known.
             exact: As for `kriged`.
             more: Further features of the entries.
         """
         if self._nodes <= EXACT_UP_TO[self._dim]:
             return None
-        rows, entries = self._rows, np.flatnonzero(wanted)
+        # Near an inward corner or a known zone, unlike nodes can look alike. The test of kriging
+        # would not try them, and so could miss errors of several percent.
+        rows = self._rows
+        if not (everywhere(rows.comm, free.all()) and _is_convex(self._mesh)):
+            return None
         at_nodes = surroundings(
-            self._solver.matrix, self._mass, self._reaction, rows, self._profile, self._free
+            self._solver.matrix, self._mass, self._reaction, rows, self._profile
         )
         if at_nodes is None:
             return None
-        means = self._reads[entries]
-        means = sparse.diags_array(1 / means.sum(axis=1)) @ means
+        means = sparse.diags_array(1 / self._reads.sum(axis=1)) @ self._reads
         features = [means @ rows.extended(each) for each in at_nodes.T]
-        found = kriged(
-            rows.comm,
-            np.column_stack([*features, *(each[entries] for each in more)]),
-            means @ self._points,
-            lambda asked: exact([entries[each].tolist() for each in asked]),
-        )
-        if found is None:
-            return None
-        variances = np.ones(len(wanted))
-        variances[entries] = found
-        return variances
+        return kriged(rows.comm, np.column_stack([*features, *more]), means @ self._points, exact)
 
     def diagonals(self) -> Floats:
         """diag(EA⁻¹Eᵀ) and diag(EA⁻¹MA⁻¹Eᵀ), (2, this rank's entries), by selected inversion."""
@@ -95,3 +95,16 @@ class Variances:
     @cached_property
     def _profile(self) -> Floats:
         return self._free * self._solver.solve(self._mass.apply(1.0 * self._free))
+
+
+def _is_convex(mesh: Mesh) -> bool:
+    """Whether its boundary is as large as that of its convex hull. A crack adds to it too."""
+    dim = mesh.geometry.dim
+    if dim == 1 or mesh.topology.dim < dim:
+        return False
+    space = fem.functionspace(mesh, ("Lagrange", 1))
+    shares = Vector(ufl.TestFunction(space) * ufl.ds).assemble()
+    outer = space.tabulate_dof_coordinates()[: len(shares), :dim][shares != 0]
+    points = np.vstack(mesh.comm.allgather(outer))
+    hull = ConvexHull(points - points.mean(axis=0)).area
+    return mesh.comm.bcast(math.isclose(mesh.comm.allreduce(shares.sum()), hull, rel_tol=1e-8))
