@@ -38,6 +38,10 @@ def grid(comm, n):
     return meshes.create_unit_square(comm, n, n)
 
 
+def bricks(comm, n):
+    return meshes.create_unit_cube(comm, n, n, n, meshes.CellType.hexahedron)
+
+
 def corner(mesh):
     """A region that one of two ranks may have none of."""
     cells = meshes.locate_entities(mesh, 2, lambda x: x[0] + x[1] < 0.51)
@@ -92,30 +96,31 @@ def test_tiles_are_within_two_percent_and_the_same_on_any_ranks(case, monkeypatc
     "build",
     [
         lambda comm: matern(meshes.create_unit_cube(comm, 12, 12, 12)),
-        lambda comm: matern(grid(comm, 40), range=[0.2, 0.3]),
-        lambda comm: matern(grid(comm, 30), ("DG", 0)),
+        lambda comm: matern(bricks(comm, 12), range=[0.5, 0.7, 0.9]),
+        lambda comm: matern(bricks(comm, 11), ("DG", 0)),
     ],
 )
 def test_kriging_serves_a_regular_mesh_and_is_the_same_on_any_ranks(build, monkeypatch):
     exact = unscaled_std(build(SELF))
-    monkeypatch.setattr(variances, "EXACT_UP_TO", {2: 0, 3: 0})
+    monkeypatch.setattr(variances, "KRIGED_ABOVE", 0)
     assert compare(build, exact) > 1e-6
 
 
-@pytest.mark.parametrize("case", IRREGULAR)
-def test_kriging_is_not_used_where_it_would_be_wrong(case, monkeypatch):
-    exact = unscaled_std(IRREGULAR[case](SELF))
-    monkeypatch.setattr(variances, "EXACT_UP_TO", {2: 0, 3: 0})
-    compare(IRREGULAR[case], exact)
+def uneven(comm):
+    mesh = meshes.create_unit_cube(comm, 10, 10, 10)
+    x = mesh.geometry.x
+    x += 0.024 * np.sin(900 * x[:, [1, 2, 0]] ** 2 + 700 * x) * (x * (1 - x) > 1e-9)
+    return matern(mesh, range=[1.0, 0.5, 0.2])
 
 
-def test_kriging_fails_its_own_test_on_a_convex_mesh_of_uneven_cells(monkeypatch):
-    def build(comm):
-        mesh = meshes.create_unit_cube(comm, 10, 10, 10)
-        x = mesh.geometry.x
-        x += 0.024 * np.sin(900 * x[:, [1, 2, 0]] ** 2 + 700 * x) * (x * (1 - x) > 1e-9)
-        return matern(mesh, range=[1.0, 0.5, 0.2])
+def hollow(comm):
+    mesh = bricks(comm, 9)
+    outer = meshes.locate_entities(mesh, 3, lambda x: np.abs(x - 0.5).max(axis=0) > 0.1)
+    return matern(mesh, cells=outer)
 
+
+@pytest.mark.parametrize("build", [uneven, hollow])
+def test_kriging_is_not_used_where_it_could_be_wrong(build, monkeypatch):
     exact = unscaled_std(build(SELF))
-    monkeypatch.setattr(variances, "EXACT_UP_TO", {3: 0})
+    monkeypatch.setattr(variances, "KRIGED_ABOVE", 0)
     assert compare(build, exact) < 1e-9

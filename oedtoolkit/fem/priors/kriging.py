@@ -1,4 +1,4 @@
-"""Variances on a regular, convex mesh, predicted from the exact ones at a few nodes.
+"""Variances on a regular mesh of a convex solid, from the exact ones at a few nodes.
 
 Nodes that lie alike towards the boundary, among like cells, have like variances. A few solves
 describe each node's surroundings, and a Gaussian process learns the log variance from that
@@ -123,7 +123,7 @@ def kriged(
 
 def _preference(comm: Intracomm, points: Floats) -> Floats:
     """Factors near 1 that break ties by place, since rounding would break them by partition."""
-    mixed = points @ np.array([1.0, 0.7548776662, 0.5698402910])[: points.shape[1]]
+    mixed = points @ np.array([1.0, 0.7548776662, 0.5698402910])
     ends = comm.allgather((mixed.min(initial=np.inf), mixed.max(initial=-np.inf)))
     low, high = min(each[0] for each in ends), max(each[1] for each in ends)
     return 1 + 0.01 * (mixed - low) / (high - low)

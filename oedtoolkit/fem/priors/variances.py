@@ -1,7 +1,7 @@
 """The choice of a method for an elliptic field's pointwise variance.
 
-A small mesh gets the exact one. On a larger one that is convex, kriging is tried first, since it is
-much the cheapest. Otherwise, or if that fails its test, the mesh is inverted whole or in tiles.
+A small mesh gets the exact one. On a larger solid that is convex, kriging is tried first, since it
+is much the cheapest. Otherwise, or if that fails its test, the mesh is inverted whole or in tiles.
 """
 
 import math
@@ -23,9 +23,9 @@ from oedtoolkit.fem.priors.rows import Rows
 from oedtoolkit.fem.priors.tiles import Tiles, exact_diagonals
 from oedtoolkit.parallel.collectives import everywhere
 
-# By dimension, the most nodes whose exact variance takes only a few seconds,
-EXACT_UP_TO = {1: 100_000, 2: 100_000, 3: 20_000}
-# and the most for which it is faster than tiles, and needs at most about 2 GB.
+# Above so many nodes, a solid's exact variance takes more than a few seconds.
+KRIGED_ABOVE = 20_000
+# By dimension, the most nodes for which it is about as fast as tiles, and needs at most 2 GB.
 WHOLE_UP_TO = {1: 400_000, 2: 400_000, 3: 80_000}
 
 
@@ -69,7 +69,7 @@ class Variances:
             exact: As for `kriged`.
             more: Further features of the entries.
         """
-        if self._nodes <= EXACT_UP_TO[self._dim]:
+        if self._dim < 3 or self._nodes <= KRIGED_ABOVE:
             return None
         # Near an inward corner or a known zone, unlike nodes can look alike. The test of kriging
         # would not try them, and so could miss errors of several percent.
@@ -98,13 +98,10 @@ class Variances:
 
 
 def _is_convex(mesh: Mesh) -> bool:
-    """Whether its boundary is as large as that of its convex hull. A crack adds to it too."""
-    dim = mesh.geometry.dim
-    if dim == 1 or mesh.topology.dim < dim:
-        return False
+    """Whether a solid's boundary is as large as that of its convex hull. A crack adds to it too."""
     space = fem.functionspace(mesh, ("Lagrange", 1))
     shares = Vector(ufl.TestFunction(space) * ufl.ds).assemble()
-    outer = space.tabulate_dof_coordinates()[: len(shares), :dim][shares != 0]
+    outer = space.tabulate_dof_coordinates()[: len(shares)][shares != 0]
     points = np.vstack(mesh.comm.allgather(outer))
     hull = ConvexHull(points - points.mean(axis=0)).area
     return mesh.comm.bcast(math.isclose(mesh.comm.allreduce(shares.sum()), hull, rel_tol=1e-8))
