@@ -42,15 +42,15 @@ def bricks(comm, n):
     return meshes.create_unit_cube(comm, n, n, n, meshes.CellType.hexahedron)
 
 
+def graded(mesh):
+    mesh.geometry.x[:] **= 4
+    return mesh
+
+
 def corner(mesh):
     """A region that one of two ranks may have none of."""
     cells = meshes.locate_entities(mesh, 2, lambda x: x[0] + x[1] < 0.51)
     return matern(mesh, range=0.2, cells=cells)
-
-
-def bent(mesh):
-    cells = meshes.locate_entities(mesh, 2, lambda x: np.minimum(x[0], x[1]) < 0.501)
-    return matern(mesh, range=0.3, cells=cells)
 
 
 IRREGULAR = {
@@ -61,7 +61,7 @@ IRREGULAR = {
     ),
     "a known zone": lambda comm: matern(grid(comm, 40), std=lambda x: 1.0 * (x[0] + x[1] > 0.51)),
     "a corner": lambda comm: corner(grid(comm, 80)),
-    "an inward corner": lambda comm: bent(grid(comm, 44)),
+    "strong grading": lambda comm: matern(graded(grid(comm, 50)), range=0.3),
     "vectors": lambda comm: matern(grid(comm, 28), ("Lagrange", 1, (2,))),
     "cells": lambda comm: matern(slit(comm, 2, 36), ("DG", 0)),
 }
@@ -71,7 +71,7 @@ def unscaled_std(prior):
     """At every entry that is not known, in the order of their places."""
     space, variances = prior.space, prior.support.extended(prior._unscaled_variance)
     places = space.tabulate_dof_coordinates().repeat(space.dofmap.index_map_bs, axis=0)
-    own = np.column_stack([places[: len(prior.mean)].round(9), variances**0.5])
+    own = np.column_stack([places[: len(prior.mean)].round(12), variances**0.5])
     rows = np.vstack(space.mesh.comm.allgather(own[prior.free]))
     return rows[np.lexsort(rows.T[2::-1]), 3]
 

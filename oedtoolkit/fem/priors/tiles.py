@@ -22,11 +22,11 @@ from oedtoolkit.parallel.collectives import everywhere, failing_together, large
 
 # By dimension, the most nodes in a tile, and in the smallest patch.
 TILE = {1: 100_000, 2: 70_000, 3: 20_000}
-PATCH = {1: 12, 2: 60, 3: 300}
+PATCH = {1: 12, 2: 20, 3: 60}
 # The margin's width, in the longest edges at each node. No regular grid has a node just there.
 MARGIN = 1.87
 # A larger patch is at least this share of its diagonal away from the tile.
-DISTANCE = 0.27
+DISTANCE = 0.55
 # A polynomial with less than this share of the largest one's energy repeats others on its patch.
 REDUNDANT = 1e-9
 
