@@ -13,7 +13,7 @@ CONDA := $(or $(FOUND),$(BOOTSTRAP)/bin/micromamba)
 NEEDS_CONDA := $(if $(FOUND),,.conda/bootstrap/bin/micromamba)
 RUN := env PATH="$(ENV)/bin:$$PATH"
 
-.PHONY: demo docs env env-gpu env-hippylib env-pyemu test test-slow test-hippylib lint bench bench-pde bench-files bench-searches bench-time bench-posteriors bench-verification bench-surrogate bench-gpu
+.PHONY: demo docs env env-gpu env-hippylib env-pyemu test test-slow test-hippylib lint bench bench-pde bench-large bench-files bench-searches bench-time bench-posteriors bench-verification bench-surrogate bench-gpu
 
 demo: env
 	$(RUN) oed design subsurface --budget 8 --out results/demo --force
@@ -58,13 +58,17 @@ docs: .conda/docs/.installed
 	    --doctree-dir build/manual-source/.doctrees build/manual-source build/manual
 	@echo "Open build/manual/index.html"
 
-bench: test-slow bench-pde bench-files bench-searches bench-time bench-posteriors bench-verification bench-surrogate
+bench: test-slow bench-pde bench-large bench-files bench-searches bench-time bench-posteriors bench-verification bench-surrogate
 
 # About ten minutes.
 bench-pde: env env-hippylib
-	for name in robust_design laplace scaling many_candidates redesign site_models verbs large; do \
+	for name in robust_design laplace scaling many_candidates redesign site_models verbs; do \
 	    $(RUN) python benchmarks/$$name.py || exit 1; \
 	done
+
+# About ten minutes, and 4 GB on each of two ranks.
+bench-large: env
+	$(RUN) python benchmarks/large.py
 
 # About five minutes.
 bench-files: env env-pyemu

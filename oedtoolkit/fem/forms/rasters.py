@@ -15,7 +15,7 @@ from oedtoolkit.core.arrays import Floats, Indices, finite, whole_number
 from oedtoolkit.core.errors import InputError, check_choice
 from oedtoolkit.fem.forms.assembly import assign, owned_size
 from oedtoolkit.io.files import FilePath
-from oedtoolkit.parallel.collectives import failing_together
+from oedtoolkit.parallel.collectives import failing_together, large
 
 # The file is read in windows of at most so many pixels a side, and only where there are nodes.
 WINDOW = 1024
@@ -157,7 +157,7 @@ def _pixel_values(raster: Any, band: int, pixels: Indices) -> Floats:
 
 def _nearest(comm: Intracomm, known: Floats, values: Floats, wanted: Floats) -> Floats:
     """The value at the nearest of all ranks' `known` points."""
-    known, values = (np.concatenate(comm.allgather(each)) for each in (known, values))
+    known, values = (np.concatenate(large(comm).allgather(each)) for each in (known, values))
     # A slight shift breaks ties in the same way for any order of the points.
     shift = 1e-9 * np.ptp(known, axis=0).max() * np.array([1.0, 0.618])
     return values[KDTree(known).query(wanted + shift)[1]]
@@ -176,7 +176,9 @@ def _box(points: Floats) -> str:
 def _uncovered(
     comm: Intracomm, raster: str, points: Floats, gaps: np.ndarray, inside: np.ndarray
 ) -> InputError:
-    points, gaps, inside = (np.concatenate(comm.allgather(x)) for x in (points, gaps, inside))
+    points, gaps, inside = (
+        np.concatenate(large(comm).allgather(x)) for x in (points, gaps, inside)
+    )
     remedy = 'give them a value with fill=, a number or "nearest"'
     if not inside.all():
         return InputError(

@@ -20,7 +20,7 @@ from oedtoolkit.core.reporting import Tally
 from oedtoolkit.fem.forms.assembly import owned_size
 from oedtoolkit.fem.forms.compiling import compile_expression
 from oedtoolkit.fem.mesh.locating import Located
-from oedtoolkit.parallel.collectives import owned_range, summed
+from oedtoolkit.parallel.collectives import large, owned_range, summed
 
 type Expr = ufl.core.expr.Expr
 
@@ -54,7 +54,7 @@ def sampling_matrix(terminal: Expr, function: fem.Function, located: Located) ->
         point, entry, dof = np.nonzero(values)
         columns = numbering[dofs.reshape(len(points), -1)[point, dof]]
         triples.append((points[point] * entries + entry, columns, values[point, entry, dof]))
-    triples = [triple for part in comm.allgather(triples) for triple in part]
+    triples = [triple for part in large(comm).allgather(triples) for triple in part]
     rows, columns, values = map(np.concatenate, zip(*triples, strict=True))
     mine, total = owned_range(comm, owned_size(space))
     shape = (len(located.hosts) * entries, total)

@@ -29,6 +29,7 @@ from oedtoolkit.fem.solve.equation import Multipliers
 from oedtoolkit.fem.solve.facet_fields import check_points
 from oedtoolkit.fem.solve.prescribed import NodalData, Prescribed
 from oedtoolkit.fem.solve.state_solver import StateSolver
+from oedtoolkit.parallel.collectives import large
 
 type Expr = ufl.core.expr.Expr
 
@@ -228,15 +229,17 @@ def _at_nodes(field: fem.FunctionSpace, value: Expr, unknowns: Unknowns, owned: 
     numbers = (
         dofmap.index_map.local_to_global(block.astype(np.int32)) * dofmap.index_map_bs + offset
     )
-    cells = mesh.comm.allgather(original_cells(mesh)[:count])
+    cells = large(mesh.comm).allgather(original_cells(mesh)[:count])
     order, first = np.argsort(np.concatenate(cells)), sum(map(len, cells[: mesh.comm.rank]))
-    numbers = np.concatenate(mesh.comm.allgather(numbers)).reshape(-1, len(places), width)[order]
+    numbers = np.concatenate(large(mesh.comm).allgather(numbers)).reshape(-1, len(places), width)[
+        order
+    ]
     numbers = numbers.reshape(-1, width)
     _, leading, owner = np.unique(numbers[:, 0], return_index=True, return_inverse=True)
     sampled, means = leading, None
     if any(each.ufl_element().discontinuous for each in extract_coefficients(value)):
         # With these weights, linear elements on simplices keep the integral of a field of zones.
-        sampled, sizes = np.arange(len(numbers)), mesh.comm.allgather(cell_volumes(mesh))
+        sampled, sizes = np.arange(len(numbers)), large(mesh.comm).allgather(cell_volumes(mesh))
         weights = np.concatenate(sizes)[order].repeat(len(places))
         means = sparse.csr_array((weights / np.bincount(owner, weights)[owner], (owner, sampled)))
     position, node = np.divmod(sampled, len(places))

@@ -11,7 +11,7 @@ from oedtoolkit.core.errors import InputError, OEDError
 from oedtoolkit.core.geometry.space_filling import space_filling
 from oedtoolkit.core.model import FieldUnknown, Linearization, Model, Prior, VectorUnknown
 from oedtoolkit.core.results.design import Subject
-from oedtoolkit.parallel.collectives import dot, owned_range, summed
+from oedtoolkit.parallel.collectives import dot, large, owned_range, summed
 from oedtoolkit.parallel.sharing import FailedDraw
 
 # A field's average variance is taken over at most this many evenly spread nodes.
@@ -96,7 +96,9 @@ def _field(field: FieldUnknown) -> Quantities:
     """Use nodal values, as a study does. Values between nodes would have a lower variance."""
     comm, points = field.prior.comm, field.nodes
     weights = field.weights.reshape(-1, field.components)
-    nodes, shares = _representatives(*(np.vstack(comm.allgather(x)) for x in (points, weights)))
+    nodes, shares = _representatives(
+        *(np.vstack(large(comm).allgather(x)) for x in (points, weights))
+    )
     mine, entries = owned_range(comm, len(weights))[0], field.entries
     here = (mine.start <= nodes) & (nodes < mine.stop)
 
