@@ -11,7 +11,7 @@ from matplotlib.backends.backend_agg import RendererAgg
 from models import SELF, WORLD
 
 import oedtoolkit as oed
-from oedtoolkit.fem.mesh.domain import gather_domain
+from oedtoolkit.fem.mesh.domain import gather_domain, gather_shell
 from oedtoolkit.parallel.collectives import on_root
 from oedtoolkit.report.layout import layout_figure
 from oedtoolkit.report.style import png
@@ -95,10 +95,13 @@ def strips(path, dim, regions, comm=SELF):
 
 
 @pytest.mark.parallel
-@pytest.mark.parametrize("dim", [1, 2, 3])
-def test_tags_lie_where_the_file_put_them_on_any_rank_count(dim, tmp_path):
-    domain = gather_domain(strips(tmp_path / "shared.msh", dim, 2, WORLD))
-    alone = gather_domain(strips(tmp_path / "alone.msh", dim, 2))
+@pytest.mark.parametrize(
+    ("dim", "gather"),
+    [(1, gather_domain), (2, gather_domain), (3, gather_domain), (3, gather_shell)],
+)
+def test_tags_lie_where_the_file_put_them_on_any_rank_count(dim, gather, tmp_path):
+    domain = gather(strips(tmp_path / "shared.msh", dim, 2, WORLD))
+    alone = gather(strips(tmp_path / "alone.msh", dim, 2))
     spans = {}
     for parts, serial in [(domain.regions, alone.regions), (domain.surfaces, alone.surfaces)]:
         assert np.array_equal(parts.vertices[parts.cells], serial.vertices[serial.cells])
