@@ -7,6 +7,7 @@ from oedtoolkit.surrogate.density import energy as energy_module
 from oedtoolkit.surrogate.density.density import Density
 from oedtoolkit.surrogate.density.energy import Energy
 from oedtoolkit.surrogate.density.mixture import COMPONENTS, Mixture
+from oedtoolkit.surrogate.density.targets import Size, Targets
 from oedtoolkit.surrogate.density.tempering import equilibrate
 from oedtoolkit.surrogate.density.transport import Transport
 from oedtoolkit.surrogate.encoding.siren import Siren
@@ -88,3 +89,45 @@ def test_a_mixture_s_quantiles_and_their_gradients_are_those_of_its_law():
     torch.testing.assert_close(mixture.log_density(values).exp(), density)
     (slopes,) = torch.autograd.grad(values.sum(), odds)
     torch.testing.assert_close(slopes, (level * (1 - level) / density).clamp(max=torch.e**5))
+
+
+def test_a_mixture_s_quantiles_hold_far_into_both_tails():
+    mixture, odds = Mixture.of(torch.randn(200, 3 * COMPONENTS)), torch.linspace(-40, 40, 200)
+    torch.testing.assert_close(mixture.log_odds(mixture.quantile(odds))[0], odds, atol=0.01, rtol=0)
+
+
+@pytest.mark.parametrize("exact", [False, True])
+def test_a_map_with_shear_and_some_mixtures_inverts_and_has_the_density_of_its_jacobian(exact):
+    transport = Transport(3, 7, exact, mixed=True).requires_grad_(False)
+    transport.last.normal_(0, 0.03)
+    transport.keep_mixtures([block != 1 for block in range(len(transport.blocks))])
+    transport, latent = Transport.restored((3, 7), exact, transport.state_dict()), torch.randn(10)
+    codes = transport(latent[None])
+    torch.testing.assert_close(transport.inverse(codes)[0], latent, atol=1e-3, rtol=0)
+    jacobian = torch.autograd.functional.jacobian(lambda w: transport(w[None])[0], latent)
+    expected = -latent.square().sum() / 2 - jacobian.slogdet()[1]
+    torch.testing.assert_close(transport.log_density(codes)[0], expected, atol=1e-3, rtol=0)
+
+
+def test_a_map_s_steps_stay_on_their_device_and_read_nothing_on_the_host():
+    # Tensors on this device have no values, and do not mix with the host's.
+    transport = Transport(1, 4, mixed=True).to("meta")
+    latent = torch.zeros(5, 5, device="meta", requires_grad=True)
+    (transport(latent).sum() + transport._negative_log_density(latent).sum()).backward()
+    assert latent.grad.is_meta and transport.last.grad.is_meta
+
+
+def test_a_far_better_network_is_kept_though_few_runs_are_held_out():
+    inputs, unseen = torch.randn(100, 1), torch.linspace(-1.5, 1.5, 50)[:, None]
+    inputs[-1] = inputs.abs().max()  # So that one held-out run has most of a line's error.
+    targets = Targets(inputs**3, torch.ones(1, 1), torch.tensor([0]), 90)
+    found = targets.fitted("cube", inputs, Size(32, 200), Trainer(CPU, 0, 1, silent))[0]
+    assert (found.features(unseen) @ found.head - unseen**3).abs().max() < 0.1
+
+
+def test_a_given_unknown_between_modes_is_not_taken_for_another():
+    density = Density((1, 0))
+    density.transport = Transport(1, 0, mixed=True).requires_grad_(False)
+    density.transport.last_bias[..., -COMPONENTS:] = -20  # Narrow modes, at ±1 and ±1/3.
+    assert density(density.leading(torch.tensor([[0.335]]))[None]) == pytest.approx(0.335, abs=1e-3)
+    assert density.leading(torch.tensor([[0.7]])).isinf().all()

@@ -17,6 +17,8 @@ PARTS = ("auto", "map", "energy", "both")
 # "auto" keeps the map if it raises the held-out log-likelihood by this many nats, beyond chance.
 # A block's mixtures must add more, since they slow every draw.
 MAP_GAIN, MIXTURE_GAIN, MIXTURE_STEPS = 0.03, 0.1, 400
+# A standardised code is reached if the map comes this near to it.
+REACHED = 0.01
 
 
 class Density(nn.Module):
@@ -70,9 +72,15 @@ class Density(nn.Module):
         return self.transport.inverse(codes) if self.transport else codes
 
     def leading(self, codes: Tensor) -> Tensor:
-        """The latent vector (size,) as far as the unknowns' codes (1, ·) fix it, and else NaN."""
-        count = self.sizes[0]
-        known = codes if self.exact else self.inverse(pad(codes, (0, self.sizes[1])))[:, :count]
+        """The latent vector (size,) as far as the unknowns' codes (1, ·) fix it, and else NaN.
+
+        An entry is infinite if the map does not reach its code, as in a gap between modes.
+        """
+        count, known = self.sizes[0], codes
+        if not self.exact:
+            latent = self.inverse(pad(codes, (0, self.sizes[1])))
+            missed = (self(latent)[:, :count] - codes).abs() > REACHED
+            known = latent[:, :count].masked_fill(missed, math.inf)
         return pad(known[0], (0, self.sizes[1]), value=math.nan)
 
     def potential(self, latent: Tensor) -> Tensor:

@@ -41,17 +41,19 @@ class Mixture(NamedTuple):
     def quantile(self, log_odds: Tensor) -> Tensor:
         """The values that have these log-odds. It is differentiable once."""
         with torch.no_grad():
-            widths, level = self.log_widths.exp(), log_odds.sigmoid()[..., None]
+            # Levels near 1 have few digits, so the upper half is found as a mirror's lower half.
+            side, odds = 1 - 2 * (log_odds > 0), -log_odds.abs()[..., None]
+            centres, widths = side[..., None] * self.centres, self.log_widths.exp()
             # The mixture's quantile lies between those of its components.
-            low, high = (self.centres + widths * log_odds[..., None]).aminmax(dim=-1)
+            low, high = (centres + widths * odds).aminmax(dim=-1)
             step, cuts = high - low, torch.arange(1, PARTS, device=low.device)
+            weights, level = self.log_weights.exp()[..., None], odds.sigmoid()
             for _ in range(CUTS):
                 step = step / PARTS
                 tried = low[..., None] + step[..., None] * cuts
-                offsets = (tried[..., None, :] - self.centres[..., None]) / widths[..., None]
-                levels = (self.log_weights.exp()[..., None] * offsets.sigmoid()).sum(dim=-2)
-                low = low + step * (levels < level).sum(dim=-1)
-            values = low + step / 2
+                offsets = (tried[..., None, :] - centres[..., None]) / widths[..., None]
+                low = low + step * ((weights * offsets.sigmoid()).sum(dim=-2) < level).sum(dim=-1)
+            values = side * (low + step / 2)
         # The implicit function theorem gives the gradient. It is capped between modes.
         reached, log_slope = self.log_odds(values)
         newton = (log_odds - reached) * (-log_slope.detach()).clamp(max=5).exp()

@@ -17,8 +17,9 @@ SPREAD_WIDTH, SPREAD_STEPS = 32, 200
 RIDGES = (1e12, 1e1, 1e-1, 1e-2, 1e-3, 1e-4, 1e-5, 1e-7, 1e-9, 1e-11)
 # Errors of this share of the variation of the values themselves are not worth mending.
 EXACT = 1e-4
-# So many standard errors show that one ridge is better than another.
-MARGIN = 3.0
+# So many standard errors show that one ridge is better than another, and so does an error this many
+# times as large. Where a few held-out runs have all the error, standard errors show nothing.
+MARGIN, FACTOR = 3.0, 2.0
 
 
 class Size(NamedTuple):
@@ -145,6 +146,7 @@ class Targets:
         lengths = (errors.square() @ self.members.double()).sqrt()
         excess = lengths - lengths.take_along_dim(lengths.mean(dim=1).argmin(dim=0)[None, None], 0)
         close = excess.mean(dim=1) <= MARGIN * excess.std(dim=1) / excess.shape[1] ** 0.5
+        close &= lengths.mean(dim=1) <= FACTOR * lengths.mean(dim=1).amin(dim=0)
         best = close.int().argmax(dim=0)
         head = heads.gather(0, best[self.members.argmax(dim=1)].expand(1, count, -1))[0].float()
         return head if best.any() else head[:linear]
