@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 from launching import ROOT
+from scipy.special import ndtr
 
 import oedtoolkit as oed
 from oedtoolkit.core.noise_model import NoiseModel
@@ -176,6 +177,24 @@ def test_a_log_normal_field_and_forecast_stay_positive():
     assert np.log(draws.parameter("k", [0.5])).std() == pytest.approx(
         np.linalg.norm(field([0.5])), rel=0.12
     )
+
+
+def test_forecasts_keep_the_bounds_that_all_runs_do_and_a_flag_keeps_its_chance(
+    tmp_path, monkeypatch
+):
+    monkeypatch.setattr(trainer, "STEPS_PER_ROUND", 2)
+    z = np.random.default_rng(0).standard_normal((600, 31))
+    forecasts = {"share": ndtr(z[:, 9]), "flag": 1.0 * (z[:, 9] > 1.3), "free": z[:, 9]}
+    values = z @ state(X, [1.0]).T
+    dataset = oed.Dataset.from_arrays({"drift": z[:, -1]}, X, values, forecasts=forecasts)
+    oed.train(dataset, effort=0.01, density="map", out=tmp_path / "model")
+    model = oed.load(tmp_path / "model")
+    draws, posterior = model.sample(8000), model.condition([0.5], [0.1], NOISE)
+    for shares in (draws.forecast("share"), posterior.forecast("share").interval(0.99)):
+        assert 0 <= min(shares) < 0.05 and 0.95 < max(shares) <= 1
+    assert set(draws.forecast("flag")) == {0, 1}
+    assert posterior.forecast("flag").mean == pytest.approx(ndtr(-1.3), abs=0.04)
+    assert np.ptp(draws.forecast("free")) > np.ptp(z[:, 9])
 
 
 def test_a_dataset_and_a_model_are_saved_whole(surrogate, tmp_path):

@@ -50,6 +50,10 @@ class Values(ABC):
         values = self.values(codes)
         return values + self.error(values) * np.random.default_rng(0).standard_normal(values.shape)
 
+    def held(self, values: Floats) -> Floats:
+        """Draws' values (n, numbers), brought within any bounds that all runs keep."""
+        return values
+
 
 class Decoded(Values):
     """Numbers that a function gives, (n, ...), from the codes."""

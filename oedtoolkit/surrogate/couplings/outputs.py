@@ -1,6 +1,6 @@
 """Everything that the default coupling regresses, as one vector of POD coefficients."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -9,6 +9,7 @@ from oedtoolkit.core.arrays import Floats, consecutive
 from oedtoolkit.core.model import ForecastScale
 from oedtoolkit.core.schedule import Schedule
 from oedtoolkit.surrogate.encoding.basis import Basis
+from oedtoolkit.surrogate.encoding.codecs import Support
 from oedtoolkit.surrogate.encoding.field_basis import FieldBasis
 
 
@@ -23,6 +24,7 @@ class Outputs:
         readings: Those of all the candidates, if the runs had any.
         fields, vectors: The unknowns that are not inputs, by name.
         forecasts, scales: By name.
+        supports: Those of "vector NAME" and of "forecast NAME".
     """
 
     state: FieldBasis
@@ -31,6 +33,7 @@ class Outputs:
     vectors: dict[str, Basis]
     forecasts: dict[str, Basis]
     scales: dict[str, ForecastScale]
+    supports: dict[str, Support] = field(default_factory=dict)
 
     @property
     def bases(self) -> list[Basis]:

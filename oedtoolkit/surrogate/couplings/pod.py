@@ -36,7 +36,13 @@ from oedtoolkit.surrogate.density.regression import Regression
 from oedtoolkit.surrogate.devices import floats, rows_at_once, tensor
 from oedtoolkit.surrogate.domain import Domain
 from oedtoolkit.surrogate.encoding.basis import Basis
-from oedtoolkit.surrogate.encoding.codecs import NormalCodec, VectorCodec, one_field, one_vector
+from oedtoolkit.surrogate.encoding.codecs import (
+    NormalCodec,
+    Support,
+    VectorCodec,
+    one_field,
+    one_vector,
+)
 from oedtoolkit.surrogate.tensor_files import flattened, nested, under
 
 # A given field is matched at no more points than this.
@@ -156,10 +162,15 @@ class PodCoupling(Coupling):
                 points = field.points[
                     space_filling(field.points, min(EVERYWHERE, len(field.points)))
                 ]
-        return _Combinations(self, self.outputs.unknown(name, points), self.outputs.unknowns)
+        basis, support = (
+            self.outputs.unknown(name, points),
+            self.outputs.supports.get(f"vector {name}"),
+        )
+        return _Combinations(self, basis, self.outputs.unknowns, support)
 
     def forecast(self, name: str) -> Values:
-        return _Combinations(self, *self.outputs.forecast(name))
+        support = self.outputs.supports.get(f"forecast {name}")
+        return _Combinations(self, *self.outputs.forecast(name), support)
 
     def fixing(self, given: Mapping[str, Any]) -> tuple[Tensor, Readout | None, Floats]:
         codes = torch.full((1, self.input_size), torch.nan, device=self.device)
@@ -225,6 +236,7 @@ class _Combinations(Readout):
     coupling: PodCoupling
     basis: Basis
     columns: slice
+    support: Support | None = None
 
     def values(self, codes: Tensor) -> Floats:
         coefficients = codes[:, self.coupling.input_size :][:, self.columns]
@@ -232,6 +244,9 @@ class _Combinations(Readout):
 
     def error(self, values: Floats) -> Floats:
         return self.basis.error * self.basis.slope(values)
+
+    def held(self, values: Floats) -> Floats:
+        return self.support.held(values) if self.support else values
 
     def select(self, rows: Indices) -> Readout:
         return _Combinations(self.coupling, self.basis[rows], self.columns)

@@ -21,6 +21,7 @@ from oedtoolkit.surrogate.couplings.recipe import Recipe
 from oedtoolkit.surrogate.devices import seeded
 from oedtoolkit.surrogate.domain import Domain
 from oedtoolkit.surrogate.encoding.basis import Basis
+from oedtoolkit.surrogate.encoding.codecs import Support
 from oedtoolkit.surrogate.encoding.field_basis import FieldBasis
 from oedtoolkit.surrogate.encoding.meta_learning import learn_field
 from oedtoolkit.surrogate.held_out import Reconstruction
@@ -57,21 +58,20 @@ class Tables:
                 "/readings", dataset.readings, np.unique(labels, axis=1, return_inverse=True)[1]
             )
         runs = {name: dataset.parameters[name] for name in unknowns}
+        fields = {
+            n: self._field(n, x, None, MODES) for n, x in runs.items() if isinstance(x, Scattered)
+        }
+        tables = {f"vector {n}": x for n, x in runs.items() if isinstance(x, np.ndarray)}
+        tables |= {f"forecast {n}": x[:, None] for n, x in dataset.forecasts.items()}
+        bases = {name: self._table(name, table) for name, table in tables.items()}
         return Outputs(
             state,
             readings,
-            {
-                n: self._field(n, x, None, MODES)
-                for n, x in runs.items()
-                if isinstance(x, Scattered)
-            },
-            {
-                n: self._table(f"vector {n}", x)
-                for n, x in runs.items()
-                if isinstance(x, np.ndarray)
-            },
-            {n: self._table(f"forecast {n}", x[:, None]) for n, x in dataset.forecasts.items()},
+            fields,
+            {name: bases[f"vector {name}"] for name in runs if name not in fields},
+            {name: bases[f"forecast {name}"] for name in dataset.forecasts},
             {name: dataset.scales.get(name, ForecastScale()) for name in dataset.forecasts},
+            {name: Support.of(table) for name, table in tables.items()},
         )
 
     def errors(self, outputs: Outputs, predicted: Floats | None) -> dict[str, Reconstruction]:

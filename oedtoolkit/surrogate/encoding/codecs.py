@@ -1,5 +1,6 @@
 """The maps between an unknown or a state, and its standardised code."""
 
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -7,7 +8,7 @@ import torch
 from scipy.interpolate import PchipInterpolator
 from torch import Tensor, nn
 
-from oedtoolkit.core.arrays import Floats, finite
+from oedtoolkit.core.arrays import Floats, Indices, finite
 from oedtoolkit.core.errors import InputError
 from oedtoolkit.core.geometry.scattered import Scattered
 from oedtoolkit.io.dataset import KNOTS
@@ -71,6 +72,38 @@ class VectorCodec(nn.Module):
         """The vectors (n, size), kept within the prior's bounds."""
         own = self.mean + self.std * floats(codes)
         return np.clip(np.exp(own, where=self.logged, out=own), self.low, self.high)
+
+
+@dataclass(frozen=True, eq=False)
+class Support:
+    """The values that a vector keeps to in all runs.
+
+    Attributes:
+        low, high: As for `VectorCodec`, (size,).
+        flags: The entries that take only those two values.
+    """
+
+    low: Floats
+    high: Floats
+    flags: Indices
+
+    @classmethod
+    def of(cls, vectors: Floats) -> Self:
+        """That of runs (n, size)."""
+        codec, least, most = VectorCodec.of(vectors), vectors.min(axis=0), vectors.max(axis=0)
+        flags = ((vectors == least) | (vectors == most)).all(axis=0)
+        low, high = np.where(flags, least, codec.low), np.where(flags, most, codec.high)
+        return cls(low, high, np.flatnonzero(flags))
+
+    def held(self, draws: Floats) -> Floats:
+        """Draws (n, size), brought within it."""
+        held = draws.clip(self.low, self.high)
+        # Clipping would overstate a rare flag's chance, which is its mean. So just as many of the
+        # highest draws are set as keep that mean.
+        low, high, own = self.low[self.flags], self.high[self.flags], draws[:, self.flags]
+        from_top = ((-own).argsort(axis=0).argsort(axis=0) + 0.5) / len(own)
+        held[:, self.flags] = np.where(low + from_top * (high - low) < own.mean(axis=0), high, low)
+        return held
 
 
 class NormalCodec:

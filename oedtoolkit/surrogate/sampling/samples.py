@@ -66,4 +66,4 @@ class Samples:
         return np.exp(values) if self.coupling.forecasts[name].log else values
 
     def _read(self, numbers: Values) -> Floats:
-        return numbers.rough(self.codes) if self.rough else numbers.values(self.codes)
+        return numbers.held(numbers.rough(self.codes) if self.rough else numbers.values(self.codes))
