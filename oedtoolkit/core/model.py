@@ -285,6 +285,9 @@ class Model(Protocol):
     def fingerprints(self) -> dict[str, str]:
         """A digest of each part of the model, which is the same on any number of ranks."""
 
+    def sensor_fingerprints(self) -> list[str]:
+        """For each site, a digest of what its sensor reads, which is the same on any mesh."""
+
 
 class Specification(Protocol):
     """What a user states, such as a `Problem`."""

@@ -39,12 +39,14 @@ class Origin:
         normals: The independent standard normals behind each vector, (samples, size).
         quantiles: Each vector at the normals `KNOTS`, (knots, size).
         zones: The names of the entries of each parameter that has zones.
+        sensors: For each site, a digest of what its sensor reads.
     """
 
     kinds: dict[str, str]
     normals: dict[str, Floats]
     quantiles: dict[str, Floats]
     zones: dict[str, list[str]] = field(default_factory=dict)
+    sensors: list[str] = field(default_factory=list)
 
     def __getitem__(self, samples: slice | Indices) -> Self:
         return replace(self, normals={name: x[samples] for name, x in self.normals.items()})

@@ -1,14 +1,14 @@
 """A trained surrogate: what a user asks of it, and its file."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
 
-from oedtoolkit.core.arrays import whole_number
+from oedtoolkit.core.arrays import Indices, whole_number
 from oedtoolkit.core.criterion import Criterion
 from oedtoolkit.core.errors import InputError, listing
 from oedtoolkit.core.geometry.simplices import Simplices
@@ -50,6 +50,7 @@ class Surrogate:
         report: What was measured on held-out runs.
         sites, noise: The dataset's candidates and their noise, if it had any.
         reads_state: Whether those candidates read point values of the state.
+        sensor_fingerprints: For each of them, a digest of what it reads, if a problem gave one.
     """
 
     coupling: Coupling
@@ -57,6 +58,7 @@ class Surrogate:
     sites: Sites | None = None
     noise: NoiseByKind | None = None
     reads_state: bool = True
+    sensor_fingerprints: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         self._reservoir = Reservoir(self.coupling, self.coupling.density.draw)
@@ -150,6 +152,7 @@ class Surrogate:
             "sites": self.sites,
             "noise": stored_noise(self.noise),
             "reads_state": bool(self.reads_state),
+            "sensor_fingerprints": self.sensor_fingerprints,
         }
         networks = {f"networks/{name}": values for name, values in tensors.items()}
         write_tensors(path, "surrogate", networks | outline, settings)
@@ -174,6 +177,7 @@ class Surrogate:
             from_tree(settings["sites"], Sites | None),
             from_tree(settings["noise"], NoiseByKind | None),
             settings["reads_state"],
+            settings.get("sensor_fingerprints", []),
         )
 
     def sensors(
@@ -193,38 +197,26 @@ class Surrogate:
             times, experiment: When the state is read. By default, when the candidates are, or
                 else at the end of each experiment.
         """
-        given, own = self.sites if sites is None else sites, self.sites
+        given = self.sites if sites is None else sites
         if given is None:
             raise InputError(
                 "this surrogate has no candidate sites of its own: give some (--sites)"
             )
         when = None if times is None and experiment is None else When(times, experiment)
         sensors = self.coupling.sensors(given, when)
-        places = own.match(sensors) if own else np.array([-1])
-        listed = own is not None and places.min() >= 0
-        # Whether they are the dataset's sort of sensor, to which its noise belongs.
+        places = self.sites.match(sensors) if self.sites else np.full(len(sensors), -1)
+        # The dataset's noise belongs only to the dataset's sort of sensor.
         alike = self.reads_state
-        if own and listed and not alike and isinstance(given, Sites):
-            alike = sensors.kinds == tuple(own.kinds[site] for site in places)
-            if alike and isinstance(self.coupling, InrCoupling):
+        if not alike and isinstance(given, Sites) and sensors.kinds == self._kinds(places):
+            if isinstance(self.coupling, InrCoupling):
                 raise InputError(
                     "this surrogate serves only point values of the state, and its problem's "
                     "sensors read something else: give other sites, or use the default method"
                 )
-        if isinstance(noise, Noise | Mapping) or sensors.noise or self.noise is None or not alike:
+            alike = True
+        if isinstance(noise, Noise | Mapping) or sensors.noise or not alike:
             return sensors.with_noise(noise)
-        if own and listed:
-            own = self.coupling.sensors(own).replace(noise=self.noise)
-            if np.array_equal(own.widths[places], sensors.widths):
-                sensors = sensors.replace(kinds=[own.kinds[site] for site in places])
-                sensors = sensors.with_std(own.std_bounds()[:, places], own.noise or {})
-                return sensors.with_noise(noise)
-        if isinstance(shared := self.noise, Noise):
-            shared = noise.applied_to(shared) if isinstance(noise, NoiseChange) else shared
-            # A σ for each of the dataset's sites says nothing of other sites.
-            if shared.std_bounds().shape[1:2] in ((), (1,)):
-                return sensors.with_noise(shared)
-        return sensors.with_noise(noise)
+        return self._with_recorded_noise(sensors, places, noise)
 
     def read_readings(
         self,
@@ -241,3 +233,27 @@ class Surrogate:
             places = coordinates or places_of_readings(table, width, id, values)
             sites = read_sites(table, id, places) if places else None
         return read_readings(table, self.sensors(sites), id, values)
+
+    def _kinds(self, places: Indices) -> tuple[str, ...] | None:
+        """Those of the candidates at some places, or None if a place is −1."""
+        if self.sites is None or places.min() < 0:
+            return None
+        return tuple(self.sites.kinds[site] for site in places)
+
+    def _with_recorded_noise(
+        self, sensors: Sites, places: Indices, change: NoiseChange | None
+    ) -> Sites:
+        """With the noise of the candidates at their `places`, or else one that all those share."""
+        if self.sites and self.noise is not None and (kinds := self._kinds(places)):
+            own = self.coupling.sensors(self.sites).replace(noise=self.noise)
+            if np.array_equal(own.widths[places], sensors.widths):
+                std = own.std_bounds()[:, places]
+                return (
+                    sensors.replace(kinds=kinds).with_std(std, own.noise or {}).with_noise(change)
+                )
+        if isinstance(self.noise, Noise):
+            shared = change.applied_to(self.noise) if change else self.noise
+            # A σ for each of the dataset's sites says nothing of other sites.
+            if shared.std_bounds().shape[1:2] in ((), (1,)):
+                return sensors.with_noise(shared)
+        return sensors.with_noise(change)

@@ -116,7 +116,8 @@ def train(
     seconds = time.perf_counter() - started
     report = HeldOutReport(trained, held_out, errors, gain, coverage, seconds, parts)
     sites = dataset.sites and dataset.sites.replace(noise=None)
-    surrogate = Surrogate(coupling, report, sites, dataset.noise, dataset.reads_state)
+    sensors = dataset.origin.sensors if dataset.origin else []
+    surrogate = Surrogate(coupling, report, sites, dataset.noise, dataset.reads_state, sensors)
     if out is not None:
         surrogate.save(out)
     if scratch:

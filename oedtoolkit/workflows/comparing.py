@@ -101,6 +101,9 @@ def compare(
     whole_number(random_designs, "random_designs", least=3)
     verifying = Effort(max_solves=max_solves)
     output.claim([*FILES, *[SURROGATE] * (surrogate is None)])
+    model = problem.model()
+    if surrogate is not None and not callable(surrogate):
+        require_fit(surrogate, model)
     study, linearising = timed(
         lambda: linearize(problem, samples, seed, comm=comm, progress=progress)
     )
@@ -118,14 +121,14 @@ def compare(
         return made
 
     def contest() -> Contest:
-        model, request = trained(), Request(budget, seed=seed)
-        require_fit(model, problem.model())
-        learned, drawing = timed(lambda: criterion_of(model.ensemble(sites, request), request))
+        made, request = trained(), Request(budget, seed=seed)
+        require_fit(made, model)
+        learned, drawing = timed(lambda: criterion_of(made.ensemble(sites, request), request))
         raw, clustering = timed(lambda: criterion_of(dataset, request))
         runs = len(dataset) + dataset.failed
         engines = {
             "adjoint": Engine(study.criterion(), study.provenance.solves, linearising),
-            "surrogate": Engine(learned, runs, simulating + model.report.seconds + drawing),
+            "surrogate": Engine(learned, runs, simulating + made.report.seconds + drawing),
             "simulation": Engine(raw, runs, simulating + clustering),
         }
         return Contest(engines, constraints, seed, progress)
@@ -136,9 +139,9 @@ def compare(
     entered, domain = large(comm).bcast(on_root(comm, entries)), study.domain
     found = judged(
         entered,
-        SeparateReferee(problem.model(), verifying, seed, comm, progress)
+        SeparateReferee(model, verifying, seed, comm, progress)
         if entered.high
-        else SharedReferee(problem.model(), referee_samples, seed, comm, progress),
+        else SharedReferee(model, referee_samples, seed, comm, progress),
     )
 
     def save(folder: Path) -> None:

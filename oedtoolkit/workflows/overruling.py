@@ -17,22 +17,24 @@ from oedtoolkit.workflows.verifier import Verifier
 OVERRULING_DRAWS, SHARE = 4096, 0.5
 # With fewer forward solves than this for it, it would be no better than the engine.
 FEWEST_SOLVES = 512
+# What messages call each engine that real solves can overrule.
+FALLIBLE = {"adjoint": "the adjoint engine", "surrogate": "the surrogate"}
 
 
 def verified(
     found: Plan,
+    engine: str,
     law: Law,
     verifier: Verifier,
     searcher: Searcher,
     keep: Callable[[Plan], None],
-    by_surrogate: bool,
 ) -> Plan:
     """The plan with its ranges, or the one that takes its place. Collective.
 
     Args:
+        engine: The one that found the plan.
         law: The prior, or the posterior of the readings in hand.
         keep: Given any new design, before that is verified.
-        by_surrogate: Whether the plan was found on a surrogate's draws.
     """
     request, jobs = searcher.request, verifier.jobs
 
@@ -42,7 +44,7 @@ def verified(
 
     def may_overrule() -> bool:
         # Real solves give no frozen-kl, and cannot overrule themselves.
-        fallible = (by_surrogate or found.study is not None) and request.criterion in (None, "eig")
+        fallible = engine in FALLIBLE and request.criterion in (None, "eig")
         return fallible and SHARE * jobs.left >= FEWEST_SOLVES
 
     def refuted(headline: Range) -> bool:
@@ -53,7 +55,7 @@ def verified(
     if not (found.misled and may_overrule()):
         return found
 
-    study, engine = found.study, "the surrogate" if by_surrogate else "the adjoint engine"
+    study = found.study
     study = study and replace(study, provenance=replace(study.provenance, overruled=True))
     sites = study.sites if study else law.model.sites.replace(terms=found.design.sites.terms)
     ensemble = draw_ensemble(law, sites, request, OVERRULING_DRAWS, jobs, SHARE)
@@ -73,7 +75,7 @@ def verified(
             again = replace(kept, verified=first)
     assert again.verified
     draws = f"{ensemble.members.weights.size:,} real solves"
-    note = f"Real solves contradicted {engine}, so every estimate here is from {draws}."
+    note = f"Real solves contradicted {FALLIBLE[engine]}, so every estimate here is from {draws}."
     if not again.design.same_as(old):
         note += (
             f" The search ran again on those. The engine had chosen {listing(old.ids)}, "

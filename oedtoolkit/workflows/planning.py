@@ -36,7 +36,7 @@ from oedtoolkit.workflows.overruling import OVERRULING_DRAWS, SHARE, verified
 from oedtoolkit.workflows.plans import FILES, STUDY, Plan
 from oedtoolkit.workflows.ready_made import ready_made_plan, with_terms_of
 from oedtoolkit.workflows.searching import Searcher
-from oedtoolkit.workflows.surrogates import own_ensemble, require_fit, trained_on
+from oedtoolkit.workflows.surrogates import affordable_runs, own_ensemble, require_fit, trained_on
 from oedtoolkit.workflows.verifier import Verifier
 
 if TYPE_CHECKING:
@@ -136,8 +136,11 @@ def plan(
     sites = with_terms_of(sites, model.sites)
     read = None if given is None else readings_in_hand(model, given, at)
     asked = _check(request, model, sites, read, engine, at).facts(request)
+    share = SHARE if verify and not too_few else 1.0
     if surrogate is not None:
         require_fit(surrogate, model)
+    elif engine == "surrogate":
+        most_runs = affordable_runs(samples, max_solves, share)
     made_by = [engine, surrogate.fingerprint] if surrogate else engine
     job = digest([asked, read and [read.rows, read.values], made_by, count, at, inputs])
     output.claim_for(job, CHECKPOINT, [*FILES, *[STUDY] * (engine == "adjoint")])
@@ -162,7 +165,6 @@ def plan(
 
         def simulated(reason: str = "") -> Plan:
             draws = max(count, OVERRULING_DRAWS) if reason else count
-            share = SHARE if verify and not too_few else 1.0
             found = searcher.plan(draw_ensemble(law, sites, request, draws, jobs, share))
             note = f"The design comes from {jobs.spent:,} real solves, since {reason}."
             return replace(found, notes=[note] * bool(reason) + found.notes)
@@ -170,8 +172,9 @@ def plan(
         def learned() -> Plan:
             trained = surrogate
             if trained is None:
-                runs = samples or (max_solves and min(int(SHARE * max_solves), OVERRULING_DRAWS))
-                trained, solves = trained_on(problem, runs, seed, checkpoint, comm, progress)
+                trained, solves = trained_on(
+                    problem, samples, most_runs, seed, checkpoint, comm, progress
+                )
                 jobs.count(solves)
             # The problem judges the readings, and its posterior is the one that the plan reports.
             old = posterior.observations if posterior else None
@@ -185,7 +188,7 @@ def plan(
         elif engine == "surrogate":
             found = learned()
         elif steps := _steps(model, request):
-            found = simulated(describe_steps(steps))
+            engine, found = "simulation", simulated(describe_steps(steps))
         else:
             study = linearised()
             criterion_of(study, request)  # Real solves cannot mend a goal that is wild a priori.
@@ -194,7 +197,8 @@ def plan(
             except DominatedError:
                 if not verify:
                     raise
-                found = simulated("a few linearisations outweigh all the others")
+                reason = "a few linearisations outweigh all the others"
+                engine, found = "simulation", simulated(reason)
         if verify and too_few:
             note = f"Verifying takes a max_solves of at least {FEWEST_SAMPLES}."
             found = replace(found, notes=[*found.notes, note])
@@ -203,7 +207,7 @@ def plan(
             if max_solves:
                 effort = replace(effort, max_solves=max(int(jobs.left), FEWEST_SAMPLES))
             verifier = Verifier(model, effort, how, comm, checkpoint, progress, posterior)
-            found = verified(found, law, verifier, searcher, keep, engine == "surrogate")
+            found = verified(found, engine, law, verifier, searcher, keep)
         # Marked like the rest, since removing a large checkpoint can take a while.
         output.write_provisional(job, CHECKPOINT, FILES[0], found.save)
     return found

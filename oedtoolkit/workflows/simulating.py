@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
@@ -30,6 +31,7 @@ def simulate(
     samples: int | None = None,
     seed: int = 0,
     *,
+    max_solves: int | None = None,
     points: int | None = None,
     checkpoint: FilePath | None = None,
     out: FilePath | None = None,
@@ -44,6 +46,7 @@ def simulate(
         samples: How many draws. By default they are doubled, from 512, for as long as that makes
             a trial surrogate better on held-out runs.
         seed: Keys the draws, which are not those that `linearize` makes.
+        max_solves: A cap on the draws.
         points: At how many evenly spread points each function is recorded. By default 129 in 1-D,
             1,024 in 2-D and 2,048 in 3-D, and fewer for a state with many times or components.
         checkpoint: A folder in which finished samples are kept, and from which the call resumes.
@@ -52,7 +55,8 @@ def simulate(
         comm: By default, COMM_WORLD.
         progress: Told of each sample.
     """
-    count = FIRST_RUNS if samples is None else whole_number(samples, "samples")
+    cap = math.inf if max_solves is None else whole_number(max_solves, "max_solves")
+    count = int(min(FIRST_RUNS if samples is None else whole_number(samples, "samples"), cap))
     seed = whole_number(seed, "the seed", least=0)
     output = Output(out, force, comm)
     output.claim()
@@ -73,9 +77,11 @@ def simulate(
                 recorder.size,
             )
             dataset = recorder.dataset(records, count)
-            if 2 * count > min(MOST_RUNS, MOST_BYTES / recorder.size) or suffices(dataset):
+            full = count == cap or 2 * count > min(MOST_RUNS, MOST_BYTES / recorder.size)
+            if full or suffices(dataset):
                 break
-            kept.earlier, count = {int(record[SAMPLE]): record for record in records}, 2 * count
+            kept.earlier = {int(record[SAMPLE]): record for record in records}
+            count = int(min(2 * count, cap))
         output.write(dataset.save)
     return dataset
 

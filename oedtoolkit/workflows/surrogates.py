@@ -81,9 +81,22 @@ def own_ensemble(
     return replace(ensemble, sites=sites, given=read and read.among(sites))
 
 
+def affordable_runs(samples: int | None, max_solves: int | None, share: float) -> int | None:
+    """That share of any cap on solves. Too few runs to train on are refused."""
+    from oedtoolkit.surrogate.training import FEWEST_RUNS
+
+    if samples is not None and samples < FEWEST_RUNS:
+        raise InputError(f"a surrogate needs at least {FEWEST_RUNS} samples, not {samples}")
+    if max_solves is not None and share * max_solves < FEWEST_RUNS:
+        least = round(FEWEST_RUNS / share)
+        raise InputError(f"a surrogate needs a max_solves of at least {least}, not {max_solves}")
+    return max_solves and int(share * max_solves)
+
+
 def trained_on(
     problem: Any,
     samples: int | None,
+    max_solves: int | None,
     seed: int,
     checkpoint: Path | None,
     comm: Intracomm | None,
@@ -94,28 +107,42 @@ def trained_on(
     from oedtoolkit.workflows.simulating import simulate
 
     folder = checkpoint and checkpoint / "runs"
-    dataset = simulate(problem, samples, seed, checkpoint=folder, comm=comm, progress=progress)
+    dataset = simulate(
+        problem,
+        samples,
+        seed,
+        max_solves=max_solves,
+        checkpoint=folder,
+        comm=comm,
+        progress=progress,
+    )
     surrogate = on_root(or_world(comm), lambda: train(dataset, seed=seed, progress=progress))
     return surrogate, len(dataset) + dataset.failed
 
 
 def require_fit(surrogate: Surrogate, model: Model) -> None:
-    """Refuse a surrogate that plainly is not one of this model."""
+    """Refuse a surrogate that plainly is not one of this model. Not collective."""
     if not hasattr(surrogate, "condition"):
         raise InputError(f"surrogate= takes a Surrogate, not a {type(surrogate).__name__}")
-    sites, reads_state = model.sites, set(model.point_kinds) == set(model.sites.kinds)
-    # Sensors of the state can be anywhere, but others must be those that were simulated.
-    simulated = surrogate.sites and surrogate.sites.own(sites) is not None
-    fits = reads_state == surrogate.reads_state if simulated else reads_state
-    if (
-        not fits
-        or not (sensors := surrogate.sensors(sites)).schedule.same_as(sites.schedule)
-        or (simulated and sensors.kinds != sites.kinds)
-    ):
+    if not _serves(surrogate, model):
         raise InputError(
             "the surrogate's runs had other sensors than this problem's, and elsewhere it serves "
             "only point values of the state: train one on this problem"
         )
+
+
+def _serves(surrogate: Surrogate, model: Model) -> bool:
+    """Sensors of the state can be anywhere, but others must be those that were simulated."""
+    sites, reads_state = model.sites, set(model.point_kinds) == set(model.sites.kinds)
+    places = surrogate.sites.own(sites) if surrogate.sites else None
+    if places is None:
+        return reads_state and surrogate.sensors(sites).schedule.same_as(sites.schedule)
+    if reads_state != surrogate.reads_state:
+        return False
+    sensors, known = surrogate.sensors(sites), surrogate.sensor_fingerprints
+    if known and not reads_state and [known[x] for x in places] != model.sensor_fingerprints():
+        return False
+    return sensors.kinds == sites.kinds and sensors.schedule.same_as(sites.schedule)
 
 
 def guide_for(surrogate: Surrogate, model: Model, read: Observations, seed: int) -> Guide | None:

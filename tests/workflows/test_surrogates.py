@@ -12,13 +12,14 @@ from models import SELF, WORLD
 from scipy.special import softmax
 
 import oedtoolkit as oed
+from oedtoolkit.workflows.surrogates import require_fit
 
 X, STD = np.linspace(0.125, 1, 8), 0.05
 
 
-def rod(comm=SELF, scale=1.0, power=2):
+def rod(comm=SELF, scale=1.0, power=2, cells=8):
     """−u″ = a² + bx with u(0) = u′(1) = 0. Gauges read the slope u′, so a's sign is never seen."""
-    line = mesh.create_unit_interval(comm, 8)
+    line = mesh.create_unit_interval(comm, cells)
     V, x = fem.functionspace(line, ("Lagrange", 3)), ufl.SpatialCoordinate(line)[0]
     left = fem.dirichletbc(0.0, fem.locate_dofs_geometrical(V, lambda x: x[0] < 1e-9), V)
     factor = fem.Constant(line, scale)
@@ -125,6 +126,39 @@ def test_other_sites_read_the_state_and_are_never_mixed_with_the_gauges():
             oed.plan(replace(problem, sensors=sensors), 1, surrogate=surrogate)
 
 
+def test_a_saved_surrogate_serves_its_own_sensors_on_any_mesh_and_no_namesakes(
+    tmp_path, monkeypatch
+):
+    monkeypatch.setattr("oedtoolkit.surrogate.trainer.STEPS_PER_ROUND", 2)
+
+    def gauges(sensors, cells=8):
+        return replace(rod(cells=cells), sensors={"gauge": sensors})
+
+    def averages(half=0.02, direction=1, factor=1, count=8):
+        def read(u, m, d):
+            return factor * u.dx(0) * d[0]
+
+        x = X[:count] - 0.1
+        return oed.SegmentSensors(x - half, x + half, read, [[direction]] + [[1]] * (count - 1))
+
+    oed.simulate(gauges(averages()), 100, points=8, out=tmp_path / "runs.h5", comm=SELF)
+    oed.train(oed.load(tmp_path / "runs.h5"), effort=0.01, out=tmp_path / "model")
+    surrogate = oed.load(tmp_path / "model")
+    require_fit(surrogate, gauges(averages(count=5), cells=5).model())
+    for others in (averages(half=0.01), averages(direction=-1), averages(factor=2)):
+        with pytest.raises(oed.InputError, match="other sensors"):
+            oed.plan(gauges(others), 1, surrogate=surrogate)
+
+
+def test_a_cap_on_solves_limits_the_runs_and_does_not_set_them():
+    problem = rod()
+    assert len(oed.simulate(problem, max_solves=30, points=8)) == 30
+    before = problem.model().forward_solves
+    with pytest.raises(oed.InputError, match="max_solves of at least"):
+        oed.plan(problem, 1, engine="surrogate", max_solves=90)
+    assert problem.model().forward_solves == before
+
+
 def test_a_given_unknown_may_be_at_the_end_of_its_prior():
     forecasts = trained().sample(5, given={"a": 1.2, "b": 0.0}).forecast()
     assert forecasts == pytest.approx(1.2**2 / 3, abs=0.02)
@@ -153,7 +187,7 @@ def test_loggers_elsewhere_are_read_as_the_problem_s_are():
 @pytest.mark.parallel
 def test_a_linear_problem_needs_only_the_first_runs():
     problem = replace(rod(power=1), prior={"a": oed.Normal(0, 1), "b": oed.Normal(0, 1)})
-    assert len(oed.simulate(problem, points=8)) == 512
+    assert len(oed.simulate(problem, max_solves=5000, points=8)) == 512
 
 
 @pytest.mark.slow

@@ -24,6 +24,7 @@ from oedtoolkit.fem.forms.fields import cell_noise, nodal_values
 from oedtoolkit.fem.forms.hosts import Hosts, PointWeights
 from oedtoolkit.fem.models.discretization import Discretization
 from oedtoolkit.fem.models.experiment import Experiment
+from oedtoolkit.fem.models.layout import Layout
 from oedtoolkit.fem.models.parts import Part
 from oedtoolkit.fem.models.transient import TransientPart
 from oedtoolkit.fem.sensors.instruments import Placement
@@ -189,6 +190,40 @@ class Identity:
             for each in unknowns.zones.values()
         ]
         return [fields, [(name, self.expression(x)) for name, x in unknowns.symbols.items()]]
+
+
+class MeshFreeIdentity(Identity):
+    """Digests that are the same on any mesh, since they leave out the values of Functions."""
+
+    def sensors(self, layout: Layout) -> list[str]:
+        """For each site, that of what its sensor reads, along which segment and direction."""
+        placed = {
+            kind: each.reader.placement
+            for kinds in layout.logged.values()
+            for kind, each in kinds.items()
+        }
+        digests = []
+        for kind, spans in layout.spans.items():
+            expression, _, means, by_point = placed[kind]
+            directions = {constant: means @ values for constant, values in by_point.items()}
+            # A direction's Constant holds that of whichever sensor was read last.
+            read = self.expression(
+                ufl.replace(expression, {x: ufl.SpatialCoordinate(self._mesh) for x in directions})
+            )
+            for vectors in zip(spans, *directions.values(), strict=True):
+                digests.append(_digest([read, *map(_polar, vectors)]))
+        return digests
+
+    def _leaf(self, node: Any, counts: list[int]) -> object:
+        if isinstance(node, fem.Function):
+            return self._functions.get(node), node.ufl_shape
+        return super()._leaf(node, counts)
+
+
+def _polar(vector: Floats) -> tuple[str, list[float]]:
+    """Its length and direction, to four digits."""
+    length = float(np.linalg.norm(vector))
+    return f"{length:.3e}", (np.round(vector / (length or 1.0), 4) + 0.0).tolist()
 
 
 def _state(space: fem.FunctionSpace, w: Floats, digits: int = DIGITS) -> str:

@@ -49,6 +49,7 @@ class Layout:
     Attributes:
         sites: Each kind's in turn, with their schedule.
         logged: By experiment, and then by kind.
+        spans: Those of the sensors, by kind.
     """
 
     def __init__(
@@ -70,6 +71,7 @@ class Layout:
             if group.times is not None and not any(experiments[name].steps for name in names):
                 raise InputError(f"the sensors {kind!r} have times, but read no TransientPDE")
         self._merge_times()
+        self.spans = {kind: group.spans for kind, group in sensors.items()}
         groups = zip(sensors.items(), _ids(list(sensors.values())), strict=True)
         self.sites = Sites.joined([self._sites(*named, ids, locator) for named, ids in groups])
         warn(describe_moves(self.sites.ids, self.sites.moved))

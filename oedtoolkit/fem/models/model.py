@@ -23,7 +23,7 @@ from oedtoolkit.core.sites import Sites
 from oedtoolkit.fem.forms.checks import switches_on
 from oedtoolkit.fem.mesh.locating import Located
 from oedtoolkit.fem.models.discretization import Discretization
-from oedtoolkit.fem.models.identity import Identity
+from oedtoolkit.fem.models.identity import Identity, MeshFreeIdentity
 from oedtoolkit.fem.models.layout import Layout, Reader
 from oedtoolkit.fem.models.loggers import Logger
 from oedtoolkit.fem.models.parts import Part, PartSolution
@@ -219,6 +219,9 @@ class FemModel:
             with suppress(ConvergenceError):
                 states[name] = part.at(self.prior.mean).point()
         return Identity(self.discrete).parts(self.parts, states)
+
+    def sensor_fingerprints(self) -> list[str]:
+        return MeshFreeIdentity(self.discrete).sensors(self._layout)
 
     def _located(self, points: Floats, ids: Sequence[str]) -> Located:
         located = self.discrete.locator.require(on_mesh(points, self.discrete.mesh), ids)

@@ -138,6 +138,7 @@ class Recorder:
             {name: stacked(f"{NORMALS}/{name}") for name in prior.vectors},
             {n: x.transform(np.outer(KNOTS, np.ones(x.size))) for n, x in prior.vectors.items()},
             {name: list(vector.zones) for name, vector in self._zones.items()},
+            self.model.sensor_fingerprints(),
         )
         forecasts = {}
         for (name, scale), values in zip(

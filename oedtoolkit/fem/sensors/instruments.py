@@ -31,7 +31,7 @@ class Placement(NamedTuple):
 
     expression: ufl.core.expr.Expr
     located: Located
-    sums: sparse.sparray | None
+    sums: sparse.csr_array
     by_point: dict[fem.Constant, Floats]
 
 
@@ -92,6 +92,11 @@ class PointSensors:
         """How far each sensor was moved onto the mesh, (n,). Collective."""
         return placement.located.moved
 
+    @property
+    def spans(self) -> Floats:
+        """From one end of each sensor to the other, (n, dim)."""
+        return np.zeros_like(self.sites.points)
+
     def _quadrature(self, locator: Locator) -> tuple[Floats, Indices, Floats]:
         """The points at which the expression is needed, with each one's site and weight."""
         count = len(self.sites)
@@ -151,8 +156,12 @@ class SegmentSensors(PointSensors):
         np.maximum.at(moved, site, placement.located.moved[point])
         return moved
 
-    def _default_directions(self) -> Floats:
+    @property
+    def spans(self) -> Floats:
         return self._ends - self._starts
+
+    def _default_directions(self) -> Floats:
+        return self.spans
 
     def _locate_ends(self, locator: Locator) -> Located:
         """All the starts, and then all the ends."""

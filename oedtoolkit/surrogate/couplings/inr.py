@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
 from oedtoolkit.core.arrays import Floats, Indices, consecutive
-from oedtoolkit.core.errors import InputError, listing
+from oedtoolkit.core.errors import InputError
 from oedtoolkit.core.model import AT_THE_END, When
 from oedtoolkit.core.sites import Sites
 from oedtoolkit.io.records import from_tree
@@ -21,6 +21,7 @@ from oedtoolkit.surrogate.couplings.base import (
     Readout,
     Values,
 )
+from oedtoolkit.surrogate.couplings.instruments import require_point_values
 from oedtoolkit.surrogate.density.density import Density
 from oedtoolkit.surrogate.devices import rows_at_once, tensor
 from oedtoolkit.surrogate.domain import Domain
@@ -69,11 +70,7 @@ class InrCoupling(Coupling):
         sites, components = self.domain.admit(given), self.state_codec.components
         if not sites.schedule.is_plain or any(each is not None for each in when or ()):
             raise InputError("this surrogate has one steady state, with no times or experiments")
-        if (sites.widths != 1).any() and (sites.widths != components).any():
-            raise InputError(
-                f"the surrogate serves only point values of the state, {components} a site, but "
-                f"these sensors give {listing(np.unique(sites.widths))}"
-            )
+        require_point_values(sites, components)
         return sites.replace(widths=components)
 
     def readings(self, sensors: Sites) -> Readout:

@@ -35,28 +35,15 @@ class Instruments:
         A list of the candidates reads what they do. Any other sites read the state: `when` asked,
         or on their own schedule, or as all the candidates are read, or else at the end.
         """
-        own = self.candidates
         if when is None and isinstance(given, Sites) and (listed := self._listed(given)):
             return listed
-        sites = domain.admit(given)
-        if own and not self.reads_state:
-            if set(sites.kinds) & set(own.kinds) - {"sensor"} or not (
-                when or sites.schedule.is_plain or set(sites.kinds) == {PROBE}
-            ):
-                raise InputError(
-                    "the surrogate knows its problem's sensors only at their own sites and on "
-                    f"their own occasions, which {sites} are not all: elsewhere it serves only "
-                    "point values of the state"
-                )
-            sites = sites.replace(kinds=PROBE, noise=_one_noise(sites))
-        if when is None and not sites.schedule.is_plain:
+        sites = self._as_probes(domain.admit(given), when)
+        if when is not None:
+            return read_on(sites, state.schedule(when))
+        if not sites.schedule.is_plain:
             return sites
-        schedule = (when is None and self._usual_schedule()) or state.schedule(when or AT_THE_END)
-        if when is None and (sites.widths != 1).any() and (sites.widths != len(schedule)).any():
-            raise InputError(
-                f"the surrogate serves only point values of the state, {len(schedule)} a site, but "
-                f"these sensors give {listing(np.unique(sites.widths))}"
-            )
+        schedule = self._usual_schedule() or state.schedule(AT_THE_END)
+        require_point_values(sites, len(schedule))
         return read_on(sites, schedule)
 
     def rows(self, sensors: Sites) -> Indices:
@@ -107,6 +94,20 @@ class Instruments:
                 "values of the state: give sites of one sort, and bare points for the state"
             )
 
+    def _as_probes(self, sites: Sites, when: When | None) -> Sites:
+        """Sites that read the state, marked as such if the candidates read something else."""
+        if not (own := self.candidates) or self.reads_state:
+            return sites
+        of_their_kind = set(sites.kinds) & set(own.kinds) - {"sensor"}
+        scheduled = when is None and not sites.schedule.is_plain and set(sites.kinds) != {PROBE}
+        if of_their_kind or scheduled:
+            raise InputError(
+                "the surrogate knows its problem's sensors only at their own sites and on "
+                f"their own occasions, which {sites} are not all: elsewhere it serves only "
+                "point values of the state"
+            )
+        return sites.replace(kinds=PROBE, noise=_one_noise(sites))
+
     def _usual_schedule(self) -> Schedule | None:
         """That of every candidate, if they read the state and share one."""
         if not (own := self.candidates) or not self.reads_state:
@@ -116,6 +117,15 @@ class Instruments:
             first
             if read_on(own.replace(noise=None), first).schedule.same_as(own.schedule)
             else None
+        )
+
+
+def require_point_values(sites: Sites, width: int) -> None:
+    """Refuse sensors that state another number of readings than the state gives at a point."""
+    if (sites.widths != 1).any() and (sites.widths != width).any():
+        raise InputError(
+            f"the surrogate serves only point values of the state, {width} a site, but these "
+            f"sensors give {listing(np.unique(sites.widths))}"
         )
 
 
