@@ -58,19 +58,22 @@ def estimates(
 
 def _linearising(model: Model, samples: int, seed: int) -> tuple[float, float, int]:
     """The seconds that are spent once, those of each sample, and the bytes of all the samples."""
-    started, seconds = time.perf_counter(), list[float]()
+    marks = [time.perf_counter()]
     with step("timing a sample"):
         sampler = Sampler(model, TOLERANCE, MOST_ITERATIONS, None, exact=needs_one_sample(model))
+        model.prior.variance()  # Some priors leave this until a sample needs it.
+        marks.append(time.perf_counter())
         for sample in range(min(samples, 2)):
             blocks = sampler.blocks(Key(seed, Stream.CHECK, sample), "prior")
-            seconds.append(time.perf_counter() - started - sum(seconds))
-            if model.prior.comm.bcast(seconds[0]) > LONG_SECONDS:
+            marks.append(time.perf_counter())
+            if model.prior.comm.bcast(marks[-1] - marks[-2]) > LONG_SECONDS:
                 break
+    each = marks[-1] - marks[-2]
     kept = sum(
         block.nbytes * (min(samples, FINE_SAMPLES) if name.startswith("field_") else samples)
         for name, block in blocks.items()
     )
-    return max(seconds[0] - seconds[-1], 0.0), seconds[-1], kept
+    return max(marks[2] - marks[0] - each, 0.0), each, kept
 
 
 def _about(seconds: float) -> str:

@@ -135,7 +135,7 @@ def test_check_scales_what_it_timed_to_the_plan(monkeypatch):
         return {each.name: each for each in oed.check(block(SELF, n=3), **options)}
 
     assert re.match(r"about 2 h for 128 samples", estimated(setup_seconds=7200)["plan's time"][1])
-    ticks = iter(range(0, 100, 5))
+    ticks = iter(range(0, 1000, 5))
     monkeypatch.setattr(estimating, "time", type("Clock", (), {"perf_counter": ticks.__next__}))
     assert "about 50 min for 600 samples of 5 s" in estimated(samples=600)["plan's time"].finding
     assert estimated()["plan's memory"].passed
