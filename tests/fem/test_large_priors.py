@@ -71,9 +71,9 @@ def unscaled_std(prior):
     """At every entry that is not known, in the order of their places."""
     space, variances = prior.space, prior.support.extended(prior._unscaled_variance)
     places = space.tabulate_dof_coordinates().repeat(space.dofmap.index_map_bs, axis=0)
-    own = np.column_stack([places[: len(prior.mean)].round(12), variances**0.5])
+    own = np.column_stack([places[: len(prior.mean)], variances**0.5])
     rows = np.vstack(space.mesh.comm.allgather(own[prior.free]))
-    return rows[np.lexsort(rows.T[2::-1]), 3]
+    return rows[np.argsort(rows[:, :3] @ [1, np.pi, np.e**3]), 3]
 
 
 def compare(build, exact):
