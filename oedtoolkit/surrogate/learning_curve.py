@@ -50,9 +50,9 @@ class LearningCurve:
         last = self._last
         if set(trial.inputs) == set(dataset.origin.kinds):
             # Nothing else varies, so each run can be predicted.
-            latent = tensor(
-                np.hstack([judges.origin.normals[name] for name in trial.inputs]), trial.device
-            )
+            normals = [judges.origin.normals[name] for name in trial.inputs]
+            normals += [np.zeros((JUDGES, 1))] * bool(trial.density.gate)
+            latent = tensor(np.hstack(normals), trial.device)
             errors = (
                 readout.values(trial.codes(latent, torch.zeros(JUDGES, trial.normals)))
                 - judges.readings

@@ -1,4 +1,7 @@
-"""A valve that is open or shut, with a chance that depends on the one recorded unknown."""
+"""A valve that is open or shut, with a chance that depends on the one recorded unknown.
+
+The scatter leaves no clear gap, so the map must make the two modes.
+"""
 
 import numpy as np
 import pytest
@@ -6,7 +9,7 @@ from scipy.stats import norm
 
 import oedtoolkit as oed
 
-X, NOISE, SCATTER = np.linspace(0, 1, 9), 0.1, 0.05
+X, NOISE, SCATTER = np.linspace(0, 1, 9), 0.1, 0.2
 CHANCES = np.linspace(0.1, 0.9, 801)
 
 
@@ -41,13 +44,13 @@ def surrogate(tmp_path_factory):
     return oed.load(path, "cpu")
 
 
-def test_the_default_leaves_the_gap_between_modes_empty(surrogate):
+def test_the_default_leaves_little_between_the_modes(surrogate):
     assert "mixtures" in surrogate.report.parts
     draws = surrogate.sample(4000)
     chance, height = draws.parameter("chance").ravel(), draws.state([1.0]).ravel()
-    assert np.mean((height > 0.2) & (height < 0.8)) < 0.005
-    assert np.mean(height[chance > 0.7] > 0) == pytest.approx(0.8, abs=0.06)
-    assert np.mean(height[chance < 0.3] > 0) == pytest.approx(0.2, abs=0.06)
+    assert np.mean((height > 0.3) & (height < 0.7)) < 0.01
+    assert np.mean(height[chance > 0.7] > 0.5) == pytest.approx(0.8, abs=0.06)
+    assert np.mean(height[chance < 0.3] > 0.5) == pytest.approx(0.2, abs=0.06)
     assert surrogate.eig([1.0], oed.Noise(NOISE)) == pytest.approx(exact_gain(), abs=0.05)
 
 

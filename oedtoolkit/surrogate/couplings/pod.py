@@ -102,13 +102,12 @@ class PodCoupling(Coupling):
         return [stage for stage in self.stages if isinstance(stage, Regression)]
 
     def regressors(self, code: Tensor) -> Tensor:
-        """Codes (n, ·) as the regressions read them: a uniform unknown's by its value."""
-        if not self.exact:
-            return code
-        normals, rest = code[:, : self.input_size], code[:, self.input_size :]
-        return torch.cat(
-            [normals.where(~self.bounded, 3**0.5 * (normals / 2**0.5).erf()), rest], dim=1
-        )
+        """Codes (n, ·) as the regressions read them: flags first, and uniform unknowns by value."""
+        flags = code.shape[1] - (self.density.gate.size if self.density.gate else 0)
+        own = code[:, : self.input_size]
+        if self.exact:
+            own = own.where(~self.bounded, 3**0.5 * (own / 2**0.5).erf())
+        return torch.cat([code[:, flags:], own, code[:, self.input_size : flags]], dim=1)
 
     @torch.no_grad()
     def codes(self, latent: Tensor, normals: Tensor | None = None) -> Tensor:

@@ -14,6 +14,7 @@ from oedtoolkit.surrogate.couplings.pod import PodCoupling
 from oedtoolkit.surrogate.couplings.recipe import Learned, Recipe
 from oedtoolkit.surrogate.couplings.tables import Tables
 from oedtoolkit.surrogate.density.density import Density
+from oedtoolkit.surrogate.density.gate import Gate
 from oedtoolkit.surrogate.density.targets import Size, Targets
 from oedtoolkit.surrogate.devices import floats, seeded, tensor
 from oedtoolkit.surrogate.domain import Domain
@@ -40,8 +41,8 @@ def learn_pod(dataset: Dataset, trained: int, recipe: Recipe, trainer: Trainer) 
         dataset = replace(dataset, origin=None)
     origin, device = dataset.origin, trainer.device
     inputs, codes = _inputs(dataset, trained, trainer)
-    tables = Tables(dataset, trained, recipe, trainer)
-    outputs = tables.outputs([name for name in dataset.parameters if name not in inputs])
+    tables = Tables(dataset, list(inputs), trained, recipe, trainer)
+    outputs = tables.outputs()
     kinds = kinds or {
         n: "field" if isinstance(x, Scattered) else "vector" for n, x in dataset.parameters.items()
     }
@@ -57,21 +58,29 @@ def learn_pod(dataset: Dataset, trained: int, recipe: Recipe, trainer: Trainer) 
         tensor(np.hstack(tables.coefficients), device), coupling.members, columns, trained
     )
 
+    gate, flags = None, codes[:, :0]
+    if tables.regimes.any():
+        labels = torch.from_numpy(tables.regimes).to(device)
+        gate = Gate.learned(codes, labels, trained, trainer)
+        coupling.density.gate, flags = gate, gate.flags(labels)
+    known = coupling.regressors(torch.cat([codes, flags], dim=1))
+
     # Where a problem's unknowns are all inputs, the remainder is the network's own error.
     complete = bool(origin and set(origin.kinds) == set(inputs))
     size = _scaled(NOISY if origin and not complete else EXACT, trained)
-    first, rest = targets.fitted("given the unknowns", coupling.regressors(codes), size, trainer)
+    first, rest = targets.fitted("given the unknowns", known, size, trainer)
     coupling.stages.append(first)
-    coupling.density, fall = Density((coupling.input_size, 0), coupling.exact).to(device), 0.0
-    means = first.features(coupling.regressors(codes)) @ first.head
+    means = first.features(known) @ first.head
     left = (means - targets.values)[trained:, outputs.observable].square().sum(dim=1).mean().sqrt()
     complete = complete or bool(inputs and left < NEGLIGIBLE)
     if complete:
+        coupling.density = Density((coupling.input_size, 0), coupling.exact).to(device)
         fall = coupling.density.learn(
             codes, trained, recipe.density, recipe.loss, trainer, MAP_STEPS
         )
     else:
-        rest, fall = _learn_hidden(coupling, codes, rest, recipe, trainer, size.steps)
+        rest, fall = _learn_hidden(coupling, codes, flags, rest, recipe, trainer, size.steps)
+    coupling.density.gate = gate
     remainder = rest.values.double()
     covariance = remainder.T @ remainder / len(remainder)
     covariance += torch.diag(1e-6 * covariance.diagonal() + 1e-14)
@@ -122,6 +131,7 @@ def _inputs(dataset: Dataset, trained: int, trainer: Trainer) -> tuple[dict[str,
 def _learn_hidden(
     coupling: PodCoupling,
     codes: Tensor,
+    flags: Tensor,
     rest: Targets,
     recipe: Recipe,
     trainer: Trainer,
@@ -148,16 +158,15 @@ def _learn_hidden(
         trainer,
         max(steps, _scaled(Size(0, MAP_STEPS), rest.trained).steps),
     )
-    stage, left = rest.fitted(
-        "given the code", coupling.regressors(code), _scaled(NOISY, rest.trained), trainer
-    )
+    known = coupling.regressors(torch.cat([code, flags], dim=1))
+    stage, left = rest.fitted("given the code", known, _scaled(NOISY, rest.trained), trainer)
     bent = any(basis.bend.max() == 1 for basis in coupling.outputs.bases[:2])
     if stage.is_linear and not density.parts and not bent:
         # Chains need something to move, so with no inputs one direction stays.
         size = int(not coupling.input_size)
         density = Density((coupling.input_size, size), coupling.exact).to(code.device)
         stage, left = rest.fitted(
-            "linear", coupling.regressors(code[:, : density.size]), None, trainer
+            "linear", known[:, : flags.shape[1] + density.size], None, trainer
         )
     coupling.density = density
     coupling.stages.append(stage)

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -24,6 +24,7 @@ from oedtoolkit.surrogate.encoding.basis import Basis
 from oedtoolkit.surrogate.encoding.codecs import Support
 from oedtoolkit.surrogate.encoding.field_basis import FieldBasis
 from oedtoolkit.surrogate.encoding.meta_learning import learn_field
+from oedtoolkit.surrogate.encoding.regimes import find_regimes
 from oedtoolkit.surrogate.held_out import Reconstruction
 from oedtoolkit.surrogate.tensor_files import flattened, nested
 from oedtoolkit.surrogate.trainer import Trainer
@@ -33,23 +34,40 @@ STATE_MODES, MODES = 128, 256
 OBSERVABLE = ("state", "/readings")
 
 
-class Tables:
-    """Makes the bases, and keeps the runs' coefficients in each."""
+class _Shared(NamedTuple):
+    """A field's runs at points that they share, and the errors of bringing held-out runs there."""
 
-    def __init__(self, dataset: Dataset, trained: int, recipe: Recipe, trainer: Trainer) -> None:
-        self._dataset, self._trained, self._recipe, self._trainer = (
-            dataset,
-            trained,
-            recipe,
-            trainer,
-        )
+    points: Floats
+    values: Floats
+    error: Floats | None
+
+
+class Tables:
+    """Makes the bases, and keeps the runs' coefficients in each.
+
+    Args:
+        inputs: The unknowns that need no basis.
+
+    Attributes:
+        regimes: Each run's, as `find_regimes` gives them.
+    """
+
+    def __init__(
+        self, dataset: Dataset, inputs: list[str], trained: int, recipe: Recipe, trainer: Trainer
+    ) -> None:
+        self._dataset, self._inputs, self._trained = dataset, inputs, trained
+        self._recipe, self._trainer = recipe, trainer
         self.coefficients: list[Floats] = []
         self._unseen: dict[str, Floats] = {}
         self._gridding: dict[str, Reconstruction] = {}
+        self._state = self._shared("state", dataset.state)
+        self.regimes = trainer.once("regimes of runs", self._regimes)["labels"].cpu().numpy()
+        # A gap would pass for skewness, so warps are chosen within one regime.
+        self._ordinary = np.flatnonzero(self.regimes[:trained] == 0)
 
-    def outputs(self, unknowns: list[str]) -> Outputs:
+    def outputs(self) -> Outputs:
         dataset, readings = self._dataset, None
-        state = self._field("state", dataset.state, dataset.schedule, STATE_MODES)
+        state = self._field("state", self._state, dataset.schedule, STATE_MODES)
         if dataset.sites and dataset.readings is not None:
             sites = dataset.sites
             kinds = np.unique(sites.kinds, return_inverse=True)[1][sites.site_of_reading]
@@ -57,9 +75,11 @@ class Tables:
             readings = self._table(
                 "/readings", dataset.readings, np.unique(labels, axis=1, return_inverse=True)[1]
             )
-        runs = {name: dataset.parameters[name] for name in unknowns}
+        runs = {name: x for name, x in dataset.parameters.items() if name not in self._inputs}
         fields = {
-            n: self._field(n, x, None, MODES) for n, x in runs.items() if isinstance(x, Scattered)
+            n: self._field(n, self._shared(n, x), None, MODES)
+            for n, x in runs.items()
+            if isinstance(x, Scattered)
         }
         tables = {f"vector {n}": x for n, x in runs.items() if isinstance(x, np.ndarray)}
         tables |= {f"forecast {n}": x[:, None] for n, x in dataset.forecasts.items()}
@@ -97,6 +117,7 @@ class Tables:
             lambda: Basis.of(
                 runs,
                 self._trained,
+                self._ordinary,
                 units,
                 self._most(MODES),
                 self._trainer.device,
@@ -106,14 +127,31 @@ class Tables:
         self.coefficients.append(basis.encode(runs))
         return basis
 
-    def _field(self, name: str, runs: Scattered, columns: Schedule | None, most: int) -> FieldBasis:
-        columns = columns or Schedule.plain(np.array(runs.values.shape[2:]))
-        error = None
-        if runs.is_shared:
-            points, distinct = np.unique(runs.points[0], axis=0, return_index=True)
-            values = runs.values[:, distinct]
-        else:
-            points, values, error = self._gridded(name, runs)
+    def _regimes(self) -> dict[str, Tensor]:
+        dataset, labels = self._dataset, np.zeros(len(self._dataset), np.intp)
+        # An energy weighs the code alone, so it would take no account of regimes.
+        if self._recipe.density in ("auto", "map"):
+            parts = [self._state.values.reshape(len(labels), -1)]
+            parts += [] if dataset.readings is None else [dataset.readings]
+            table = np.hstack([part / (part.std(axis=0).max() or 1) for part in parts])
+            recorded = [
+                x
+                for name in self._inputs
+                if isinstance(x := dataset.parameters.get(name), np.ndarray)
+            ]
+            with seeded(self._trainer.device, self._trainer.seed, "regimes"):
+                labels = find_regimes(table, np.hstack([table[:, :0], *recorded]))
+        return {"labels": torch.from_numpy(labels)}
+
+    def _shared(self, name: str, runs: Scattered) -> _Shared:
+        if not runs.is_shared:
+            return _Shared(*self._gridded(name, runs))
+        points, distinct = np.unique(runs.points[0], axis=0, return_index=True)
+        return _Shared(points, runs.values[:, distinct], None)
+
+    def _field(self, name: str, runs: _Shared, columns: Schedule | None, most: int) -> FieldBasis:
+        points, values, error = runs
+        columns = columns or Schedule.plain(np.array(values.shape[2:]))
         table, trained = values.reshape(len(values), -1), self._trained
         field = self._once(
             f"field {name}",
@@ -123,6 +161,7 @@ class Tables:
                 table,
                 columns,
                 trained,
+                self._ordinary,
                 self._most(most),
                 self._trainer.device,
                 name in OBSERVABLE,

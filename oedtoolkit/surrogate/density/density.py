@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from torch.nn.functional import pad
 
 from oedtoolkit.surrogate.density.energy import Energy
+from oedtoolkit.surrogate.density.gate import Gate
 from oedtoolkit.surrogate.density.tempering import equilibrate, walk
 from oedtoolkit.surrogate.density.transport import STEPS, Transport
 from oedtoolkit.surrogate.devices import seeded
@@ -31,16 +32,18 @@ class Density(nn.Module):
 
     Attributes:
         transport, energy: Either may be None, and is then left out.
+        gate: For runs with regimes. It turns one more latent entry into flags that end the code.
     """
 
     origin: Tensor
 
     def __init__(self, sizes: tuple[int, int], exact: bool = False) -> None:
         super().__init__()
-        self.sizes, self.size, self.exact = sizes, sum(sizes), exact
+        self.sizes, self.exact = sizes, exact
         self.transport: Transport | None = None
         self.energy: Energy | None = None
-        self.register_buffer("origin", torch.zeros(self.size), persistent=False)
+        self.gate: Gate | None = None
+        self.register_buffer("origin", torch.zeros(()), persistent=False)
 
     def restore(self, tensors: dict[str, Tensor], alone: bool) -> None:
         """Take the parts that are in a `state_dict`."""
@@ -49,6 +52,13 @@ class Density(nn.Module):
         if own := under("energy.", tensors):
             self.energy = Energy(*self._halves, len(own["gate.weight"]), alone)
             self.energy.load_state_dict(own)
+        if own := under("gate.", tensors):
+            self.gate = Gate.restored(own)
+
+    @property
+    def size(self) -> int:
+        """That of a latent vector."""
+        return sum(self.sizes) + bool(self.gate)
 
     @property
     def alone(self) -> bool:
@@ -61,12 +71,16 @@ class Density(nn.Module):
             "a transport map": self.transport and not self.alone,
             "mixtures": self.transport and any(self.transport.mixed),
             "an energy": self.energy,
+            f"{self.gate and self.gate.size + 1} regimes": self.gate,
         }
         return [name for name, there in present.items() if there]
 
     def forward(self, latent: Tensor) -> Tensor:
         """The codes of latent vectors, (n, size)."""
-        return self.transport(latent) if self.transport else latent
+        code = self._transported(latent[:, : sum(self.sizes)])
+        if self.gate is None:
+            return code
+        return torch.cat([code, self.gate(code[:, : self.sizes[0]], latent[:, -1:])], dim=1)
 
     def inverse(self, codes: Tensor) -> Tensor:
         return self.transport.inverse(codes) if self.transport else codes
@@ -79,9 +93,9 @@ class Density(nn.Module):
         count, known = self.sizes[0], codes
         if not self.exact:
             latent = self.inverse(pad(codes, (0, self.sizes[1])))
-            missed = (self(latent)[:, :count] - codes).abs() > REACHED
+            missed = (self._transported(latent)[:, :count] - codes).abs() > REACHED
             known = latent[:, :count].masked_fill(missed, math.inf)
-        return pad(known[0], (0, self.sizes[1]), value=math.nan)
+        return pad(known[0], (0, self.size - count), value=math.nan)
 
     def potential(self, latent: Tensor) -> Tensor:
         """The energy, (n,)."""
@@ -138,6 +152,9 @@ class Density(nn.Module):
             with seeded(device, trainer.seed, "calibration"):
                 transport.calibrate(seen, self.draw(min(32 * trained, 2**17)))
         return fall
+
+    def _transported(self, latent: Tensor) -> Tensor:
+        return self.transport(latent) if self.transport else latent
 
     def _with_mixtures(
         self, plain: Transport, seen: Tensor, unseen: Tensor, trainer: Trainer

@@ -17,6 +17,8 @@ LEFT_OUT = 1e-7
 SKEWED = 0.05
 # With so small a bend, the warp is a straight line.
 STRAIGHT = 1e-3
+# A warped value may pass those of all the runs by so much, which is a factor of e.
+BEYOND = 1.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +30,7 @@ class Basis:
         bend: The warp is asinh(bend × that) / bend.
         modes: (numbers, coefficients). The coefficients' variances sum to 1.
         error: The rms of what the modes leave out of held-out runs, warped.
+        reach: The greatest distance from the mean, warped. Unwarping would make a stray draw huge.
     """
 
     offset: Floats
@@ -36,12 +39,14 @@ class Basis:
     mean: Floats
     modes: Floats
     error: Floats
+    reach: Floats
 
     @classmethod
     def of(
         cls,
         runs: Floats,
         trained: int,
+        ordinary: Indices,
         units: Indices,
         most: int,
         device: torch.device,
@@ -50,21 +55,23 @@ class Basis:
         """From the first `trained` of some runs (n, numbers), with at most so many modes.
 
         Numbers that have the same label in `units` share a scale. Those that are never read
-        with noise, as `noisy` ones are, may be warped by their logarithm.
+        with noise, as `noisy` ones are, may be warped by their logarithm. The warp is chosen on the
+        `ordinary` runs.
         """
         offset, amplitude, bend = scales = np.empty((3, runs.shape[1]))
         for unit in np.unique(units):
-            scales[:, units == unit] = _scales(runs[:trained, units == unit], noisy)
-        basis = cls(offset, amplitude, bend, 0 * offset, runs[:0].T, 0 * offset)
+            scales[:, units == unit] = _scales(runs[:trained, units == unit], ordinary, noisy)
+        basis = cls(offset, amplitude, bend, 0 * offset, runs[:0].T, 0 * offset, 0 * offset)
         warped = basis.warped(runs)
         mean = warped[:trained].mean(axis=0)
         warped -= mean
         centred = tensor(warped, device)
-        modes = _leading_modes(centred[:trained], most)
+        modes = leading_modes(centred[:trained], most)
         unseen = centred[trained:]
         error = (unseen - (unseen @ modes) @ modes.T).square().mean(dim=0).sqrt()
         size = float((centred[:trained] @ modes).square().sum(dim=1).mean().sqrt()) or 1e-9
-        return replace(basis, mean=mean, modes=size * floats(modes), error=floats(error))
+        reach = np.where(bend < 1, 1 / STRAIGHT, np.abs(warped).max(axis=0) + BEYOND)
+        return cls(offset, amplitude, bend, mean, size * floats(modes), floats(error), reach)
 
     @classmethod
     def stacked(cls, parts: list[Self]) -> Self:
@@ -93,7 +100,8 @@ class Basis:
 
     def unwarped(self, sums: Floats) -> Floats:
         """The values for sums of the modes, (n, numbers)."""
-        return self.offset + self.amplitude / self.bend * np.sinh(self.bend * (self.mean + sums))
+        warped = self.mean + sums.clip(-self.reach, self.reach)
+        return self.offset + self.amplitude / self.bend * np.sinh(self.bend * warped)
 
     def warped(self, values: Floats) -> Floats:
         """Values (..., numbers) on the scale on which the modes add."""
@@ -104,9 +112,9 @@ class Basis:
         return np.hypot(self.amplitude, self.bend * (values - self.offset))
 
 
-def _scales(runs: Floats, noisy: bool) -> Floats:
+def _scales(runs: Floats, ordinary: Indices, noisy: bool) -> Floats:
     """The offset, amplitude and bend, (3, numbers), of runs that have one unit."""
-    least, runs = runs.min(), runs[:512]
+    least, overall, runs = runs.min(), runs.std(axis=0), runs[ordinary[:512]]
     middle, spread = np.median(runs, axis=0), runs.std(axis=0)
     # Variation at the level of round-off is no variation.
     varies = spread > max(1e-9 * np.abs(middle).max(), 1e-6 * spread.max())
@@ -120,7 +128,7 @@ def _scales(runs: Floats, noisy: bool) -> Floats:
         gains = [_normality((runs[:, varies] - x) / knee) @ spread[varies] for x, knee in warps]
         if max(gains) > SKEWED * spread[varies].sum():
             return np.array([*warps[np.argmax(gains)], 1.0])[:, None].repeat(runs.shape[1], axis=1)
-    amplitude = max(np.sqrt(np.mean(spread**2)), 1e-9 * np.abs(middle).max()) or 1.0
+    amplitude = max(np.sqrt(np.mean(overall**2)), 1e-9 * np.abs(middle).max()) or 1.0
     return np.array(np.broadcast_arrays(middle, amplitude, STRAIGHT))
 
 
@@ -130,7 +138,7 @@ def _normality(scaled: Floats) -> Floats:
     return np.log(scaled.std(axis=0) / np.arcsinh(scaled).std(axis=0)) - stretch
 
 
-def _leading_modes(centred: Tensor, most: int) -> Tensor:
+def leading_modes(centred: Tensor, most: int) -> Tensor:
     """Orthonormal columns, by randomised SVD."""
     _, sizes, modes = torch.svd_lowrank(centred, min(most + 16, *centred.shape), niter=1)
     left = sizes.double().square().flip(0).cumsum(0).flip(0)

@@ -41,13 +41,14 @@ class FieldBasis:
         runs: Floats,
         columns: Schedule,
         trained: int,
+        ordinary: Indices,
         most: int,
         device: torch.device,
         noisy: bool,
     ) -> Self:
         """From runs (n, P × columns), as for `Basis.of`."""
         units = np.tile(_series(columns), len(points))
-        basis = Basis.of(runs, trained, units, most, device, noisy)
+        basis = Basis.of(runs, trained, ordinary, units, most, device, noisy)
         field = cls(basis, points, columns, np.empty(0))
         unseen = basis.warped(runs[trained:][:128]) + basis.offset / basis.amplitude
         in_time = np.zeros((len(columns), len(columns)))

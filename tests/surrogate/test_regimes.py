@@ -1,0 +1,83 @@
+"""Runs with a switch or a threshold in them."""
+
+import numpy as np
+import pytest
+import torch
+
+import oedtoolkit as oed
+from oedtoolkit.surrogate.encoding.basis import Basis
+from oedtoolkit.surrogate.encoding.regimes import find_regimes
+
+X, NOISE = np.linspace(0, 1, 21), 0.05
+SLOPE, STEP, BURST = 0.3 * (1 - X), np.exp(-50 * (X - 0.7) ** 2), 2 * np.exp(-50 * (X - 0.3) ** 2)
+
+
+def background(rng, count=1500):
+    """Skewed and curved, in twelve directions."""
+    normals = rng.standard_normal((count, 12))
+    return np.exp(normals / 2) @ rng.standard_normal((12, 60)) + np.sin(
+        normals[:, :1] * np.arange(60) / 30
+    )
+
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("shares", [[1], [0.5, 0.5], [0.79, 0.21], [0.975, 0.025], [0.6, 0.3, 0.1]])
+def test_switches_are_found_beside_larger_variation_and_none_is_made_up(shares, seed):
+    rng = np.random.default_rng(seed)
+    table = background(rng)
+    states = rng.choice(len(shares), len(table), p=shares)
+    table += 0.4 * rng.standard_normal((len(shares), 60))[states]
+    found = find_regimes(table, table[:, :0])
+    assert found.max() + 1 == len(shares)
+    # A run far out in the background's tail can be placed on either side.
+    assert np.mean(found == states) > 0.998 or np.mean(found == 1 - states) > 0.998
+
+
+def test_the_gaps_between_settings_on_a_grid_are_no_regimes():
+    rng = np.random.default_rng(0)
+    settings, hidden = rng.integers(3, size=(900, 2)).astype(float), rng.random(900) < 0.3
+    table = settings @ [SLOPE, STEP]
+    assert not find_regimes(table, settings).any()
+    assert (find_regimes(table + np.outer(hidden, BURST), settings) == hidden).all()
+
+
+def test_a_stray_draw_of_warped_values_stays_near_the_runs():
+    runs = np.exp(1.5 * np.random.default_rng(0).standard_normal((500, 1)))
+    basis = Basis.of(runs, 450, np.arange(450), np.zeros(1), 1, torch.device("cpu"), True)
+    assert basis.bend == 1
+    assert basis.unwarped(np.array([[200.0]])) == pytest.approx(np.e * runs.max(), rel=0.05)
+
+
+def simulated(count, seed):
+    """A step where the unknown a passes 0.3, and an unrecorded burst in 4% of the runs."""
+    rng = np.random.default_rng(seed)
+    a, burst = rng.standard_normal(count), rng.random(count) < 0.04
+    return a, np.column_stack([a, a > 0.3, burst]) @ [SLOPE, STEP, BURST]
+
+
+@pytest.fixture(scope="module")
+def surrogate(tmp_path_factory):
+    (a, states), path = simulated(2000, 0), tmp_path_factory.mktemp("regimes") / "model"
+    oed.train(oed.Dataset.from_arrays({"a": a}, X, states), effort=0.1, device="cpu", out=path)
+    return oed.load(path, "cpu")
+
+
+def test_draws_keep_the_step_and_the_burst_s_share(surrogate):
+    assert "4 regimes" in surrogate.report.parts
+    assert np.mean(surrogate.sample(8000).state([0.3]) > 1) == pytest.approx(0.04, abs=0.012)
+    for a in (0.2, 0.4):
+        drawn = surrogate.sample(500, given={"a": a}).state([0.7])
+        assert np.mean(np.abs(drawn - (a * SLOPE[14] + (a > 0.3))) < 0.01) > 0.95
+
+
+def test_posteriors_in_every_regime_are_those_of_brute_force(surrogate):
+    (a, states), rng, read = simulated(200_000, 1), np.random.default_rng(2), [0, 6, 14]
+    regimes = (states[:, 6] > 1) + 2 * (a > 0.3)
+    for regime in [0, 1, 2, 3] * 2:
+        readings = rng.normal(rng.choice(states[regimes == regime])[read], NOISE)
+        weights = np.exp(-(((states[:, read] - readings) / NOISE) ** 2).sum(axis=1) / 2)
+        mean = np.average(a, weights=weights)
+        std = np.average((a - mean) ** 2, weights=weights) ** 0.5
+        found = surrogate.condition(X[read], readings, oed.Noise(NOISE)).parameter("a")
+        assert found.mean == pytest.approx(mean, abs=0.3 * std)
+        assert found.std == pytest.approx(std, rel=0.2)
