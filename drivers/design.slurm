@@ -35,8 +35,8 @@ fi
 mpi=${SLURM_MPI_TYPE:-pmi2}
 [[ -x $(dirname "$(command -v oed)")/mpiexec.hydra ]] && mpi=pmi2
 
-# A checkpoint gains files as work is finished, and never rewrites one.
-saved_work() { find "$out"/*checkpoint -name 'part-*.h5' 2>/dev/null | sort || true; }
+# A checkpoint gains files as work is finished, and that of a surrogate's training grows.
+saved_work() { find "$out"/*checkpoint -name 'part-*' -printf '%p %s\n' 2>/dev/null | sort || true; }
 
 # Slurm requeues a preempted job by itself, but not one that runs out of time.
 near_time_limit() {

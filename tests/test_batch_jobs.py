@@ -99,6 +99,8 @@ def test_each_restart_runs_in_a_step_of_another_number(batch, tmp_path):
         (1, "identity.h5", 0, False),
         (1, "part-new.h5", 0, True),
         (7, "search/part-new.h5", 0, True),
+        (1, "part-old.h5", 0, False),
+        (1, "part-training.safetensors", 0, True),
         (50, "part-new.h5", 0, False),
     ],
 )
@@ -106,8 +108,9 @@ def test_a_job_near_its_time_limit_requeues_only_while_it_gains(
     batch, tmp_path, restarts, written, denied, requeued
 ):
     (tmp_path / "my [results]" / "checkpoint" / "search").mkdir(parents=True)
-    (tmp_path / "my [results]" / "checkpoint" / "part-old.h5").touch()
-    work = f"touch 'my [results]/checkpoint/{written}' working"
+    for name, content in {"part-old.h5": "\n", "part-training.safetensors": ""}.items():
+        (tmp_path / "my [results]" / "checkpoint" / name).write_text(content)
+    work = f"echo > 'my [results]/checkpoint/{written}'; touch working"
     job = batch(
         "subsurface",
         "--out=my [results]",
@@ -206,6 +209,14 @@ def test_a_mesh_opens_where_hdf5_can_take_no_lock(tmp_path, suffix):
     with (path.with_suffix(".h5") if suffix == "xdmf" else path).open("rb") as held:
         fcntl.flock(held, fcntl.LOCK_EX | fcntl.LOCK_NB)
         nodes = oed.read_mesh(path, SELF).mesh.geometry.x
+    assert sorted(nodes.tolist()) == sorted(corners.tolist())
+
+
+def test_a_mesh_opens_while_its_arrays_are_open_too(tmp_path):
+    corners = np.vstack([np.zeros(3), np.eye(3)])
+    meshio.write(tmp_path / "a.xdmf", meshio.Mesh(corners, {"tetra": [range(4)]}))
+    with h5py.File(tmp_path / "a.h5", "r"):
+        nodes = oed.read_mesh(tmp_path / "a.xdmf", SELF).mesh.geometry.x
     assert sorted(nodes.tolist()) == sorted(corners.tolist())
 
 

@@ -147,7 +147,7 @@ def remove_checkpoint(folder: Path) -> None:
     """Delete a checkpoint and those within it, and its folder unless that holds other files."""
     for inner in list(folder.glob("*/identity.h5")):
         remove_checkpoint(inner.parent)
-    for path in (*folder.glob("part-*.h5"), folder / "identity.h5", folder / PROVISIONAL):
+    for path in (*folder.glob("part-*"), folder / "identity.h5", folder / PROVISIONAL):
         path.unlink(missing_ok=True)
     with suppress(OSError):
         folder.rmdir()

@@ -46,7 +46,7 @@ def reading_hdf5(path: FilePath, kind: str, version: int) -> Iterator[h5py.File]
     if (found := stored_kind(path)) != kind:
         raise InputError(f"{path} holds a {found}, not a {kind}")
     try:
-        with _unlocked(path) as file:
+        with unlocked(path) as file:
             check_version(path, kind, file.attrs["version"], version)
             yield file
     except (OSError, KeyError) as error:
@@ -58,7 +58,7 @@ def stored_kind(path: FilePath) -> str:
     if not Path(path).is_file():
         raise InputError(f"there is no file {path}")
     try:
-        with _unlocked(path) as file:
+        with unlocked(path) as file:
             return str(file.attrs["oedtoolkit"])
     except PermissionError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from error
@@ -67,7 +67,7 @@ def stored_kind(path: FilePath) -> str:
 
 
 @contextmanager
-def _unlocked(path: FilePath) -> Iterator[h5py.File]:
+def unlocked(path: FilePath) -> Iterator[h5py.File]:
     """Locks often fail on NFS and Lustre, and a file that is never changed needs none."""
     # `locking=False` would be refused if the user's own code had the file open too.
     with Path(path).open("rb") as stream, h5py.File(stream, "r") as file:

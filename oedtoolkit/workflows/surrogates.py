@@ -116,7 +116,11 @@ def trained_on(
         comm=comm,
         progress=progress,
     )
-    surrogate = on_root(or_world(comm), lambda: train(dataset, seed=seed, progress=progress))
+    # A job that is resumed with more runs, or fewer, trains afresh.
+    kept = checkpoint and checkpoint / f"part-training-{len(dataset)}.safetensors"
+    surrogate = on_root(
+        or_world(comm), lambda: train(dataset, checkpoint=kept, seed=seed, progress=progress)
+    )
     return surrogate, len(dataset) + dataset.failed
 
 

@@ -200,3 +200,23 @@ def test_runs_are_doubled_while_they_help_and_none_is_solved_twice():
     np.testing.assert_allclose(
         dataset.readings[:600], oed.simulate(problem, 600, points=16).readings
     )
+
+
+@pytest.mark.parametrize("resumed_runs", [100, 110])
+def test_a_plan_resumes_its_training_on_the_same_runs(resumed_runs, tmp_path, monkeypatch):
+    monkeypatch.setattr("oedtoolkit.surrogate.trainer.STEPS_PER_ROUND", 1)
+    fit, steps = "given the unknowns, mean", []
+
+    def interrupt(task, done, total):
+        if task == fit and done == 3:
+            raise KeyboardInterrupt
+
+    def record(task, done, total):
+        steps.extend([done] * (task == fit))
+
+    options = {"layout": ["0"], "engine": "surrogate", "verify": False, "out": tmp_path}
+    with pytest.raises(KeyboardInterrupt):
+        oed.plan(rod(), samples=100, progress=interrupt, **options)
+    oed.plan(rod(), samples=resumed_runs, progress=record, **options)
+    assert steps[0] == (3 if resumed_runs == 100 else 0)
+    assert not (tmp_path / "checkpoint").exists()

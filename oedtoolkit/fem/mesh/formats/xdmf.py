@@ -3,7 +3,6 @@
 from pathlib import Path
 from xml.etree import ElementTree
 
-import h5py
 import numpy as np
 
 from oedtoolkit.core.arrays import Indices
@@ -14,6 +13,7 @@ from oedtoolkit.fem.mesh.formats.contents import (
     rows_by_value,
     shape_and_width,
 )
+from oedtoolkit.io.hdf5 import unlocked
 
 # By the first three letters of a topology's name, such as "Tetrahedron" or "Tet_10".
 NAMED = {"Tri": "triangle", "Qua": "quad", "Tet": "tetra", "Pyr": "pyramid", "Wed": "wedge"}
@@ -78,7 +78,7 @@ def _array(item: ElementTree.Element, path: Path) -> np.ndarray:
     if not (source := path.parent / name).is_file():
         raise InputError(f"{path} keeps its arrays in {source}, which is missing")
     if form == "HDF":
-        with h5py.File(source, "r", locking=False) as file:  # Locks often fail on NFS and Lustre.
+        with unlocked(source) as file:
             return file[dataset][()].reshape(shape)
     kind = (item.get("DataType") or item.get("NumberType") or "Float")[0].lower()
     order = ">" if item.get("Endian") == "Big" else "<"
