@@ -51,7 +51,8 @@ class LearningCurve:
         if set(trial.inputs) == set(dataset.origin.kinds):
             # Nothing else varies, so each run can be predicted.
             normals = [judges.origin.normals[name] for name in trial.inputs]
-            normals += [np.zeros((JUDGES, 1))] * bool(trial.density.gate)
+            # Where there are regimes, one more entry chooses among them.
+            normals.append(np.zeros((JUDGES, trial.density.size - trial.input_size)))
             latent = tensor(np.hstack(normals), trial.device)
             errors = (
                 readout.values(trial.codes(latent, torch.zeros(JUDGES, trial.normals)))

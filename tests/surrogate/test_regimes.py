@@ -81,3 +81,15 @@ def test_posteriors_in_every_regime_are_those_of_brute_force(surrogate):
         found = surrogate.condition(X[read], readings, oed.Noise(NOISE)).parameter("a")
         assert found.mean == pytest.approx(mean, abs=0.3 * std)
         assert found.std == pytest.approx(std, rel=0.2)
+
+
+def test_what_varies_in_one_regime_only_varies_there(tmp_path):
+    rng = np.random.default_rng(0)
+    a, drift, size = rng.normal([0, 0, 1], [1, 0.2, 0.12], (1500, 3)).T
+    states = np.column_stack([a, drift, size * (rng.random(1500) < 0.2)]) @ [SLOPE, STEP, BURST]
+    dataset = oed.Dataset.from_arrays({"a": a}, X, states)
+    oed.train(dataset, effort=0.1, device="cpu", out=tmp_path / "model")
+    draws = oed.load(tmp_path / "model", "cpu").sample(4000, given={"a": 0.0})
+    sizes = draws.state([0.3]).ravel() / 2
+    assert sizes[sizes > 0.5].std() == pytest.approx(0.12, rel=0.2)
+    assert sizes[sizes < 0.5].std() < 0.01

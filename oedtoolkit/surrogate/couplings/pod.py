@@ -32,7 +32,9 @@ from oedtoolkit.surrogate.couplings.base import (
 from oedtoolkit.surrogate.couplings.instruments import Instruments
 from oedtoolkit.surrogate.couplings.outputs import Outputs
 from oedtoolkit.surrogate.density.density import Density
+from oedtoolkit.surrogate.density.gate import Gate
 from oedtoolkit.surrogate.density.regression import Regression
+from oedtoolkit.surrogate.density.switched import density_of
 from oedtoolkit.surrogate.devices import floats, rows_at_once, tensor
 from oedtoolkit.surrogate.domain import Domain
 from oedtoolkit.surrogate.encoding.basis import Basis
@@ -57,8 +59,8 @@ class PodCoupling(Coupling):
         names: The unknowns that users are shown, each among the inputs or the outputs.
 
     Attributes:
-        stages: The first regresses the coefficients on the inputs, and any second regresses its
-            remainder on the whole code.
+        stages: The first regresses the coefficients on the inputs and the flags of any regimes. Any
+            second regresses its remainder on the whole code.
         factor: The Cholesky factor of the last remainder's covariance.
     """
 
@@ -102,12 +104,13 @@ class PodCoupling(Coupling):
         return [stage for stage in self.stages if isinstance(stage, Regression)]
 
     def regressors(self, code: Tensor) -> Tensor:
-        """Codes (n, ·) as the regressions read them: flags first, and uniform unknowns by value."""
-        flags = code.shape[1] - (self.density.gate.size if self.density.gate else 0)
-        own = code[:, : self.input_size]
-        if self.exact:
-            own = own.where(~self.bounded, 3**0.5 * (own / 2**0.5).erf())
-        return torch.cat([code[:, flags:], own, code[:, self.input_size : flags]], dim=1)
+        """Codes (n, ·) as the regressions read them: a uniform unknown's by its value."""
+        if not self.exact:
+            return code
+        normals, rest = code[:, : self.input_size], code[:, self.input_size :]
+        return torch.cat(
+            [normals.where(~self.bounded, 3**0.5 * (normals / 2**0.5).erf()), rest], dim=1
+        )
 
     @torch.no_grad()
     def codes(self, latent: Tensor, normals: Tensor | None = None) -> Tensor:
@@ -220,7 +223,8 @@ class PodCoupling(Coupling):
             from_tree(settings["instruments"], Instruments),
             domain,
         )
-        coupling.density = Density((coupling.input_size, settings["hidden"]), coupling.exact)
+        sizes, own = (coupling.input_size, settings["hidden"]), under("density.gate.", tensors)
+        coupling.density = density_of(sizes, coupling.exact, Gate.restored(own) if own else None)
         coupling.density.restore(under("density.", tensors), settings["alone"])
         stages = (under(f"stages.{number}.", tensors) for number in range(settings["stages"]))
         coupling.stages.extend(map(Regression.restored, stages))

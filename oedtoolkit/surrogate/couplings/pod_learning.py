@@ -15,6 +15,7 @@ from oedtoolkit.surrogate.couplings.recipe import Learned, Recipe
 from oedtoolkit.surrogate.couplings.tables import Tables
 from oedtoolkit.surrogate.density.density import Density
 from oedtoolkit.surrogate.density.gate import Gate
+from oedtoolkit.surrogate.density.switched import density_of
 from oedtoolkit.surrogate.density.targets import Size, Targets
 from oedtoolkit.surrogate.devices import floats, seeded, tensor
 from oedtoolkit.surrogate.domain import Domain
@@ -58,12 +59,12 @@ def learn_pod(dataset: Dataset, trained: int, recipe: Recipe, trainer: Trainer) 
         tensor(np.hstack(tables.coefficients), device), coupling.members, columns, trained
     )
 
-    gate, flags = None, codes[:, :0]
+    gate = None
     if tables.regimes.any():
         labels = torch.from_numpy(tables.regimes).to(device)
         gate = Gate.learned(codes, labels, trained, trainer)
-        coupling.density.gate, flags = gate, gate.flags(labels)
-    known = coupling.regressors(torch.cat([codes, flags], dim=1))
+        codes = torch.cat([codes, gate.flags(labels)], dim=1)
+    known = coupling.regressors(codes)
 
     # Where a problem's unknowns are all inputs, the remainder is the network's own error.
     complete = bool(origin and set(origin.kinds) == set(inputs))
@@ -74,13 +75,12 @@ def learn_pod(dataset: Dataset, trained: int, recipe: Recipe, trainer: Trainer) 
     left = (means - targets.values)[trained:, outputs.observable].square().sum(dim=1).mean().sqrt()
     complete = complete or bool(inputs and left < NEGLIGIBLE)
     if complete:
-        coupling.density = Density((coupling.input_size, 0), coupling.exact).to(device)
+        coupling.density = density_of((coupling.input_size, 0), coupling.exact, gate).to(device)
         fall = coupling.density.learn(
             codes, trained, recipe.density, recipe.loss, trainer, MAP_STEPS
         )
     else:
-        rest, fall = _learn_hidden(coupling, codes, flags, rest, recipe, trainer, size.steps)
-    coupling.density.gate = gate
+        rest, fall = _learn_hidden(coupling, codes, gate, rest, recipe, trainer, size.steps)
     remainder = rest.values.double()
     covariance = remainder.T @ remainder / len(remainder)
     covariance += torch.diag(1e-6 * covariance.diagonal() + 1e-14)
@@ -131,7 +131,7 @@ def _inputs(dataset: Dataset, trained: int, trainer: Trainer) -> tuple[dict[str,
 def _learn_hidden(
     coupling: PodCoupling,
     codes: Tensor,
-    flags: Tensor,
+    gate: Gate | None,
     rest: Targets,
     recipe: Recipe,
     trainer: Trainer,
@@ -142,6 +142,9 @@ def _learn_hidden(
 
     def directions() -> dict[str, Tensor]:
         seen = observable[: rest.trained].double()
+        if gate:  # Regimes count equally, or what varies in a rare one would seem negligible.
+            labels = gate.labels(codes[: rest.trained, coupling.input_size :])
+            seen *= ((gate.size + 1) * gate.log_shares.exp()).rsqrt()[labels, None]
         variances, axes = (x.flip(-1) for x in torch.linalg.eigh(seen.T @ seen / len(seen)))
         enough = 1 + int((variances.cumsum(0) < HIDDEN_SHARE * variances.sum()).sum())
         size = min(enough, MOST_HIDDEN, max(rest.trained // 50, 1))
@@ -149,7 +152,8 @@ def _learn_hidden(
 
     hidden = observable @ trainer.once("directions", directions)["axes"]
     code = torch.cat([codes, hidden], dim=1)
-    density = Density((coupling.input_size, hidden.shape[1]), coupling.exact).to(code.device)
+    sizes = coupling.input_size, hidden.shape[1]
+    density = density_of(sizes, coupling.exact, gate).to(code.device)
     fall = density.learn(
         code,
         rest.trained,
@@ -158,16 +162,14 @@ def _learn_hidden(
         trainer,
         max(steps, _scaled(Size(0, MAP_STEPS), rest.trained).steps),
     )
-    known = coupling.regressors(torch.cat([code, flags], dim=1))
+    known = coupling.regressors(code)
     stage, left = rest.fitted("given the code", known, _scaled(NOISY, rest.trained), trainer)
     bent = any(basis.bend.max() == 1 for basis in coupling.outputs.bases[:2])
-    if stage.is_linear and not density.parts and not bent:
+    if stage.is_linear and not (gate or density.parts or bent):
         # Chains need something to move, so with no inputs one direction stays.
         size = int(not coupling.input_size)
         density = Density((coupling.input_size, size), coupling.exact).to(code.device)
-        stage, left = rest.fitted(
-            "linear", known[:, : flags.shape[1] + density.size], None, trainer
-        )
+        stage, left = rest.fitted("linear", known[:, : density.size], None, trainer)
     coupling.density = density
     coupling.stages.append(stage)
     return left, fall

@@ -7,7 +7,6 @@ from torch import Tensor, nn
 from torch.nn.functional import pad
 
 from oedtoolkit.surrogate.density.energy import Energy
-from oedtoolkit.surrogate.density.gate import Gate
 from oedtoolkit.surrogate.density.tempering import equilibrate, walk
 from oedtoolkit.surrogate.density.transport import STEPS, Transport
 from oedtoolkit.surrogate.devices import seeded
@@ -29,20 +28,19 @@ class Density(nn.Module):
         sizes: The code's entries for the unknowns, which come first, and its others.
         exact: Whether the former are known to be independent standard normals. An energy would
             change their law, so there is then none.
+        label: Ends the names of its fits, where one trainer fits several densities.
 
     Attributes:
         transport, energy: Either may be None, and is then left out.
-        gate: For runs with regimes. It turns one more latent entry into flags that end the code.
     """
 
     origin: Tensor
 
-    def __init__(self, sizes: tuple[int, int], exact: bool = False) -> None:
+    def __init__(self, sizes: tuple[int, int], exact: bool = False, label: str = "") -> None:
         super().__init__()
-        self.sizes, self.exact = sizes, exact
+        self.sizes, self.size, self.exact, self._label = sizes, sum(sizes), exact, label
         self.transport: Transport | None = None
         self.energy: Energy | None = None
-        self.gate: Gate | None = None
         self.register_buffer("origin", torch.zeros(()), persistent=False)
 
     def restore(self, tensors: dict[str, Tensor], alone: bool) -> None:
@@ -52,13 +50,6 @@ class Density(nn.Module):
         if own := under("energy.", tensors):
             self.energy = Energy(*self._halves, len(own["gate.weight"]), alone)
             self.energy.load_state_dict(own)
-        if own := under("gate.", tensors):
-            self.gate = Gate.restored(own)
-
-    @property
-    def size(self) -> int:
-        """That of a latent vector."""
-        return sum(self.sizes) + bool(self.gate)
 
     @property
     def alone(self) -> bool:
@@ -71,16 +62,12 @@ class Density(nn.Module):
             "a transport map": self.transport and not self.alone,
             "mixtures": self.transport and any(self.transport.mixed),
             "an energy": self.energy,
-            f"{self.gate and self.gate.size + 1} regimes": self.gate,
         }
         return [name for name, there in present.items() if there]
 
     def forward(self, latent: Tensor) -> Tensor:
         """The codes of latent vectors, (n, size)."""
-        code = self._transported(latent[:, : sum(self.sizes)])
-        if self.gate is None:
-            return code
-        return torch.cat([code, self.gate(code[:, : self.sizes[0]], latent[:, -1:])], dim=1)
+        return self.transport(latent) if self.transport else latent
 
     def inverse(self, codes: Tensor) -> Tensor:
         return self.transport.inverse(codes) if self.transport else codes
@@ -93,9 +80,9 @@ class Density(nn.Module):
         count, known = self.sizes[0], codes
         if not self.exact:
             latent = self.inverse(pad(codes, (0, self.sizes[1])))
-            missed = (self._transported(latent)[:, :count] - codes).abs() > REACHED
+            missed = (self(latent)[:, :count] - codes).abs() > REACHED
             known = latent[:, :count].masked_fill(missed, math.inf)
-        return pad(known[0], (0, self.size - count), value=math.nan)
+        return pad(known[0], (0, self.sizes[1]), value=math.nan)
 
     def potential(self, latent: Tensor) -> Tensor:
         """The energy, (n,)."""
@@ -134,7 +121,7 @@ class Density(nn.Module):
         if self.alone:
             transport.whiten(seen)
         else:
-            transport.learn(seen, unseen, trainer, steps)
+            transport.learn(seen, unseen, trainer, steps, self._label)
             gains = transport.log_density(unseen) + unseen.square().sum(dim=1) / 2
             if (
                 parts == "auto"
@@ -153,9 +140,6 @@ class Density(nn.Module):
                 transport.calibrate(seen, self.draw(min(32 * trained, 2**17)))
         return fall
 
-    def _transported(self, latent: Tensor) -> Tensor:
-        return self.transport(latent) if self.transport else latent
-
     def _with_mixtures(
         self, plain: Transport, seen: Tensor, unseen: Tensor, trainer: Trainer
     ) -> Transport:
@@ -163,10 +147,10 @@ class Density(nn.Module):
         with seeded(seen.device, trainer.seed, "mixtures"):
             mixed = Transport(*self.sizes, self.exact, mixed=True).to(seen.device)
         mixed.copy_blocks(plain, slice(None))
-        mixed.learn(seen, unseen, trainer, MIXTURE_STEPS)
+        mixed.learn(seen, unseen, trainer, MIXTURE_STEPS, self._label)
         gains = mixed.by_block(unseen) - plain.by_block(unseen)
         helps = torch.tensor([_is_worthwhile(gain, MIXTURE_GAIN) for gain in gains])
-        helps = trainer.once("mixtures", lambda: {"helps": helps})["helps"]
+        helps = trainer.once(f"mixtures{self._label}", lambda: {"helps": helps})["helps"]
         if not helps.any():
             return plain
         mixed.copy_blocks(plain, ~helps)

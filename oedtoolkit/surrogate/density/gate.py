@@ -4,7 +4,7 @@ from typing import Self
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import cross_entropy
+from torch.nn.functional import cross_entropy, pad
 
 from oedtoolkit.surrogate.density.regression import Perceptron
 from oedtoolkit.surrogate.devices import seeded
@@ -67,10 +67,14 @@ class Gate(nn.Module):
         """Regimes (n,) as zeros and ones, (n, size)."""
         return (labels[:, None] == torch.arange(1, self.size + 1, device=labels.device)).float()
 
+    def labels(self, flags: Tensor) -> Tensor:
+        """The inverse of `flags`."""
+        return pad(flags, (1, 0), value=0.5).argmax(dim=1)
+
     @torch.no_grad()
     def forward(self, inputs: Tensor, normal: Tensor) -> Tensor:
-        """The flags for unknowns (n, ·) and normals (n, 1)."""
+        """The regimes (n,) for unknowns (n, ·) and normals (n, 1)."""
         logits = self.log_shares + (self.network(inputs) if self.network else 0)
         ends = logits.softmax(dim=-1).cumsum(dim=-1)[..., :-1]
         # At a threshold the chances are 0 and 1, and no normal may be so far out as to defy them.
-        return self.flags((ends < torch.special.ndtr(normal.clamp(-4, 4))).sum(dim=1))
+        return (ends < torch.special.ndtr(normal.clamp(-4, 4))).sum(dim=1)

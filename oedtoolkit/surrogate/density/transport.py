@@ -5,17 +5,16 @@ this map's latent coordinates they are roughly standard normal, so chains mix qu
 """
 
 from itertools import pairwise
-from statistics import NormalDist
 from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import logsigmoid, pad, silu
 
+from oedtoolkit.surrogate.density.curves import KNOTS, along_curves, fitted_curves
 from oedtoolkit.surrogate.density.mixture import COMPONENTS, Mixture
 from oedtoolkit.surrogate.trainer import Trainer
 
-KNOTS = 33
 # In a map whose blocks are no longer than this, the entries of a block also depend on each other.
 LONGEST_SHEARED = 8
 STEPS, BATCH, RATE = 1500, 256, 8e-3
@@ -105,10 +104,7 @@ class Transport(nn.Module):
 
     def forward(self, latent: Tensor) -> Tensor:
         """The codes of latent vectors, (n, size)."""
-        position = (latent / self.reach + 1) * ((KNOTS - 1) / 2)
-        knot = position.detach().nan_to_num().clamp(0, KNOTS - 2).long()
-        below, above = self.quantiles.T.gather(0, knot), self.quantiles.T.gather(0, knot + 1)
-        residuals = below + (above - below) * (position - knot)
+        residuals = along_curves(latent, self.quantiles, self.reach)
         whitened = latent[:, : self.exact]
         for block, (start, stop) in enumerate(self.blocks):
             shift, log_scale, shear, mixing = self._given(
@@ -142,7 +138,9 @@ class Transport(nn.Module):
         self.factor[self.exact :, self.exact :] = torch.linalg.cholesky(free.T @ free / len(free))
         self.requires_grad_(False)
 
-    def learn(self, codes: Tensor, held_out: Tensor, trainer: Trainer, steps: int = STEPS) -> None:
+    def learn(
+        self, codes: Tensor, held_out: Tensor, trainer: Trainer, steps: int = STEPS, label: str = ""
+    ) -> None:
         """Fit the map to `codes`, (n, size), with early stopping on `held_out`."""
         self.whiten(codes)
         whitened, unseen = self._whiten(codes), self._whiten(held_out)
@@ -155,7 +153,7 @@ class Transport(nn.Module):
             return self._block_sums(self._negative_log_density(unseen))
 
         # The loss on a curved manifold stays on a plateau for the first few hundred steps.
-        name = "transport with mixtures" if any(self.mixed) else "transport"
+        name = ("transport with mixtures" if any(self.mixed) else "transport") + label
         trainer.fit(name, self, loss, steps, RATE, score, fewest_rounds=8, held_out=len(held_out))
         self.calibrate(codes)
 
@@ -176,23 +174,12 @@ class Transport(nn.Module):
 
         `draws` are samples of the latent vector, if it is not standard normal.
         """
-        count = len(codes)
-        self.reach.fill_(-NormalDist().inv_cdf(3 / count))
-        # With few training runs, only every second or fourth knot can be estimated reliably.
-        coarseness = 1 if count > 8000 else 2 if count > 1000 else 4
-        knots = torch.linspace(-1, 1, KNOTS)[::coarseness].to(codes) * self.reach
-        levels = torch.special.ndtr(knots)[:, None].expand(-1, self.size)
-        if draws is not None:
-            levels = torch.stack([(draws < knot).float().mean(dim=0) for knot in knots])
-        residuals = self._residuals(self._whiten(codes))[0].sort(dim=0).values
-        # The k-th least of n values lies at the level k/(n + 1), on average.
-        # Equal ranks would make a curve flat at its end, and leave no mass beyond it.
-        place = torch.arange(len(knots), device=codes.device)[:, None]
-        ranks = (levels * (count + 1)).round().long().clamp(1 + place, count - place.flip(0))
-        ranked = residuals.gather(0, ranks - 1).T
-        curve = nn.functional.interpolate(ranked[None], KNOTS, mode="linear", align_corners=True)
-        self.quantiles = (curve[0] + 1e-5 * torch.arange(KNOTS).to(curve)).contiguous()
-        self.quantiles[: self.exact] = torch.linspace(-1, 1, KNOTS).to(codes) * self.reach
+        self.quantiles, self.reach = fitted_curves(self._residuals(self._whiten(codes))[0], draws)
+        self.straighten(slice(self.exact))
+
+    def straighten(self, entries: slice = slice(None)) -> None:
+        """Make the quantile curves of some entries the identity."""
+        self.quantiles[entries] = torch.linspace(-1, 1, KNOTS).to(self.reach) * self.reach
 
     def _block_sums(self, by_entry: Tensor) -> Tensor:
         return torch.stack([by_entry[start:stop].sum(dim=0) for start, stop in self.blocks])
