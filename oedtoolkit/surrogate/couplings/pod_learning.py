@@ -144,7 +144,7 @@ def _learn_hidden(
         seen = observable[: rest.trained].double()
         if gate:  # Regimes count equally, or what varies in a rare one would seem negligible.
             labels = gate.labels(codes[: rest.trained, coupling.input_size :])
-            seen *= ((gate.size + 1) * gate.log_shares.exp()).rsqrt()[labels, None]
+            seen *= (len(seen) / (gate.size + 1) / labels.bincount()).sqrt()[labels, None]
         variances, axes = (x.flip(-1) for x in torch.linalg.eigh(seen.T @ seen / len(seen)))
         enough = 1 + int((variances.cumsum(0) < HIDDEN_SHARE * variances.sum()).sum())
         size = min(enough, MOST_HIDDEN, max(rest.trained // 50, 1))
