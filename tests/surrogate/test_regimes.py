@@ -5,8 +5,12 @@ import pytest
 import torch
 
 import oedtoolkit as oed
+from oedtoolkit.core.progress import silent
+from oedtoolkit.surrogate.density.gate import Gate
+from oedtoolkit.surrogate.density.targets import Targets
 from oedtoolkit.surrogate.encoding.basis import Basis
 from oedtoolkit.surrogate.encoding.regimes import find_regimes
+from oedtoolkit.surrogate.trainer import Trainer
 
 X, NOISE = np.linspace(0, 1, 21), 0.05
 SLOPE, STEP, BURST = 0.3 * (1 - X), np.exp(-50 * (X - 0.7) ** 2), 2 * np.exp(-50 * (X - 0.3) ** 2)
@@ -31,6 +35,36 @@ def test_switches_are_found_beside_larger_variation_and_none_is_made_up(shares, 
     assert found.max() + 1 == len(shares)
     # A run far out in the background's tail can be placed on either side.
     assert np.mean(found == states) > 0.998 or np.mean(found == 1 - states) > 0.998
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_a_large_event_is_found_though_its_shape_varies(seed):
+    rng, x = np.random.default_rng(seed), np.linspace(0, 1, 60)
+    size, place = rng.normal([[20], [0.3]], [[2], [0.03]], (2, 1000))[..., None]
+    happens = rng.random((1000, 1)) < 0.1
+    table = background(rng, 1000) / 2 + happens * size * np.exp(-50 * (x - place) ** 2)
+    assert (find_regimes(table, table[:, :0]) == happens[:, 0]).all()
+
+
+@pytest.mark.parametrize("rule", [lambda x: x[:, 0] + x[:, 1] > 3, lambda x: x[:, 0].abs() > 2.4])
+def test_a_rare_threshold_is_sharp_though_no_held_out_run_passes_it(rule):
+    runs, fresh = torch.randn(2000, 3), torch.randn(50_000, 3)
+    runs = runs[rule(runs).argsort(descending=True, stable=True)]
+    gate = Gate.learned(runs, rule(runs).long(), 1800, Trainer(runs.device, 0, 1, silent))
+    drawn = gate(fresh, torch.randn(len(fresh), 1))
+    assert (drawn != rule(fresh)).sum() < 0.2 * rule(fresh).sum()
+
+
+def test_each_regime_has_its_own_slope_and_scatter():
+    a, noise = torch.randn(2, 1000, 1)
+    flag = (torch.arange(1000) < 40).float()[:, None]  # No held-out run has it.
+    values, inputs = flag * (3 - a + 0.1 * noise), torch.cat([a, flag], dim=1)
+    targets = Targets(values, torch.ones(1, 1), torch.tensor([0]), 900, slice(1, 2))
+    found = targets.fitted("loss", inputs, None, Trainer(a.device, 0, 1, silent))[0]
+    at = torch.tensor([[1.0, 0.0], [1.0, 1.0]])
+    means, spreads = (found.features(at) @ found.head)[:, 0], found.spread(at)[:, 0]
+    assert [means[0], spreads[0]] == pytest.approx([0, 0], abs=1e-4)
+    assert [means[1], spreads[1]] == pytest.approx([2, 0.1], abs=0.04)
 
 
 def test_the_gaps_between_settings_on_a_grid_are_no_regimes():
@@ -86,10 +120,12 @@ def test_posteriors_in_every_regime_are_those_of_brute_force(surrogate):
 def test_what_varies_in_one_regime_only_varies_there(tmp_path):
     rng = np.random.default_rng(0)
     a, drift, size = rng.normal([0, 0, 1], [1, 0.2, 0.12], (1500, 3)).T
-    states = np.column_stack([a, drift, size * (rng.random(1500) < 0.2)]) @ [SLOPE, STEP, BURST]
-    dataset = oed.Dataset.from_arrays({"a": a}, X, states)
+    leak = size * (rng.random(1500) < 0.2)
+    states = np.column_stack([a, drift, leak]) @ [SLOPE, STEP, BURST]
+    dataset = oed.Dataset.from_arrays({"a": a}, X, states, forecasts={"leak": leak})
     oed.train(dataset, effort=0.1, device="cpu", out=tmp_path / "model")
     draws = oed.load(tmp_path / "model", "cpu").sample(4000, given={"a": 0.0})
     sizes = draws.state([0.3]).ravel() / 2
     assert sizes[sizes > 0.5].std() == pytest.approx(0.12, rel=0.2)
     assert sizes[sizes < 0.5].std() < 0.01
+    assert np.std(draws.forecast() - sizes) < 0.005

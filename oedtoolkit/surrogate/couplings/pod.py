@@ -227,7 +227,7 @@ class PodCoupling(Coupling):
         coupling.density = density_of(sizes, coupling.exact, Gate.restored(own) if own else None)
         coupling.density.restore(under("density.", tensors), settings["alone"])
         stages = (under(f"stages.{number}.", tensors) for number in range(settings["stages"]))
-        coupling.stages.extend(map(Regression.restored, stages))
+        coupling.stages.extend(Regression.restored(each, coupling.input_size) for each in stages)
         coupling.factor = tensors["factor"]
         return coupling
 
@@ -265,7 +265,7 @@ class _Combinations(Readout):
         # The remainder is taken to act linearly, with the warp's slope at the observed values.
         slope = basis.slope(values)
         remainder = slope[:, None] * (basis.modes @ floats(coupling.factor[self.columns]))
-        typical = np.prod([float(stage.typical[group]) for stage in stages])
+        typical = np.prod([float(stage.typical[:, group].max()) for stage in stages])
         # Where it outweighs the noise, that is more exact if the values are compared while warped.
         warped = (typical * np.linalg.norm(remainder, axis=1) > std) | (basis.bend < 1)
         compare = _comparison(basis, values, warped, device)

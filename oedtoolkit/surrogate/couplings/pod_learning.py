@@ -55,16 +55,15 @@ def learn_pod(dataset: Dataset, trained: int, recipe: Recipe, trainer: Trainer) 
     coupling = PodCoupling(inputs, outputs, names, kinds, zones, instruments, domain).to(device)
     leading = np.concatenate([np.arange(basis.size) < LEADING for basis in outputs.bases])
     columns = torch.from_numpy(np.flatnonzero(leading)).to(device)
-    targets = Targets(
-        tensor(np.hstack(tables.coefficients), device), coupling.members, columns, trained
-    )
 
     gate = None
     if tables.regimes.any():
         labels = torch.from_numpy(tables.regimes).to(device)
         gate = Gate.learned(codes, labels, trained, trainer)
         codes = torch.cat([codes, gate.flags(labels)], dim=1)
-    known = coupling.regressors(codes)
+    known, flags = coupling.regressors(codes), slice(coupling.input_size, codes.shape[1])
+    values = tensor(np.hstack(tables.coefficients), device)
+    targets = Targets(values, coupling.members, columns, trained, flags)
 
     # Where a problem's unknowns are all inputs, the remainder is the network's own error.
     complete = bool(origin and set(origin.kinds) == set(inputs))

@@ -45,30 +45,40 @@ class Regression(nn.Module):
     The features are 1, the inputs, and a network's last hidden layer. The coefficients come in
     groups, each with a spread at which its remainder has a mean squared length of 1.
 
+    Each regime has its own rows of the head, and its features are 0 in the others.
+
     Attributes:
         inputs: How many it reads; any further columns are ignored.
-        head: (features, coefficients).
-        typical: Each group's spread where its network gives 0, (groups,).
+        head: (regimes × features, coefficients).
+        typical: Each group's spread where its network gives 0, (regimes, groups).
+        flags: The inputs that are the regimes' flags.
     """
 
     head: Tensor
     typical: Tensor
 
     def __init__(
-        self, head: Tensor, typical: Tensor, trunk: Perceptron | None, spreads: Perceptron | None
+        self,
+        head: Tensor,
+        typical: Tensor,
+        trunk: Perceptron | None,
+        spreads: Perceptron | None,
+        flags: slice,
     ) -> None:
         super().__init__()
         self.register_buffer("head", head)
         self.register_buffer("typical", typical)
-        self.trunk, self.spreads = trunk, spreads
-        self.inputs = len(head) - 1 - (len(trunk.last) if trunk else 0)
+        self.trunk, self.spreads, self.flags = trunk, spreads, flags
+        self.inputs = len(head) // len(typical) - 1 - (len(trunk.last) if trunk else 0)
 
     @classmethod
-    def restored(cls, tensors: dict[str, Tensor]) -> Self:
+    def restored(cls, tensors: dict[str, Tensor], first_flag: int) -> Self:
         """From its `state_dict`."""
-        networks = (Perceptron.like(tensors, prefix) for prefix in ("trunk.", "spreads."))
-        regression = cls(tensors["head"], tensors["typical"], *networks)
-        regression.load_state_dict(tensors)
+        trunk, spreads = (Perceptron.like(tensors, prefix) for prefix in ("trunk.", "spreads."))
+        typical = torch.atleast_2d(tensors["typical"])
+        flags = slice(first_flag, first_flag + len(typical) - 1)
+        regression = cls(tensors["head"], typical, trunk, spreads, flags)
+        regression.load_state_dict(tensors | {"typical": typical})
         return regression
 
     @property
@@ -76,18 +86,27 @@ class Regression(nn.Module):
         return self.trunk is None and self.spreads is None
 
     def features(self, inputs: Tensor) -> Tensor:
-        """(n, features)."""
-        return features_of(inputs[:, : self.inputs], self.trunk)
+        """(n, regimes × features)."""
+        features = features_of(inputs[:, : self.inputs], self.trunk)
+        if len(self.typical) == 1:
+            return features
+        return (one_hot(inputs[:, self.flags])[..., None] * features[:, None]).flatten(1)
 
     def spread(self, inputs: Tensor) -> Tensor:
         """(n, groups)."""
+        typical = one_hot(inputs[:, self.flags]) @ self.typical
         if self.spreads is None:
-            return self.typical.expand(len(inputs), -1)
-        return self.typical * log_spread(self.spreads(inputs[:, : self.inputs])).exp()
+            return typical
+        return typical * log_spread(self.spreads(inputs[:, : self.inputs])).exp()
+
+
+def one_hot(flags: Tensor) -> Tensor:
+    """Flags (n, regimes − 1), after a column for the commonest regime, which has none."""
+    return torch.cat([1 - flags.sum(dim=1, keepdim=True), flags], dim=1)
 
 
 def features_of(inputs: Tensor, trunk: Perceptron | None) -> Tensor:
-    """Those of `Regression`, (n, features)."""
+    """Those of one regime in a `Regression`, (n, features)."""
     hidden = [trunk.hidden(inputs)] if trunk else []
     return torch.cat([inputs.new_ones(len(inputs), 1), inputs, *hidden], dim=1)
 

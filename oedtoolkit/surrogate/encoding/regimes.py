@@ -67,9 +67,10 @@ def _split(table: Floats, levels: Indices) -> np.ndarray | None:
 
 def _parting_axes(whitened: Floats) -> Floats:
     """Unit columns along which the runs come nearest to falling into two groups."""
-    # The starts are independent components, and the runs that are farthest out.
+    # The starts are the modes, independent components, and the runs that are farthest out.
     farthest = whitened[np.argsort((whitened**2).sum(axis=1))[-MODES:]].T
-    axes = np.hstack([*(_independent(whitened, skewed) for skewed in (True, False)), farthest])
+    independent = [_independent(whitened, skewed) for skewed in (True, False)]
+    axes = np.hstack([np.eye(whitened.shape[1]), *independent, farthest])
     for _ in range(MEANS_STEPS):  # Two-means, which ends on the axis between two groups.
         along = whitened @ axes
         axes = _unit(whitened.T @ (along > _threshold(along)))
