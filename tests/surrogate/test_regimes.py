@@ -6,6 +6,7 @@ import torch
 
 import oedtoolkit as oed
 from oedtoolkit.core.progress import silent
+from oedtoolkit.surrogate import trainer
 from oedtoolkit.surrogate.density.gate import Gate
 from oedtoolkit.surrogate.density.targets import Targets
 from oedtoolkit.surrogate.encoding.basis import Basis
@@ -50,7 +51,8 @@ def test_a_large_event_is_found_though_its_shape_varies(seed):
 def test_a_rare_threshold_is_sharp_though_no_held_out_run_passes_it(rule):
     runs, fresh = torch.randn(2000, 3), torch.randn(50_000, 3)
     runs = runs[rule(runs).argsort(descending=True, stable=True)]
-    gate = Gate.learned(runs, rule(runs).long(), 1800, Trainer(runs.device, 0, 1, silent))
+    cuts, own = torch.full((3,), torch.nan), Trainer(runs.device, 0, 1, silent)
+    gate = Gate.learned(runs, cuts, rule(runs).long(), 1800, own)
     drawn = gate(fresh, torch.randn(len(fresh), 1))
     assert (drawn != rule(fresh)).sum() < 0.2 * rule(fresh).sum()
 
@@ -129,3 +131,28 @@ def test_what_varies_in_one_regime_only_varies_there(tmp_path):
     assert sizes[sizes > 0.5].std() == pytest.approx(0.12, rel=0.2)
     assert sizes[sizes < 0.5].std() < 0.01
     assert np.std(draws.forecast() - sizes) < 0.005
+
+
+def test_a_recorded_switch_keeps_its_chance_through_an_interruption(tmp_path, monkeypatch):
+    def interrupt(task, done, total):
+        if task == "transport within regimes" and done:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(trainer, "STEPS_PER_ROUND", 2)
+    rng, options = np.random.default_rng(0), {"effort": 0.01, "device": "cpu"}
+    (a, drift), is_open = rng.standard_normal((2, 1000)), np.arange(1000) < 200
+    states = np.column_stack([a, 0.2 * drift, is_open]) @ [SLOPE, STEP, BURST]
+    dataset = oed.Dataset.from_arrays(np.column_stack([a, 5 + 2 * is_open]), X, states)
+    with pytest.raises(KeyboardInterrupt):
+        oed.train(dataset, out=tmp_path / "model", progress=interrupt, **options)
+    oed.train(dataset, out=tmp_path / "model", **options)
+    resumed, whole = oed.load(tmp_path / "model", "cpu"), oed.train(dataset, **options)
+    draws = resumed.sample(8000)
+    torch.testing.assert_close(draws.codes, whole.sample(8000).codes)
+    a, setting = draws.parameter().T
+    assert set(setting) == {5, 7} and np.mean(setting == 7) == pytest.approx(0.2, abs=0.025)
+    expected = a * SLOPE[6] + (setting == 7) * BURST[6]
+    np.testing.assert_allclose(draws.state([0.3]).ravel(), expected, atol=0.01)
+    assert resumed.sample(9, given={"m": [0, 7]}).state([0.3]) == pytest.approx(2, abs=0.01)
+    with pytest.raises(oed.InputError, match="only two values"):
+        resumed.sample(9, given={"m": [0, 6]})

@@ -32,13 +32,14 @@ from oedtoolkit.surrogate.couplings.base import (
 from oedtoolkit.surrogate.couplings.instruments import Instruments
 from oedtoolkit.surrogate.couplings.outputs import Outputs
 from oedtoolkit.surrogate.density.density import Density
-from oedtoolkit.surrogate.density.gate import Gate
+from oedtoolkit.surrogate.density.gate import Gate, snapped
 from oedtoolkit.surrogate.density.regression import Regression
 from oedtoolkit.surrogate.density.switched import density_of
 from oedtoolkit.surrogate.devices import floats, rows_at_once, tensor
 from oedtoolkit.surrogate.domain import Domain
 from oedtoolkit.surrogate.encoding.basis import Basis
 from oedtoolkit.surrogate.encoding.codecs import (
+    FlagCodec,
     NormalCodec,
     Support,
     VectorCodec,
@@ -67,6 +68,7 @@ class PodCoupling(Coupling):
     factor: Tensor
     members: Tensor
     bounded: Tensor
+    cuts: Tensor
 
     def __init__(
         self,
@@ -94,6 +96,10 @@ class PodCoupling(Coupling):
         self.independent = self.entries if self.exact else {}
         bounded = [x.bounded for x in inputs.values() if isinstance(x, NormalCodec)]
         self.register_buffer("bounded", torch.tensor(np.concatenate([[], *bounded]) > 0))
+        cuts = [
+            x.cuts if isinstance(x, FlagCodec) else [np.nan] * x.code_size for x in inputs.values()
+        ]
+        self.register_buffer("cuts", torch.tensor(np.concatenate([[], *cuts])), persistent=False)
         self.register_buffer("members", torch.tensor(outputs.members, dtype=torch.float32))
         self.register_buffer("factor", torch.eye(self.normals))
         self.density, self.stages = Density((self.input_size, 0)), nn.ModuleList()
@@ -104,13 +110,13 @@ class PodCoupling(Coupling):
         return [stage for stage in self.stages if isinstance(stage, Regression)]
 
     def regressors(self, code: Tensor) -> Tensor:
-        """Codes (n, ·) as the regressions read them: a uniform unknown's by its value."""
-        if not self.exact:
-            return code
-        normals, rest = code[:, : self.input_size], code[:, self.input_size :]
-        return torch.cat(
-            [normals.where(~self.bounded, 3**0.5 * (normals / 2**0.5).erf()), rest], dim=1
-        )
+        """Codes (n, ·) as the regressions read them: uniform and two-valued unknowns by value."""
+        own, rest = code[:, : self.input_size], code[:, self.input_size :]
+        if self.exact:
+            own = own.where(~self.bounded, 3**0.5 * (own / 2**0.5).erf())
+        else:
+            own = snapped(own, self.cuts)
+        return torch.cat([own, rest], dim=1)
 
     @torch.no_grad()
     def codes(self, latent: Tensor, normals: Tensor | None = None) -> Tensor:
@@ -212,10 +218,7 @@ class PodCoupling(Coupling):
     def restored(cls, tensors: dict[str, Tensor], settings: dict[str, Any], domain: Domain) -> Self:
         """From what `stored` gave."""
         coupling = cls(
-            {
-                n: (NormalCodec if "quantiles" in x else VectorCodec)(**x)
-                for n, x in settings["inputs"].items()
-            },
+            {n: _codec(x) for n, x in settings["inputs"].items()},
             from_tree(nested(settings["outputs"], tensors), Outputs),
             settings["names"],
             settings["kinds"],
@@ -279,6 +282,12 @@ class _Combinations(Readout):
             return compare(mean), spread
 
         return Misfit(at, np.where(warped, slope, basis.amplitude), remainder)
+
+
+def _codec(settings: dict[str, Any]) -> VectorCodec | NormalCodec:
+    if "quantiles" in settings:
+        return NormalCodec(**settings)
+    return (FlagCodec if "cuts" in settings else VectorCodec)(**settings)
 
 
 def _comparison(

@@ -19,7 +19,7 @@ from oedtoolkit.surrogate.density.switched import density_of
 from oedtoolkit.surrogate.density.targets import Size, Targets
 from oedtoolkit.surrogate.devices import floats, seeded, tensor
 from oedtoolkit.surrogate.domain import Domain
-from oedtoolkit.surrogate.encoding.codecs import NormalCodec, VectorCodec
+from oedtoolkit.surrogate.encoding.codecs import FlagCodec, NormalCodec
 from oedtoolkit.surrogate.trainer import Trainer
 
 # Longer vectors are treated as fields are.
@@ -59,7 +59,7 @@ def learn_pod(dataset: Dataset, trained: int, recipe: Recipe, trainer: Trainer) 
     gate = None
     if tables.regimes.any():
         labels = torch.from_numpy(tables.regimes).to(device)
-        gate = Gate.learned(codes, labels, trained, trainer)
+        gate = Gate.learned(codes, coupling.cuts, labels, trained, trainer)
         codes = torch.cat([codes, gate.flags(labels)], dim=1)
     known, flags = coupling.regressors(codes), slice(coupling.input_size, codes.shape[1])
     values = tensor(np.hstack(tables.coefficients), device)
@@ -120,9 +120,9 @@ def _inputs(dataset: Dataset, trained: int, trainer: Trainer) -> tuple[dict[str,
                 codecs[name] = codec
                 codes.append(own)
         else:
-            codecs[name] = vector = VectorCodec.of(runs[name][:trained])
-            own = vector.encode(runs[name], device)
+            codecs[name] = vector = FlagCodec.if_needed(runs[name][:trained])
             with seeded(device, trainer.seed, name, "blur"):  # Or a constant entry has no density.
+                own = vector.encode(runs[name], device)
                 codes.append(own + 1e-4 * torch.randn_like(own))
     return codecs, torch.cat(codes, dim=1)
 

@@ -30,22 +30,27 @@ class Gate(nn.Module):
 
     Attributes:
         weights: The regression's, (1 + 2 × unknowns, regimes).
+        cuts: As for `snapped`.
     """
 
     weights: Tensor
+    cuts: Tensor
 
-    def __init__(self, weights: Tensor, network: Perceptron | None) -> None:
+    def __init__(self, weights: Tensor, cuts: Tensor, network: Perceptron | None) -> None:
         super().__init__()
+        self.register_buffer("cuts", cuts)
         self.register_buffer("weights", weights)
         self.network = network
 
     @classmethod
-    def learned(cls, inputs: Tensor, labels: Tensor, trained: int, trainer: Trainer) -> Self:
+    def learned(
+        cls, inputs: Tensor, cuts: Tensor, labels: Tensor, trained: int, trainer: Trainer
+    ) -> Self:
         """From some runs' unknowns (n, ·) and regimes (n,). A network sees the first `trained`."""
-        terms = _terms(inputs)
+        terms = _terms(inputs := snapped(inputs, cuts))
         weights = tensor(_significant_fit(floats(terms), labels.cpu().numpy()), inputs.device)
         if not inputs.shape[1]:
-            return cls(weights, None)
+            return cls(weights, cuts, None)
         with seeded(inputs.device, trainer.seed, "regimes"):
             network = Perceptron(inputs.shape[1], WIDTH, LAYERS, weights.shape[1]).to(inputs.device)
         logits = terms @ weights
@@ -63,12 +68,12 @@ class Gate(nn.Module):
             fewest_rounds=8,
             held_out=len(labels) - trained,
         )
-        return cls(weights, network if gain > 0 else None)
+        return cls(weights, cuts, network if gain > 0 else None)
 
     @classmethod
     def restored(cls, tensors: dict[str, Tensor]) -> Self:
         """From its `state_dict`."""
-        gate = cls(tensors["weights"], Perceptron.like(tensors, "network."))
+        gate = cls(tensors["weights"], tensors["cuts"], Perceptron.like(tensors, "network."))
         gate.load_state_dict(tensors)
         return gate
 
@@ -88,10 +93,16 @@ class Gate(nn.Module):
     @torch.no_grad()
     def forward(self, inputs: Tensor, normal: Tensor) -> Tensor:
         """The regimes (n,) for unknowns (n, ·) and normals (n, 1)."""
+        inputs = snapped(inputs, self.cuts)
         logits = _terms(inputs) @ self.weights + (self.network(inputs) if self.network else 0)
         ends = logits.softmax(dim=1).cumsum(dim=1)[:, :-1]
         # At a threshold the chances are 0 and 1, and no normal may be so far out as to defy them.
         return (ends < torch.special.ndtr(normal.clamp(-4, 4))).sum(dim=1)
+
+
+def snapped(codes: Tensor, cuts: Tensor) -> Tensor:
+    """Unknowns' codes (n, size), with 0 or 1 for each entry that has a cut. Others' are NaN."""
+    return codes.where(cuts.isnan(), (codes > cuts).float())
 
 
 def _terms(inputs: Tensor) -> Tensor:

@@ -6,6 +6,7 @@ from typing import Any, Self
 import numpy as np
 import torch
 from scipy.interpolate import PchipInterpolator
+from scipy.special import ndtr, ndtri
 from torch import Tensor, nn
 
 from oedtoolkit.core.arrays import Floats, Indices, finite
@@ -72,6 +73,61 @@ class VectorCodec(nn.Module):
         """The vectors (n, size), kept within the prior's bounds."""
         own = self.mean + self.std * floats(codes)
         return np.clip(np.exp(own, where=self.logged, out=own), self.low, self.high)
+
+
+class FlagCodec(VectorCodec):
+    """A vector of which some entries take only the values `low` and `high`, as a switch does.
+
+    A density cannot keep two spikes' weights. So such an entry's code is a standard normal, and the
+    entry is high if that is above its cut.
+
+    Attributes:
+        cuts: NaN for the other entries, (size,).
+    """
+
+    def __init__(self, cuts: Any, **settings: Any) -> None:
+        super().__init__(**settings)
+        self.cuts = np.array(cuts)
+        self._flags = ~np.isnan(self.cuts)
+
+    @classmethod
+    def if_needed(cls, vectors: Floats) -> VectorCodec:
+        """The codec for vectors like these, (n, size): a plain one if no entry is a flag."""
+        plain, support = VectorCodec.of(vectors), Support.of(vectors)
+        flags = [entry for entry in support.flags if plain.std[entry] > 0]
+        cuts = np.full(plain.code_size, np.nan)
+        cuts[flags] = ndtri((vectors == support.low).mean(axis=0)[flags])
+        ends = {"low": support.low, "high": support.high}
+        return cls(cuts, **plain.settings() | ends) if flags else plain
+
+    def settings(self) -> dict[str, Any]:
+        return super().settings() | {"cuts": self.cuts.tolist()}
+
+    def encode(self, vectors: Floats, device: torch.device) -> Tensor:
+        """The codes of vectors (n, size). A flag's is drawn on its side of the cut."""
+        codes, flags = super().encode(vectors, device), self._flags
+        is_high, below = (
+            np.isclose(vectors[:, flags], self.high[flags], 1e-9, 0),
+            ndtr(self.cuts[flags]),
+        )
+        # Short of the cut, which neither a blur nor round-off may cross.
+        shares = floats(torch.rand(is_high.shape)).clip(1e-6, 0.99)
+        normals = np.where(is_high, -ndtri(shares * (1 - below)), ndtri(shares * below))
+        codes[:, flags] = tensor(normals, device)
+        return codes
+
+    def encode_one(self, given: Any, name: str, device: torch.device) -> Tensor:
+        vector = one_vector(given, name, self.code_size)
+        codes = self.encode(vector, device)
+        if not np.allclose(self.decode(codes)[:, self._flags], vector[:, self._flags], 1e-9, 0):
+            raise InputError(
+                f"{name} has an entry that took only two values in the runs: give one of those"
+            )
+        return codes
+
+    def decode(self, codes: Tensor) -> Floats:
+        ends = np.where(floats(codes) > self.cuts, self.high, self.low)
+        return np.where(self._flags, ends, super().decode(codes))
 
 
 @dataclass(frozen=True, eq=False)

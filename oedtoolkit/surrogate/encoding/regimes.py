@@ -25,9 +25,9 @@ def find_regimes(table: Floats, settings: Floats) -> Indices:
 
     Args:
         settings: Recorded unknowns (n, ·). A gap that is only that between the few values at
-            which some were run, as on a grid, is no regime.
+            which some were run, as on a grid, is no regime. That of a switch, with two, is.
     """
-    few = [len(np.unique(column)) < len(column) / 10 for column in settings.T]
+    few = [2 < len(np.unique(column)) < len(column) / 10 for column in settings.T]
     levels = np.unique(settings[:, few], axis=0, return_inverse=True)[1]
     waiting, groups = [np.arange(len(table))], list[Indices]()
     while waiting:
