@@ -41,7 +41,7 @@ class Criterion(ABC):
         nuisance: The unknowns that are marginalised out.
         cheap: Whether `extensions` costs little more than one value, so searches can try more.
         matrices: If it is cheap, about how many covariance matrices one value factorises.
-        breaks_ties: Whether `extensions` adds a small term to the values, to lead a search on.
+        gain: The criterion of the information gain, if that is another one.
     """
 
     name: str = "eig"
@@ -50,7 +50,7 @@ class Criterion(ABC):
     nuisance: tuple[str, ...] = ()
     cheap: bool = False
     matrices: int = 1
-    breaks_ties: bool = False
+    gain: "Criterion | None" = None
     noise: NoiseModel
 
     @property
@@ -65,7 +65,7 @@ class Criterion(ABC):
     def under(self, noise: NoiseModel) -> Self:
         """This criterion for other `groups` of the same noise. It must cost little."""
         other = copy(self)
-        other.noise = noise
+        other.noise, other.gain = noise, self.gain and self.gain.under(noise)
         return other
 
     @abstractmethod
@@ -102,7 +102,7 @@ class Criterion(ABC):
 
     @property
     def smooth_cases(self) -> "Sequence[Criterion]":
-        """Those of which it is the least. A search for the worst θ must try each."""
+        """Those of which it is the least. Searches take them one at a time."""
         return [self]
 
     def compression(self, fineness: float = 1.0) -> NoiseModel:
@@ -123,7 +123,7 @@ class Criterion(ABC):
 
     def information(self) -> "Criterion":
         """The criterion that gives this engine's expected information gain."""
-        return self
+        return self.gain or self
 
     def reported(self, value: float) -> float:
         """A value in the form shown to users: a negated variance becomes a standard deviation."""

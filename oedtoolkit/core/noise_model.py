@@ -90,6 +90,15 @@ class NoiseModel:
         entries = np.concatenate([design[design < count], np.arange(count, len(self.nominal))])
         return entries[self.uncertain[entries]]
 
+    def uncertain_scales(self) -> tuple[list[int], list[int]]:
+        """The uncertain entries of θ that set correlation lengths, and those that set times."""
+        entries = range(len(self.sites), len(self.nominal))
+        lengths, times = (
+            [entry for part in parts for entry in entries[part] if self.uncertain[entry]]
+            for parts in (self._length_entries, self._time_entries)
+        )
+        return lengths, times
+
     def std(self, designs: Indices, theta: Floats) -> Floats:
         """σ, (..., k, width), of designs (..., k)."""
         setting = theta[self.groups.site[designs], None]

@@ -12,14 +12,13 @@ import oedtoolkit as oed
 from oedtoolkit.core import progress
 from oedtoolkit.core.criterion import less
 from oedtoolkit.core.schedule import Schedule
-from oedtoolkit.design.criteria import several
 from oedtoolkit.design.criteria.objective import Objective
 from oedtoolkit.design.criteria.worst_case import worst_case
 from oedtoolkit.design.search.assessment import assess
 from oedtoolkit.design.search.constraints import Constraints
 from oedtoolkit.design.search.effort import Effort
 from oedtoolkit.design.search.exchange import expected_trials, local_search
-from oedtoolkit.design.search.pool import TIE_BREAK, Pool
+from oedtoolkit.design.search.pool import LOSS_TIE_BREAK, Pool
 from oedtoolkit.design.study.contents import Contents, ForecastScale
 
 BOX = oed.Between(0.05, 0.15)
@@ -96,11 +95,7 @@ def test_updated_factorisations_give_the_plain_values(kind, goal):
         )
         design = rng.permutation(count)[:6] if step == 14 else design
         without = tuple(rng.permutation(design)[: step % 3].tolist())
-        cases = criterion.smooth_cases
-        rows = np.array([oed.Criterion.extensions(x, less(design, without), theta) for x in cases])
-        expected = (1 - several.TIE_BREAK) * rows.min(axis=0) + several.TIE_BREAK * rows.mean(
-            axis=0
-        )
+        expected = oed.Criterion.extensions(criterion, less(design, without), theta)
         assert extender(design, without) == pytest.approx(expected, rel=1e-9)
     expected = oed.Criterion.removals(criterion, design, theta)
     assert criterion.removals(design, theta) == pytest.approx(expected, rel=1e-9)
@@ -197,7 +192,7 @@ def test_pruned_exchanges_end_where_no_swap_gains(sensors, sensor_loss):
     others = np.setdiff1d(limits.open, best)
     swaps = np.array([[*best[best != out], new] for out in best for new in others])
     values = pool.values(np.vstack([best, swaps]))
-    assert values[1:].max() < values[0] * (1 + TIE_BREAK)
+    assert values[1:].max() < values[0] * (1 + LOSS_TIE_BREAK)
 
 
 @pytest.mark.parametrize("sensor_loss", [False, True])
@@ -210,7 +205,7 @@ def test_a_move_that_only_just_reaches_the_floor_is_never_pruned(sensor_loss):
         pool.thetas += others
         exact = pool.values(np.array([[*design[design != site], new] for new in options]))
         found = pool.extensions(design, site, floor=exact.max())
-        assert found[options] == pytest.approx(exact, rel=TIE_BREAK)
+        assert found[options] == pytest.approx(exact, rel=LOSS_TIE_BREAK)
         assert (pool.extensions(design, site, floor=1e9)[options] >= exact * (1 - 1e-9)).all()
 
 

@@ -129,7 +129,8 @@ def test_a_forecast_and_a_field_are_verified_saved_and_loaded(shared_path):
     assert "whose weight" not in str(doubted)
 
 
-def test_goals_that_one_sensor_each_must_serve_are_all_served():
+@pytest.mark.parametrize("std", [1, 10])
+def test_goals_that_one_sensor_each_must_serve_are_all_served(std):
     sites, goals = 300, [f"goal {n}" for n in range(7)]
     blocks = {
         "gram": np.eye(sites)[None],
@@ -138,7 +139,9 @@ def test_goals_that_one_sensor_each_must_serve_are_all_served():
         "forecast_covariance": np.eye(sites)[None, :, 20::40],
     }
     contents = Contents({"m": "vector"}, dict.fromkeys(goals, ForecastScale("", False)))
-    study = oed.Study(oed.Sites(np.arange(sites)[:, None]), oed.Noise(1), blocks, contents=contents)
+    study = oed.Study(
+        oed.Sites(np.arange(sites)[:, None]), oed.Noise(std), blocks, contents=contents
+    )
     design = oed.optimize(study, 7, goal=goals, combine="worst")
     assert design.indices == list(range(20, sites, 40))
 

@@ -12,6 +12,7 @@ from oedtoolkit.design.certificate.matrices import diagonal, round_off
 from oedtoolkit.design.certificate.noise_floor import NoiseFloor
 from oedtoolkit.design.criteria.conditional import AfterReadings
 from oedtoolkit.design.criteria.grams import Grams
+from oedtoolkit.design.criteria.several import SeveralGoals
 from oedtoolkit.design.criteria.variances import PosteriorVariance, Target
 from oedtoolkit.design.study.study import Study
 
@@ -48,10 +49,10 @@ def cases_of(study: Study, criterion: Criterion) -> list[Case]:
 
 
 def _case_of(study: Study, criterion: Criterion) -> Case:
-    inner = criterion.inner if isinstance(criterion, AfterReadings) else criterion
-    blocks = study.blocks
+    ((factor, term),) = criterion.terms if isinstance(criterion, SeveralGoals) else [(1, criterion)]
+    inner, blocks = term.inner if isinstance(term, AfterReadings) else term, study.blocks
     if isinstance(inner, PosteriorVariance):
-        return Case(criterion, blocks.grams(inner.target.cross.samples), inner.target)
+        return Case(criterion, blocks.grams(inner.target.cross.samples), inner.target.times(factor))
     if not criterion.nuisance:
         return Case(criterion, blocks.grams())
     nuisance = blocks.share(criterion.nuisance)

@@ -21,17 +21,13 @@ def ladder(criterion: Criterion, design: Indices) -> list[Floats]:
 
     All have the highest σ, and the correlation times that are worst for it.
     """
-    noise, theta = criterion.noise, noisiest(criterion.noise)
-    scales = [x for x in np.flatnonzero(noise.uncertain).tolist() if x >= len(noise.sites)]
-    if not scales:
+    theta, (lengths, times) = noisiest(criterion.noise), criterion.noise.uncertain_scales()
+    if not (lengths or times):
         return [theta]
 
     def value(theta: Floats) -> float:
         return float(criterion.values(design[None], theta)[0])
 
-    nominal = noise.correlation_times(theta)
-    times = [x for x in scales if (noise.correlation_times(_moved(theta, [x], 1)) > nominal).any()]
-    lengths = [x for x in scales if x not in times]
     theta = _moved(theta, lengths, 0.0)
     for entry in times:
         theta = min((_moved(theta, [entry], rung) for rung in RUNGS), key=value)

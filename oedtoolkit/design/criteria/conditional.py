@@ -56,43 +56,41 @@ class AfterReadings(SampleMean):
 
     The old readings are added to every design, so that noise correlated between old and new ones
     is handled exactly. For a gain, the gain of the old readings alone is then subtracted.
+
+    Attributes:
+        inner: The criterion of the old and the new readings together.
     """
 
     def __init__(self, inner: SampleMean, given: Observations) -> None:
-        self._inner, self.noise = inner, inner.noise
+        self.inner, self.noise = inner, inner.noise
         self.given = self._given = given
         self.name, self.label, self.nuisance = inner.name, inner.label, inner.nuisance
         self._read, self.exact = self.noise.groups.read, inner.exact
         self._is_gain, self.matrices = not isinstance(inner, PosteriorVariance), inner.matrices
 
-    @property
-    def inner(self) -> SampleMean:
-        """The criterion of the old and the new readings together."""
-        return self._inner
-
     def under(self, noise: NoiseModel) -> Self:
-        return type(self)(self._inner.under(noise), self._given)
+        return type(self)(self.inner.under(noise), self._given)
 
     def sample_values(self, design: Indices, theta: Floats) -> Floats:
-        baseline = self._inner.sample_values(self._read, theta) if self._is_gain else 0.0
-        return self._inner.sample_values(self._joined(design), theta) - baseline
+        baseline = self.inner.sample_values(self._read, theta) if self._is_gain else 0.0
+        return self.inner.sample_values(self._joined(design), theta) - baseline
 
     def values(self, designs: Indices, theta: Floats) -> Floats:
-        return self._inner.values(self._joined(designs), theta) - self._baseline(theta)
+        return self.inner.values(self._joined(designs), theta) - self._baseline(theta)
 
     def value_and_gradient(self, design: Indices, theta: Floats) -> tuple[float, Floats]:
-        value, slope = self._inner.value_and_gradient(self._joined(design), theta)
+        value, slope = self.inner.value_and_gradient(self._joined(design), theta)
         if not self._is_gain:
             return value, slope
-        baseline, subtracted_slope = self._inner.value_and_gradient(self._read, theta)
+        baseline, subtracted_slope = self.inner.value_and_gradient(self._read, theta)
         return value - baseline, slope - subtracted_slope
 
     def removals(self, design: Indices, theta: Floats) -> Floats:
-        values = self._inner.removals(self._joined(design), theta)[len(self._read) :]
+        values = self.inner.removals(self._joined(design), theta)[len(self._read) :]
         return values - self._baseline(theta)
 
     def extender(self, theta: Floats) -> Extender:
-        inner, groups = self._inner.extender(theta), self.noise.groups
+        inner, groups = self.inner.extender(theta), self.noise.groups
         finished = np.setdiff1d(self.read, self._given.unfinished)
         closed = np.isin(groups.site[: len(groups) - len(self._read)], finished)
         baselines = np.where(closed, np.inf, self._baseline(theta))
@@ -101,23 +99,23 @@ class AfterReadings(SampleMean):
         )
 
     def compression(self, fineness: float = 1.0) -> NoiseModel:
-        return self._inner.compression(fineness)
+        return self.inner.compression(fineness)
 
     def information(self) -> Criterion:
-        gain = self._inner.information()
+        gain = self.inner.information()
         assert isinstance(gain, SampleMean)
-        return self if gain is self._inner else AfterReadings(gain, self._given)
+        return self if gain is self.inner else AfterReadings(gain, self._given)
 
     def reported(self, value: float) -> float:
-        return self._inner.reported(value)
+        return self.inner.reported(value)
 
     def goal(self, design: Indices, theta: Floats) -> Goal | None:
-        if isinstance(self._inner, PosteriorVariance):
-            return self._inner.goal(design, theta, self._read)
+        if isinstance(self.inner, PosteriorVariance):
+            return self.inner.goal(design, theta, self._read)
         return None
 
     def _baseline(self, theta: Floats) -> float:
-        return self._inner.values(self._read[None], theta)[0] if self._is_gain else 0.0
+        return self.inner.values(self._read[None], theta)[0] if self._is_gain else 0.0
 
     def _joined(self, designs: Indices) -> Indices:
         read = np.broadcast_to(self._read, (*designs.shape[:-1], len(self._read)))

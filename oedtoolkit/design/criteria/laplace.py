@@ -48,13 +48,7 @@ class SampleMean(Criterion):
 
 
 class GramCriterion(SampleMean, Formula):
-    """The mean over samples of a `Formula`.
-
-    Attributes:
-        gain: What `information` returns, if not the `LaplaceEIG` of these same samples.
-    """
-
-    gain: Criterion | None = None
+    """The mean over samples of a `Formula`."""
 
     def __init__(self, grams: Grams, noise: NoiseModel, exact: bool = False) -> None:
         self.grams, self.noise, self.exact = grams.over(noise.groups), noise, exact
@@ -64,7 +58,6 @@ class GramCriterion(SampleMean, Formula):
         other = super().under(noise)
         other.grams = self.grams.over(noise.groups)
         other.cross = self.cross and self.cross.over(noise.groups)
-        other.gain = self.gain and self.gain.under(noise)
         return other
 
     def compression(self, fineness: float = 1.0) -> NoiseModel:
@@ -109,13 +102,6 @@ class GramCriterion(SampleMean, Formula):
 
         return extensions
 
-    def information(self) -> Criterion:
-        return (
-            self
-            if isinstance(self, LaplaceEIG)
-            else self.gain or LaplaceEIG(self.grams, self.noise, self.exact)
-        )
-
     def _extended(self, state: Schur) -> Floats:
         samples = self.grams.samples
         values = np.full(len(self.noise.groups), self.offsets.sum() / len(self.offsets))
@@ -145,7 +131,7 @@ class FrozenKL(GramCriterion):
 
     def __init__(self, grams: Grams, noise: NoiseModel, map_norms: Floats) -> None:
         super().__init__(grams, noise)
-        self.cross, self.offsets = self.grams, map_norms / 2
+        self.cross, self.offsets, self.gain = self.grams, map_norms / 2, LaplaceEIG(grams, noise)
 
 
 def expected_map_norms(grams: Grams, noise: NoiseModel) -> Floats:

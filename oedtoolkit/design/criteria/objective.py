@@ -74,14 +74,15 @@ class Objective:
         A search avoids the sites that compression has damaged, so the design's own value proves
         little. This tries it with each site in the mask `others` too.
         """
-        true, fewer = (
-            [x for case in each.cases for x in case.smooth_cases]
-            for each in (self, self.compressed)
-        )
-        pairs = zip(true, fewer, strict=True)
+        pairs = zip(self.smooth_cases, self.compressed.smooth_cases, strict=True)
         if not (kept := all(_agree(one, other, design, theta, others) for one, other in pairs)):
             del self._finenesses[0], self._compressed
         return kept
+
+    @property
+    def smooth_cases(self) -> list[Criterion]:
+        """Those of all its `cases`."""
+        return [each for case in self.cases for each in case.smooth_cases]
 
     @property
     def occasions(self) -> Occasions:

@@ -1,7 +1,9 @@
 """One goal made of several, each of which counts by the share of its variance that is left."""
 
 from collections.abc import Callable, Mapping
+from copy import copy
 from dataclasses import replace
+from operator import itemgetter
 from typing import Self
 
 import numpy as np
@@ -13,10 +15,6 @@ from oedtoolkit.core.groups import NONE
 from oedtoolkit.core.noise_model import NoiseModel
 from oedtoolkit.core.request import Request
 from oedtoolkit.core.results.design import Goal, Subject, shares_label
-
-# While two goals are unserved, no one sensor improves the worst. This weight on the mean of the
-# cases leads a search on.
-TIE_BREAK = 1e-3
 
 type Summed = Callable[[Mapping[str, float]], Criterion]
 """Makes an engine's criterion for a sum of variances, from the factor on each by name."""
@@ -36,6 +34,9 @@ class SeveralGoals(VarianceCriterion):
     Args:
         weights: Each goal's, by name.
         combine: "mean" or "worst".
+
+    Attributes:
+        terms: Pairs of a factor and a variance's criterion. The value is the least product.
     """
 
     def __init__(self, weights: Mapping[str, float], combine: str, summed: Summed) -> None:
@@ -45,54 +46,50 @@ class SeveralGoals(VarianceCriterion):
             name: -1 / part.values(NONE[None], part.noise.nominal)[0]
             for name, part in self._parts.items()
         }
-        sums = [{name: 1.0} for name in weights] if combine == "worst" else [self._weights]
-        self._cases = [summed({n: x * per_share[n] for n, x in each.items()}) for each in sums]
-        first, self.label = self._cases[0], shares_label(listing(weights), combine)
+        if combine == "worst":
+            self.terms = [(per_share[name], part) for name, part in self._parts.items()]
+        else:
+            self.terms = [(1.0, summed({n: x * per_share[n] for n, x in self._weights.items()}))]
+        first, self.label = self.terms[0][1], shares_label(listing(weights), combine)
         self.noise, self.given, self.nuisance = first.noise, first.given, first.nuisance
-        self.cheap, self.matrices = first.cheap, first.matrices * len(self._cases)
-        self.breaks_ties = len(self._cases) > 1
+        self.cheap, self.matrices = first.cheap, first.matrices * len(self.terms)
 
     @property
     def smooth_cases(self) -> list[Criterion]:
-        return self._cases
+        return [self._with_only(factor, term) for factor, term in self.terms]
 
     def under(self, noise: NoiseModel) -> Self:
         other = super().under(noise)
-        other._cases = [case.under(noise) for case in self._cases]
-        other._parts = {name: part.under(noise) for name, part in self._parts.items()}
+        other.terms = [(factor, term.under(noise)) for factor, term in self.terms]
         return other
 
     def values(self, designs: Indices, theta: Floats) -> Floats:
-        return np.minimum.reduce([case.values(designs, theta) for case in self._cases])
+        return self._least(lambda term: term.values(designs, theta))
 
     def extensions(self, base: Indices, theta: Floats) -> Floats:
         return self.extender(theta)(base, ())
 
     def extender(self, theta: Floats) -> Extender:
-        cases = [case.extender(theta) for case in self._cases]
-
-        def extensions(design: Indices, without: tuple[int, ...]) -> Floats:
-            rows = np.array([case(design, without) for case in cases])
-            return (1 - TIE_BREAK) * rows.min(axis=0) + TIE_BREAK * rows.mean(axis=0)
-
-        return extensions
+        extenders = {term: term.extender(theta) for _, term in self.terms}
+        return lambda design, without: self._least(lambda term: extenders[term](design, without))
 
     def removals(self, design: Indices, theta: Floats) -> Floats:
-        return np.minimum.reduce([case.removals(design, theta) for case in self._cases])
+        return self._least(lambda term: term.removals(design, theta))
 
     def compression(self, fineness: float = 1.0) -> NoiseModel:
-        return self._cases[0].compression(fineness)
+        return self.terms[0][1].compression(fineness)
 
     def value_and_gradient(self, design: Indices, theta: Floats) -> tuple[float, Floats]:
-        """The worst case's. A descent on it is one on the least of them too."""
-        found = (case.value_and_gradient(design, theta) for case in self._cases)
-        return min(found, key=lambda pair: pair[0])
+        """The worst term's. A descent on it is one on the least of them too."""
+        found = ((factor, *x.value_and_gradient(design, theta)) for factor, x in self.terms)
+        return min(((x * value, x * slope) for x, value, slope in found), key=itemgetter(0))
 
     def estimate(self, design: Indices, theta: Floats) -> Estimate:
-        return min(case.estimate(design, theta) for case in self._cases)
+        found = ((factor, *x.estimate(design, theta)) for factor, x in self.terms)
+        return min(Estimate(x * value, x * error) for x, value, error in found)
 
     def information(self) -> Criterion:
-        return self._cases[0].information()
+        return self.terms[0][1].information()
 
     def goal(self, design: Indices, theta: Floats) -> Goal:
         after, nominal = (self.estimate(design, each) for each in (theta, self.noise.nominal))
@@ -101,6 +98,14 @@ class SeveralGoals(VarianceCriterion):
         parts = [
             replace(goal, weight=self._weights[name])
             for name, part in self._parts.items()
-            if (goal := part.goal(design, theta))
+            if (goal := part.under(self.noise).goal(design, theta))
         ]
         return replace(whole, parts=parts)
+
+    def _least(self, values_of: Callable[[Criterion], Floats]) -> Floats:
+        return np.minimum.reduce([factor * values_of(term) for factor, term in self.terms])
+
+    def _with_only(self, factor: float, term: Criterion) -> Self:
+        other = copy(self)
+        other.terms, other.matrices = [(factor, term)], term.matrices
+        return other

@@ -4,7 +4,8 @@ If c is the covariance between the readings and a quantity, they reduce its vari
 a weighted sum of variances this is tr(K⁻¹H), where H = Σ w c cᵀ is stored in the same way as G.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from oedtoolkit.core.criterion import VarianceCriterion
 from oedtoolkit.core.errors import InputError
 from oedtoolkit.core.noise_model import NoiseModel
 from oedtoolkit.core.results.design import Goal, Subject, deviation_label
-from oedtoolkit.design.criteria.grams import Grams
+from oedtoolkit.design.criteria.grams import Grams, GramSum
 from oedtoolkit.design.criteria.laplace import GramCriterion
 
 # A mean is refused as unreliable if this fraction of the samples makes up over half of it.
@@ -42,6 +43,11 @@ class Target:
     mean: float | None
     prior_variance: Floats
     cross: Grams
+
+    def times(self, factor: float) -> Self:
+        """One whose variance is a multiple of this one's."""
+        cross = GramSum([(factor, self.cross)])
+        return replace(self, prior_variance=factor * self.prior_variance, cross=cross)
 
 
 class PosteriorVariance(GramCriterion, VarianceCriterion):

@@ -6,7 +6,6 @@ the nested Monte Carlo bounds of the draws themselves, which assume nothing.
 
 import math
 from collections.abc import Callable
-from typing import Self
 
 import numpy as np
 
@@ -213,7 +212,7 @@ class EnsembleVariance(_EnsembleCriterion, VarianceCriterion):
 
     def __init__(self, ensemble: Ensemble, subject: Subject, gain: Criterion, sensors: int) -> None:
         super().__init__(ensemble, gain.noise, sensors)
-        self._subject, self._gain, members = subject, gain, ensemble.members
+        self._subject, self.gain, members = subject, gain, ensemble.members
         self.label = deviation_label(subject.name, subject.unit, subject.logarithmic)
         (values,), weights = members.values, members.weights[0] / members.weights.sum()
         self._mean, leading = weights @ values, principal_components(values, GOAL_COMPONENTS)
@@ -226,14 +225,6 @@ class EnsembleVariance(_EnsembleCriterion, VarianceCriterion):
         self._constant = weights @ ((leading - weights @ leading) ** 2).sum(axis=1) - self._before
         self._with_no_reading = -self._before
         self._terms = [(1, self._clusters(members._replace(values=leading[None])))]
-
-    def under(self, noise: NoiseModel) -> Self:
-        other = super().under(noise)
-        other._gain = self._gain.under(noise)
-        return other
-
-    def information(self) -> Criterion:
-        return self._gain
 
     def estimate(self, design: Indices, theta: Floats) -> Estimate:
         if (sensing := self._sensing(design, theta)) is None:

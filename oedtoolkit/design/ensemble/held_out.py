@@ -36,15 +36,10 @@ class HeldOut(Criterion):
     def __init__(self, fitted: Criterion, judge: Criterion) -> None:
         self._fitted, self._judge, self._valuer = fitted, judge, fitted
         self.noise, self.name, self.label = judge.noise, judge.name, judge.label
-        self.cheap, self.matrices, self.breaks_ties = (
-            fitted.cheap,
-            fitted.matrices,
-            fitted.breaks_ties,
-        )
+        self.cheap, self.matrices = fitted.cheap, fitted.matrices
 
     def under(self, noise: NoiseModel) -> Self:
-        other = type(self)(self._fitted.under(noise), self._judge.under(noise))
-        return other.for_report() if self._valuer is self._judge else other
+        return self._alike(self._fitted.under(noise), self._judge.under(noise))
 
     def for_report(self) -> Self:
         other = copy(self)
@@ -74,7 +69,7 @@ class HeldOut(Criterion):
 
     @property
     def smooth_cases(self) -> Sequence[Criterion]:
-        return self._valuer.smooth_cases
+        return list(map(self._alike, self._fitted.smooth_cases, self._judge.smooth_cases))
 
     def estimate(self, design: Indices, theta: Floats) -> Estimate:
         return self._judge.estimate(design, theta)
@@ -91,6 +86,10 @@ class HeldOut(Criterion):
 
     def goal(self, design: Indices, theta: Floats) -> Goal | None:
         return self._judge.goal(design, theta)
+
+    def _alike(self, fitted: Criterion, judge: Criterion) -> Self:
+        other = type(self)(fitted, judge)
+        return other.for_report() if self._valuer is self._judge else other
 
 
 def held_out_criterion(

@@ -8,7 +8,7 @@ standard error is widened until three of them reach beyond both.
 import math
 from collections.abc import Callable
 from dataclasses import replace
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
 import scipy
@@ -140,19 +140,11 @@ class JudgedVariance(_Judge, VarianceCriterion):
 
     def __init__(self, fitted: Shrunk, held: Shrunk, subject: Subject, gain: JudgedGain) -> None:
         super().__init__(fitted, held, gain.noise)
-        self._subject, self._gain = subject, gain
+        self._subject, self.gain = subject, gain
         self.label = deviation_label(subject.name, subject.unit, subject.logarithmic)
         values = np.vstack([fitted.values, held.values])
         self._mean, self._before = values.mean(axis=0), values.var(axis=0, ddof=1).sum()
         self._unaided = ((held.values - fitted.values.mean(axis=0)) ** 2).sum(axis=1).mean()
-
-    def under(self, noise: NoiseModel) -> Self:
-        other = super().under(noise)
-        other._gain = self._gain.under(noise)
-        return other
-
-    def information(self) -> Criterion:
-        return self._gain
 
     def values(self, designs: Indices, theta: Floats) -> Floats:
         return np.array([self._value(*read_by(self.noise, each, theta)) for each in designs])

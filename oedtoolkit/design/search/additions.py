@@ -34,8 +34,7 @@ class Additions:
         self.true = Pool(objective, installed, theta, meter)
         self._ranking = Pool(objective.compressed, installed, theta, meter)
         # Otherwise extensions are only near the values.
-        exact = all(case.cheap and not case.breaks_ties for case in objective.cases)
-        self._exact = exact and not objective.sensor_loss
+        self._exact = all(case.cheap for case in objective.cases) and not self.true.tie_break
         self.steps_a_site = int(not self._exact or objective.compressed is not objective)
 
     def best(self, design: Indices, without: int | None, allowed: np.ndarray, count: int) -> Choice:

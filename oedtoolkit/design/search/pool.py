@@ -16,13 +16,14 @@ from oedtoolkit.io.checkpoints import Journal, Outcome
 
 # Values within this relative distance tie, so round-off never chooses between symmetric designs.
 TIE = 1e-8
-# When the worst sensor to lose is the one being added, all candidate sites score the same. This
-# small weight on the mean over all cases breaks the tie.
-TIE_BREAK = 1e-6
+# All sites score the same when the worst sensor to lose is the one being added. A small weight on
+# the mean over all cases breaks the tie. So it does while two goals are unserved, but a sensor may
+# move the mean of many goals only slightly, so there it is larger.
+LOSS_TIE_BREAK, GOAL_TIE_BREAK = 1e-6, 1e-3
 CACHE_BYTES, EXTENDER_BYTES = 2**27, 2**30
 
 type Case = tuple[int, int, int | None]
-"""A setting's place in the pool, a criterion's in the objective, and any sensor that is lost."""
+"""A setting's place in the pool, a smooth case's in the objective, and any sensor that is lost."""
 
 
 class Pool:
@@ -32,6 +33,7 @@ class Pool:
         thetas: The settings. More may be appended, but none changed once it has been used.
         journal: Keeps the results of long steps, for a search that is started again.
         meter: Is told of the work, in units of one call of `extensions`.
+        tie_break: The weight that `extensions` gives to the mean of the cases, beside their least.
     """
 
     def __init__(
@@ -39,6 +41,9 @@ class Pool:
     ) -> None:
         self.objective, self.installed, self.thetas = objective, installed, [theta]
         self.journal, self.meter = Journal(), meter or Meter()
+        self._criteria = objective.smooth_cases
+        several = len(self._criteria) > len(objective.cases)
+        self.tie_break = GOAL_TIE_BREAK if several else LOSS_TIE_BREAK * objective.sensor_loss
         # Cached, because different starts and successive rounds visit many of the same designs.
         self._rows = _Recent[Floats](CACHE_BYTES // (16 * len(objective.sites) + 256))
         self._values: dict[bytes, tuple[int, float]] = {}
@@ -82,7 +87,7 @@ class Pool:
         allowed: np.ndarray | bool = True,
         floor: float = -np.inf,
     ) -> Floats:
-        """The minimum over the pool with each site added, (sites,), and a small `TIE_BREAK`.
+        """The minimum over the pool with each site added, (sites,), and any `tie_break`.
 
         Args:
             without: One of the design's sites, to take out first.
@@ -92,13 +97,13 @@ class Pool:
         whole, out = np.concatenate([self.installed, design]), () if without is None else (without,)
         base, objective = less(whole, out), self.objective
         losses = base.tolist() if objective.sensor_loss and base.size else [None]
-        cases = list(product(range(len(self.thetas)), range(len(objective.cases)), losses))
+        cases = list(product(range(len(self.thetas)), range(len(self._criteria)), losses))
         count, total = len(cases), np.zeros(len(objective.sites))
         least = np.where(allowed, np.inf, total - np.inf)
         self.meter.advance("designs")
         # Any one case is an upper bound, and those that were lowest of late prune the most.
         cases.sort(key=lambda case: self._last_values.get(case, -np.inf))
-        floor -= 100 * TIE_BREAK * abs(floor)
+        floor -= max(self.tie_break, 100 * LOSS_TIE_BREAK) * abs(floor)  # A tie may be broken.
         leader, moves = -1, np.arange(len(least)) != without
         while cases:
             case = self._refuted_by.get(leader)
@@ -107,7 +112,9 @@ class Pool:
             np.minimum(least, row, out=least)
             if objective.sensor_loss:
                 np.minimum(least, unaided := self._unaided(row, case), out=least)
-                total += row + unaided / len(losses)
+                total += unaided / len(losses)
+            if self.tie_break:
+                total += row
             if without is not None and count > 1:
                 self._last_values[case] = row[without]
                 if leader >= 0 and least[leader] < floor:
@@ -115,8 +122,9 @@ class Pool:
                 leader = int(np.where(moves, least, -np.inf).argmax())
                 if leader == without or least[leader] < floor:
                     break
-        if objective.sensor_loss and not cases:
-            least = (1 - TIE_BREAK) * least + TIE_BREAK * total / count / (1 + 1 / len(losses))
+        if self.tie_break and not cases:
+            mean = total / count / (1 + objective.sensor_loss / len(losses))
+            least = (1 - self.tie_break) * least + self.tie_break * mean
         least[base] = -np.inf
         return least
 
@@ -149,7 +157,7 @@ class Pool:
     def _row(self, whole: Indices, out: tuple[int, ...], case: Case) -> Floats:
         """One case's extensions of a design, installed sites included, less those that are out."""
         setting, number, lost = case
-        out, criterion = out if lost is None else (*out, lost), self.objective.cases[number]
+        out, criterion = out if lost is None else (*out, lost), self._criteria[number]
 
         def compute() -> Floats:
             self._extenders.most = max(EXTENDER_BYTES // _extender_bytes(criterion, len(whole)), 2)
@@ -165,8 +173,7 @@ class Pool:
         setting, number, lost = case
         if lost is not None:
             return row[lost]
-        criterion = self.objective.cases[number]
-        return criterion.values(NONE[None], self.thetas[setting])[0]
+        return self._criteria[number].values(NONE[None], self.thetas[setting])[0]
 
 
 class _Recent[T](OrderedDict[object, T]):
