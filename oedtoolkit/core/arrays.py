@@ -1,13 +1,13 @@
 """Array types, and the conversion of users' numbers to them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import accumulate
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from oedtoolkit.core.errors import InputError
+from oedtoolkit.core.errors import InputError, listing
 
 type Floats = NDArray[np.float64]
 type Indices = NDArray[np.intp]
@@ -26,6 +26,8 @@ class Moments(NamedTuple):
 def finite(values: ArrayLike, what: str, gaps: bool = False) -> Floats:
     """A float64 copy of `values`, which must be finite, or NaN if `gaps`; `what` names them."""
     try:
+        if np.iscomplexobj(values):  # NumPy would drop the imaginary parts.
+            raise TypeError("these are complex. Give their real and imaginary parts separately")
         array = np.array(values, dtype=np.float64)
         if np.ma.is_masked(values):
             array[np.ma.getmaskarray(values)] = np.nan
@@ -62,6 +64,23 @@ def whole_number(value: object, what: str, least: int = 1) -> int:
     if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < least:
         raise InputError(f"{what} must be a whole number of at least {least}, not {value!r}")
     return int(value)
+
+
+def labels(table: Any, axis: int = 0) -> list[str]:
+    """Those along an axis of a pandas table or series. Anything else has none."""
+    return [str(label) for label in table.axes[axis]] if hasattr(table, "axes") else []
+
+
+def require_one_order(lists: Mapping[str, Sequence[str]]) -> None:
+    """Refuse the same labels in two orders, since entries are paired by position."""
+    first: dict[frozenset[str], str] = {}
+    for what, names in lists.items():
+        other = first.setdefault(frozenset(names), what)
+        if list(names) != list(lists[other]):
+            raise InputError(
+                f"{other} and {what} have the same labels in different orders "
+                f"({listing(lists[other], 3)}; and {listing(names, 3)}): put them in one order"
+            )
 
 
 def in_blocks(act: Callable[[np.ndarray], Floats], vectors: np.ndarray) -> Floats:

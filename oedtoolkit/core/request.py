@@ -78,7 +78,7 @@ class Request:
     seed: int = 0
 
     def __post_init__(self) -> None:
-        for name in ("layout", "installed", "forbidden", "rivals"):
+        for name in ("layout", "installed", "forbidden", "nuisance", "rivals"):
             if isinstance(listed := getattr(self, name), Iterator):  # It is read more than once.
                 object.__setattr__(self, name, list(listed))
         for name, example in {"experiments": '["north"]', "times": "[0.5]"}.items():

@@ -15,6 +15,7 @@ from oedtoolkit.core.errors import InputError, listing
 from oedtoolkit.core.indices import Index, Selection, as_indices
 from oedtoolkit.core.noise import Noise, StatedNoise, noise_by_kind
 from oedtoolkit.core.schedule import Mask, Schedule
+from oedtoolkit.core.site_noise import check_noise, kind_bounds, restated
 
 # Coordinates that went through a text file still name one place if they are this close, as a share
 # of the sites' extent.
@@ -125,7 +126,8 @@ class Sites(Slotted):
         if noise is not None:
             by_kind = noise_by_kind(noise, self.kinds).items()
             self.noise = {kind: replace(each, origin=(self, kind)) for kind, each in by_kind}
-            self.std_bounds()
+            for kind, each in by_kind:
+                check_noise(self, kind, each)
 
     def __len__(self) -> int:
         return len(self.points)
@@ -191,10 +193,8 @@ class Sites(Slotted):
             raise InputError("these sites have no noise: give one, as noise= or --noise")
         bounds = np.ones((2, *self.slots.shape))
         for kind, noise in self.noise.items():
-            members = self.of_kind(kind)
-            width = int(self.widths[members].max())
-            components = self.schedule.component[self.slots[members[0], :width]]
-            bounds[:, members, :width] = noise.std_by_reading(len(members), components)
+            own = kind_bounds(self, kind, noise)
+            bounds[:, self.of_kind(kind), : own.shape[2]] = own
         bounds[:, self.slots < 0] = 1.0
         return bounds
 
@@ -216,16 +216,7 @@ class Sites(Slotted):
 
         One σ for a whole kind is that of new sensors, so `weighted` sites keep theirs.
         """
-        if noise is None:
-            return self
-        by_kind = noise_by_kind(noise, self.kinds, self.noise).items()
-        aligned = {kind: self._aligned(each, kind) for kind, each in by_kind}
-        changed = self.replace(noise=aligned)
-        if not (self.noise and self.weighted.any()):
-            return changed
-        uniform = [kind for kind, each in by_kind if each.std_bounds().ndim == 1]
-        kept = (self.weighted & np.isin(self.kinds, uniform))[:, None]
-        return self.with_std(np.where(kept, self.std_bounds(), changed.std_bounds()), aligned)
+        return self if noise is None else self.replace(noise=restated(self, noise))
 
     def with_std(self, bounds: Floats, noise: dict[str, Noise]) -> "Sites":
         """These sites under each kind's `noise`, but with σ as `std_bounds` would give it."""
@@ -378,21 +369,6 @@ class Sites(Slotted):
         if not 0 <= site < len(self):
             raise InputError(f"site index {site} is out of range: there are {len(self)} sites")
         return int(site)
-
-    def _aligned(self, noise: Noise, kind: str) -> Noise:
-        """`noise` with σ in the order of this kind's sites, if its origin has them."""
-        origin, its_kind = noise.origin or (self, kind)
-        if origin.ids == self.ids:
-            return noise
-        places, theirs = (
-            origin.own(self.select(as_indices(self.of_kind(kind)))),
-            origin.of_kind(its_kind),
-        )
-        if places is None or not np.isin(places, theirs).all():
-            return noise
-        first = origin.slots[theirs[0], : origin.widths[theirs].max()]
-        bounds = noise.std_by_reading(len(theirs), origin.schedule.component[first])
-        return noise.with_std(bounds[:, np.searchsorted(theirs, places)])
 
     @cached_property
     def _index_of_id(self) -> dict[str, int]:

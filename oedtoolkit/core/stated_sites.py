@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from oedtoolkit.core.arrays import Floats
-from oedtoolkit.core.errors import InputError, counted, listing
+from oedtoolkit.core.arrays import Floats, labels, require_one_order
+from oedtoolkit.core.errors import InputError, counted
 from oedtoolkit.core.indices import Selection
 from oedtoolkit.core.noise import Between, Noise, NoiseChange, StatedNoise
 from oedtoolkit.core.sites import Sites
@@ -55,23 +55,6 @@ def stated_sites(
     marked = sites.terms.installed.copy()
     marked[sites.find(installed)] = True
     return sites.marked(installed=marked)
-
-
-def labels(table: Any, axis: int = 0) -> list[str]:
-    """Those along an axis of a pandas table or series. Anything else has none."""
-    return [str(label) for label in table.axes[axis]] if hasattr(table, "axes") else []
-
-
-def require_one_order(lists: Mapping[str, Sequence[str]]) -> None:
-    """Refuse the same labels in two orders, since entries are paired by position."""
-    first: dict[frozenset[str], str] = {}
-    for what, names in lists.items():
-        other = first.setdefault(frozenset(names), what)
-        if list(names) != list(lists[other]):
-            raise InputError(
-                f"{other} and {what} have the same labels in different orders "
-                f"({listing(lists[other], 3)}; and {listing(names, 3)}): put them in one order"
-            )
 
 
 def require_values(numbers: Floats, what: str) -> None:

@@ -138,6 +138,7 @@ def test_the_search_never_sees_the_members_that_are_held_out():
     spoilt = replace(ensemble, members=ensemble.members._replace(readings=readings))
     one, other = (oed.optimize(each, 4, goal="f") for each in (ensemble, spoilt))
     assert one.indices == other.indices
+    assert one.value == pytest.approx(-(one.goal.after**2))
     assert one.goal.after < 0.8 * one.goal.before and other.goal.after == other.goal.before
     assert oed.evaluate(ensemble, one.ids, goal="f").goal.after == pytest.approx(one.goal.after)
 

@@ -119,6 +119,32 @@ def test_integers_are_ids_and_noise_may_be_given_by_id():
     assert list(oed.rank(study).figures) == ["3", "1", "2"] and not study.sites.placed
 
 
+@pytest.mark.filterwarnings("ignore:the matrix subclass")
+def test_a_numpy_matrix_is_one_jacobian():
+    jacobian = np.array([[1.0, 0], [0, 2], [1, 1]])
+    study = oed.Study.from_jacobians(sparse.csr_matrix(jacobian).todense(), 1.0, noise=1)
+    assert study.blocks["gram"] == pytest.approx((jacobian @ jacobian.T)[None])
+
+
+def test_costs_and_noise_that_are_labelled_in_another_order_are_refused():
+    pd = pytest.importorskip("pandas")
+    study = oed.Study.from_jacobians(np.eye(2), 1.0, ["A", "B"], 1.0)
+    for stated in [
+        lambda x: {"costs": x, "max_cost": 1},
+        lambda x: {"noise": oed.Noise(x)},
+        lambda x: {"noise": oed.NoiseChange(oed.Between(0.5, x))},
+    ]:
+        assert oed.optimize(study, 1, **stated(pd.Series({"A": 9, "B": 1}))).ids == ["B"]
+        with pytest.raises(oed.InputError, match="different orders"):
+            oed.optimize(study, 1, **stated(pd.Series({"B": 1, "A": 9})))
+
+
+def test_nuisances_may_come_from_a_generator():
+    model = Linear(0)
+    design = oed.evaluate(model.study(), [1], nuisance=(name for name in "ab"))
+    assert design.eig == pytest.approx(model.gain([1], ["a", "b"]))
+
+
 def test_the_labels_of_tables_name_the_sites_and_must_be_in_one_order():
     pd = pytest.importorskip("pandas")
     table = pd.DataFrame([[9.0, 0], [0, 1]], index=["B", "A"], columns=["p", "q"])
@@ -214,6 +240,8 @@ def test_a_large_operator_that_links_a_nuisance_to_the_rest_is_refused(monkeypat
         ({"jacobians": sparse.eye_array(3) * np.nan}, "finite"),
         ({"jacobians": np.ma.masked_equal(np.eye(3), 1)}, "finite"),
         ({"jacobians": np.diag([1, 1, -1e30])}, "dry cell"),
+        ({"jacobians": np.eye(3) + 1j}, "complex"),
+        ({"jacobians": sparse.eye_array(3) * 1j}, "complex"),
         ({"covariance": np.eye(4)}, "3 columns"),
         ({"covariance": [[1.0, 0], [0, 1]]}, "3 columns"),
         ({"covariance": [1, 2]}, "2 variances"),

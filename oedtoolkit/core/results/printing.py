@@ -61,9 +61,8 @@ def number(value: float, digits: int = 3) -> str:
     """With at least `digits` significant digits, and no exponent at everyday sizes."""
     if math.isnan(value):
         return "–"
-    return (
-        f"{value:,.0f}" if 10**digits <= abs(value) < 1e12 else f"{value:#.{digits}g}".rstrip(".")
-    )
+    whole = 10**digits - 0.5 <= abs(value) < 1e12
+    return f"{value:,.0f}" if whole else f"{value:#.{digits}g}".rstrip(".")
 
 
 def money(value: float) -> str:

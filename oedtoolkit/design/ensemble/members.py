@@ -9,21 +9,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.spatial import KDTree
 
-from oedtoolkit.core.arrays import Floats, consecutive, finite
+from oedtoolkit.core.arrays import Floats, consecutive, finite, labels, require_one_order
 from oedtoolkit.core.errors import InputError, check_choice, listing
 from oedtoolkit.core.indices import Selection
 from oedtoolkit.core.observations import Observations
 from oedtoolkit.core.request import Request, by_name
 from oedtoolkit.core.results.design import Subject
 from oedtoolkit.core.sites import Sites
-from oedtoolkit.core.stated_sites import (
-    NoiseOrStd,
-    StatedSites,
-    labels,
-    require_one_order,
-    require_values,
-    stated_sites,
-)
+from oedtoolkit.core.stated_sites import NoiseOrStd, StatedSites, require_values, stated_sites
 from oedtoolkit.io.dataset import Dataset
 
 FEWEST_MEMBERS = 32

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 from scipy.optimize import Bounds, LinearConstraint, milp
 
-from oedtoolkit.core.arrays import Floats, Indices, finite
+from oedtoolkit.core.arrays import Floats, Indices, finite, labels, require_one_order
 from oedtoolkit.core.errors import InputError, listing
 from oedtoolkit.core.indices import Selection, as_indices
 from oedtoolkit.core.noise_model import NoiseModel
@@ -293,6 +293,8 @@ def _with_terms(sites: Sites, request: Request, read: Indices, layout: Indices |
     if isinstance(request.costs, Mapping):
         cost[sites.find(request.costs)] = finite(list(request.costs.values()), "costs")
     elif request.costs is not None:
+        if not sites.numbered:
+            require_one_order({"the sites": sites.ids, "the costs": labels(request.costs)})
         stated = finite(request.costs, "costs")
         if stated.shape not in ((), cost.shape):
             raise InputError(f"there are {len(sites)} sites, but costs has shape {stated.shape}")

@@ -162,8 +162,8 @@ def record(
     gain = information.estimate(whole, theta)
     value, goal, setback = gain.value, None, None
     if criterion is not information:
-        value, its_theta, _, _ = alone.worst(whole, warm_starts, tick)
-        goal = criterion.goal(whole, its_theta)
+        its_theta = alone.worst(whole, warm_starts, tick).theta
+        value, goal = criterion.estimate(whole, its_theta).value, criterion.goal(whole, its_theta)
     if not objective.simple:
         _, its_theta, lost, rival = objective.worst(whole, warm_starts, tick)
         case = criterion if rival is None else objective.rivals[rival]

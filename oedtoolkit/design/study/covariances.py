@@ -133,8 +133,8 @@ def as_matrix(stated: Any, what: str) -> Matrix:
     if not sparse.issparse(stated):
         matrix = finite(stated, what)
     else:
-        matrix = sparse.csc_array(stated, dtype=np.float64)
-        finite(matrix.data, what)
+        matrix = sparse.csc_array(stated)
+        matrix.data = finite(matrix.data, what)
     if matrix.ndim != 2 or 0 in matrix.shape:
         raise InputError(f"{what} must be a matrix, not of shape {matrix.shape}")
     return dense(matrix) if matrix.size > DENSE * np.prod(matrix.shape) else matrix

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from oedtoolkit.core.arrays import Floats, Indices
+from oedtoolkit.core.arrays import Floats, Indices, labels, require_one_order
 from oedtoolkit.core.errors import InputError, listing
 from oedtoolkit.core.model import ForecastScale
 from oedtoolkit.core.request import by_name, check_goal_names
-from oedtoolkit.core.stated_sites import labels, require_one_order, require_values
+from oedtoolkit.core.stated_sites import require_values
 from oedtoolkit.design.study.contents import Contents
 from oedtoolkit.design.study.covariances import Matrix, PriorCovariance, as_matrix, dense
 from oedtoolkit.parallel.memory import require_memory
@@ -43,8 +43,12 @@ class Linearisations:
         variances: Any,
     ) -> None:
         forecasts, parameters = by_name(forecasts, "forecasts"), by_name(parameters, "parameters")
-        listed = isinstance(jacobians, Sequence | np.ndarray) and np.iterable(jacobians)
-        several = listed and len(jacobians) and np.ndim(jacobians[0]) == 2
+        if isinstance(jacobians, np.ndarray):  # The rows of an `np.matrix` have two axes too.
+            several = jacobians.ndim == 3 and len(jacobians) > 0
+        else:
+            several = isinstance(jacobians, Sequence) and any(
+                np.ndim(x) == 2 for x in jacobians[:1]
+            )
         stated = {
             f"Jacobian {n}": x for n, x in enumerate(jacobians if several else [jacobians], 1)
         }
