@@ -10,7 +10,9 @@ from scipy.special import logsumexp
 
 import oedtoolkit as oed
 from oedtoolkit.core.noise_model import NoiseModel
+from oedtoolkit.core.results.design import Subject
 from oedtoolkit.design.ensemble import shrinkage
+from oedtoolkit.design.ensemble.judges import JudgedVariance
 
 
 class Linear:
@@ -197,6 +199,21 @@ def test_a_plan_doubts_a_forecast_with_a_long_tail():
         oed.Ensemble.from_arrays(z, None, 0.1, forecasts=forecasts), 1, goal=[*forecasts]
     ).notes
     assert len(notes) == 2 and "the variance of flow" in notes[1]
+
+
+@pytest.mark.parametrize(("members", "missed"), [(100, 0.07), (400, 0.045)])
+def test_the_range_on_a_lognormal_forecast_seldom_falls_short(members, missed):
+    # The limits are the long-run rates, 4.7% and 2.4%, plus two standard errors of 300 trials.
+    # f = exp(1.5 u), and the reading's correlation with u is ρ: E f = √a, and cov = 1.5 ρ √a.
+    a, rho, noise = np.exp(1.5**2), 0.7 / np.sqrt(1.01), NoiseModel(oed.Sites([0]), oed.Noise(0.1))
+    true, short = np.sqrt(a * (a - 1 - (1.5 * rho) ** 2)), []
+    for z in np.random.default_rng(0).normal(size=(300, members, 2)):
+        whole = shrinkage.Shrunk(z[:, :1], np.exp(1.5 * z @ [[0.7], [np.sqrt(0.51)]]))
+        parts = whole.part(slice(members // 3, None)), whole.part(slice(members // 3))
+        judge = JudgedVariance(*parts, Subject("f"), parts[0].criterion(noise))
+        value, error = judge.estimate(np.array([0]), noise.nominal)
+        short.append(np.sqrt(-value) * (1 - 1.5 * error / value) < true)
+    assert np.mean(short) <= missed
 
 
 def test_a_large_ensemble_finds_a_reading_that_is_uncorrelated_with_the_forecast():

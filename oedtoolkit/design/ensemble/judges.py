@@ -24,12 +24,14 @@ from oedtoolkit.design.ensemble.shrinkage import (
     read_by,
     whitener,
 )
-from oedtoolkit.design.estimators.brackets import MARGIN
+from oedtoolkit.design.estimators.brackets import MARGIN, skew_allowance
 
 # A range on a gain is spelt out if it is wider than so many nats, plus this share of the gain.
 WIDE_NATS, WIDE_SHARE = 1.0, 0.25
 # With more held-out members, bounds that assume no law are too slow for every figure of a table.
 MOST_BOUNDED = 200
+# That of a Gaussian's squared errors, for which the logarithmic scale allows already.
+GAUSSIAN_SKEW = math.sqrt(8)
 
 
 class _Ranged(NamedTuple):
@@ -138,7 +140,7 @@ class JudgedGain(_Judge):
 class JudgedVariance(_Judge, VarianceCriterion):
     """Minus the squared error of a goal's best linear estimate, which bounds its variance."""
 
-    def __init__(self, fitted: Shrunk, held: Shrunk, subject: Subject, gain: JudgedGain) -> None:
+    def __init__(self, fitted: Shrunk, held: Shrunk, subject: Subject, gain: Criterion) -> None:
         super().__init__(fitted, held, gain.noise)
         self._subject, self.gain = subject, gain
         self.label = deviation_label(subject.name, subject.unit, subject.logarithmic)
@@ -153,16 +155,15 @@ class JudgedVariance(_Judge, VarianceCriterion):
         rows, noise = read_by(self.noise, design, theta)
         if not rows.size:
             return Estimate(-self._before, 0.0)
-        losses = self._fitted.losses(self._held, rows, noise)
-        lower = self._held.losses(self._held, rows, noise).mean()
-        # A variance's errors are even on the scale of its logarithm.
-        # The members that searched may show a long tail that these few lack.
-        spreads = (
-            x.std() / x.mean() for x in (losses, self._fitted.losses(self._fitted, rows, noise))
-        )
-        relative = self._margin * max(*spreads, math.sqrt(2)) / math.sqrt(len(losses) - 1)
-        after = self._left(losses.mean())
-        low, high = min(lower, after) * math.exp(-relative), after * math.exp(relative)
+        losses, own = (self._fitted.losses(x, rows, noise) for x in (self._held, self._fitted))
+        lower, after = self._held.losses(self._held, rows, noise).mean(), self._left(losses.mean())
+        # A variance's errors are even on the scale of its logarithm. The members that searched
+        # may show a long tail that these few lack, and all of them may lack its far end.
+        scaled = [x / x.mean() for x in (losses, own)]
+        relative = max(*map(np.std, scaled), math.sqrt(2)) / math.sqrt(len(losses) - 1)
+        tail = skew_allowance(np.concatenate(scaled), GAUSSIAN_SKEW)
+        low = min(lower, after) * math.exp(-self._margin * relative)
+        high = max(after, own.mean()) * math.exp((self._margin + tail) * relative)
         # The error is one on the standard deviation, as users see it.
         error = _Ranged(*np.sqrt([after, low, high])).std_error
         return Estimate(-after, float(2 * math.sqrt(after) * error))

@@ -133,10 +133,13 @@ def std_error(estimates: Floats) -> float:
     return float(estimates.std(ddof=1) / np.sqrt(len(estimates)))
 
 
+def skew_allowance(estimates: Floats, allowed: float = 0.0) -> float:
+    """Hall's term: the standard errors to add above their mean, for skewness beyond `allowed`."""
+    skew = np.mean(((estimates - estimates.mean()) / (estimates.std() or 1.0)) ** 3)
+    return float(max(skew - allowed, 0) * (2 * MARGIN**2 + 1) / (6 * math.sqrt(len(estimates))))
+
+
 def _margin(estimates: Floats, draws: float) -> float:
-    """How far above their mean the expectation may lie: Student's t, with Hall's term for skew."""
-    if not (error := std_error(estimates)):
-        return 0.0
-    skew = np.mean(((estimates - estimates.mean()) / estimates.std()) ** 3)
-    shift = max(skew, 0) * (2 * MARGIN**2 + 1) / (6 * math.sqrt(len(estimates)))
-    return float(error * (stdtrit(draws - 1, ndtr(MARGIN)) + shift))
+    """How far above their mean the expectation may lie, by Student's t and their skewness."""
+    errors = stdtrit(draws - 1, ndtr(MARGIN)) + skew_allowance(estimates)
+    return float(errors * std_error(estimates))
