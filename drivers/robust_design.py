@@ -4,6 +4,7 @@
 
 The published method (Chowdhary, Attia and Alexanderian, arXiv:2409.09137) takes 32 MAP points, the
 frozen-KL utility and a policy search. Both designs are then valued on one study of fresh draws.
+Good designs differ by a few hundredths of a nat, so it takes about 1,000 draws to rank them.
 """
 
 from pathlib import Path
@@ -16,6 +17,8 @@ from matplotlib.figure import Figure
 import oedtoolkit as oed
 from oedtoolkit.cli.terminal import job, progress, show
 from oedtoolkit.core.results.printing import TextTable
+from oedtoolkit.design.criteria.laplace import LaplaceEIG
+from oedtoolkit.design.estimators.brackets import std_error
 from oedtoolkit.io.records import write_json
 from oedtoolkit.report.canvas import Canvas
 from oedtoolkit.report.style import ACCENT, CANDIDATE, CHOSEN, new_figure, save
@@ -33,6 +36,7 @@ def main(
     n: int = 64,
     budget: int = 8,
     seed: int = 0,
+    fresh_samples: int = 1024,
     random_designs: int = 100,
     force: bool = False,
 ) -> None:
@@ -47,7 +51,9 @@ def main(
                 study = oed.linearize(problem, seed=seed, progress=shown, **sampling)
                 designs[name] = oed.optimize(study, budget, seed=seed, **search)
                 seconds[name] = perf_counter() - started
-            fresh = oed.linearize(problem, seed=seed + 1, progress=shown)
+            fresh = oed.linearize(
+                problem, fresh_samples, seed=seed + 1, variance_samples=0, progress=shown
+            )
 
         judged = {name: oed.evaluate(fresh, design.indices) for name, design in designs.items()}
         header = ["method", "sites", "its own worst-case EIG", "on fresh draws", "seconds"]
@@ -65,7 +71,22 @@ def main(
         output.write(
             lambda _: save(comparison(fresh, judged, random_designs), out / "comparison.png")
         )
-        show(TextTable(header, rows), out)
+        show(TextTable(header, rows))
+        show(lead(fresh, judged), out)
+
+
+def lead(study: oed.Study, designs: dict[str, oed.Design]) -> str:
+    """The designs share their draws, so their difference is surer than either value."""
+    gains = []
+    for design in designs.values():
+        noise = study.noise_model(design.worst_noise)
+        criterion = LaplaceEIG(study.blocks.grams(), noise)
+        gains.append(criterion.sample_values(np.array(design.indices), noise.nominal))
+    leads = gains[0] - gains[1]
+    return (
+        f"On {study.samples:,} fresh draws, the defaults' gain less the published method's is "
+        f"{leads.mean():+.3f} ± {std_error(leads):.3f} nats."
+    )
 
 
 def comparison(study: oed.Study, designs: dict[str, oed.Design], count: int) -> Figure:

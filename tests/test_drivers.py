@@ -10,8 +10,8 @@ DRIVERS = ROOT / "drivers"
 
 
 def test_robust_design_on_two_ranks(tmp_path):
-    options = ["--n", 8, "--budget", 4, "--random-designs", 5, "--out", tmp_path]
-    launch("python", DRIVERS / "robust_design.py", *options, ranks=2)
+    options = ["--n", 8, "--budget", 4, "--fresh-samples", 16, "--random-designs", 5]
+    launch("python", DRIVERS / "robust_design.py", *options, "--out", tmp_path, ranks=2)
     designs = json.loads((tmp_path / "designs.json").read_text())
     assert [design["criterion"] for design in designs.values()] == ["eig", "frozen-kl"]
     assert (tmp_path / "comparison.png").stat().st_size > 10_000
