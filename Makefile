@@ -13,7 +13,8 @@ CONDA := $(or $(FOUND),$(BOOTSTRAP)/bin/micromamba)
 NEEDS_CONDA := $(if $(FOUND),,.conda/bootstrap/bin/micromamba)
 RUN := env PATH="$(ENV)/bin:$$PATH"
 
-.PHONY: demo docs env env-gpu env-hippylib env-pyemu test test-slow test-hippylib lint bench bench-pde bench-large bench-files bench-searches bench-time bench-posteriors bench-verification bench-surrogate bench-gpu
+.PHONY: demo docs env env-gpu env-hippylib env-pyemu test test-slow test-hippylib lint calibration
+.PHONY: bench bench-pde bench-large bench-files bench-searches bench-time bench-posteriors bench-verification bench-surrogate bench-gpu
 
 demo: env
 	$(RUN) oed design subsurface --budget 8 --out results/demo --force
@@ -58,56 +59,39 @@ docs: .conda/docs/.installed
 	    --doctree-dir build/manual-source/.doctrees build/manual-source build/manual
 	@echo "Open build/manual/index.html"
 
-bench: test-slow bench-pde bench-large bench-files bench-searches bench-time bench-posteriors bench-verification bench-surrogate
+# How often stated ranges and intervals hold the truth, over hundreds of seeds. About four hours.
+calibration: env
+	$(RUN) OMP_NUM_THREADS=1 mpirun -n 2 python benchmarks/intervals.py
+	$(RUN) OMP_NUM_THREADS=1 mpirun -n 2 python benchmarks/ranges.py
 
-# About ten minutes.
-bench-pde: env env-hippylib
-	for name in robust_design laplace scaling many_candidates redesign site_models verbs; do \
-	    $(RUN) python benchmarks/$$name.py || exit 1; \
-	done
+# Every timing in the manual. Each benchmark leaves a stamp, so a run that was stopped goes on
+# where it was, unless the code has changed. Delete results/ to run them all again.
+bench: bench-pde bench-large bench-files bench-searches bench-time bench-posteriors bench-verification bench-surrogate
 
-# About ten minutes, and 4 GB on each of two ranks.
-bench-large: env
-	$(RUN) python benchmarks/large.py
+stamps = $(1:%=results/%.done)
+bench-pde: $(call stamps,robust_design laplace scaling many_candidates redesign site_models verbs)
+bench-large: $(call stamps,large)
+bench-files: $(call stamps,tables mesh_files data_worth)
+bench-searches: $(call stamps,searches simulation_search certificate)
+bench-time: $(call stamps,transient experiments)
+bench-posteriors: $(call stamps,sampling)
+bench-verification: $(call stamps,verified_design)
+bench-surrogate: $(call stamps,surrogate_training surrogate_posteriors surrogate_densities surrogate_accuracy compare sequential)
 
-# About five minutes.
-bench-files: env env-pyemu
-	for name in tables mesh_files data_worth; do \
-	    $(RUN) python benchmarks/$$name.py || exit 1; \
-	done
+PACKAGE := $(shell find oedtoolkit -name '*.py')
+results/%.done: export OMP_NUM_THREADS = 1
+results/%.done: benchmarks/%.py $(PACKAGE) | env env-hippylib env-pyemu
+	$(RUN) python $<
+	touch $@
 
-# About an hour, most of it in the searches of release 0.1.0.
-bench-searches: env
-	for name in searches simulation_search certificate; do \
-	    $(RUN) python benchmarks/$$name.py || exit 1; \
-	done
+results/compare.done: drivers/compare.py $(PACKAGE) | env
+	$(RUN) mpirun -n 2 python $< results/compare --force
+	touch $@
 
-# About fifteen minutes.
-bench-time: env env-hippylib
-	$(RUN) python benchmarks/transient.py
-	$(RUN) python benchmarks/experiments.py
-
-# About three hours.
-bench-posteriors: export OMP_NUM_THREADS = 1
-bench-posteriors: env env-hippylib
-	$(RUN) mpirun -n 2 python benchmarks/intervals.py
-	$(RUN) python benchmarks/sampling.py
-
-# About two hours.
-bench-verification: export OMP_NUM_THREADS = 1
-bench-verification: env
-	$(RUN) mpirun -n 2 python benchmarks/ranges.py
-	$(RUN) python benchmarks/verified_design.py
-
-# About two hours.
-bench-surrogate: env
-	for name in surrogate_training surrogate_posteriors surrogate_densities; do \
-	    $(RUN) python benchmarks/$$name.py || exit 1; \
-	done
-	$(RUN) mpirun -n 2 python drivers/compare.py results/compare --force
-	$(RUN) python drivers/sequential_design.py results/surrogates/darcy.safetensors --force
+results/sequential.done: drivers/sequential_design.py results/surrogate_posteriors.done
+	$(RUN) mpirun -n 2 python $< results/surrogates/darcy.safetensors --force
 	$(RUN) python benchmarks/next_sensor.py results/surrogates/darcy.safetensors
-	$(RUN) python benchmarks/surrogate_accuracy.py bvp --out results/bvp
+	touch $@
 
 # It needs an NVIDIA GPU, and no FEniCSx. Where torch and the toolkit are installed
 # already, `make bench-gpu PYTHON=python` uses them and builds no environment.

@@ -1,17 +1,16 @@
 """The paper's experiments on `bvp` or `darcy`, on INR codes, against exact Bayesian answers.
 
-    python benchmarks/surrogate_accuracy.py bvp --out results/bvp
+    python benchmarks/surrogate_accuracy.py [bvp | darcy]
 
-Datasets and models that are already in the folder are used again. Times are CPU seconds.
+Figures and pictures go to results/PROBLEM. Times are CPU seconds.
 """
 
 import argparse
 import json
-from pathlib import Path
 from typing import Any
 
 import numpy as np
-from harness import peak_gigabytes, timed
+from harness import RESULTS, peak_gigabytes, timed
 from sklearn.model_selection import cross_val_score
 from sklearn.neural_network import MLPClassifier
 from sklearn.preprocessing import scale
@@ -24,12 +23,6 @@ from oedtoolkit.report.style import save
 
 PAPER_CODE_SIZES = {"bvp": {"state": 11}, "darcy": {"state": 16, "log_kappa": 2}}
 NOISE = oed.Noise(0.1)
-
-
-def simulated(path: Path, problem: str, samples: int, seed: int, **options: Any) -> oed.Dataset:
-    if not path.exists():
-        oed.simulate(getattr(oed.problems, problem)(), samples, seed, **options).save(path)
-    return oed.Dataset.load(path)
 
 
 def relative_errors(found: Floats, truth: Floats) -> dict[str, float]:
@@ -108,26 +101,21 @@ def classifier_accuracy(real: Floats, generated: Floats) -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("problem", choices=list(EXACT_EIG))
-    parser.add_argument("--out", type=Path, required=True)
+    parser.add_argument("problem", nargs="?", choices=list(EXACT_EIG), default="bvp")
     parser.add_argument("--codes", choices=["paper", "chosen"], default="paper")
     parser.add_argument("--loss", choices=["discrepancy", "divergence"], default="discrepancy")
     parser.add_argument("--truths", type=int, default=300)
     given = parser.parse_args()
-    problem, folder, name = given.problem, given.out, f"{given.codes}-{given.loss}"
-    model, results = folder / f"{name}.safetensors", {}
-    if not model.exists():
-        dataset = simulated(folder / "training.h5", problem, 20_000, seed=0)
-        sizes = PAPER_CODE_SIZES[problem] if given.codes == "paper" else None
-        seconds, trained = timed(
-            lambda: oed.train(dataset, method="inr", code_size=sizes, loss=given.loss)
-        )
-        results["training"] = {"seconds": seconds, "peak GB": peak_gigabytes()}
-        trained.save(model)
-
-    surrogate = oed.Surrogate.load(model)
+    problem, folder, name = given.problem, RESULTS / given.problem, f"{given.codes}-{given.loss}"
+    build = getattr(oed.problems, problem)
+    dataset = oed.simulate(build(), 20_000)
+    sizes = PAPER_CODE_SIZES[problem] if given.codes == "paper" else None
+    seconds, surrogate = timed(
+        lambda: oed.train(dataset, method="inr", code_size=sizes, loss=given.loss)
+    )
+    results: dict[str, Any] = {"training": {"seconds": seconds, "peak GB": peak_gigabytes()}}
     fewest, most = (30, 40) if problem == "bvp" else (784, 784)
-    unseen = simulated(folder / "unseen.h5", problem, 2000, seed=1, points=most + 200)
+    unseen = oed.simulate(build(), 2000, seed=1, points=most + 200)
     counts = np.random.default_rng(1).integers(fewest, most + 1, len(unseen))
     real, generated = pairs_as_features(surrogate, unseen)
     results |= {

@@ -1,14 +1,13 @@
 """A default surrogate's posteriors: their time and coverage, and what they are worth on `source`.
 
-    python benchmarks/surrogate_posteriors.py [PROBLEM ...] [--truths 400] [--models FOLDER]
+    python benchmarks/surrogate_posteriors.py [PROBLEM ...] [--truths 400]
 
 Truths are fresh solves. Each is read at random candidates, with the problem's nominal noise.
-Times are CPU seconds on one thread. Models that are in the folder are used again.
+Times are CPU seconds on one thread. The models are left in results/surrogates.
 """
 
 import argparse
 from collections import defaultdict
-from pathlib import Path
 
 import numpy as np
 from harness import RESULTS, Report, timed
@@ -32,21 +31,15 @@ SAMPLED = 3
 SEQUENCES, STEPS = 40, 10
 
 
-def trained(
-    name: str, problem: oed.Problem, folder: Path, report: Report
-) -> tuple[oed.Surrogate, float]:
+def trained(name: str, problem: oed.Problem, report: Report) -> tuple[oed.Surrogate, float]:
     """The default surrogate, and the seconds that its runs and its training took."""
-    path, cost = folder / f"{name}.safetensors", folder / f"{name}.txt"
-    if not path.exists():
-        simulating, dataset = timed(lambda: oed.simulate(problem))
-        training, surrogate = timed(lambda: oed.train(dataset, device="cpu"))
-        surrogate.save(path)
-        np.savetxt(cost, [len(dataset), simulating, training])
-    runs, *seconds = np.loadtxt(cost)
-    report.note("runs that it took", runs)
-    report.note("simulating, with the trials", seconds[0], " s")
-    report.note("training", seconds[1], " s")
-    return oed.Surrogate.load(path, "cpu"), sum(seconds)
+    simulating, dataset = timed(lambda: oed.simulate(problem))
+    training, surrogate = timed(lambda: oed.train(dataset, device="cpu"))
+    surrogate.save(RESULTS / "surrogates" / f"{name}.safetensors")
+    report.note("runs that it took", len(dataset))
+    report.note("simulating, with the trials", simulating, " s")
+    report.note("training", training, " s")
+    return surrogate, simulating + training
 
 
 def noisy(
@@ -87,7 +80,7 @@ def quick_posteriors(
     settings, count = CASES[name]
     problem, rng = getattr(oed.problems, name)(**settings), np.random.default_rng(0)
     report.targets(f"{name}: {given.truths} posteriors from {count} sensors")
-    surrogate, cost = trained(name, problem, given.models, report)
+    surrogate, cost = trained(name, problem, report)
     truths, seconds, shares, sampling = (
         oed.simulate(problem, given.truths, 1),
         [],
@@ -252,7 +245,6 @@ def main() -> None:
     parser.add_argument("problems", nargs="*", default=list(CASES))
     parser.add_argument("--truths", type=int, default=400)
     parser.add_argument("--sampled", type=int, default=SAMPLED)
-    parser.add_argument("--models", type=Path, default=RESULTS / "surrogates")
     given, report = parser.parse_args(), Report(__file__)
     for name in given.problems:
         problem, surrogate = quick_posteriors(name, given, report)
