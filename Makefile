@@ -86,6 +86,7 @@ results/%.done: benchmarks/%.py $(PACKAGE) | env env-hippylib env-pyemu
 
 results/compare.done: drivers/compare.py $(PACKAGE) | env
 	$(RUN) mpirun -n 2 python $< results/compare --force
+	$(RUN) mpirun -n 2 oed compare source --set noise=0.02 --budget 3 --out results/compare/noisy-source --force
 	touch $@
 
 results/sequential.done: drivers/sequential_design.py results/surrogate_posteriors.done

@@ -81,24 +81,24 @@ def quick_posteriors(
     problem, rng = getattr(oed.problems, name)(**settings), np.random.default_rng(0)
     report.targets(f"{name}: {given.truths} posteriors from {count} sensors")
     surrogate, cost = trained(name, problem, report)
-    truths, seconds, shares, sampling = (
-        oed.simulate(problem, given.truths, 1),
-        [],
-        defaultdict(list),
-        [],
-    )
+    truths = oed.simulate(problem, given.truths, 1)
+    seconds, sampling, shares = [], [], defaultdict(list)
     for run in range(len(truths)):
         read = noisy(truths, run, np.sort(rng.choice(len(truths.sites), count, replace=False)), rng)
-        taken, posterior = timed(lambda read=read: surrogate.condition(read))
+        try:
+            taken, posterior = timed(lambda read=read: surrogate.condition(read))
+        except (oed.MisfitError, oed.ConvergenceError):
+            continue
         seconds.append(taken)
         for each, share in held(posterior, truths, run, rng).items():
             shares[each].append(share)
         if run < given.sampled:
             sampling.append(timed(lambda read=read: oed.infer(problem, read, ess=512))[0])
+    report.note("refused, and counted as misses", len(truths) - len(seconds))
     report.note("median", np.median(seconds), " s")
     report.at_most("slowest", 1, max(seconds), " s")
     for each, found in shares.items():
-        report.within(f"90% intervals hold {each}", 85, 95, 100 * np.mean(found), "%")
+        report.within(f"90% intervals hold {each}", 85, 95, 100 * sum(found) / len(truths), "%")
     if sampling:
         report.note(
             f"by real solves, to 512 effective draws: mean of {len(sampling)}",

@@ -8,6 +8,7 @@ from scipy.optimize import least_squares
 from torch import Tensor
 
 from oedtoolkit.core.arrays import Floats
+from oedtoolkit.core.errors import MisfitError
 from oedtoolkit.core.misfit import (
     SUSPECT,
     Fitted,
@@ -50,7 +51,10 @@ def refuse_misfit(coupling: Coupling, read: Observations) -> None:
         noise = tensor(rng.standard_normal(count), coupling.device)
         costs.append(_descend(likelihood.synthetic(truth, noise), truth).chi2)
     if chi2 > (limit := calibrated_limit(np.array(costs), count)):
-        raise explanation(noisiest, fit, limit, "the surrogate")
+        raise MisfitError(
+            f"{explanation(noisiest, fit, limit, 'the surrogate')}. A surrogate also fails on a "
+            "case that is more extreme than any of its runs, for which only real solves will do"
+        )
 
 
 def _descend(residuals: Callable[[Tensor], Tensor], start: Tensor) -> Fitted:
