@@ -395,6 +395,33 @@ def test_a_workbook_gives_what_excel_shows(tmp_path):
         table.numbers("date")
 
 
+@pytest.mark.parametrize(
+    ("form", "shown"),
+    [('"MW-"00', "MW-07"), (r"\M\W\-0", "MW-7"), ('"P"-General', "P-7"), ('0" m"', "7")],
+)
+def test_an_id_keeps_the_prefix_of_its_format(tmp_path, form, shown):
+    book = openpyxl.Workbook()
+    for row in [["id", "x", "cost"], [7, 0.5, 1200]]:
+        book.active.append(row)
+    book.active["A2"].number_format, book.active["C2"].number_format = form, '"$"0'
+    book.save(tmp_path / "a.xlsx")
+    sites = oed.read_sites(tmp_path / "a.xlsx")
+    assert (sites.ids, sites.terms.cost.tolist()) == ((shown,), [1200])
+
+
+def test_a_workbook_s_numbers_say_nothing_of_the_mark_in_its_text(tmp_path):
+    rows = [["id", "x", "cost"], ["a", 0.5, "1.200"], ["b", 1.234, 2.125]]
+    path = workbook(tmp_path / "a.xlsx", wells=rows)
+    with pytest.raises(oed.InputError, match=r"line 2.*1\.200 with decimal='\.' and 1200 with"):
+        oed.read_sites(path)
+    rows[1][2] = "1.200 €"
+    signed = workbook(tmp_path / "b.xlsx", wells=rows)
+    for source, decimal, cost in [(path, ".", 1.2), (path, ",", 1200), (signed, None, 1200)]:
+        sites = oed.read_sites(oed.read_table(source, decimal=decimal))
+        assert sites.points.tolist() == [[0.5], [1.234]]
+        assert sites.terms.cost.tolist() == [cost, 2.125]
+
+
 def test_a_merged_cell_counts_for_each_of_its_rows(tmp_path):
     book = openpyxl.Workbook()
     for row in [["id", "x", "forbidden"], [None, "m"], ["a", 1, "yes"], ["b", 2], ["c", 3]]:

@@ -25,6 +25,10 @@ _is_doubtful = re.compile(r"[-−+]?[1-9]\d?\d?[.,]\d{3}").fullmatch
 _AS_PYTHON = {".": str.maketrans("−", "-", ",'’ "), ",": str.maketrans("−,", "-.", ".'’ ")}
 
 
+class Stored(str):
+    """A workbook's number. Its point is in no doubt, and says nothing of the marks in text."""
+
+
 def words(name: str, with_unit: bool = False) -> str:
     """A column's name without its case, punctuation and unit: "UTM_x (m)" gives "utm x"."""
     return " ".join(re.findall(r"[^\W_]+", (name if with_unit else UNIT.sub("", name)).casefold()))
@@ -37,6 +41,7 @@ def has_number(*cells: str) -> bool:
 
 def _proven_marks(cells: Sequence[str]) -> set[str]:
     """The decimal marks without which one of the cells would not be a number."""
+    cells = [cell for cell in cells if type(cell) is not Stored]
     tests = (".", _with_point, _with_comma), (",", _with_comma, _with_point)
     return {mark for mark, fits, other in tests if any(map(fits, filterfalse(other, cells)))}
 
@@ -99,6 +104,7 @@ class Table:
             return np.column_stack([self.numbers(name, empty, money) for name in names])
         cells = self.cells[self.heading(names)]
         decimal = self.decimal or self._decimal_mark(names, money)
+        cells = [cell.replace(".", decimal) if type(cell) is Stored else cell for cell in cells]
         fits = _with_point if decimal == "." else _with_comma
         text = "\n".join([cell if fits(cell) else "nan" for cell in cells])  # One text is quicker.
         values = np.array(text.translate(_AS_PYTHON[decimal]).split(), dtype=np.float64)
@@ -147,7 +153,8 @@ class Table:
     def _decimal_mark(self, name: str, money: bool) -> str:
         """The mark that a column's numbers use. 1,234 and 1.234 need the support of others."""
         marks = _proven_marks(cells := self.cells[self.heading(name)])
-        if (doubtful := list(filter(_is_doubtful, cells))) and not marks:
+        doubtful = [cell for cell in filter(_is_doubtful, cells) if type(cell) is not Stored]
+        if doubtful and not marks:
             marks = {"."} if self.delimiter == "," else self._marks
             marks = marks | self._marks if money else marks
         decimal = "," if marks == {","} else "."

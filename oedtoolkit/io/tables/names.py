@@ -14,7 +14,8 @@ VALUES = rf"{_VALUE}( ({_VALUE}|[xyz]?\d*))*"
 _DATE = r"(.* )?(date|datetime|timestamp)( .*)?|.* dt|datum|time|year|month|day"
 _ASIDE = rf"{_DATE}|notes?|remarks?|comments?|units?|uom|kind|type|group|aquifer"
 _NOT_READING = rf"{_ASIDE}|[xyz]|easting|northing|costs?|price|(.* )?(std|sigma|weight)|"
-_QUANTITY = rf"{_NOT_READING}|(.* )?(value|reading|head|level|depth|elev\w*|top|bottom|layer|zone)"
+_QUANTITY = r"(.* )?(value|reading|head|level|depth|elev\w*|top|bottom|layer|zone)"
+_MEASURED = rf"{_NOT_READING}|{_QUANTITY}|{_AXIS}|t|elapsed.*"
 _COST = r"(.* )?(costs?|price)(?! (cent(er|re)|code|per (m|ft|met\w+|foot))\b)( .*)?"
 _FLAG = "((is|already|site|sensor|well|gauge) )*({})( (already|site|sensor|well|gauge|area|zone))*"
 _INSTALLED, _FORBIDDEN = _FLAG.format("installed|existing"), _FLAG.format("forbidden|excluded?")
@@ -37,9 +38,7 @@ def named(pattern: str, columns: Iterable[str], wanted: bool = True) -> list[str
 
 def is_measured(name: str) -> bool:
     """Whether numbers below it are those of a quantity, and not ids."""
-    return bool(
-        named(rf"{_QUANTITY}|{_AXIS}|t|elapsed.*", [name]) or _LENGTH.search(words(name, True))
-    )
+    return bool(named(_MEASURED, [name]) or _LENGTH.search(words(name, with_unit=True)))
 
 
 def id_column(table: Table, required: bool = False, taken: Sequence[str] = ()) -> str:

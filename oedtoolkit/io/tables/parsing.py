@@ -11,12 +11,13 @@ from zipfile import BadZipFile
 
 from oedtoolkit.core.errors import InputError, check_choice, listing, warn
 from oedtoolkit.io.files import FilePath
-from oedtoolkit.io.tables.columns import GAPS, Table, has_number
+from oedtoolkit.io.tables.columns import GAPS, Stored, Table, has_number
 from oedtoolkit.io.tables.names import FAMILIAR, is_measured, named
 
 type Rows = dict[int, list[str]]  # By their line.
 
 _NO_UNIT = re.compile(r"-*|[(\[].*|units?|text|yes/no|[ymd]+[-/.][ymd].*", re.IGNORECASE)
+_ID_FORMAT = re.compile(r'((?:"[^"]*"|\\.|-)*)(0+|General|[#@])')  # Such as 000 or "MW-"00.
 
 
 def read_table(
@@ -36,7 +37,7 @@ def read_table(
     check_choice(decimal or ".", (".", ","), "decimal")
     try:
         is_workbook = (file := Path(path)).suffix.lower() in (".xlsx", ".xlsm")
-        rows, notes, mark = (_sheet(file, sheet), {}, ",") if is_workbook else _text(file, encoding)
+        rows, notes, mark = (_sheet(file, sheet), {}, "") if is_workbook else _text(file, encoding)
     except (OSError, UnicodeError, LookupError, BadZipFile, SyntaxError, csv.Error) as error:
         advice = f'{error}. Save it as "CSV UTF-8" or .xlsx, pair its quotes, or give encoding='
         raise InputError(f"cannot read {path}: {getattr(error, 'strerror', advice)}") from error
@@ -93,9 +94,7 @@ def _sheet(path: Path, name: str | None) -> Rows:
     if name not in book and (name or len(used) != 1):
         raise InputError(f"{path}: name one of its sheets ({listing(map(repr, used))}) with sheet=")
     if (sheet := book[name or used[0]]).max_row * sheet.max_column > 10_000_000:
-        raise InputError(
-            f"{path} spans {sheet.dimensions}, which is too many cells: save it as CSV"
-        )
+        raise InputError(f"{path} has too many cells ({sheet.dimensions}): save it as CSV")
     has_formulas = any(cell.data_type == "f" for cell in chain(*sheet))
     saved = load_workbook(path, data_only=True)[sheet.title] if has_formulas else sheet
     rows = {n: [*map(_shown, *pair)] for n, pair in enumerate(zip(sheet, saved, strict=True), 1)}
@@ -106,12 +105,14 @@ def _sheet(path: Path, name: str | None) -> Rows:
 
 
 def _shown(typed: Any, saved: Any) -> str:
-    """Every digit of a number, and the leading zeros that Excel shows for an id such as 007."""
+    """Every digit of a number, and what Excel shows before it in an id such as 007 or MW-07."""
     if typed.data_type == "f" and saved.value is None and saved.data_type == "n":
         return f"{typed.value} (a formula with no saved result: save the workbook in Excel)"
-    if type(saved.value) in (int, float) and saved.value.is_integer():
-        return f"{saved.value:.0f}".zfill(len(re.sub(".*[^0].*", "", saved.number_format)))
-    return "" if saved.value is None else str(saved.value).strip()
+    if type(value := saved.value) not in (int, float):
+        return "" if value is None else str(value).strip()
+    if value.is_integer() and (found := _ID_FORMAT.fullmatch(saved.number_format)):
+        return re.sub(r'["\\]', "", found[1]) + f"{value:.0f}".zfill(found[2].count("0"))
+    return Stored(f"{value:.0f}" if value.is_integer() else value)
 
 
 def _header_and_body(rows: Rows, notes: Rows) -> tuple[list[str], Rows]:

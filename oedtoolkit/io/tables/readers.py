@@ -15,7 +15,7 @@ from oedtoolkit.core.observations import Observations
 from oedtoolkit.core.sites import Sites, repeated
 from oedtoolkit.io.files import FilePath
 from oedtoolkit.io.tables import names
-from oedtoolkit.io.tables.columns import Table
+from oedtoolkit.io.tables.columns import Stored, Table
 from oedtoolkit.io.tables.parsing import read_table
 from oedtoolkit.io.tables.series import OccasionColumns
 
@@ -164,7 +164,8 @@ def _costs(table: Table, column: str) -> Floats:
         if len(stated) > 1:
             raise table.column_error(f"has costs in {listing(sorted(stated))}: use one currency")
     if signs:  # A price has no three decimals, so $1,200 is not in doubt.
-        cells = [_THOUSANDS.sub(r"\1\2", _CURRENCY.sub("", cell)) for cell in table.text(column)]
+        bare = {x: _THOUSANDS.sub(r"\1\2", _CURRENCY.sub("", x)) for x in table.text(column)}
+        cells = [x if type(x) is Stored else bare[x] for x in table.text(column)]
         table = replace(table, cells=table.cells | {column: cells})
     costs = table.numbers(column, np.nan, money=True)
     for row in np.flatnonzero(costs < 0).tolist():

@@ -44,9 +44,8 @@ class OccasionColumns:
         if sites.schedule.component[sites.readings_of(indices)].any():
             advice = "give each sensor and occasion a row, since these read several components"
             raise InputError(f"{table.source} has one column for each sensor: {advice}")
-        headings = [table.heading(name) for name in loggers]
         for kind in set(kinds := [sites.kinds[site] for site in indices]):
-            require_one_unit(table, compress(headings, np.array(kinds) == kind))
+            require_one_unit(table, compress(map(table.heading, loggers), np.array(kinds) == kind))
         rows, site = np.meshgrid(np.arange(len(table)), np.asarray(indices))
         readings = table.numbers(loggers, np.nan).T.reshape(-1, 1)
         return self.observations(rows.ravel(), site.ravel(), readings)
@@ -67,10 +66,8 @@ class OccasionColumns:
             known = listing(dict.fromkeys(own.occasion(x) or "once" for x in range(len(own))), 6)
             where = f"{self._table.source}, line {numbers[n]}: sensor {sites.ids[site[n]]!r}"
             if component[n] > own.component.max():
-                raise InputError(
-                    f"{where} reads {own.component.max() + 1} value(s), and this row has more: "
-                    "name the columns of readings with values="
-                )
+                cause = f"{where} reads {own.component.max() + 1} value(s), and this row has more"
+                raise InputError(f"{cause}: name the columns of readings with values=")
             raise InputError(
                 f"{where} has no reading {stated.occasion(n) or 'without a time'}. It is read "
                 f"{known}. Check the unit of time, or give the sensors these times"
@@ -78,10 +75,8 @@ class OccasionColumns:
         order = np.argsort(found, kind="stable")
         for first in np.flatnonzero(np.diff(found[order]) == 0):
             earlier, later = order[first : first + 2]
-            raise InputError(
-                f"{self._table.source}, line {numbers[later]}: {sites.labels()[found[later]]} is "
-                f"also on line {numbers[earlier]}"
-            )
+            cause = f"{sites.labels()[found[later]]} is also on line {numbers[earlier]}"
+            raise InputError(f"{self._table.source}, line {numbers[later]}: {cause}")
         return Observations.of_rows(sites, found, values[record, component], adopts_noise=True)
 
     def _experiments(self, rows: Indices, site: Indices) -> Indices:
@@ -103,9 +98,8 @@ class OccasionColumns:
             return self._implied(sites.schedule.time, site, "time")
         times = self._table.numbers(self.time, np.nan)[rows]
         pairs, series = np.unique([site, experiment], axis=1, return_inverse=True)
-        for (sensor, test), members in zip(
-            pairs.T, np.split(np.argsort(series), np.cumsum(np.bincount(series))), strict=False
-        ):
+        by_pair = np.split(np.argsort(series), np.cumsum(np.bincount(series))[:-1])
+        for (sensor, test), members in zip(pairs.T, by_pair, strict=True):
             own = sites.schedule[sites.readings_of(np.array([sensor]))]
             own = own[own.experiment == test]
             nearest = own.nearest_times(times[members])
@@ -118,10 +112,8 @@ class OccasionColumns:
         sites = self._sites
         for each in np.unique(site):
             if len(np.unique(by_reading[sites.readings_of(np.array([each]))])) > 1:
-                raise self._table.column_error(
-                    f"needs a column that gives the {what} of each reading of {sites.ids[each]!r}: "
-                    f"name it with {what}="
-                )
+                cause = f"needs a column for the {what} of each reading of {sites.ids[each]!r}"
+                raise self._table.column_error(f"{cause}: name it with {what}=")
         return by_reading[sites.slots[site, 0]]
 
 
