@@ -14,7 +14,7 @@ from dolfinx import mesh as dmesh
 from models import SELF, WORLD
 
 import oedtoolkit as oed
-from oedtoolkit.fem.mesh.simplices import gather_simplices
+from oedtoolkit.fem.mesh.simplices import gather_simplices, split_cubes
 from oedtoolkit.parallel.collectives import on_root
 
 pytestmark = [pytest.mark.parallel, pytest.mark.filterwarnings("error::oedtoolkit.InputWarning")]
@@ -149,6 +149,9 @@ def test_hanging_nodes_leave_no_walls(read, seed):
     nodes, cells, _ = quadtree(seed, 3)
     with pytest.raises(oed.InputError, match="hanging nodes"):
         read("c.vtu", meshio.Mesh(nodes, [("hexahedron", cells)]))
+    tetrahedra = split_cubes(cells[:, [0, 1, 3, 2, 4, 5, 7, 6]], 3)
+    with pytest.raises(oed.InputError, match="hanging nodes"):
+        read("d.vtu", meshio.Mesh(nodes, [("tetra", tetrahedra)]))
 
 
 def test_a_dart_is_split_and_a_bow_tie_is_refused(read):

@@ -14,8 +14,13 @@ DECIMALS = 5
 
 def unshared(facets: Indices) -> Indices:
     """Of every cell's facets (n, corners), those that occur once."""
-    first, inverse = distinct_rows(np.sort(facets))
-    return facets[first[np.bincount(inverse) == 1]]
+    # A sum of random 64-bit numbers names a facet, and is much quicker to sort than its corners.
+    names = np.random.PCG64(0).random_raw(facets.max(initial=0) + 1)
+    keys = sum(names[corner] for corner in facets.T)
+    order = np.argsort(keys)
+    changes = np.pad(np.diff(keys[order]) != 0, 1, constant_values=True)
+    single = facets[order[(changes[:-1] & changes[1:])[: len(order)]]]
+    return single[np.lexsort(np.sort(single).T[::-1])]
 
 
 def hanging_nodes(blocks: list[Block], nodes: Floats) -> Indices:

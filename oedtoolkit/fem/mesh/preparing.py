@@ -183,8 +183,6 @@ class Preparation:
 
     def _without_hanging_nodes(self, blocks: list[Block]) -> list[Block]:
         """Such a node would leave a wall between cells. In 2-D it becomes a corner of both."""
-        if all(block.shape == "tetra" for block in blocks):  # Meshers leave none, and it is slow.
-            return blocks
         joined = set[int]()
         while len(found := flaws.hanging_nodes(blocks, self.nodes)):
             if self._dim == 3 or any(block.nodes.size > block.corners.size for block in blocks):

@@ -75,7 +75,7 @@ class PointSensors:
     def place(self, locator: Locator, u: fem.Function, m: Any) -> Placement:
         """Find the sensors on a mesh, and refuse those outside it. Collective."""
         points, owners, weights = self._quadrature(locator)
-        located = locate_sites(locator, points, owners, self.sites)
+        located = locator.require(points, self.sites.ids, owners)
         sums = sparse.csr_array((weights, (owners, np.arange(len(points)))))
         if "t" in inspect.signature(self._read).parameters:
             raise InputError("what a sensor reads cannot depend on the time t: write read(u, m)")
@@ -166,7 +166,7 @@ class SegmentSensors(PointSensors):
     def _locate_ends(self, locator: Locator) -> Located:
         """All the starts, and then all the ends."""
         both = on_mesh(np.vstack([self._starts, self._ends]), locator.mesh)
-        return locate_sites(locator, both, np.tile(np.arange(len(self.sites)), 2), self.sites)
+        return locator.require(both, self.sites.ids, np.tile(np.arange(len(self.sites)), 2))
 
     def _quadrature(self, locator: Locator) -> tuple[Floats, Indices, Floats]:
         """A Gauss rule on each piece of a segment within one cell, so jumps cost no accuracy."""
@@ -179,7 +179,7 @@ class SegmentSensors(PointSensors):
             return starts[site] + fraction[:, None] * (ends - starts)[site]
 
         def hosts(site: Indices, fraction: Floats) -> Indices:
-            return locate_sites(locator, along(site, fraction), site, self.sites).hosts
+            return locator.require(along(site, fraction), self.sites.ids, site).hosts
 
         site, low = np.arange(len(starts)), np.zeros(len(starts))
         cuts = [site + 0j, site + 1j]  # Complex numbers sort by site, then by position.
@@ -211,11 +211,6 @@ def on_mesh(points: Floats, mesh: Mesh) -> Floats:
             "table, name the right columns with coordinates="
         )
     return points[:, :dim]
-
-
-def locate_sites(locator: Locator, points: Floats, owners: Indices, sites: Sites) -> Located:
-    """Locate the sites' points, and raise an error that names any site outside the mesh."""
-    return locator.require(points, sites.ids, owners)
 
 
 def _times(times: ArrayLike) -> Floats:
