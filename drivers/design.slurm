@@ -21,7 +21,8 @@ if [[ -z $out ]]; then
     exit 2
 fi
 restarts=${SLURM_RESTART_COUNT:-0}
-export OMP_NUM_THREADS=${SLURM_CPUS_PER_TASK:-1}
+# Some releases of srun do not inherit --cpus-per-task, and would put all threads on one core.
+export OMP_NUM_THREADS=${SLURM_CPUS_PER_TASK:-1} SRUN_CPUS_PER_TASK=${SLURM_CPUS_PER_TASK:-1}
 
 # A job can be queued again just as it finishes. `oed design` makes this file as its last step.
 export OED_DONE_FILE=$out/.done-${SLURM_JOB_ID:-}

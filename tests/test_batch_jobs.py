@@ -85,6 +85,11 @@ def test_the_environment_s_mpich_is_started_through_pmi2(batch, tmp_path):
     assert (tmp_path / "started").read_text().startswith("--mpi=pmi2 ")
 
 
+def test_each_task_gets_the_cores_that_the_job_asked_for(batch):
+    given = "[[ $SRUN_CPUS_PER_TASK == 4 && $OMP_NUM_THREADS == 4 ]]"
+    assert batch("subsurface", "--out=a", INSTEAD=given, SLURM_CPUS_PER_TASK="4").wait(30) == 0
+
+
 def test_each_restart_runs_in_a_step_of_another_number(batch, tmp_path):
     assert batch("subsurface", "--out=a", INSTEAD="true", SLURM_RESTART_COUNT="3").wait(30) == 0
     steps = (tmp_path / "started").read_text().splitlines()
