@@ -10,6 +10,8 @@ from scipy.spatial import Delaunay, KDTree
 
 import oedtoolkit as oed
 from oedtoolkit.core.geometry.spreading import evenly_spread
+from oedtoolkit.fem.mesh import patches
+from oedtoolkit.fem.mesh.entities import gather_entities
 
 MESHES = Path(__file__).parents[2] / "meshes"
 SELF = MPI.COMM_SELF
@@ -38,6 +40,24 @@ def test_sites_follow_the_mesh_at_any_rank_count_place_and_scale(where):
     np.testing.assert_allclose((found.points - shift) / 1000, expected.points, rtol=0, atol=1e-10)
     if where:
         np.testing.assert_allclose(found.normals, expected.normals, atol=1e-8)
+
+
+@pytest.mark.parallel
+def test_points_in_cells_need_only_their_own_cells_gathered(monkeypatch):
+    mesh = dmesh.create_unit_square(MPI.COMM_WORLD, 20, 20)
+    mesh.geometry.x[:] **= 2
+    cells = dmesh.locate_entities(mesh, 2, lambda x: x[0] + x[1] < 0.3)
+    whole, gathered = patches.Patches(mesh, 2, gather_entities(mesh, 2, cells)), []
+    expected = whole.points(*whole.sample(30, np.random.default_rng(1)))
+
+    def counted(*arguments):
+        gathered.append(gather_entities(*arguments))
+        return gathered[-1]
+
+    monkeypatch.setattr(patches, "gather_entities", counted)
+    found = patches.points_in_cells(mesh, cells, 30, np.random.default_rng(1))
+    np.testing.assert_allclose(found, expected, rtol=0, atol=1e-14)
+    assert len(gathered[0].cells) <= 30 < len(whole)
 
 
 def test_round_off_does_not_settle_the_ties_of_a_symmetric_mesh():

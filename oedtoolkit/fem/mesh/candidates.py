@@ -11,7 +11,7 @@ from oedtoolkit.core.geometry.spreading import evenly_spread
 from oedtoolkit.core.sites import Sites
 from oedtoolkit.fem.mesh.entities import gather_entities
 from oedtoolkit.fem.mesh.formats.contents import Tag
-from oedtoolkit.fem.mesh.patches import Patches
+from oedtoolkit.fem.mesh.patches import Patches, points_in_cells
 from oedtoolkit.fem.mesh.tagged import Name, TaggedMesh
 
 _POOL_PER_SITE = 20
@@ -53,12 +53,15 @@ def candidates(
     count = whole_number(count, "the number of candidates")
     plain = mesh.mesh if isinstance(mesh, TaggedMesh) else mesh
     dim, chosen = _selection(mesh, plain, region, surface, edge)
+    pool, rng = max(_POOL_PER_SITE * count, _LEAST_POOL), np.random.default_rng(0)
+    if dim == plain.topology.dim:
+        points = points_in_cells(plain, chosen, pool, rng)
+        return Candidates(points[evenly_spread(points, count, dim)], None)
+
     patches = Patches(plain, dim, gather_entities(plain, dim, chosen))
     if dim == 0 and count > len(patches):
         raise InputError(f"this surface is {len(patches)} point(s), too few for {count} candidates")
-
-    pool = max(_POOL_PER_SITE * count, _LEAST_POOL) if dim else len(patches)
-    which, reference = patches.sample(pool, np.random.default_rng(0))
+    which, reference = patches.sample(pool if dim else len(patches), rng)
     points = patches.points(which, reference)
     best = evenly_spread(points, count, dim)
     on_surface = dim == plain.topology.dim - 1

@@ -8,7 +8,11 @@ from dolfinx.mesh import Mesh
 
 from oedtoolkit.core.arrays import Floats, Indices
 from oedtoolkit.core.geometry.halton import scrambled_halton
-from oedtoolkit.fem.mesh.entities import Entities
+from oedtoolkit.fem.mesh.entities import Entities, gather_entities, original_cells
+from oedtoolkit.parallel.collectives import summed
+
+# So many cells are measured at a time.
+BATCH = 100_000
 
 
 class Patches:
@@ -32,21 +36,28 @@ class Patches:
     def __len__(self) -> int:
         return len(self._entities.parts)
 
-    def sample(self, count: int, rng: np.random.Generator) -> tuple[Indices, Floats]:
-        """Stratified random locations: each entity gets a count proportional to its size, ±1."""
+    def sizes(self) -> Floats:
+        """In proportion to the entities' lengths, areas or volumes."""
         parts = self._entities.parts
         tangents = self._axes[parts] @ self.gradients(np.arange(len(self)), self._centres[parts])
-        sizes = np.sqrt(np.abs(np.linalg.det(tangents @ tangents.mT)))
-        shares = np.cumsum(sizes) / sizes.sum()
-        which = np.searchsorted(shares, (np.arange(count) + rng.random()) / count)
+        return np.sqrt(np.abs(np.linalg.det(tangents @ tangents.mT)))
+
+    def sample(self, count: int, rng: np.random.Generator) -> tuple[Indices, Floats]:
+        """Stratified random locations: each entity gets a count proportional to its size, ±1."""
+        which = _stratified(self.sizes(), count, rng)
+        return which, self.scattered(which, rng)
+
+    def scattered(self, which: Indices, rng: np.random.Generator) -> Floats:
+        """A random reference point in each of some entities."""
         # Consecutive Halton points fill a cube evenly. The jitter removes exact ties in distance,
         # which round-off would break differently in other units.
-        halton = scrambled_halton(count, self._dim, rng.spawn(1)[0])
+        halton = scrambled_halton(len(which), self._dim, rng.spawn(1)[0])
         local = 0.999 * halton + 0.001 * rng.random(halton.shape)
         if self._is_simplex:
             local = _gaps(local)
-        origins, axes = (x.take(parts.take(which), axis=0) for x in (self._origins, self._axes))
-        return which, origins + np.einsum("pa,par->pr", local, axes)
+        parts = self._entities.parts.take(which)
+        origins, axes = (x.take(parts, axis=0) for x in (self._origins, self._axes))
+        return origins + np.einsum("pa,par->pr", local, axes)
 
     def points(self, which: Indices, reference: Floats) -> Floats:
         """The locations' coordinates, (locations, dim)."""
@@ -67,6 +78,32 @@ class Patches:
     def _interpolate(self, order: int, which: Indices, reference: Floats) -> Floats:
         basis = self._element.tabulate(order, reference)[..., 0]
         return basis.transpose(1, 0, 2) @ self._offsets.take(which, axis=0)
+
+
+def points_in_cells(
+    mesh: Mesh, cells: Indices | None, count: int, rng: np.random.Generator
+) -> Floats:
+    """Those of `Patches.sample`, for which only the cells that hold them are gathered. Collective.
+
+    Args:
+        cells: This rank's local indices, with or without ghosts; by default, all.
+    """
+    dim, original = mesh.topology.dim, original_cells(mesh)
+    numbering, corners = mesh.topology.index_map(dim), basix.topology(mesh.basix_cell())[dim]
+    own = np.arange(numbering.size_local) if cells is None else cells[cells < numbering.size_local]
+    nodes, sizes = mesh.geometry.x[:, : mesh.geometry.dim], np.zeros(numbering.size_global)
+    for some in np.array_split(own, len(own) // BATCH + 1):
+        local = Entities(nodes, mesh.geometry.dofmaps[0][some], 0 * some, np.array(corners), some)
+        sizes[original[some]] = Patches(mesh, dim, local).sizes() if len(some) else 0.0
+    hosts = _stratified(summed(mesh.comm, sizes), count, rng)
+    gathered = gather_entities(mesh, dim, np.flatnonzero(np.isin(original, hosts)))
+    patches, which = Patches(mesh, dim, gathered), np.searchsorted(gathered.hosts, hosts)
+    return patches.points(which, patches.scattered(which, rng))
+
+
+def _stratified(sizes: Floats, count: int, rng: np.random.Generator) -> Indices:
+    shares = np.cumsum(sizes) / sizes.sum()
+    return np.searchsorted(shares, (np.arange(count) + rng.random()) / count)
 
 
 def _gaps(local: Floats) -> Floats:
