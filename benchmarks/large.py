@@ -57,9 +57,9 @@ def cube(cells: int, distorted: bool = False) -> fem.FunctionSpace:
     return fem.functionspace(domain, ("Lagrange", 1))
 
 
-def leaky_block(cells: int, clock: Clock) -> oed.Problem:
+def leaky_block(cells: int, clock: Clock, distorted: bool = False) -> oed.Problem:
     """Flow through a block that leaks everywhere. Release 0.1.0 can build it too."""
-    space = cube(cells)
+    space = cube(cells, distorted)
     clock.mark("The mesh")
     prior = oed.MaternPrior(space, std=1.0, range=max(0.5, 2 / cells))
     clock.mark("The prior and its variance")
@@ -101,10 +101,14 @@ def plan(cells: int, clock: Clock) -> dict[str, float]:
     return {"memory": memory, "eig": made.design.eig, "error": worst_error(problem.prior)}
 
 
-def first_sample(cells: int, clock: Clock) -> dict[str, float]:
-    oed.linearize(leaky_block(cells, clock), 1)
+def first_sample(cells: int, clock: Clock, distorted: bool = False) -> dict[str, float]:
+    oed.linearize(leaky_block(cells, clock, distorted), 1)
     clock.mark("The first sample")
     return {}
+
+
+def first_distorted(cells: int, clock: Clock) -> dict[str, float]:
+    return first_sample(cells, clock, distorted=True)
 
 
 def variance(cells: int, clock: Clock) -> dict[str, float]:
@@ -113,7 +117,7 @@ def variance(cells: int, clock: Clock) -> dict[str, float]:
     return {"memory": WORLD.allreduce(peak_gigabytes(), MPI.MAX), "error": worst_error(prior)}
 
 
-JOBS = {job.__name__: job for job in (plan, first_sample, variance)}
+JOBS = {job.__name__: job for job in (plan, first_sample, first_distorted, variance)}
 
 
 def measure(job: str, cells: int) -> None:
@@ -143,17 +147,26 @@ def report_plan(report: Report, cells: int) -> None:
         report.row(part, *(f"{each:.3g}" for each in seconds))
 
 
-def report_first_sample(report: Report) -> None:
-    command, seconds = [sys.executable, __file__, "--cells=40", "--measure=first_sample"], []
+def before_and_now(job: str) -> list[float]:
+    """A job's CPU seconds at 40³ on one rank, in release 0.1.0 and in this checkout."""
+    command, seconds = [sys.executable, __file__, "--cells=40", f"--measure={job}"], []
     with released() as release:
         for package in (release, ROOT):
             environment = dict(os.environ, PYTHONPATH=str(package), OMP_NUM_THREADS="1")
             printed = subprocess.check_output(command, env=environment, text=True)
             seconds.append(json.loads(printed.splitlines()[-1])["cpu"])
+    return seconds
+
+
+def report_first_sample(report: Report) -> None:
     report.targets("From the mesh to the first sample at 40³, on one rank")
-    report.note("Release 0.1.0", seconds[0], " CPU s")
-    report.note("Now", seconds[1], " CPU s")
-    report.at_least("Times as soon", 3, seconds[0] / seconds[1])
+    before, now = before_and_now("first_sample")
+    report.note("Release 0.1.0", before, " CPU s")
+    report.note("Now", now, " CPU s")
+    report.at_least("Times as soon", 3, before / now)
+    before, now = before_and_now("first_distorted")
+    report.note("Release 0.1.0, on a distorted mesh", before, " CPU s")
+    report.note("Now, on a distorted mesh", now, " CPU s")
 
 
 def report_variance(report: Report, sizes: list[int]) -> None:

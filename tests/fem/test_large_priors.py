@@ -11,6 +11,7 @@ from scipy.spatial import Delaunay
 
 import oedtoolkit as oed
 from oedtoolkit.fem.priors import tiles, variances
+from oedtoolkit.parallel import memory
 
 pytestmark = pytest.mark.parallel
 
@@ -90,6 +91,24 @@ def test_tiles_are_within_two_percent_and_the_same_on_any_ranks(case, monkeypatc
     monkeypatch.setattr(variances, "WHOLE_UP_TO", {2: 0, 3: 0})
     monkeypatch.setattr(tiles, "TILE", {2: 400, 3: 700})
     assert compare(IRREGULAR[case], exact) > 1e-6
+
+
+def test_tiles_widen_their_margins_where_cells_are_flat_beside_the_ranges(monkeypatch):
+    def build(comm):
+        return matern(slit(comm, 2, 44), range=[30, 0.1])
+
+    exact = unscaled_std(build(SELF))
+    monkeypatch.setattr(variances, "WHOLE_UP_TO", {2: 0})
+    monkeypatch.setattr(tiles, "TILE", {2: 400})
+    assert compare(build, exact) > 1e-6
+    monkeypatch.setattr(tiles, "PASSES", np.inf)
+    assert unscaled_std(build(WORLD)) != pytest.approx(exact, rel=0.03)
+
+
+def test_a_variance_that_would_not_fit_in_memory_is_refused(monkeypatch):
+    monkeypatch.setattr(memory, "allowance", lambda ranks: memory.Allowance(1e5, "this job has"))
+    with pytest.raises(oed.InputError, match=r"prior's variance would need .* this job has"):
+        matern(grid(WORLD, 20))
 
 
 @pytest.mark.parametrize(

@@ -99,7 +99,7 @@ def test_selected_inversion_of_any_sparse_pair(seed):
     outer = sparse.csr_array(links @ links.T + sparse.eye_array(300))
     inner = sparse.csr_array(links.T @ links + 2 * sparse.eye_array(300))
     inverse = np.linalg.inv(outer.toarray())
-    found = selected_inverses(outer, inner, rng.random((300, 2)))[1].diagonal()
+    found = selected_inverses(outer, inner, np.full(300, True))[1].diagonal()
     assert found == pytest.approx((inverse @ inner @ inverse).diagonal(), rel=1e-10)
 
 

@@ -35,7 +35,7 @@ def test_each_slow_step_is_counted_to_its_end():
         problem.model().prior.variance()
     assert told["factorising a matrix of 169 rows"] == [(0, 1), (1, 1)]
     assert told["compiling forms"][-2:] == [(0, 1), (1, 1)]
-    for task in ("ordering the prior's nodes", "the prior's variance", "locating points"):
+    for task in ("the prior's variance", "locating points"):
         done, totals = np.transpose(told[task])
         assert len(done) > 3 and (np.diff(done) > 0).all() and (totals == done[-1]).all()
 

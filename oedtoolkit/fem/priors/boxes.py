@@ -16,6 +16,7 @@ class Boxes:
     Attributes:
         leaf: That of each of this rank's points, (points,).
         ancestors: Each leaf's box at each depth, (depths, leaves), from the root down.
+        depths: That of each box, (boxes,). The root is box 0.
         counts: How many points each box has, (boxes,).
         lows, highs: The corners of each box's points, (boxes, dim).
     """
@@ -41,6 +42,7 @@ class Boxes:
             self.leaf = np.searchsorted(parents, np.arange(len(split)))[self.leaf] + upper
             new = self.ancestors.max() + 1 + np.arange(len(parents))
             self.ancestors = np.vstack([self.ancestors[:, parents], new])
+        self.depths = np.arange(len(self.ancestors)).repeat(1 + np.ptp(self.ancestors, axis=1))
         self.counts = self._combined(np.add, 0.0, sizes)[:, 0]
         self.lows, self.highs = (self._corners(comm, points, sign) for sign in (-1.0, 1.0))
 
@@ -49,6 +51,14 @@ class Boxes:
         found = suits[self.ancestors]
         found[-1] = True
         return self.ancestors[found.argmax(axis=0), np.arange(found.shape[1])]
+
+    def leaves_in(self, box: int) -> np.ndarray:
+        """Which of them a box holds, (leaves,)."""
+        return self.ancestors[self.depths[box]] == box
+
+    def halves(self, box: int) -> Indices:
+        """The boxes into which one was cut."""
+        return np.unique(self.ancestors[self.depths[box] + 1, self.leaves_in(box)])
 
     def gaps(self, box: int, lows: Floats, highs: Floats) -> Floats:
         """The distances from one box to others, which have these corners (n, dim)."""

@@ -15,18 +15,20 @@ from dolfinx.mesh import Mesh
 from scipy import sparse
 from scipy.spatial import ConvexHull
 
-from oedtoolkit.core.arrays import Floats
+from oedtoolkit.core.arrays import Floats, Indices
 from oedtoolkit.fem.forms.assembly import Matrix, Vector
 from oedtoolkit.fem.forms.linear_solver import LinearSolver
 from oedtoolkit.fem.priors.kriging import kriged, surroundings
 from oedtoolkit.fem.priors.rows import Rows
 from oedtoolkit.fem.priors.tiles import Tiles, exact_diagonals
-from oedtoolkit.parallel.collectives import everywhere
+from oedtoolkit.parallel.collectives import everywhere, owned_range, summed
 
 # Above so many nodes, a solid's exact variance takes more than a few seconds.
 KRIGED_ABOVE = 20_000
 # By dimension, the most nodes for which it is about as fast as tiles, and needs at most 2 GB.
 WHOLE_UP_TO = {1: 400_000, 2: 400_000, 3: 80_000}
+# Tiles are tested at so many nodes, each of which costs a solve.
+PROBES = 24
 
 
 class Variances:
@@ -55,7 +57,7 @@ class Variances:
         self._rows = rows = Rows(space, solver.matrix, mass, *filter(None, [reads]))
         identity = sparse.eye_array(rows.count, len(rows.numbers), format="csr")
         self._reads = rows.matrices[2] if reads else identity
-        self._mesh = space.mesh
+        self._mesh, self._whole_reads = space.mesh, reads
         self._dim, self._nodes = space.mesh.topology.dim, space.dofmap.index_map.size_global
         self._points = rows.points @ np.linalg.cholesky(np.linalg.inv(diffusion))
 
@@ -90,7 +92,24 @@ class Variances:
         if self._nodes <= WHOLE_UP_TO[self._dim]:
             return exact_diagonals(self._rows, self._reads)
         profile = self._rows.extended(self._profile)
-        return Tiles(self._rows, self._points, profile, self._dim).diagonals(self._reads)
+        tiles = Tiles(self._rows, self._points, profile, self._dim)
+        return tiles.diagonals(self._reads, *self._probes(tiles.rim))
+
+    def _probes(self, among: np.ndarray) -> tuple[Indices, Floats]:
+        """This rank's part of a few entries that read some columns, and their exact variances."""
+        comm, weights = self._rows.comm, abs(self._reads)
+        able = np.flatnonzero(weights @ among)
+        # The choice is scattered, and depends only on places, not on the partition.
+        centres = weights[able] @ self._points / weights[able].sum(axis=1)[:, None]
+        scores = (0.3 + 997 * centres @ np.sqrt([2, 3, 5])[: centres.shape[1]]) % 1
+        least = np.sort(np.concatenate(comm.allgather(np.sort(scores)[:PROBES])))[:PROBES]
+        entries = able[scores <= least.max(initial=0.0)]
+        mine, count = owned_range(comm, len(entries))
+        units = np.zeros((count, weights.shape[0]))
+        units[np.arange(count)[mine], entries] = 1.0
+        loads = self._whole_reads.apply_transpose(units) if self._whole_reads else units
+        solved = self._solver.solve(loads)
+        return entries, summed(comm, (solved * self._mass.apply(solved)).sum(axis=1))[mine]
 
     @cached_property
     def _profile(self) -> Floats:
