@@ -108,6 +108,8 @@ class Sites(Slotted):
         self.ids = tuple(map(str, range(count) if ids is None else ids))
         self.kinds = (kinds,) * count if isinstance(kinds, str) else tuple(kinds)
         self.widths: Indices = np.broadcast_to(widths, count).astype(np.intp)
+        if self.widths.min() < 1 or (self.widths != widths).any():
+            raise InputError("widths are numbers of readings: each must be whole, and at least 1")
         self.moved: Floats = np.broadcast_to(moved, count).astype(float)
         self.weighted: Mask = np.broadcast_to(weighted, count).astype(bool)
         self.terms = terms or SiteTerms.blank(count)

@@ -163,6 +163,12 @@ def test_a_reading_whose_coordinates_are_those_of_another_site_is_refused(tmp_pa
         oed.read_readings(path, sites)
 
 
+@pytest.mark.parametrize("widths", [[0, 2], [1.5, 1]])
+def test_a_sensor_gives_a_whole_number_of_readings(widths):
+    with pytest.raises(oed.InputError, match="widths"):
+        oed.Sites(ids=["a", "b"], widths=widths)
+
+
 def test_sites_without_coordinates_are_matched_by_id():
     sites = oed.Sites(ids=["a", "b", "c"], noise=oed.Noise([0.1, 0.2, 0.3]))
     others = sites.select(["c", "a"])
