@@ -56,6 +56,17 @@ def reaction(u: Any, m: Any, p: Any) -> ufl.Form:
     return (0.3 * exp(m) * inner(grad(u), grad(p)) + sink * p) * ufl.dx(degree=4)
 
 
+def burgers(u: Any, m: Any, p: Any) -> ufl.Form:
+    """A flow that carries itself along, with an unknown viscosity."""
+    carried = u * (u.dx(0) + u.dx(1))
+    return (0.2 * exp(m) * inner(grad(u), grad(p)) + (carried - 1) * p) * ufl.dx(degree=5)
+
+
+def radiation(u: Any, m: Any, p: Any) -> ufl.Form:
+    """A heated block that radiates from everywhere within."""
+    return (exp(m) * inner(grad(u), grad(p)) + (4 * u**4 - 6) * p) * ufl.dx(degree=3)
+
+
 CASES = {
     "subsurface": Case(flow, dim=2, cells=64, degree=1, gamma=0.04, delta=0.2),
     "transport": Case(transport, dim=2, cells=48, degree=2, gamma=0.1, delta=0.8, symmetric=False),
@@ -63,6 +74,10 @@ CASES = {
         conduction, dim=2, cells=64, degree=1, gamma=0.1, delta=1.0, linear=False, symmetric=False
     ),
     "leakage": Case(leakage, dim=3, cells=16, degree=1, gamma=0.15, delta=1.5),
+    "burgers": Case(
+        burgers, dim=2, cells=40, degree=2, gamma=0.1, delta=1.0, linear=False, symmetric=False
+    ),
+    "radiation": Case(radiation, dim=3, cells=14, degree=1, gamma=0.15, delta=1.5, linear=False),
     "reaction": Case(
         reaction, dim=2, cells=13, degree=2, gamma=0.15, delta=0.9, linear=False, symmetric=False
     ),

@@ -1,4 +1,4 @@
-"""`oed.laplace` beside hIPPYlib's MAP point and spectrum, on three PDEs that are not built in."""
+"""`oed.laplace` beside hIPPYlib's MAP point and spectrum, on PDEs that are not built in."""
 
 from functools import partial
 
@@ -13,6 +13,8 @@ TITLES = {
     "transport": "Advection and decay, P2, 48²",
     "conduction": "Nonlinear conduction, 64²",
     "leakage": "Leaky flow, 3-D, 16³",
+    "burgers": "Burgers' equation, P2, 40²",
+    "radiation": "A radiating block, 3-D, 14³",
 }
 SENSORS = 50
 
@@ -42,7 +44,7 @@ def main() -> None:
         )
     report.targets("Speed-up over the faster hIPPYlib run")
     for title, speed_up in speed_ups.items():
-        report.at_least(title, 3, speed_up, "×")
+        report.at_least(title, 5, speed_up, "×")
     report.targets("Largest relative difference in MAP point, spectrum, cost and KL")
     for title, difference in differences.items():
         report.at_most(title, 1e-4, float(difference))

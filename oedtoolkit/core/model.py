@@ -26,6 +26,8 @@ if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
 type UnknownKind = Literal["field", "vector", "white noise"]
+type Negligible = Callable[[Floats], bool]
+"""Whether an error in the readings is too small to matter."""
 
 
 @dataclass(frozen=True)
@@ -167,6 +169,10 @@ class Linearization(Protocol):
     @property
     def readings(self) -> Floats: ...
 
+    @property
+    def rough(self) -> bool:
+        """Whether `moved` cut its solve short. It may then guide a search, but is no result."""
+
     def jacobian(self, block: Floats) -> Floats:
         """J applied to a vector or a block of parameter directions."""
 
@@ -182,8 +188,11 @@ class Linearization(Protocol):
     def expand(self, weights: Floats) -> Expansion:
         """The first and second derivatives of the weighted sum of the readings."""
 
-    def moved(self, parameter: Floats) -> Linearization:
-        """The map at another parameter, with this one's state as the first guess."""
+    def moved(self, parameter: Floats, negligible: Negligible | None = None) -> Linearization:
+        """The map at another parameter, with this one's state as the first guess.
+
+        A nonlinear solve may stop once its error is `negligible`, and the result is then `rough`.
+        """
 
     def forecasts(self) -> Floats:
         """Each forecast, (forecasts,); of a logarithmic one, its logarithm."""

@@ -1,16 +1,18 @@
-"""MAP points where the noise is so small that the cost is a narrow, curved valley."""
+"""MAP points: in narrow, curved valleys, and where the PDE is solved roughly on the way."""
 
 import numpy as np
 import pytest
 import ufl
 from dolfinx import fem
 from dolfinx.mesh import create_unit_square
-from models import SELF, scattered
+from models import SELF, WORLD, at_left, clamp, scattered
 
 import oedtoolkit as oed
 from oedtoolkit.core.noise_model import NoiseModel
 from oedtoolkit.core.randomness import Key, Stream
 from oedtoolkit.core.whitening import Whitening
+from oedtoolkit.fem.models.solution import Solution
+from oedtoolkit.inference.laplace import map_point
 from oedtoolkit.inference.laplace.map_point import NewtonCG
 from oedtoolkit.parallel.sharing import solved_draw
 
@@ -52,3 +54,58 @@ def test_an_implausible_local_minimum_is_left():
     newton = NewtonCG(forward.prior, whitening, whitening.whitened(readings))
     from_truth = newton.solve(forward.at(forward.prior.mean), truth).cost
     assert oed.laplace(problem, readings).cost == pytest.approx(from_truth, rel=1e-6)
+
+
+def heated_plates():
+    """Two experiments with an unknown source, and readings that they could give."""
+    space = fem.functionspace(create_unit_square(WORLD, 10, 10), ("Lagrange", 1))
+    low, high = (fem.Constant(space.mesh, x) for x in (1.0, 3.0))
+
+    def heated(load):
+        def residual(u, m, p):
+            flux = (1 + u**2) * ufl.grad(u)
+            return (ufl.inner(flux, ufl.grad(p)) - (load + m) * p) * ufl.dx
+
+        return oed.PDE(space, residual, [clamp(space, at_left)])
+
+    problem = oed.Problem(
+        {"low": heated(low), "high": heated(high)},
+        oed.MaternPrior(space, 1.0, 0.8),
+        oed.PointSensors(scattered(5, 2)),
+        oed.Noise(0.05),
+    )
+    return problem, oed.draw_truth(problem).readings
+
+
+@pytest.mark.parallel
+def test_a_rough_solve_is_as_accurate_as_it_was_asked_to_be():
+    model = heated_plates()[0].model()
+    start, z = model.at(model.prior.mean), model.prior.mean + 0.5
+    rough = start.moved(z, lambda errors: np.abs(errors).max() < 1e-4)
+    assert rough.rough and not start.moved(z).rough
+    assert 1e-9 < np.abs(rough.readings - model.at(z).readings).max() < 1e-4
+
+
+@pytest.mark.parallel
+def test_a_rough_solve_is_never_the_map_point(monkeypatch):
+    problem, readings = heated_plates()
+    model = problem.model()
+    monkeypatch.setattr(map_point, "LONGEST_LAST_STEP", np.inf)  # So that one long step would do.
+    newton = NewtonCG(model.prior, readings.whitening, readings.whitened)
+    point = newton.solve(model.at(model.prior.mean), tolerance=0.5).point
+    assert point.readings == pytest.approx(model.at(point.parameter).readings, rel=1e-9)
+
+
+def test_a_search_that_rough_solves_mislead_starts_again(monkeypatch):
+    problem, _ = heated_plates()
+    expected, moved = oed.linearize(problem, 2, at="map").blocks["map_norm"], Solution.moved
+
+    def from_full_solves_only(point, z, negligible=None):
+        if point.rough:
+            raise oed.ConvergenceError("as beyond a fold")
+        return moved(point, z, negligible)
+
+    monkeypatch.setattr(Solution, "moved", from_full_solves_only)
+    assert oed.linearize(problem, 2, at="map").blocks["map_norm"] == pytest.approx(
+        expected, rel=1e-3
+    )

@@ -7,6 +7,7 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any, Protocol, Self
 
 from oedtoolkit.core.arrays import Floats, Indices
+from oedtoolkit.core.model import Negligible
 from oedtoolkit.fem.models.experiment import Experiment
 
 
@@ -29,7 +30,10 @@ class PartSolution(Protocol):
     def adjoint_key(self) -> Hashable:
         """At one z, solutions with the same key have the same adjoint solves for their rows."""
 
-    def moved(self, z: Floats) -> Self: ...
+    @property
+    def rough(self) -> bool: ...
+
+    def moved(self, z: Floats, negligible: Negligible | None) -> Self: ...
 
     def jacobian(self, block: Floats) -> Floats: ...
 

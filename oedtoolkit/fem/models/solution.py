@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from oedtoolkit.core.arrays import Floats, Indices
 from oedtoolkit.core.errors import ConvergenceError
+from oedtoolkit.core.model import Negligible
 from oedtoolkit.fem.models.parts import PartSolution
 
 if TYPE_CHECKING:
@@ -27,6 +28,7 @@ class Solution:
     def __init__(self, model: FemModel, solved: dict[str, PartSolution]) -> None:
         self.model, self._solved = model, solved
         self.parameter = next(iter(solved.values())).z
+        self.rough = any(part.rough for part in solved.values())
         self.readings = self.joined([part.readings for part, _ in self.read])
         if not np.isfinite(self.readings).all():
             raise ConvergenceError("a sensor's reading is not finite")
@@ -52,9 +54,20 @@ class Solution:
             whole[..., rows] = piece
         return whole
 
-    def moved(self, parameter: Floats) -> Solution:
+    def moved(self, parameter: Floats, negligible: Negligible | None = None) -> Solution:
+        def among_all(test: Negligible, rows: Indices, errors: Floats) -> bool:
+            whole = np.zeros(len(self.readings))
+            whole[rows] = errors
+            return test(whole)
+
         self.model.discrete.forward_solves += 1
-        return Solution(self.model, {n: self._solved[n].moved(parameter) for n in self.model.rows})
+        solved = {
+            name: self._solved[name].moved(
+                parameter, negligible and partial(among_all, negligible, rows)
+            )
+            for name, rows in self.model.rows.items()
+        }
+        return Solution(self.model, solved)
 
     def jacobian(self, block: Floats) -> Floats:
         return self.joined([part.jacobian(block) for part, _ in self.read])

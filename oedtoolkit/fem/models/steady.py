@@ -9,6 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from oedtoolkit.core.arrays import BLOCK, Floats, Indices, unit_vectors
+from oedtoolkit.core.model import Negligible
 from oedtoolkit.fem.forms.fields import nodal_values
 from oedtoolkit.fem.models.experiment import Experiment
 from oedtoolkit.fem.models.snapshots import Order
@@ -58,8 +59,8 @@ class SteadyPart:
 class SteadySolution:
     """At a point w = (u, z) that solves the equation."""
 
-    def __init__(self, part: SteadyPart, w: Floats) -> None:
-        self.part, self.w, self.z = part, w, w[part.equation.size :]
+    def __init__(self, part: SteadyPart, w: Floats, rough: bool = False) -> None:
+        self.part, self.w, self.z, self.rough = part, w, w[part.equation.size :], rough
         self.readings: Floats = np.concatenate([[], *(each.values(w) for each in part.readers)])
 
     @property
@@ -68,8 +69,9 @@ class SteadySolution:
         linear = all(reader.linear for reader in part.readers)
         return (id(part.equation.operator), *map(id, part.readers)) if linear else id(self)
 
-    def moved(self, z: Floats) -> "SteadySolution":
-        return SteadySolution(self.part, self.part.solver.solve_near(z, self.w))
+    def moved(self, z: Floats, negligible: Negligible | None) -> "SteadySolution":
+        enough = negligible and (lambda step: negligible(self.read(step)))
+        return SteadySolution(self.part, *self.part.solver.solve_near(z, self.w, enough))
 
     def jacobian(self, block: Floats) -> Floats:
         return self.read(self.part.equation.extend(self.w, block))
@@ -101,7 +103,7 @@ class SteadySolution:
         return self.part.equation.reduce(self.w, loads)[0]
 
     def seen_by(self, part: Any) -> "SteadySolution":
-        return SteadySolution(part, self.w)
+        return SteadySolution(part, self.w, self.rough)
 
     def point(self, time: float | None = None) -> Floats:
         return self.w

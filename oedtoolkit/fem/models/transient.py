@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from oedtoolkit.core.arrays import Floats, Indices, unit_vectors
+from oedtoolkit.core.model import Negligible
 from oedtoolkit.fem.models.experiment import Experiment
 from oedtoolkit.fem.models.loggers import SWEPT, Logger, Loggers, Probe
 from oedtoolkit.fem.solve.equation import Multipliers
@@ -66,6 +67,8 @@ class TransientPart:
 class TransientSolution:
     """The readings of one run. Its derivatives are those of the discrete scheme."""
 
+    rough = False
+
     def __init__(self, part: TransientPart, recent: Recent, readings: Floats | None = None) -> None:
         self.part, self.recent, self.z = part, recent, recent.z
         self._loggers, self._comm = part.loggers, part.stepper.unknowns.comm
@@ -75,7 +78,7 @@ class TransientSolution:
     def adjoint_key(self) -> Hashable:
         return self.part.key if self._shifts() else id(self)
 
-    def moved(self, z: Floats) -> "TransientSolution":
+    def moved(self, z: Floats, negligible: Negligible | None) -> "TransientSolution":
         return self.part.at(z)
 
     def jacobian(self, block: Floats) -> Floats:

@@ -1,6 +1,8 @@
 """Nonlinear solves from a nearby solution, by the chord method: Newton's, with an old Jacobian."""
 
+from collections.abc import Callable
 from contextlib import suppress
+from enum import Enum, auto
 
 import numpy as np
 
@@ -12,13 +14,28 @@ from oedtoolkit.parallel.collectives import summed
 # Stop at a step of this size, relative to the state. It is stricter than for Newton's method,
 # because convergence is only linear.
 LAST_STEP = 1e-10
+# No solve is cut short while a step is larger than this, relative to the state.
+LAST_ROUGH_STEP = 1e-2
 # If a step is longer than this share of the one before, a new factorisation is cheaper.
 SLOWEST = 0.2
 MOST_STEPS = 20
 
+type Enough = Callable[[Floats], bool]
+"""Whether an error, which is a direction in w, is too small to matter. Collective."""
 
-def chord_steps(equation: Equation, w: Floats) -> tuple[Floats, bool]:
-    """A point nearer the solution than w, and whether it has converged. Collective.
+
+class Reached(Enum):
+    """Where the steps ended."""
+
+    SOLUTION = auto()
+    NEAR_ENOUGH = auto()
+    NEITHER = auto()
+
+
+def chord_steps(
+    equation: Equation, w: Floats, enough: Enough | None = None
+) -> tuple[Floats, Reached]:
+    """A point nearer the solution than w, and how near it is. Collective.
 
     This is Anderson's acceleration of u ← u − K⁻¹R(u), for the K that was last factorised.
     If that converges slowly, K is factorised once more, at the best point so far.
@@ -38,14 +55,18 @@ def chord_steps(equation: Equation, w: Floats) -> tuple[Floats, bool]:
                 length, scale = np.sqrt(summed(comm, np.array([step @ step, state @ state])))
                 if not length < last:
                     break
-                best = w
+                best, end = w, np.concatenate([state + step, w[size:]])
                 if length <= LAST_STEP * scale:
-                    return np.concatenate([state + step, w[size:]]), True
+                    return end, Reached.SOLUTION
+                # While each step halves, the error that is left is less than the last step.
+                shrinking = bool(steps) and length <= min(last / 2, LAST_ROUGH_STEP * scale)
+                if enough and shrinking and enough(end - w):
+                    return end, Reached.NEAR_ENOUGH
                 if length > (0.5 if fresh else SLOWEST) * last:
                     break
-                last, steps, ends = length, [*steps, step], [*ends, state + step]
+                last, steps, ends = length, [*steps, step], [*ends, end[:size]]
                 changes = np.diff(steps, axis=0)
                 products = summed(comm, changes @ np.vstack([changes, step]).T)
                 mix = np.linalg.solve(products[:, :-1], products[:, -1])
                 w = np.concatenate([ends[-1] - mix @ np.diff(ends, axis=0), w[size:]])
-    return best, False
+    return best, Reached.NEITHER

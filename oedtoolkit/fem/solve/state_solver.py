@@ -9,7 +9,7 @@ from oedtoolkit.core.arrays import Floats
 from oedtoolkit.core.errors import ConvergenceError
 from oedtoolkit.fem.forms.assembly import assign
 from oedtoolkit.fem.forms.linear_solver import Options
-from oedtoolkit.fem.solve.chord import chord_steps
+from oedtoolkit.fem.solve.chord import Enough, Reached, chord_steps
 from oedtoolkit.fem.solve.equation import Equation
 from oedtoolkit.fem.solve.newton import Newton, check_options
 from oedtoolkit.parallel.collectives import dot, everywhere
@@ -63,8 +63,8 @@ class StateSolver:
                 if fresh:
                     equation.load(w)
                     equation.factorise(w)
-                w, converged = chord_steps(equation, w)
-                if converged:
+                w, reached = chord_steps(equation, w)
+                if reached is Reached.SOLUTION:
                     return self._finite(w)[: equation.size].copy()
         try:
             w = self._newton(previous, z, prescribed, 0.0)
@@ -72,21 +72,24 @@ class StateSolver:
             w = self._continue(np.concatenate([previous, z]), z, prescribed)
         return w[: equation.size].copy()
 
-    def solve_near(self, z: Floats, solution: Floats) -> Floats:
-        """The solution at z, from one nearby. If it fails, the caller should step less far."""
+    def solve_near(self, z: Floats, solution: Floats, enough: Enough | None) -> tuple[Floats, bool]:
+        """The solution at z, from one nearby, and whether it is only near `enough`.
+
+        If it fails, the caller should step less far.
+        """
         equation = self.equation
         prescribed = equation.boundary.values(z)
         if equation.linear:
-            return self._solve_linear(z, prescribed)
+            return self._solve_linear(z, prescribed), False
         # A first-order prediction costs one solve, and factorises the Jacobian at `solution`.
         w = solution + equation.extend(solution, z - solution[equation.size :])
         # Chord steps would ignore the user's SNES options, and need a factorisation to reuse.
         if not (self._options or equation.solver.iterative):
             w[equation.boundary.dofs], w[equation.size :] = prescribed, z
-            w, converged = chord_steps(equation, w)
-            if converged:
-                return self._finite(w)
-        return self._newton(w[: equation.size], z, prescribed, 0.0)
+            w, reached = chord_steps(equation, w, enough)
+            if reached is not Reached.NEITHER:
+                return self._finite(w), reached is Reached.NEAR_ENOUGH
+        return self._newton(w[: equation.size], z, prescribed, 0.0), False
 
     def _solve_linear(self, z: Floats, prescribed: Floats) -> Floats:
         equation = self.equation

@@ -23,8 +23,15 @@ MOST_CORRECTIONS = 6
 ARMIJO = 1e-4
 # Convergence also needs a step shorter than this, however large the first gradient was.
 LONGEST_LAST_STEP = 1e-2
-# Farther than this from the MAP point, Gauss-Newton steps do better than full Newton steps.
-GAUSS_NEWTON_DISTANCE = 10.0
+# Gauss-Newton steps do better than full Newton steps when farther than this from the MAP point,
+# and for as long as each takes this share off the cost (Fletcher and Xu's rule).
+GAUSS_NEWTON_DISTANCE, GAUSS_NEWTON_DECREASE = 2.0, 0.2
+# Where the curvature is nearly zero, Newton's step is far too long. So it is cut at this many times
+# the length of the Gauss-Newton step, or at one std if that is more (Steihaug's rule).
+TRUST_FACTOR = 3.0
+# After a step longer than this, a nonlinear PDE is solved only until the cost's error is this share
+# of the step's slope.
+ROUGH_STEP, ROUGH_SHARE = 0.3, 0.005
 # Continuation in the noise: a misfit above this many noise stds makes the cost so nonlinear that
 # steps are tiny. So the noise is first inflated, then reduced by STAGE_FACTOR at each stage.
 LARGEST_MISFIT = 30.0
@@ -46,12 +53,14 @@ class Iterate:
         dual: C⁻¹(z − mean).
         residual: The whitened misfit.
         prior_norm: ‖z − mean‖² in C⁻¹.
+        error: What the cost may be out by, if the point is rough.
     """
 
     point: Linearization
     dual: Floats
     residual: Floats
     prior_norm: float
+    error: float = 0.0
 
     @property
     def cost(self) -> float:
@@ -85,7 +94,7 @@ class NewtonCG:
         self._prior, self._whitening, self._data = prior, whitening, data
         self._preconditioner = DataSpaceInverse(prior, whitening)
         self._weight = self._last_weight = weight
-        self._gram_at_mean = gram_at_mean
+        self._gram_at_mean, self._rough_share = gram_at_mean, ROUGH_SHARE
 
     def solve(
         self,
@@ -114,6 +123,7 @@ class NewtonCG:
         misfit, last_step, contraction = np.sqrt(np.mean(iterate.residual**2)), np.inf, 0.0
         largest, last_weight = 1.0 if gently else LARGEST_MISFIT, self._last_weight
         self._weight = min((largest / max(misfit, largest)) ** 2, last_weight)
+        decrease = 0.0
         for iteration in range(max_iterations + 1):
             # Less noise can only raise a minimum's cost.
             if last_step <= STAGE_STEP and iterate.tempered_cost(self._weight) > 2 * ceiling:
@@ -123,27 +133,41 @@ class NewtonCG:
             weights = self._weight * self._whitening.transpose(iterate.residual)
             expansion = iterate.point.expand(weights)
             gradient = expansion.gradient + iterate.dual
-            norm = self._norm(gradient)
+            smoothed = self._prior.covariance(gradient)
+            norm = np.sqrt(dot(self._prior.comm, gradient, smoothed))
             # The last step estimates the remaining distance only if the steps are shrinking fast.
             distance = min(norm, last_step) if contraction < 0.5 else norm
             small = norm <= tolerance * first and distance <= LONGEST_LAST_STEP
             # Also stop if the step is at round-off level, even if the gradient is not yet small.
-            if self._weight == last_weight and (small or min(norm, last_step) <= 1e-10):
+            settled = small or min(norm, last_step) <= 1e-10
+            if settled and self._weight == last_weight and not iterate.point.rough:
                 return iterate
             if iteration == max_iterations:
                 break
             # Short steps of constant length mean stagnation: in a narrow curved valley the full
             # Hessian overestimates the curvature. Every other step is then a Gauss-Newton step.
             stagnating = iteration % 2 == 0 and last_step < 1 and 0.8 < contraction < 1.25
-            fresh = self._preconditioner.refresh(iterate.point, last_step, needed=stagnating)
+            fresh = self._preconditioner.refresh(
+                iterate.point, min(norm, last_step), needed=stagnating
+            )
             # A freshly built preconditioner gives the Gauss-Newton step at no extra cost.
-            radius = (0.0 if stagnating else GAUSS_NEWTON_DISTANCE) if fresh else np.inf
-            step, dual = self._step(expansion, gradient, tolerance * first / (norm or 1), radius)
+            radius = (
+                0.0 if stagnating or decrease > GAUSS_NEWTON_DECREASE else GAUSS_NEWTON_DISTANCE
+            )
+            target = tolerance * first / (norm or 1)
+            step, dual = self._step(
+                expansion, gradient, smoothed, target, radius if fresh else np.inf
+            )
             slope = dot(self._prior.comm, gradient, step)
             contraction, last_step = np.sqrt(abs(slope)) / (last_step or 1), np.sqrt(abs(slope))
             if (accepted := self._line_search(iterate, step, dual, slope)) is None:
                 break
-            iterate = accepted
+            before, after = (each.tempered_cost(self._weight) for each in (iterate, accepted))
+            iterate, decrease = accepted, 1 - after / before if before else 0.0
+        if iterate.point.rough and iteration < max_iterations:
+            # Its cost misled, or the PDE has no solution there. Start again with full solves.
+            self._rough_share = 0.0
+            return self.solve(at_mean, start, tolerance, max_iterations, gently, ceiling)
         cause = "its iteration limit" if iteration == max_iterations else "a failed line search"
         raise ConvergenceError(
             f"the MAP point did not converge: after {iteration} Newton iterations it stopped at "
@@ -151,55 +175,66 @@ class NewtonCG:
             "Check that the readings fit the model and the noise, or raise max_iterations"
         )
 
-    def _iterate(self, point: Linearization, dual: Floats) -> Iterate:
+    def _iterate(self, point: Linearization, dual: Floats, error: float = 0.0) -> Iterate:
         prior_norm = dot(self._prior.comm, point.parameter - self._prior.mean, dual)
-        return Iterate(point, dual, self._whitening.apply(point.readings) - self._data, prior_norm)
-
-    def _norm(self, gradient: Floats) -> float:
-        return float(np.sqrt(dot(self._prior.comm, gradient, self._prior.covariance(gradient))))
+        residual = self._whitening.apply(point.readings) - self._data
+        return Iterate(point, dual, residual, prior_norm, error * point.rough)
 
     def _first_norm(self, at_mean: Iterate) -> float:
         """The gradient's norm at the prior mean."""
         residual = self._last_weight * at_mean.residual
         if self._gram_at_mean is not None:
             return float(np.sqrt(abs(residual @ self._gram_at_mean @ residual)))
-        return self._norm(at_mean.point.transpose(self._whitening.transpose(residual)))
+        gradient = at_mean.point.transpose(self._whitening.transpose(residual))
+        return float(np.sqrt(self._prior.gram(gradient[None]).item()))
 
     def _step(
-        self, expansion: Expansion, gradient: Floats, target: float, radius: float
+        self, expansion: Expansion, gradient: Floats, smoothed: Floats, target: float, radius: float
     ) -> tuple[Floats, Floats]:
         """Newton's step and its dual, by truncated CG, which also stops at negative curvature.
 
         Args:
+            smoothed: C times the gradient.
             target: The fraction of this gradient that the outer tolerance allows to remain.
             radius: If the Gauss-Newton step is longer than this, it is returned instead.
         """
         comm, residual = self._prior.comm, -gradient
-        direction, direction_dual = self._preconditioner.apply(residual, self._weight)
+        direction, direction_dual = self._preconditioner.apply(residual, -smoothed, self._weight)
         size = dot(comm, residual, direction)
         if not size > 0:  # Round-off has spoilt the preconditioner.
-            return self._prior.covariance(residual), residual
+            return -smoothed, residual
         if size > radius**2:
             return direction, direction_dual
         # An Eisenstat-Walker-style forcing term: CG's relative tolerance shrinks with √size, which
         # estimates the distance to the MAP point. The second argument prevents oversolving.
-        forcing = max(min(0.3, 0.15 * np.sqrt(size)), min(0.3 * target, 0.1))
-        goal = forcing**2 * size
+        forcing = max(min(0.5, 0.3 * np.sqrt(size)), min(0.3 * target, 0.1))
+        goal, farthest = forcing**2 * size, max(TRUST_FACTOR**2 * size, 1.0)
+        # step·step, step·direction and direction·direction, in the Gauss-Newton Hessian.
+        travelled, across, ahead = 0.0, 0.0, size
         step, step_dual = np.zeros_like(gradient), np.zeros_like(gradient)
         for count in range(MOST_CG_STEPS):
             image = expansion.hessian(direction, self._weigh) + direction_dual
             curvature = dot(comm, direction, image)
             if curvature <= 0:
                 return (step, step_dual) if count else (direction, direction_dual)
-            length = size / curvature
+            longest = (np.sqrt(across**2 + ahead * (farthest - travelled)) - across) / ahead
+            length = min(size / curvature, longest)
             step, step_dual = step + length * direction, step_dual + length * direction_dual
+            if length == longest:
+                break
             residual = residual - length * image
-            scaled, scaled_dual = self._preconditioner.apply(residual, self._weight)
+            smoothed = self._prior.covariance(residual)
+            scaled, scaled_dual = self._preconditioner.apply(residual, smoothed, self._weight)
             size, previous = dot(comm, residual, scaled), size
             if size <= goal:
                 break
-            direction = scaled + size / previous * direction
-            direction_dual = scaled_dual + size / previous * direction_dual
+            kept = size / previous
+            direction, direction_dual = (
+                scaled + kept * direction,
+                scaled_dual + kept * direction_dual,
+            )
+            travelled += length * (2 * across + length * ahead)
+            across, ahead = kept * (across + length * ahead), size + kept**2 * ahead
         return step, step_dual
 
     def _weigh(self, readings: Floats) -> Floats:
@@ -210,11 +245,13 @@ class NewtonCG:
     ) -> Iterate | None:
         cost = iterate.tempered_cost(self._weight)
         # Close to the solution, the decrease is smaller than the cost's round-off.
-        slack = 1e-10 * (1 + cost)
+        slack = 1e-10 * (1 + cost) + self._weight * iterate.error
         change: Floats | None = None
         for length in 0.5 ** np.arange(MOST_HALVINGS):
             bound = cost + ARMIJO * length * slope + slack
-            trial, trial_cost = self._try(iterate, length * step, length * dual)
+            fall = -length * slope
+            error = self._rough_share * fall / self._weight if fall > ROUGH_STEP**2 else 0.0
+            trial, trial_cost = self._try(iterate, length * step, length * dual, error)
             # Second-order correction: move the trial towards the readings that J predicted for it.
             for _ in range(MOST_CORRECTIONS):
                 if trial is None or trial_cost <= bound or not self._preconditioner.ready:
@@ -224,7 +261,7 @@ class NewtonCG:
                 missed = iterate.residual + length * change - trial.residual
                 excess = trial_cost - bound
                 trial, trial_cost = self._try(
-                    trial, *self._preconditioner.fit(missed, self._weight)
+                    trial, *self._preconditioner.fit(missed, self._weight), error
                 )
                 if trial_cost - bound > excess / 4:
                     break
@@ -232,11 +269,23 @@ class NewtonCG:
                 return trial
         return None
 
-    def _try(self, iterate: Iterate, step: Floats, dual: Floats) -> tuple[Iterate | None, float]:
-        """The iterate after a step, and its cost, which is infinite if the PDE solve fails."""
+    def _try(
+        self, iterate: Iterate, step: Floats, dual: Floats, error: float
+    ) -> tuple[Iterate | None, float]:
+        """The iterate after a step, and its cost, which is infinite if the PDE solve fails.
+
+        The solve may leave this much `error` in the cost without tempering.
+        """
+        allowed = error / (1 + np.linalg.norm(iterate.residual))
+
+        def negligible(errors: Floats) -> bool:
+            return bool(np.linalg.norm(self._whitening.apply(errors)) < allowed)
+
         with np.errstate(over="ignore", invalid="ignore"), suppress(ConvergenceError):
-            point = iterate.point.moved(iterate.point.parameter + step)
-            trial = self._iterate(point, iterate.dual + dual)
+            point = iterate.point.moved(
+                iterate.point.parameter + step, negligible if error else None
+            )
+            trial = self._iterate(point, iterate.dual + dual, error)
             if np.isfinite(cost := trial.tempered_cost(self._weight)):
                 return trial, cost
         return None, np.inf

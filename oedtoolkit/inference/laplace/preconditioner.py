@@ -12,12 +12,15 @@ from oedtoolkit.parallel.collectives import owned_range, summed
 MOST_PRECONDITIONED = 2_000
 # One CG step costs about as much as this many rows of a dense Jacobian and its Gram matrix.
 ROWS_PER_CG_STEP = 6
+# More posterior stds than this from the MAP point, an old Jacobian points the wrong way. Keeping it
+# for an iteration costs about so many CG steps, in rejected trials and further iterations.
+FAR, COST_OF_STALENESS = 5.0, 50
 
 
 class DataSpaceInverse:
     """C − C Jᵀ(J C Jᵀ + I)⁻¹J C, the inverse Gauss-Newton Hessian at an earlier iterate.
 
-    J is whitened. It is rebuilt once the CG steps since the last build have cost as much as one.
+    J is whitened. It is rebuilt once keeping the last one has cost as much as a build.
     """
 
     def __init__(self, prior: Gaussian, whitening: Whitening) -> None:
@@ -25,12 +28,16 @@ class DataSpaceInverse:
         self.ready, self._build_cost = False, np.nan
         self._spent = 12.0  # About what the first Newton steps would cost without it.
 
-    def refresh(self, point: Linearization, last_step: float, needed: bool) -> bool:
-        """Rebuild at `point` if worthwhile, and say if so. `last_step` is in posterior stds."""
+    def refresh(self, point: Linearization, distance: float, needed: bool) -> bool:
+        """Rebuild at `point` if worthwhile, and say if so.
+
+        `distance` is about how far the MAP point is, in posterior stds.
+        """
         if np.isnan(self._build_cost):
             self._build_cost = self._cost_at(point)
-        # A short step means that convergence is near, with few iterations left to repay a rebuild.
-        worthwhile = self._spent >= self._build_cost * (1 if last_step > 1 else 3)
+        self._spent += COST_OF_STALENESS * (distance > FAR)
+        # Near the MAP point, few iterations are left to repay a rebuild.
+        worthwhile = self._spent >= self._build_cost * (1 if distance > 1 else 3)
         if not (worthwhile or (needed and np.isfinite(self._build_cost))):
             return False
         self._jacobian = whitened_jacobian(point, self._prior, self._whitening)
@@ -40,10 +47,12 @@ class DataSpaceInverse:
         self.ready = True
         return True
 
-    def apply(self, residual: Floats, weight: float) -> tuple[Floats, Floats]:
-        """The preconditioned residual, and its dual, when the misfit has this weight."""
+    def apply(self, residual: Floats, smoothed: Floats, weight: float) -> tuple[Floats, Floats]:
+        """The preconditioned residual, and its dual, when the misfit has this weight.
+
+        `smoothed` is C times the residual.
+        """
         self._spent += 1
-        smoothed = self._prior.covariance(residual)
         if not self.ready:
             return smoothed, residual
         readings = summed(self._prior.comm, self._jacobian @ smoothed)
