@@ -28,11 +28,12 @@ def response(points):
     return np.stack([first, second], axis=-2)
 
 
-def linear_dataset(runs=500, seed=0):
+def linear_dataset(runs=500, seed=0, fewest_points=40):
     """The first two normals, as 10 + 2z, are the unknown `load`. The third is not recorded."""
     rng = np.random.default_rng(seed)
     normals = rng.standard_normal((runs, 3))
-    points = [on_map(rng.random((count, 2))) for count in rng.integers(40, 60, runs)]
+    counts = rng.integers(fewest_points, fewest_points + 20, runs)
+    points = [on_map(rng.random((count, 2))) for count in counts]
     values = [RESTING + response(at) @ z for at, z in zip(points, normals, strict=True)]
     return oed.Dataset.from_arrays({"load": 10 + 2 * normals[:, :2]}, points, values)
 
@@ -46,7 +47,7 @@ def linear_surrogate():
         with path.with_suffix(".lock").open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             if not path.exists():
-                oed.train(linear_dataset(), effort=0.8, device="cpu").save(path)
+                oed.train(linear_dataset(fewest_points=80), effort=0.4, device="cpu").save(path)
         return oed.load(path, device="cpu")
 
 

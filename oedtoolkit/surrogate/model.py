@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike
 
-from oedtoolkit.core.arrays import Indices, whole_number
+from oedtoolkit.core.arrays import whole_number
 from oedtoolkit.core.criterion import Criterion
 from oedtoolkit.core.errors import InputError, listing
 from oedtoolkit.core.geometry.simplices import Simplices
@@ -204,19 +204,18 @@ class Surrogate:
             )
         when = None if times is None and experiment is None else When(times, experiment)
         sensors = self.coupling.sensors(given, when)
-        places = self.sites.match(sensors) if self.sites else np.full(len(sensors), -1)
-        # The dataset's noise belongs only to the dataset's sort of sensor.
-        alike = self.reads_state
-        if not alike and isinstance(given, Sites) and sensors.kinds == self._kinds(places):
-            if isinstance(self.coupling, InrCoupling):
-                raise InputError(
-                    "this surrogate serves only point values of the state, and its problem's "
-                    "sensors read something else: give other sites, or use the default method"
-                )
-            alike = True
-        if isinstance(noise, Noise | Mapping) or sensors.noise or not alike:
+        are_candidates = isinstance(given, Sites) and sensors.kinds == self._kinds_at(sensors)
+        if are_candidates and not self.reads_state and isinstance(self.coupling, InrCoupling):
+            raise InputError(
+                "this surrogate serves only point values of the state, and its problem's sensors "
+                "read something else: give other sites, or use the default method"
+            )
+        if isinstance(noise, Noise | Mapping) or sensors.noise:
             return sensors.with_noise(noise)
-        return self._with_recorded_noise(sensors, places, noise)
+        # The dataset's noise belongs only to the dataset's sort of sensor.
+        if are_candidates or self.reads_state:
+            return self._with_dataset_noise(sensors, noise)
+        return sensors.with_noise(noise)
 
     def read_readings(
         self,
@@ -234,17 +233,16 @@ class Surrogate:
             sites = read_sites(table, id, places) if places else None
         return read_readings(table, self.sensors(sites), id, values)
 
-    def _kinds(self, places: Indices) -> tuple[str, ...] | None:
-        """Those of the candidates at some places, or None if a place is −1."""
-        if self.sites is None or places.min() < 0:
+    def _kinds_at(self, sensors: Sites) -> tuple[str, ...] | None:
+        """Those of the candidates at the sensors' places, or None if any sensor is elsewhere."""
+        if self.sites is None or (places := self.sites.match(sensors)).min() < 0:
             return None
         return tuple(self.sites.kinds[site] for site in places)
 
-    def _with_recorded_noise(
-        self, sensors: Sites, places: Indices, change: NoiseChange | None
-    ) -> Sites:
-        """With the noise of the candidates at their `places`, or else one that all those share."""
-        if self.sites and self.noise is not None and (kinds := self._kinds(places)):
+    def _with_dataset_noise(self, sensors: Sites, change: NoiseChange | None) -> Sites:
+        """With the noise of the candidates at their places, or else one that all those share."""
+        if self.sites and self.noise is not None and (kinds := self._kinds_at(sensors)):
+            places = self.sites.match(sensors)
             own = self.coupling.sensors(self.sites).replace(noise=self.noise)
             if np.array_equal(own.widths[places], sensors.widths):
                 std = own.std_bounds()[:, places]

@@ -15,6 +15,7 @@ from oedtoolkit.core.schedule import Schedule
 from oedtoolkit.core.sites import Sites
 from oedtoolkit.io.dataset import Dataset, read_on
 from oedtoolkit.io.files import FilePath, claim
+from oedtoolkit.io.records import to_json
 from oedtoolkit.surrogate.couplings.base import Coupling
 from oedtoolkit.surrogate.couplings.inr_learning import learn_inr
 from oedtoolkit.surrogate.couplings.pod_learning import learn_pod
@@ -139,7 +140,9 @@ def _by_field[T](setting: T | Mapping[str, T] | None, dataset: Dataset) -> dict[
 
 
 def _fingerprint(dataset: Dataset, *settings: object) -> str:
-    digest = hashlib.sha256(repr((FORMAT_VERSION, list(dataset.parameters), settings)).encode())
+    """A digest of the runs' numbers, of what they stand for, and of some settings."""
+    meaning = to_json([list(dataset.parameters), dataset.schedule])
+    digest = hashlib.sha256(repr((FORMAT_VERSION, meaning, settings)).encode())
     others = [
         *dataset.forecasts.values(),
         *([] if dataset.readings is None else [dataset.readings]),

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from launching import ROOT, launch
+from launching import FENICSX, ROOT, launch, without
 from surrogates import RESTING, exact_posterior, on_map, response
 from typer.testing import CliRunner
 
@@ -29,14 +29,24 @@ def run(*arguments, status=0):
     return result.output
 
 
+# Each `oed` line runs in this one process, since importing torch takes longer than most commands.
+SHELL = """
+import shlex, subprocess
+from oedtoolkit.cli import app
+
+for line in sys.argv[1].splitlines():
+    program, *arguments = shlex.split(line)
+    if program == "oed":
+        assert not app(arguments, standalone_mode=False), line
+    else:
+        subprocess.run(line, shell=True, check=True)
+"""
+
+
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("manual")
-    for name in ("dolfinx", "petsc4py", "slepc4py", "ufl", "mpi4py"):
-        (folder / f"{name}.py").write_text("raise ImportError('not installed')")
-    (folder / "example.py").write_text(example("python"))
-    script = f"export PYTHONPATH=$PWD:$PYTHONPATH\npython example.py\n{example('sh')}"
-    launch("bash", "-e", "-c", script, cwd=folder)
+    without(FENICSX, example("python") + SHELL, example("sh"), cwd=folder)
     return folder
 
 

@@ -51,6 +51,12 @@ def test_eig_is_the_gaussian_one(linear, noise, count):
     assert linear.eig(points, noise) == pytest.approx(exact_eig(points, noise), abs=0.15)
 
 
+@pytest.mark.slow
+def test_runs_too_sparse_for_splines_give_the_same_gain():
+    sparse = oed.train(linear_dataset(fewest_points=20), effort=0.8, device="cpu")
+    assert sparse.eig(POINTS, NOISES[0]) == pytest.approx(exact_eig(POINTS, NOISES[0]), abs=0.15)
+
+
 def test_a_wrong_reading_is_named_unless_it_is_allowed(linear):
     readings = READINGS + 6.0 * (np.arange(4) == 2)[:, None] * [1, -1]
     with pytest.raises(oed.MisfitError, match=r"surrogate cannot explain .* without '2'"):

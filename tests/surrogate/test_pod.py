@@ -231,8 +231,10 @@ def test_an_interrupted_run_resumes_to_the_same_model_with_other_singular_vector
     torch.testing.assert_close(
         resumed.coupling.stored()[0], whole.coupling.stored()[0], equal_nan=True
     )
-    with pytest.raises(oed.InputError, match="other data"):
-        oed.train(replace(dataset, forecasts={}), checkpoint=tmp_path / "kept", **options)
+    in_hours = replace(dataset.schedule, time=24 * TIMES)
+    for changes in ({"forecasts": {}}, {"schedule": in_hours}):
+        with pytest.raises(oed.InputError, match="other data"):
+            oed.train(replace(dataset, **changes), checkpoint=tmp_path / "kept", **options)
 
 
 @pytest.mark.parametrize("dim", [1, 2, 3])

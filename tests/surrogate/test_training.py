@@ -12,6 +12,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import oedtoolkit as oed
 from oedtoolkit.surrogate import trainer
+from oedtoolkit.surrogate.encoding import gridding
 from oedtoolkit.surrogate.graphs import Repeated
 
 QUICK, ROUND = {"code_size": 3, "effort": 0.01, "device": "cpu"}, 7
@@ -197,6 +198,7 @@ def test_no_step_waits_for_the_host(dataset, monkeypatch, options, steps):
 
     monkeypatch.setattr(Repeated, "__call__", watch_once)
     monkeypatch.setattr(trainer, "WORTHWHILE", -1e3)  # So that the chains use every network.
+    monkeypatch.setattr(gridding, "SPLINE_ERROR", 0.0)
     surrogate = train_briefly(dataset, density="both", **options)
     surrogate.condition(SITES[:1], [290.0, 0.0], oed.Noise(30.0))
     assert len(watched) >= steps

@@ -32,19 +32,11 @@ class Instruments:
     ) -> Sites:
         """`given`, each with its kind and its schedule.
 
-        A list of the candidates reads what they do. Any other sites read the state: `when` asked,
-        or on their own schedule, or as all the candidates are read, or else at the end.
+        A list of the candidates reads what they do. Any other sites are probes of the state.
         """
-        if when is None and isinstance(given, Sites) and (listed := self._listed(given)):
+        if when is None and isinstance(given, Sites) and (listed := self._as_candidates(given)):
             return listed
-        sites = self._as_probes(domain.admit(given), when)
-        if when is not None:
-            return read_on(sites, state.schedule(when))
-        if not sites.schedule.is_plain:
-            return sites
-        schedule = self._usual_schedule() or state.schedule(AT_THE_END)
-        require_point_values(sites, len(schedule))
-        return read_on(sites, schedule)
+        return self._scheduled(self._as_probes(domain.admit(given), when), when, state)
 
     def rows(self, sensors: Sites) -> Indices:
         """For each reading of what `sensors` gave, that of the candidates which it is, or −1."""
@@ -58,7 +50,7 @@ class Instruments:
             own.site_of_reading, sensors.schedule, places[sensors.site_of_reading]
         )
 
-    def _listed(self, given: Sites) -> Sites | None:
+    def _as_candidates(self, given: Sites) -> Sites | None:
         """`given` with the candidates' kinds and schedule, if it is a list of them."""
         if not (own := self.candidates) or PROBE in given.kinds:
             return None
@@ -68,11 +60,13 @@ class Instruments:
         if places.min() < 0 or len(np.unique(places)) < len(given):
             return None
         chosen = own.select(as_indices(places))
+        # A table of sites gives only places and ids, and then the candidates give the rest.
         if given.schedule.is_plain and (given.widths == 1).all():
             given = given.replace(widths=chosen.widths, schedule=chosen.schedule)
         if given.kinds != chosen.kinds:
             given = given.replace(kinds=chosen.kinds, noise=_one_noise(given))
-        return given if (self.rows(given) >= 0).all() else None
+        all_recorded = (self.rows(given) >= 0).all()
+        return given if all_recorded else None
 
     def _refuse_lookalikes(self, given: Sites, places: Indices) -> None:
         """Where candidates read something else, a site must plainly be one of them, or not be."""
@@ -98,6 +92,7 @@ class Instruments:
         """Sites that read the state, marked as such if the candidates read something else."""
         if not (own := self.candidates) or self.reads_state:
             return sites
+        # Such sites claim to be the problem's sensors, yet are not a list of the candidates.
         of_their_kind = set(sites.kinds) & set(own.kinds) - {"sensor"}
         scheduled = when is None and not sites.schedule.is_plain and set(sites.kinds) != {PROBE}
         if of_their_kind or scheduled:
@@ -108,16 +103,23 @@ class Instruments:
             )
         return sites.replace(kinds=PROBE, noise=_one_noise(sites))
 
+    def _scheduled(self, probes: Sites, when: When | None, state: FieldBasis) -> Sites:
+        """Read `when` asked, else on their own schedule, as the candidates are, or at the end."""
+        if when is not None:
+            return read_on(probes, state.schedule(when))
+        if not probes.schedule.is_plain:
+            return probes
+        schedule = self._usual_schedule() or state.schedule(AT_THE_END)
+        require_point_values(probes, len(schedule))
+        return read_on(probes, schedule)
+
     def _usual_schedule(self) -> Schedule | None:
         """That of every candidate, if they read the state and share one."""
         if not (own := self.candidates) or not self.reads_state:
             return None
         first = own.schedule[own.readings_of(np.zeros(1, np.intp))]
-        return (
-            first
-            if read_on(own.replace(noise=None), first).schedule.same_as(own.schedule)
-            else None
-        )
+        all_alike = read_on(own.replace(noise=None), first).schedule.same_as(own.schedule)
+        return first if all_alike else None
 
 
 def require_point_values(sites: Sites, width: int) -> None:

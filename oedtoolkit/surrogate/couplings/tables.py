@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
@@ -11,10 +11,9 @@ from torch import Tensor
 
 from oedtoolkit.core.arrays import Floats, consecutive
 from oedtoolkit.core.geometry.scattered import Scattered
-from oedtoolkit.core.geometry.space_filling import space_filling
 from oedtoolkit.core.model import ForecastScale
 from oedtoolkit.core.schedule import Schedule
-from oedtoolkit.io.dataset import POINTS_BY_DIMENSION, Dataset
+from oedtoolkit.io.dataset import Dataset
 from oedtoolkit.io.records import from_tree, to_json, to_tree
 from oedtoolkit.surrogate.couplings.outputs import Outputs
 from oedtoolkit.surrogate.couplings.recipe import Recipe
@@ -23,7 +22,7 @@ from oedtoolkit.surrogate.domain import Domain
 from oedtoolkit.surrogate.encoding.basis import Basis
 from oedtoolkit.surrogate.encoding.codecs import Support
 from oedtoolkit.surrogate.encoding.field_basis import FieldBasis
-from oedtoolkit.surrogate.encoding.meta_learning import learn_field
+from oedtoolkit.surrogate.encoding.gridding import Gridded, gridded
 from oedtoolkit.surrogate.encoding.regimes import find_regimes
 from oedtoolkit.surrogate.held_out import Reconstruction
 from oedtoolkit.surrogate.tensor_files import flattened, nested
@@ -32,14 +31,6 @@ from oedtoolkit.surrogate.trainer import Trainer
 # The most modes of the state, and of anything else.
 STATE_MODES, MODES = 128, 256
 OBSERVABLE = ("state", "/readings")
-
-
-class _Shared(NamedTuple):
-    """A field's runs at points that they share, and the errors of bringing held-out runs there."""
-
-    points: Floats
-    values: Floats
-    error: Floats | None
 
 
 class Tables:
@@ -143,14 +134,13 @@ class Tables:
                 labels = find_regimes(table, np.hstack([table[:, :0], *recorded]))
         return {"labels": torch.from_numpy(labels)}
 
-    def _shared(self, name: str, runs: Scattered) -> _Shared:
-        if not runs.is_shared:
-            return _Shared(*self._gridded(name, runs))
-        points, distinct = np.unique(runs.points[0], axis=0, return_index=True)
-        return _Shared(points, runs.values[:, distinct], None)
+    def _shared(self, name: str, runs: Scattered) -> Gridded:
+        domain = Domain(self._dataset.outline, self._dataset.margin)
+        tolerance = self._recipe.tolerances.get(name)
+        return gridded(name, runs, self._trained, domain, tolerance, self._trainer)
 
-    def _field(self, name: str, runs: _Shared, columns: Schedule | None, most: int) -> FieldBasis:
-        points, values, error = runs
+    def _field(self, name: str, runs: Gridded, columns: Schedule | None, most: int) -> FieldBasis:
+        points, values, errors, summary = runs
         columns = columns or Schedule.plain(np.array(values.shape[2:]))
         table, trained = values.reshape(len(values), -1), self._trained
         field = self._once(
@@ -168,32 +158,15 @@ class Tables:
             ),
         )
         self._unseen[name] = table[trained:]
-        if error is not None:
-            warped = np.sqrt(((error / field.basis.slope(table[trained:])) ** 2).mean(axis=0))
+        if errors is not None and summary:
+            self._gridding[name] = replace(summary, code_size=field.basis.size)
+            slopes = field.basis.slope(table[trained:][: len(errors)])
+            warped = np.sqrt(((errors.reshape(slopes.shape) / slopes) ** 2).mean(axis=0))
             field = replace(
                 field, basis=replace(field.basis, error=np.hypot(field.basis.error, warped))
             )
         self.coefficients.append(field.basis.encode(table))
         return field
-
-    def _gridded(self, name: str, runs: Scattered) -> tuple[Floats, Floats, Floats]:
-        """Points for all runs to share, an INR's values there, and the held-out runs' errors."""
-        trained, dataset = self._trained, self._dataset
-        domain, tolerance = (
-            Domain(dataset.outline, dataset.margin),
-            self._recipe.tolerances.get(name),
-        )
-        codec, codes, self._gridding[name], profile = learn_field(
-            name, runs[:trained], runs[trained:], domain, None, tolerance, self._trainer
-        )
-        cloud, count = runs.points[runs.real], POINTS_BY_DIMENSION[runs.points.shape[2]]
-        cloud = np.unique(
-            cloud[np.random.default_rng(0).permutation(len(cloud))[: 16 * count]], axis=0
-        )
-        points = cloud[space_filling(cloud / codec.scaling.radius, min(count, len(cloud)))]
-        values = codec.decode(codes, points)
-        errors = profile.at(values[trained:].reshape(-1, codec.components))
-        return points, values, errors.reshape(len(values) - trained, -1)
 
     def _most(self, modes: int) -> int:
         """More modes than this would leave too few runs to estimate their covariance."""
