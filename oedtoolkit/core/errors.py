@@ -24,6 +24,14 @@ class ConvergenceError(OEDError, RuntimeError):
     """A solve, search or chain that did not converge, and so has no result."""
 
 
+class NoLogarithmError(InputError):
+    """A logarithmic forecast that is not positive."""
+
+
+NO_VALUE = (ConvergenceError, NoLogarithmError)
+"""The errors that one unlucky draw can cause. Any other, such as a lack of memory, ends the run."""
+
+
 class InputWarning(UserWarning):
     """An input that was used, but not quite as given."""
 

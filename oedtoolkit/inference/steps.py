@@ -6,7 +6,7 @@ from functools import cache
 import numpy as np
 
 from oedtoolkit.core.arrays import Floats
-from oedtoolkit.core.errors import OEDError, listing
+from oedtoolkit.core.errors import NO_VALUE, listing
 from oedtoolkit.core.model import Model
 from oedtoolkit.core.noise_model import NoiseModel
 from oedtoolkit.core.randomness import Key, Stream
@@ -29,7 +29,7 @@ def stepped_unknowns(model: Model) -> dict[str, list[str]]:
     """
     found: dict[str, list[str]] = {}
     for name in model.prior.kinds if model.switches else ():
-        with suppress(OEDError):  # A PDE that fails along the line is reported by the real work.
+        with suppress(*NO_VALUE):  # A PDE that fails along the line is reported by the real work.
             for output in _jumping(model, name):
                 found.setdefault(output, []).append(name)
     return found

@@ -11,6 +11,7 @@ from models import WORLD, at_left, clamp, whole
 from ufl import dx, exp, grad, inner
 
 import oedtoolkit as oed
+from oedtoolkit.fem.solve.equation import Equation
 
 pytestmark = pytest.mark.parallel
 
@@ -158,6 +159,19 @@ SEARCHES = ["basic", "none", "secant", "cp", "nleqerr", "bisection"]
 )
 def test_every_nonlinear_method_gives_the_same_state(options):
     assert state(build(nonlinear, options)) == pytest.approx(by_default(nonlinear)[0], rel=1e-8)
+
+
+@pytest.mark.parametrize("during", ["residual", "factorise"])
+def test_an_interrupted_solve_does_not_spoil_the_next(during, monkeypatch):
+    def interrupted(*given):
+        raise KeyboardInterrupt
+
+    problem = build(nonlinear, {})
+    expected = state(problem)
+    with monkeypatch.context() as patched, pytest.raises(KeyboardInterrupt):
+        patched.setattr(Equation, during, interrupted)
+        problem.solve()
+    assert state(problem) == pytest.approx(expected)
 
 
 def test_the_chosen_method_is_the_one_that_runs(capfd):

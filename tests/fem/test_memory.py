@@ -2,6 +2,7 @@
 
 import re
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -14,6 +15,7 @@ from ufl import dx, exp, grad, inner
 import oedtoolkit as oed
 from oedtoolkit.fem.forms import fields, linear_solver
 from oedtoolkit.fem.mesh import domain
+from oedtoolkit.inference.referee.goal_values import GoalValues
 from oedtoolkit.parallel import memory
 from oedtoolkit.workflows import estimating
 
@@ -78,6 +80,35 @@ def test_factors_that_do_not_fit_give_way_to_krylov_or_are_named(monkeypatch):
     assert study.provenance.failed == 0
     with pytest.raises(oed.InputError, match="ran out of memory for a matrix of 2,744 rows"):
         oed.linearize(block(WORLD, {"pc_type": "lu"}), 2)
+
+
+@pytest.mark.parallel
+def test_newton_names_the_lack_of_memory_if_krylov_fails_too(monkeypatch):
+    linear = block(WORLD)
+
+    def residual(u, m, p):
+        return linear.pde.residual(u, m, p) + u**3 * p * dx
+
+    problem = replace(linear, pde=replace(linear.pde, residual=residual))
+    monkeypatch.setattr(linear_solver, "in_use", lambda: memory.allowance().size - 1e6)
+    monkeypatch.setitem(linear_solver.KRYLOV, "ksp_max_it", 1)
+    with pytest.warns(oed.InputWarning, match="do not fit in memory"):
+        for _ in range(2):
+            with pytest.raises(oed.InputError, match="ran out of memory"):
+                problem.solve()
+
+
+def test_a_forecast_that_runs_out_of_memory_is_not_a_failed_draw(monkeypatch):
+    small = block(SELF, n=3)
+    model = replace(small, forecasts={"total": lambda u, m: u * dx}).model()
+    values, solution = GoalValues(model, ["total"], ()), model.at(model.prior.mean)
+
+    def starved():
+        raise linear_solver.OutOfMemory("as in an experiment that only a forecast needs")
+
+    monkeypatch.setattr(solution, "forecasts", starved)
+    with pytest.raises(linear_solver.OutOfMemory):
+        values(solution)
 
 
 STARVED = """

@@ -11,7 +11,7 @@ import ufl
 from dolfinx import fem
 
 from oedtoolkit.core.arrays import Floats, finite
-from oedtoolkit.core.errors import ConvergenceError, InputError
+from oedtoolkit.core.errors import ConvergenceError, InputError, NoLogarithmError
 from oedtoolkit.fem.forms.assembly import Vector, assign, owned_size
 from oedtoolkit.fem.forms.checks import check_tags
 from oedtoolkit.fem.forms.clock import Clock, with_time
@@ -114,7 +114,7 @@ class Functional:
         if not math.isfinite(value):
             raise ConvergenceError(f"the forecast {self._name!r} is not finite")
         if self.log and value <= 0:
-            raise InputError(
+            raise NoLogarithmError(
                 f"the forecast {self._name!r} is logarithmic, so it must be positive, but at one "
                 f"draw it is {value:.3g}: change its sign, or leave out log=True"
             )

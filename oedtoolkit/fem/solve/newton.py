@@ -1,6 +1,8 @@
 """PETSc's nonlinear solvers (SNES), applied to an equation."""
 
 import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import numpy as np
 from petsc4py import PETSc
@@ -50,9 +52,7 @@ class Newton:
         self._equation, self._options = equation, options
         self._offset: Floats | float = 0.0
         self._last_norm, self.factorised = 0.0, False
-        # An exception in a callback would leave PETSc's vectors locked. So it is kept here, and
-        # the callbacks return NaN, which ends the run.
-        self._failure: Exception | None = None
+        self._failure: BaseException | None = None
         matrix = equation.operator.matrix.petsc
         self._state, residual = matrix.createVecs()
         self._snes = snes = PETSc.SNES().create(equation.unknowns.comm)
@@ -88,9 +88,23 @@ class Newton:
             raise failure
         return self._state.array_r.copy()
 
+    @contextmanager
+    def _keeping_failure(self) -> Iterator[None]:
+        """An exception in a callback, even Ctrl-C, would leave PETSc's vectors locked for good.
+
+        So it is kept for `iterate` to raise, and the callbacks give NaN, which ends the run.
+        """
+        try:
+            yield
+        except BaseException as error:
+            self._failure = self._failure or error
+
     def _residual(self, snes: PETSc.SNES, state: PETSc.Vec, residual: PETSc.Vec) -> None:
-        assign(self._equation.state, state.array_r)
-        residual.array_w[:] = np.nan if self._failure else self._equation.residual() - self._offset
+        with self._keeping_failure():
+            assign(self._equation.state, state.array_r)
+            residual.array_w[:] = self._equation.residual() - self._offset
+        if self._failure:
+            residual.set(np.nan)
 
     def _jacobian(self, snes: PETSc.SNES, state: PETSc.Vec, *matrices: PETSc.Mat) -> None:
         previous, self._last_norm = self._last_norm, snes.norm
@@ -99,20 +113,17 @@ class Newton:
             self._factorise()
 
     def _factorise(self) -> None:
-        try:
+        self.factorised = False
+        with self._keeping_failure():
             self._equation.factorise()
             self.factorised = True
-        except (ConvergenceError, InputError) as error:
-            self._failure, self.factorised = self._failure or error, False
 
     def _step(self, residual: PETSc.Vec, step: PETSc.Vec) -> None:
         if not (self.factorised or self._failure):  # snes_lag_jacobian can skip `_jacobian`.
             self._factorise()
-        try:
-            if not self._failure:
+        if not self._failure:
+            with self._keeping_failure():
                 self._equation.solver.solve_into(residual, step)
-        except ConvergenceError as error:
-            self._failure = error
         if self._failure:
             step.set(np.nan)
 

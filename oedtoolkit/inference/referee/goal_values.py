@@ -7,7 +7,7 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from oedtoolkit.core.arrays import Floats, Indices, consecutive
-from oedtoolkit.core.errors import InputError, OEDError
+from oedtoolkit.core.errors import NO_VALUE, InputError
 from oedtoolkit.core.geometry.space_filling import space_filling
 from oedtoolkit.core.model import FieldUnknown, Linearization, Model, Prior, VectorUnknown
 from oedtoolkit.core.results.design import Subject
@@ -45,7 +45,7 @@ class GoalValues:
         """The forecast, or each unknown's entries times the roots of their averaging weights."""
         try:
             return np.concatenate([each.scale * each.of(solution) for each in self._quantities])
-        except OEDError as error:  # Among thousands of draws, a forecast may have no value at one.
+        except NO_VALUE as error:  # Among thousands of draws, a forecast may have no value at one.
             raise FailedDraw(str(error)) from error
 
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from oedtoolkit.core.arrays import Floats
-from oedtoolkit.core.errors import OEDError
+from oedtoolkit.core.errors import NO_VALUE
 from oedtoolkit.core.model import Gaussian, Linearization, Model
 from oedtoolkit.core.randomness import Key
 from oedtoolkit.inference.laplace.posterior import LaplacePosterior
@@ -100,7 +100,7 @@ class Tails:
         self.widened.update(model.prior.vectors if few else ())
         if self._of_forecast:
             wanted = [name in forecasts for name in model.forecasts]
-            with suppress(OEDError):
+            with suppress(*NO_VALUE):
                 rows.append(np.nan_to_num(model.at(gaussian.mean).forecast_gradients()[wanted]))
                 self.widened.update(model.forecasts)
         if len(duals := np.vstack(rows)):
@@ -126,7 +126,7 @@ class Tails:
                 break
             (offset,) = gaussian.deviations([own])
             offset = offset + (factor - 1) * self._coordinates(offset) @ self._directions
-            with suppress(OEDError), np.errstate(over="ignore"):
+            with suppress(*NO_VALUE), np.errstate(over="ignore"):
                 point = law.model.at(gaussian.mean + offset)
                 if self._of_forecast:
                     point.forecasts()  # Far out, a logarithmic one may have no value.

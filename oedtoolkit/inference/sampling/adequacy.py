@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import logsumexp
 
-from oedtoolkit.core.errors import OEDError
+from oedtoolkit.core.errors import NO_VALUE
 from oedtoolkit.core.geometry.space_filling import space_filling
 from oedtoolkit.core.randomness import Key, Stream
 from oedtoolkit.core.sites import Sites
@@ -126,7 +126,7 @@ def _curved_output(target: LogPosterior, mode: Mode, jobs: Jobs, seed: int) -> s
         reach, row = cases[position]
         linear = at_centre + reach * tangents[row]
         # Far out, the PDE may fail and a logarithmic forecast may change its sign.
-        with suppress(OEDError):
+        with suppress(*NO_VALUE):
             point = model.at(law.mean + reach * steps[row])
             outputs = np.append(point.seen_by(probes).readings, point.forecasts())
             return {"miss": (outputs - linear) / abs(reach) ** 3}
