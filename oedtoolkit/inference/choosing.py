@@ -21,9 +21,11 @@ from oedtoolkit.inference.laplace.posterior import UNCHECKED, LaplacePosterior
 from oedtoolkit.inference.likelihood import LogPosterior
 from oedtoolkit.inference.posterior import Diagnostics, ModelPosterior
 from oedtoolkit.inference.sampling.adequacy import PRIOR_DRAWS, Survey, survey, verdict_on
+from oedtoolkit.inference.sampling.bending import BENDING_SOLVES, Bending
 from oedtoolkit.inference.sampling.guide import Guide
 from oedtoolkit.inference.sampling.importance import MOST_DIRECTIONS, ImportanceSampler, Subspace
 from oedtoolkit.inference.sampling.modes import Mode, find_modes, mode_at
+from oedtoolkit.inference.sampling.near_modes import NearModesSampler
 from oedtoolkit.inference.sampling.posterior import SampledPosterior
 from oedtoolkit.inference.sampling.records import Sampled
 from oedtoolkit.inference.sampling.screening import likeliest_draw, refuse_misfit
@@ -170,6 +172,7 @@ class _Choice:
             solves=jobs.spent,
             unchecked=self._unchecked,
             notes=self._notes,
+            asked=options.method == "sampling",
         )
         return SampledPosterior(target.model, target.observations, sampled, diagnostics)
 
@@ -243,8 +246,19 @@ class _Choice:
                 if sampled and share
                 else "The surrogate gave no efficient proposal, and only helped to find modes."
             )
-        if sampled:
+        return sampled or self._from_bent_gaussians(modes, seen)
+
+    def _from_bent_gaussians(self, modes: list[Mode], seen: Survey) -> Sampled | None:
+        """Their own draws, weighted, if they are close enough; or else chains that they steer."""
+        target, jobs, ess, seed = self._target, self._jobs, self._options.ess, self._options.seed
+        if jobs.affordable(len(modes), BENDING_SOLVES) < len(modes):
+            return None
+        bendings = [Bending(target, mode, seed) for mode in modes]
+        jobs.count(sum(each.solves for each in bendings))
+        laws = [each.first_fit(jobs) for each in bendings]
+        setting = target, modes, jobs, seed, seen.solves_each
+        if sampled := NearModesSampler(*setting).run(laws, ess):
             return sampled
         from oedtoolkit.inference.sampling.hamiltonian import HamiltonianSampler
 
-        return HamiltonianSampler(target, modes, jobs, seed, seen.solves_each).run(ess)
+        return HamiltonianSampler(*setting).run(bendings, laws, ess)

@@ -40,6 +40,7 @@ class Diagnostics(Printable):
         solves: Linear PDE solves, counting each right-hand side.
         unchecked: What a cap on solves, or the choice of method, left undone.
         notes: What else was decided on the way.
+        asked: Whether the user chose the method.
     """
 
     method: str
@@ -51,6 +52,7 @@ class Diagnostics(Printable):
     solves: int = 0
     unchecked: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    asked: bool = False
 
     def sentences(self) -> list[str]:
         """The same in words."""

@@ -10,7 +10,7 @@ from oedtoolkit.core.arrays import whole_number
 from oedtoolkit.core.progress import Progress, silent
 from oedtoolkit.core.reporting import reports
 from oedtoolkit.fem.models.problem import Problem
-from oedtoolkit.fem.models.recording import SAMPLE, Recorder
+from oedtoolkit.fem.models.recording import Recorder
 from oedtoolkit.io.checkpoints import Checkpoint, Outcome
 from oedtoolkit.io.dataset import Dataset
 from oedtoolkit.io.files import FilePath
@@ -63,24 +63,14 @@ def simulate(
     recorder = Recorder(problem, points, seed)
     with output.checkpoint(lambda path: path.with_name(f"{path.name}.checkpoint")) as beside:
         folder = checkpoint or beside
-        kept = _Records(Checkpoint(folder, recorder.model, recorder.settings()) if folder else None)
+        kept = Checkpoint(folder, recorder.model, recorder.settings()) if folder else None
+        runs = _Runs(recorder, kept, comm, progress)
         suffices = _sufficiency(seed, comm, progress) if samples is None else lambda dataset: True
         while True:
-            records = share_samples(
-                recorder.record,
-                count,
-                problem.mesh.comm,
-                comm,
-                progress,
-                "simulations",
-                kept,
-                recorder.size,
-            )
-            dataset = recorder.dataset(records, count)
+            dataset = runs.dataset(count)
             full = count == cap or 2 * count > min(MOST_RUNS, MOST_BYTES / recorder.size)
             if full or suffices(dataset):
                 break
-            kept.earlier = {int(record[SAMPLE]): record for record in records}
             count = int(min(2 * count, cap))
         output.write(dataset.save)
     return dataset
@@ -96,19 +86,52 @@ def _sufficiency(
     return lambda dataset: world.bcast(on_root(world, lambda: curve.is_flat(dataset)))
 
 
-class _Records:
-    """A `Store` of the records of earlier batches, in front of any checkpoint."""
+class _Runs:
+    """A growing set of runs. Collective."""
 
-    def __init__(self, checkpoint: Checkpoint | None) -> None:
-        self._checkpoint, self.earlier = checkpoint, dict[int, Outcome]()
+    def __init__(
+        self,
+        recorder: Recorder,
+        checkpoint: Checkpoint | None,
+        comm: Intracomm | None,
+        progress: Progress,
+    ) -> None:
+        self._recorder, self._checkpoint = recorder, checkpoint
+        self._comm, self._progress = comm, progress
+        self._records: list[Outcome] = []
+        self._stored: dict[int, Outcome] | None = None
+        self._tried = 0
+
+    def dataset(self, count: int) -> Dataset:
+        """That of the first `count` draws. Only those that are new are solved and exchanged."""
+        recorder, first, solver = self._recorder, self._tried, self._recorder.model.prior.comm
+        self._records += share_samples(
+            lambda position: recorder.record(first + position),
+            count - first,
+            solver,
+            self._comm,
+            lambda task, done, total: self._progress(task, first + done, count),
+            "simulations",
+            self if self._checkpoint else None,
+            # The memory guard counts the earlier runs too.
+            recorder.size * count // (count - first),
+            (first - len(self._records), first),
+        )
+        self._tried = count
+        return recorder.dataset(self._records, count)
+
+    # As a `Store`, it numbers the checkpoint's draws from the first new one.
 
     def resume(self) -> dict[int, Outcome]:
-        return (self._checkpoint.resume() if self._checkpoint else {}) | self.earlier
+        assert self._checkpoint
+        if self._stored is None:
+            self._stored = self._checkpoint.resume()
+        return {n - self._tried: x for n, x in self._stored.items() if n >= self._tried}
 
     def add(self, sample: int, outcome: Outcome) -> None:
-        if self._checkpoint:
-            self._checkpoint.add(sample, outcome)
+        assert self._checkpoint
+        self._checkpoint.add(self._tried + sample, outcome)
 
     def flush(self) -> None:
-        if self._checkpoint:
-            self._checkpoint.flush()
+        assert self._checkpoint
+        self._checkpoint.flush()

@@ -24,8 +24,7 @@ from oedtoolkit.core.results.design import Goal
 from oedtoolkit.core.results.verification import Range, Verification
 from oedtoolkit.inference.choosing import LONG, Inference, logger, posterior_of
 from oedtoolkit.inference.jobs import Jobs
-from oedtoolkit.inference.laplace.posterior import ASKED
-from oedtoolkit.inference.posterior import ModelPosterior
+from oedtoolkit.inference.posterior import Diagnostics, ModelPosterior
 from oedtoolkit.inference.referee.goal_values import GoalValues
 from oedtoolkit.inference.referee.judge import Claim, Effort, Judge
 from oedtoolkit.inference.referee.law import Law
@@ -133,7 +132,7 @@ class Verifier:
             setback=ranges.get("setback"),
             parts={name: claim.range for name, claim in parts.items()},
             part_labels={part.name: part.label for part in goal.parts} if goal else {},
-            proviso="if the posterior has one mode" * self._on_trust,
+            proviso="if the posterior has one mode" * any(x.asked for x in self._approximations),
         )
         if losses and design:
             lost = [*design.indices, *design.installed][losses.worst]
@@ -161,14 +160,13 @@ class Verifier:
         return Law(placed.model, self._posteriors[-1])
 
     @property
-    def _on_trust(self) -> bool:
-        """Whether the user asked for a Laplace approximation, whose draws see no other mode."""
-        return any(each.diagnostics.reason == ASKED for each in self._posteriors)
+    def _approximations(self) -> list[Diagnostics]:
+        """Those of the Laplace posteriors, whose draws see no other mode."""
+        return [each.diagnostics for each in self._posteriors if each.method == "laplace"]
 
     def _doubts(self) -> list[str]:
         """What a cap left unchecked of a Laplace approximation that nobody asked for."""
-        found = [each.diagnostics for each in self._posteriors]
-        stopgaps = [x for x in found if x.method == "laplace" and x.reason != ASKED]
+        stopgaps = [each for each in self._approximations if not each.asked]
         return list(dict.fromkeys(doubt for each in stopgaps for doubt in each.unchecked))
 
     def _announce(self, shortfall: float, seconds_each: float) -> None:

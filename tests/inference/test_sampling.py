@@ -15,22 +15,29 @@ from oedtoolkit.core.progress import silent
 from oedtoolkit.core.randomness import Key, Stream
 from oedtoolkit.inference import choosing
 from oedtoolkit.inference.jobs import Jobs
-from oedtoolkit.inference.sampling import hamiltonian
+from oedtoolkit.inference.sampling import hamiltonian, near_modes
 from oedtoolkit.inference.sampling.bending import Bending
 from oedtoolkit.inference.sampling.modes import mode_at
 
 NORMALS = {"x": oed.Normal(0, 1), "y": oed.Normal(0, 1)}
-
-
-@pytest.fixture(params=["importance sampling", "Hamiltonian Monte Carlo"])
-def sampler(request, monkeypatch):
-    if request.param != "importance sampling":
-        monkeypatch.setattr(choosing, "MOST_DIRECTIONS", 0)
-    return request.param
-
+NEAR_MODES, CHAINS = "importance sampling near the modes", "Hamiltonian Monte Carlo"
 
 # Chains are dearer on these small problems, so they are asked for fewer draws than the default.
-ESS = {"importance sampling": 2000, "Hamiltonian Monte Carlo": 600}
+ESS = {"importance sampling": 2000, NEAR_MODES: 2000, CHAINS: 600}
+
+
+def force(sampler, monkeypatch):
+    """Rule out the samplers that would be tried before this one."""
+    if sampler != "importance sampling":
+        monkeypatch.setattr(choosing, "MOST_DIRECTIONS", 0)
+    if sampler == CHAINS:
+        monkeypatch.setattr(near_modes, "TRIAL_EFFICIENCY", np.inf)
+
+
+@pytest.fixture(params=ESS)
+def sampler(request, monkeypatch):
+    force(request.param, monkeypatch)
+    return request.param
 
 
 def assert_agrees(marginal, values, weights, ess=2000):
@@ -112,6 +119,24 @@ def test_a_field_matches_weighted_prior_draws(sampler):
     assert posterior.variance().x.array[order][::4] == pytest.approx(
         posterior.parameter(points=nodes[::4]).std.ravel() ** 2
     )
+
+
+@pytest.mark.parametrize(("std", "expected"), [(0.3, NEAR_MODES), (1.5, CHAINS)])
+def test_many_informed_directions_take_chains_only_if_the_posterior_is_far_from_gaussian(
+    std, expected
+):
+    problem = models.rod(std=std, range=0.15, noise=0.001, cells=20, sites=19)
+    readings = oed.draw_truth(problem, seed=1).readings
+    posterior = oed.infer(problem, readings, ess=100, max_solves=5000)
+    assert posterior.diagnostics.sampler == expected
+
+
+def test_chains_take_over_from_a_proposal_that_its_trial_flattered(monkeypatch):
+    force(NEAR_MODES, monkeypatch)
+    monkeypatch.setattr(near_modes, "TRIAL_EFFICIENCY", 0.0)
+    problem = models.algebraic(lambda m: [m.x**2 + m.y**2 + 0.01 * m.x], NORMALS, 0.1)
+    found = oed.infer(problem, {0: 2.0}, ess=150, max_solves=4500).diagnostics
+    assert found.sampler == CHAINS
 
 
 @pytest.mark.parametrize(
@@ -294,14 +319,14 @@ def test_a_bent_gaussian_has_its_density_and_its_force():
     assert by_ratio(z) - by_ratio(bent.bent(other)) == pytest.approx(
         log_weight(y) - log_weight(other)
     )
-    force = bent.force(z, target.likelihood_gradient(model.at(z)))
-    assert 2 * force @ step == pytest.approx(log_weight(y + step) - log_weight(y - step), rel=1e-4)
+    pull = bent.force(z, target.likelihood_gradient(model.at(z)))
+    assert 2 * pull @ step == pytest.approx(log_weight(y + step) - log_weight(y - step), rel=1e-4)
     volume = np.linalg.det([(bent.bent(y + 1e-6 * e) - z) / 1e-6 for e in np.eye(len(prior.mean))])
     assert volume == pytest.approx(1, abs=1e-3)
 
 
 def test_chains_that_do_not_mix_give_no_result(monkeypatch):
-    monkeypatch.setattr(choosing, "MOST_DIRECTIONS", 0)
+    force(CHAINS, monkeypatch)
     monkeypatch.setattr(hamiltonian, "TRIAL", 400)
     monkeypatch.setattr(hamiltonian.Kernel, "_jump", lambda self, point, label, rng: (point, label))
     with pytest.raises(oed.ConvergenceError, match="did not mix"):

@@ -191,6 +191,7 @@ def test_the_next_sensor_elsewhere_and_with_another_noise():
 
 def test_chains_give_fresh_draws_that_bound_the_gain(monkeypatch):
     monkeypatch.setattr("oedtoolkit.inference.choosing.MOST_DIRECTIONS", 0)
+    monkeypatch.setattr("oedtoolkit.inference.sampling.near_modes.TRIAL_EFFICIENCY", np.inf)
     case = linear(0.3, [1, 8], [2, 6])
     found = oed.verify(
         case.problem, case.design, inference="sampling", samples=400, method="nested"

@@ -40,7 +40,6 @@ TIMES, TIMES_EACH = 64, (6, 21)
 POOL = 8
 # No quantity may have these names, so they cannot clash.
 STATE, READINGS, FORECASTS, NORMALS = "state", "/readings", "/forecasts", "/normals"
-SAMPLE = "/sample"
 
 
 class Recorder:
@@ -122,7 +121,7 @@ class Recorder:
             states = [solution.seen_by(each).readings for each in self._states]
             record[FORECASTS] = np.array(solution.plain_forecasts)
         record[STATE] = np.hstack([each.reshape(len(self._points[STATE]), -1) for each in states])
-        return record | {READINGS: solution.readings, SAMPLE: np.array(sample)}
+        return record | {READINGS: solution.readings}
 
     def dataset(self, records: list[dict[str, np.ndarray]], samples: int) -> Dataset:
         """From the records of those among `samples` draws that did not fail."""

@@ -30,7 +30,6 @@ from oedtoolkit.inference.steps import READINGS, describe_steps, stepped_unknown
 from oedtoolkit.parallel.collectives import dot
 from oedtoolkit.parallel.sharing import solved_draw
 
-ASKED = "it was asked for"
 UNCHECKED = ["whether there are other modes", "whether that Gaussian is adequate"]
 
 
@@ -117,7 +116,9 @@ class LaplacePosterior(ModelPosterior):
         point = best_fit(model, read, allow_misfit, tolerance, max_iterations).point
         law = laplace_at(point, model.prior, read.whitening, spectrum)
         solves = model.solves - before
-        diagnostics = Diagnostics("laplace", ASKED, solves=solves, unchecked=UNCHECKED)
+        diagnostics = Diagnostics(
+            "laplace", "it was asked for", solves=solves, unchecked=UNCHECKED, asked=True
+        )
         return cls(model, read, point, law, diagnostics)
 
     @cached_property

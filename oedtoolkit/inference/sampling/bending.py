@@ -27,7 +27,7 @@ SHRINKAGE = 30.0
 TRIAL_DRAWS = 48
 BENDING_SOLVES = 2 * MOST_SHIFTED * (MOST_COORDINATES + PROBES + 1) + TRIAL_DRAWS
 # Only a direction with a larger eigenvalue is shifted: the prior resists shifts of the others.
-STIFF = 10.0
+STIFF = 3.0
 # What the shifts leave of the curvature has heavy tails, which a wider Gaussian crosses sooner.
 WIDENING = 4.0
 # A coordinate in which the readings curve less than this is left out.
@@ -71,6 +71,12 @@ class Bent:
     def straightened(self, z: Floats) -> Floats:
         """y."""
         return z + self.shifts(z) @ self._steps.modes
+
+    def rescaled(self, factors: Floats | float) -> "Bent":
+        """With the eigenvalues of y's law multiplied by `factors`. Those below 1 widen it."""
+        (sizes, duals, modes), roots = self.law.spectrum, np.sqrt(np.reshape(factors, (-1, 1)))
+        spectrum = Spectrum(sizes * factors, duals * roots, modes * roots)
+        return replace(self, law=Conditioned(self.prior, self.law.mean, spectrum))
 
     def log_ratio(self, z: Floats) -> float:
         """The logarithm of this density over the prior's."""
@@ -148,7 +154,7 @@ class Bending:
         """Shifts that match the offsets by ridge regression, and a Gaussian for what they leave."""
         if len(draws) < TRIAL_DRAWS / 2:
             return self._bent
-        law, shape = self._mode.law, self._bent.terms.shape
+        shape = self._bent.terms.shape
         features = np.stack([x["features"].reshape(shape[0], -1) for x in draws], axis=1)
         offsets = np.stack([x["offsets"] for x in draws], axis=1)[..., None]
         penalties = SHRINKAGE * (features**2).mean(axis=1) + 1e-12
@@ -160,12 +166,9 @@ class Bending:
         left = (offsets + features @ terms)[..., 0] / (1 - leverages).clip(0.1)
         # Quantiles ignore the few draws in a far tail, which would slow the chains everywhere.
         low, high = np.quantile(left, [0.16, 0.84], axis=1)
-        sizes, duals, modes = law.spectrum
-        roots = np.ones_like(sizes)
-        roots[: shape[0]] = (1 + WIDENING * ((high - low) / 2) ** 2) ** -0.5
-        spectrum = Spectrum(sizes * roots**2, duals * roots[:, None], modes * roots[:, None])
-        widened = Conditioned(self._target.prior, law.mean, spectrum)
-        return replace(self._bent, law=widened, terms=terms.reshape(shape))
+        factors = np.ones_like(self._mode.law.spectrum.eigenvalues)
+        factors[: shape[0]] = 1 / (1 + WIDENING * ((high - low) / 2) ** 2)
+        return replace(self._bent.rescaled(factors), terms=terms.reshape(shape))
 
     def _quadratic_forms(self) -> tuple[Floats, Floats]:
         """The coordinates in which the combinations curve most, and their Hessians in those."""

@@ -12,7 +12,7 @@ from oedtoolkit.core.model import Linearization
 from oedtoolkit.core.randomness import Key, Stream
 from oedtoolkit.inference.jobs import Jobs
 from oedtoolkit.inference.likelihood import LogPosterior
-from oedtoolkit.inference.sampling.bending import BENDING_SOLVES, Bending
+from oedtoolkit.inference.sampling.bending import Bending, Bent
 from oedtoolkit.inference.sampling.kernel import DURATION, Kernel
 from oedtoolkit.inference.sampling.modes import Mode, shares
 from oedtoolkit.inference.sampling.records import Convergence, Recorder, Sampled, varying
@@ -39,10 +39,14 @@ class HamiltonianSampler:
         self._points = [modes[chain % len(modes)].point for chain in range(CHAINS)]
         self._step_size, self._solves_each = 0.3, 8 * (solves_each + 1)
 
-    def run(self, wanted: int) -> Sampled | None:
-        """Draws until `wanted` are effective. None if the cap leaves no room for any."""
+    def run(self, bendings: list[Bending], laws: list[Bent], wanted: int) -> Sampled | None:
+        """Draws until `wanted` are effective. None if the cap leaves no room for any.
+
+        Args:
+            bendings, laws: For each mode, what fits its Gaussian, and a first fit.
+        """
         chains = len(self._points)
-        if not self._warm_up():
+        if not self._warm_up(bendings, list(laws)):
             return None
         draws: list[list[Outcome]] = [[] for _ in range(chains)]
         stride, transitions, found, wish = 1, 0, None, float(wanted)
@@ -76,14 +80,9 @@ class HamiltonianSampler:
         name = "Hamiltonian Monte Carlo"
         return Sampled(name, records, weights, chains, found, finished, renewed)
 
-    def _warm_up(self) -> bool:
+    def _warm_up(self, bendings: list[Bending], laws: list[Bent]) -> bool:
         """Fit the Gaussians and the step size. False if the cap does not allow that."""
-        target, jobs, modes = self._target, self._jobs, self._modes
-        if jobs.affordable(len(modes), BENDING_SOLVES) < len(modes):
-            return False
-        bendings = [Bending(target, mode, self._seed) for mode in modes]
-        jobs.count(sum(each.solves for each in bendings))
-        laws = [each.first_fit(jobs) for each in bendings]
+        target, modes = self._target, self._modes
         points: list[list[Linearization]] = [[] for _ in modes]
         for stage, length in enumerate(WARM_UP):
             for label, drawn in enumerate(points):

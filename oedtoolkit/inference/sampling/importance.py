@@ -7,21 +7,21 @@ which finds curved ridges and modes that Newton's method missed. It needs no gra
 
 import math
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 from scipy.optimize import brentq
 from scipy.special import logsumexp, softmax
 
 from oedtoolkit.core.arrays import Floats
-from oedtoolkit.core.model import Linearization, Prior
-from oedtoolkit.core.randomness import Key, Stream, evenly_spread
+from oedtoolkit.core.model import Prior
+from oedtoolkit.core.randomness import Key, Stream
 from oedtoolkit.inference.jobs import Jobs
 from oedtoolkit.inference.likelihood import LogPosterior
 from oedtoolkit.inference.sampling.guide import Guide
 from oedtoolkit.inference.sampling.mixture import Mixture, fitted_mixture
 from oedtoolkit.inference.sampling.modes import Mode, shares
-from oedtoolkit.inference.sampling.records import Convergence, Recorder, Sampled, varying
+from oedtoolkit.inference.sampling.records import Sampled
+from oedtoolkit.inference.sampling.weighing import Trial, Weighing, effective
 from oedtoolkit.io.checkpoints import Outcome
 from oedtoolkit.parallel.collectives import owned_range, summed
 
@@ -32,7 +32,7 @@ INFORMED = 0.05
 # guard against what the fit has missed.
 WIDENING, LEAST_SHARES = 5.0, (0.04, 0.15, 0.1, 0.03)
 GUIDED_SHARES = (0.04, 0.1, 0.8, 0.06)
-MOST_ROUNDS, MOST_REFITS, ISLANDS = 24, 4, 8
+MOST_ROUNDS, MOST_REFITS = 24, 4
 GOOD_EFFICIENCY = 0.4
 # Below these shares of effective draws, chains do better: where the subspace is the whole space,
 # and where it is not.
@@ -88,12 +88,14 @@ class Subspace:
         return Mixture(np.sqrt(shares(modes)), means, np.array(covariances))
 
 
-class ImportanceSampler:
-    """Collective on the ranks of `jobs`. `solves_each` is what a forward solve costs.
+class ImportanceSampler(Weighing[Mixture]):
+    """Collective on the ranks of `jobs`.
 
     Attributes:
         guided: The share of effective draws, if a guide's proposal was used; otherwise 0.
     """
+
+    NAME, LONGEST_BATCH = "importance sampling", 2048
 
     def __init__(
         self,
@@ -104,8 +106,8 @@ class ImportanceSampler:
         seed: int,
         solves_each: float,
     ) -> None:
-        self._target, self._space, self._jobs, self._seed = target, space, jobs, seed
-        self._recorder, self._solves_each = Recorder(target, modes[0]), solves_each
+        super().__init__(target, modes[0], jobs, seed, solves_each)
+        self._space = space
         self._prior = Mixture(np.ones(1), np.zeros((1, space.size)), np.eye(space.size)[None])
         self._laplace, self._rng = space.laplace_mixture(modes), np.random.default_rng(seed)
         self._batch, self._least = 48 * (space.size + 2), LEAST_EFFICIENCY[not space.whole]
@@ -117,46 +119,20 @@ class ImportanceSampler:
         """Draws until `wanted` are effective. None if no efficient proposal is found."""
         if (learned := (guide and self._offered(guide)) or self._learn(wanted)) is None:
             return None
-        proposal, efficiency, mean_weight = learned
         # The estimate uses only draws from one fixed proposal, so that adapting cannot bias it.
         for _ in range(MOST_REFITS):
-            outcomes: list[Outcome] = []
-            wish = wanted / efficiency
-            while True:
-                missing = math.ceil(max(wish - len(outcomes), 0.1 * wish, 64))
-                if count := self._jobs.affordable(min(missing, 2048), self._solves_each):
-                    outcomes += self._draw(
-                        "posterior draws", proposal, count, mean_weight, missing - count
-                    )
-                if not any("snapshot" in outcome for outcome in outcomes):
-                    return None
-                found = _convergence(
-                    [each for each in outcomes if "snapshot" in each], self._recorder.inner
-                )
-                progress = found.progress(wanted)
-                # Under a cap, these draws are worth more than a fresh start could give.
-                restart = self._jobs.affordable(4 * len(outcomes), self._solves_each) == 4 * len(
-                    outcomes
-                )
-                if progress >= 1 or not count:
-                    kept = [outcome for outcome in outcomes if "snapshot" in outcome]
-                    weights = softmax([outcome["log_weight"] for outcome in kept])
-                    renewed = partial(self._renewed, proposal, mean_weight)
-                    name, finished = "importance sampling", progress >= 1
-                    return Sampled(name, kept, weights, 1, found, finished, renewed)
-                # A few great weights show a region that the proposal had missed.
-                if restart and found.ess < min(efficiency / 3, 2 * self._least) * len(outcomes):
-                    break
-                wish = len(outcomes) * min(1.05 / progress, 3)
+            proposal, trial = learned
+            least = min(trial.efficiency / 3, 2 * self._least)
+            if sampled := self._sampled(proposal, trial, wanted, least):
+                return sampled
             if (learned := self._learn(wanted)) is None:
                 return None
-            proposal, efficiency, mean_weight = learned
         return None
 
-    def _offered(self, guide: Guide) -> tuple[Mixture, float, float] | None:
+    def _offered(self, guide: Guide) -> tuple[Mixture, Trial] | None:
         """As `_learn`, from a guide's draws, if one batch of real solves bears them out."""
         space, mean = self._space, self._target.prior.mean
-        if self._jobs.affordable(2 * self._batch, self._solves_each) < 2 * self._batch:
+        if not self._affords(2 * self._batch):
             return None
         batches = np.array_split(np.arange(guide.size), guide.size // 64)
         points = np.vstack([space.coordinates(guide.parameters(rows) - mean) for rows in batches])
@@ -165,33 +141,31 @@ class ImportanceSampler:
         wide = replace(fitted, covariances=WIDENING * fitted.covariances)
         parts = [self._prior, wide, fitted, self._laplace]
         proposal = Mixture.blended(*zip(GUIDED_SHARES, parts, strict=True))
-        outcomes = self._draw("draws to test the surrogate", proposal, self._batch)
-        logs = np.array([outcome["log_weight"] for outcome in outcomes])
-        if (efficiency := _effective(logs) / len(logs)) < max(GOOD_EFFICIENCY / 2, self._least):
+        trial = Trial.of(self._draw("draws to test the surrogate", proposal, self._batch))
+        if trial.efficiency < max(GOOD_EFFICIENCY / 2, self._least):
             return None
-        self.guided = efficiency
-        return proposal, efficiency, float(logsumexp(logs) - np.log(len(logs)))
+        self.guided = trial.efficiency
+        return proposal, trial
 
-    def _learn(self, wanted: int) -> tuple[Mixture, float, float] | None:
-        """A proposal, its share of effective draws, and the logarithm of its mean weight."""
+    def _learn(self, wanted: int) -> tuple[Mixture, Trial] | None:
+        """An efficient proposal, with what its last batch showed."""
         if not self._history or self._history[0][0] is not self._prior:
             self._history, self.guided = [], 0.0  # Learning starts from the prior.
         power, efficiencies = 0.0, [0.0]
         for _ in range(MOST_ROUNDS):
-            if self._jobs.affordable(2 * self._batch, self._solves_each) < 2 * self._batch:
+            if not self._affords(2 * self._batch):
                 return None
             proposal, last_power = self._prior, power
             if self._history:
                 proposal, power = self._refitted()
-            outcomes = self._draw("draws to learn a proposal", proposal, self._batch)
-            logs = np.array([outcome["log_weight"] for outcome in outcomes])
+            trial = Trial.of(self._draw("draws to learn a proposal", proposal, self._batch))
             if power == 1:
-                efficiencies.append(efficiency := _effective(logs) / len(logs))
+                efficiencies.append(efficiency := trial.efficiency)
                 settled = len(efficiencies) > 3 and efficiency < 1.15 * max(efficiencies[:-1])
                 # For few draws, another round would cost more than it could save.
                 good = min(GOOD_EFFICIENCY, max(wanted / (2 * self._batch), 2 * self._least))
                 if efficiency > good or (settled and efficiency > self._least):
-                    return proposal, efficiency, float(logsumexp(logs) - np.log(len(logs)))
+                    return proposal, trial
                 if settled and not self._space.whole:
                     return None
             elif 0 < power < 1.2 * last_power and not self._space.whole:
@@ -210,7 +184,7 @@ class ImportanceSampler:
         base = _log_normal(points) - densities
 
         def surplus(log_power: float) -> float:
-            return _effective(base + math.exp(log_power) * likelihoods) - self._batch / 6
+            return effective(base + math.exp(log_power) * likelihoods) - self._batch / 6
 
         power = 1.0
         if surplus(0) < 0:
@@ -225,7 +199,7 @@ class ImportanceSampler:
         heights, mix = softmax(logs, axis=0), np.full(len(parts), 1 / len(parts))
         squares = softmax(2 * (base + power * likelihoods) + densities - logsumexp(logs, axis=0))
         # A fit flatters itself on its own points, so a prior that does well alone keeps more.
-        alone = _effective(columns[1][0]) / len(columns[1][0])
+        alone = effective(columns[1][0]) / len(columns[1][0])
         least = np.maximum(LEAST_SHARES, [min(4 * alone, 1.0), 0, 0, 0])
         for _ in range(30):
             mix *= np.sqrt(heights @ (squares / (mix @ heights) ** 2))
@@ -240,84 +214,23 @@ class ImportanceSampler:
         mean_weight: float | None = None,
         later: int = 0,
     ) -> list[Outcome]:
-        """With `mean_weight`, draws are recorded too."""
-
-        def draw(position: int, number: int) -> Outcome:
-            key = Key(self._seed, Stream.SAMPLER, number)
-            rng = key.generator("proposal")
-            point, outcome = self._proposed(proposal, key, evenly_spread(key), rng)
-            log_weight = float(outcome["log_weight"])
-            if point is None or mean_weight is None:
-                return outcome
-            # To save memory, a light draw is kept only by chance, and then weighs more.
-            least = mean_weight - 1
-            if math.log(rng.random()) > log_weight - least:
-                return outcome
-            return (
-                outcome | self._recorder(point) | {"log_weight": np.array(max(log_weight, least))}
-            )
-
-        size = 0 if mean_weight is None else self._recorder.size
-        outcomes = self._jobs.run(task, count, draw, later, size)
+        outcomes = super()._draw(task, proposal, count, mean_weight, later)
         points, likelihoods = (
             np.array([x[n] for x in outcomes]) for n in ("coordinates", "likelihood")
         )
         self._history.append((proposal, points, likelihoods))
         return outcomes
 
-    def _proposed(
+    def _propose(
         self, proposal: Mixture, key: Key, share: float, rng: np.random.Generator
-    ) -> tuple[Linearization | None, Outcome]:
-        """One draw, from the component that the uniform number `share` picks."""
-        target, space = self._target, self._space
-        (offset,) = target.prior.deviations([key])
+    ) -> tuple[Floats, float, Outcome]:
+        prior, space = self._target.prior, self._space
+        (offset,) = prior.deviations([key])
         normals = space.coordinates(offset)
-        coordinates = proposal.draw(normals, share, rng)
-        point = target.solved(
-            target.prior.mean + offset + (coordinates - normals) @ space.directions
-        )
-        likelihood = max(target.log_likelihood(point), -1e100) if point else -1e100
-        at = coordinates[None]
-        log_weight = likelihood + (_log_normal(at) - proposal.log_density(at))[0]
-        outcome = {"coordinates": coordinates, "likelihood": np.array(likelihood)}
-        return point, outcome | {"log_weight": np.array(log_weight)}
-
-    def _renewed(
-        self, proposal: Mixture, mean_weight: float, old: Linearization, key: Key
-    ) -> tuple[Linearization, float]:
-        """The first draw that survives a lottery in which those of the mean weight always do."""
-        attempt = 0
-        while True:
-            rng = key.part(attempt).generator("proposal")
-            point, outcome = self._proposed(proposal, key.part(attempt), rng.random(), rng)
-            if (
-                point
-                and (excess := float(outcome["log_weight"]) - mean_weight) > -rng.exponential()
-            ):
-                return point, max(excess, 0.0)
-            attempt += 1
+        at = proposal.draw(normals, share, rng)[None]
+        z = prior.mean + offset + (at[0] - normals) @ space.directions
+        return z, (proposal.log_density(at) - _log_normal(at))[0], {"coordinates": at[0]}
 
 
 def _log_normal(points: Floats) -> Floats:
     return -((points**2).sum(axis=1) + points.shape[1] * np.log(2 * np.pi)) / 2
-
-
-def _effective(log_weights: Floats) -> float:
-    """Kish's effective sample size."""
-    return float(1 / np.square(softmax(log_weights)).sum())
-
-
-def _convergence(records: list[Outcome], inner: int) -> Convergence:
-    logs = np.array([record["log_weight"] for record in records])
-    weights = softmax(logs)
-    values, inner = varying(np.array([record["watched"] for record in records]), inner)
-    if len(records) < 2 * ISLANDS:
-        return Convergence(1.0, 1.0, np.inf)
-    values = values - weights @ values
-    values = values / np.sqrt(weights @ values**2).clip(1e-300)
-    # The variance of a weighted mean of f is about Σ w² (f − mean)².
-    ess = 1 / (weights**2 @ values**2).max(initial=weights @ weights)
-    spread_ess = 2 / (weights**2 @ (values[:, inner:] ** 2 - 1) ** 2).max(initial=1e-12)
-    islands = [softmax(logs[n::ISLANDS]) @ values[n::ISLANDS] for n in range(ISLANDS)]
-    r_hat = np.sqrt(1 + np.var(islands, axis=0, ddof=1).max(initial=0))
-    return Convergence(float(ess), float(spread_ess), float(r_hat))

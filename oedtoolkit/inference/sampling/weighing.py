@@ -1,0 +1,155 @@
+"""Importance sampling from one fixed proposal: each draw takes a forward solve, and no gradient."""
+
+import math
+from abc import ABC, abstractmethod
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import logsumexp, softmax
+
+from oedtoolkit.core.arrays import Floats
+from oedtoolkit.core.model import Linearization
+from oedtoolkit.core.randomness import Key, Stream, evenly_spread
+from oedtoolkit.inference.jobs import Jobs
+from oedtoolkit.inference.likelihood import LogPosterior
+from oedtoolkit.inference.sampling.modes import Mode
+from oedtoolkit.inference.sampling.records import Convergence, Recorder, Sampled, varying
+from oedtoolkit.io.checkpoints import Outcome
+
+ISLANDS = 8
+
+
+class Trial(NamedTuple):
+    """What some draws showed of a proposal.
+
+    Attributes:
+        efficiency: The share of them that were effective.
+        mean_weight: The logarithm of their mean weight.
+    """
+
+    efficiency: float
+    mean_weight: float
+
+    @classmethod
+    def of(cls, outcomes: list[Outcome]) -> "Trial":
+        logs = np.array([outcome["log_weight"] for outcome in outcomes])
+        return cls(effective(logs) / len(logs), float(logsumexp(logs) - np.log(len(logs))))
+
+
+class Weighing[P](ABC):
+    """A sampler whose proposals are of type P. Collective on the ranks of `jobs`.
+
+    Args:
+        solves_each: What a forward solve costs.
+    """
+
+    NAME: str
+    # Its efficiency is judged again after at most so many draws.
+    LONGEST_BATCH: int
+
+    def __init__(
+        self, target: LogPosterior, mode: Mode, jobs: Jobs, seed: int, solves_each: float
+    ) -> None:
+        self._target, self._jobs, self._seed = target, jobs, seed
+        self._recorder, self._solves_each = Recorder(target, mode), solves_each
+
+    @abstractmethod
+    def _propose(
+        self, proposal: P, key: Key, share: float, rng: np.random.Generator
+    ) -> tuple[Floats, float, Outcome]:
+        """A draw z, the log of its density over the prior's, and what else to keep of it.
+
+        The uniform number `share` picks the proposal's component.
+        """
+
+    def _affords(self, draws: int) -> bool:
+        return self._jobs.affordable(draws, self._solves_each) == draws
+
+    def _sampled(self, proposal: P, trial: Trial, wanted: int, least: float) -> Sampled | None:
+        """Draws until `wanted` are effective. None if under the share `least` of them prove so."""
+        outcomes: list[Outcome] = []
+        wish = wanted / trial.efficiency
+        while True:
+            missing = math.ceil(max(wish - len(outcomes), 0.1 * wish, 64))
+            if count := self._jobs.affordable(min(missing, self.LONGEST_BATCH), self._solves_each):
+                outcomes += self._draw(
+                    "posterior draws", proposal, count, trial.mean_weight, missing - count
+                )
+            if not (kept := [outcome for outcome in outcomes if "snapshot" in outcome]):
+                return None
+            found = _convergence(kept, self._recorder.inner)
+            if (progress := found.progress(wanted)) >= 1 or not count:
+                weights = softmax([outcome["log_weight"] for outcome in kept])
+                renewed = partial(self._renewed, proposal, trial.mean_weight)
+                return Sampled(self.NAME, kept, weights, 1, found, progress >= 1, renewed)
+            # A few great weights show a region that the proposal had missed. But under a cap, these
+            # draws are worth more than a fresh start could give.
+            if found.ess < least * len(outcomes) and self._affords(4 * len(outcomes)):
+                return None
+            wish = len(outcomes) * min(1.05 / progress, 3)
+
+    def _draw(
+        self, task: str, proposal: P, count: int, mean_weight: float | None = None, later: int = 0
+    ) -> list[Outcome]:
+        """With `mean_weight`, draws are recorded too."""
+
+        def draw(position: int, number: int) -> Outcome:
+            key = Key(self._seed, Stream.SAMPLER, number)
+            rng = key.generator("proposal")
+            point, outcome = self._weighed(proposal, key, evenly_spread(key), rng)
+            log_weight = float(outcome["log_weight"])
+            if point is None or mean_weight is None:
+                return outcome
+            # To save memory, a light draw is kept only by chance, and then weighs more.
+            least = mean_weight - 1
+            if math.log(rng.random()) > log_weight - least:
+                return outcome
+            return (
+                outcome | self._recorder(point) | {"log_weight": np.array(max(log_weight, least))}
+            )
+
+        size = 0 if mean_weight is None else self._recorder.size
+        return self._jobs.run(task, count, draw, later, size)
+
+    def _weighed(
+        self, proposal: P, key: Key, share: float, rng: np.random.Generator
+    ) -> tuple[Linearization | None, Outcome]:
+        z, log_ratio, outcome = self._propose(proposal, key, share, rng)
+        point = self._target.solved(z)
+        likelihood = np.array(max(self._target.log_likelihood(point), -1e100) if point else -1e100)
+        return point, outcome | {"likelihood": likelihood, "log_weight": likelihood - log_ratio}
+
+    def _renewed(
+        self, proposal: P, mean_weight: float, old: Linearization, key: Key
+    ) -> tuple[Linearization, float]:
+        """The first draw that survives a lottery in which those of the mean weight always do."""
+        attempt = 0
+        while True:
+            rng = key.part(attempt).generator("proposal")
+            point, outcome = self._weighed(proposal, key.part(attempt), rng.random(), rng)
+            excess = float(outcome["log_weight"]) - mean_weight
+            if point and excess > -rng.exponential():
+                return point, max(excess, 0.0)
+            attempt += 1
+
+
+def effective(log_weights: Floats) -> float:
+    """Kish's effective sample size."""
+    return float(1 / np.square(softmax(log_weights)).sum())
+
+
+def _convergence(records: list[Outcome], inner: int) -> Convergence:
+    logs = np.array([record["log_weight"] for record in records])
+    weights = softmax(logs)
+    values, inner = varying(np.array([record["watched"] for record in records]), inner)
+    if len(records) < 2 * ISLANDS:
+        return Convergence(1.0, 1.0, np.inf)
+    values = values - weights @ values
+    values = values / np.sqrt(weights @ values**2).clip(1e-300)
+    # The variance of a weighted mean of f is about Σ w² (f − mean)².
+    ess = 1 / (weights**2 @ values**2).max(initial=weights @ weights)
+    spread_ess = 2 / (weights**2 @ (values[:, inner:] ** 2 - 1) ** 2).max(initial=1e-12)
+    islands = [softmax(logs[n::ISLANDS]) @ values[n::ISLANDS] for n in range(ISLANDS)]
+    r_hat = np.sqrt(1 + np.var(islands, axis=0, ddof=1).max(initial=0))
+    return Convergence(float(ess), float(spread_ess), float(r_hat))
