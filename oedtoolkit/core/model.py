@@ -201,7 +201,7 @@ class Linearization(Protocol):
         """Their derivatives in z, (forecasts, n)."""
 
     def seen_by(self, model: Model) -> Linearization:
-        """This solution with the readings of another model that `Model.reading` gave."""
+        """This solution with the readings of a model from `Model.reading` or `Model.only`."""
 
     def snapshot(self) -> Floats:
         """What `Model.restored` needs, on every rank, in an order that any partition can use."""

@@ -35,6 +35,9 @@ class Findings(Printable):
         fit: The readings in hand beside their predictions, if their posterior was found.
         set_aside: The adjoint engine's study, if real solves took its place as the source.
         certificate: A bound on every allowed design, if the source is a study to be believed.
+        engine: "adjoint", "simulation" or "surrogate": the one whose figures these are. None if
+            that is not known, as for a bare criterion.
+        fingerprints: A digest of each part of the problem, if it was made from one.
     """
 
     request: Request
@@ -49,6 +52,8 @@ class Findings(Printable):
     fit: Fit | None = None
     set_aside: Study | None = None
     certificate: Certificate | None = None
+    engine: str | None = None
+    fingerprints: dict[str, str] = field(default_factory=dict)
 
     @property
     def study(self) -> Study | None:

@@ -92,7 +92,7 @@ def posterior_of(
     stated["setting"] = [options.seed, options.allow_misfit, *([guide.identity] if guide else [])]
     kept = None if checkpoint is None else Checkpoint(checkpoint, model, stated)
     jobs = Jobs(model, comm, options.max_solves, kept, progress)
-    posterior = _Choice(LogPosterior(model, read), options, jobs, comm, guide).posterior()
+    posterior = _Choice(model, read, options, jobs, comm, guide).posterior()
     if posterior.diagnostics.unchecked and comm.rank == 0:
         logger.warning(" ".join(posterior.remarks()))
     return posterior
@@ -103,14 +103,15 @@ class _Choice:
 
     def __init__(
         self,
-        target: LogPosterior,
+        model: Model,
+        read: Observations,
         options: Inference,
         jobs: Jobs,
         comm: Intracomm,
         guide: Guide | None,
     ) -> None:
-        self._guide = guide
-        self._target, self._options, self._jobs, self._comm = target, options, jobs, comm
+        self._model, self._target, self._guide = model, LogPosterior(model, read), guide
+        self._options, self._jobs, self._comm = options, jobs, comm
         self._unchecked: list[str] = []
         self._notes: list[str] = []
 
@@ -174,7 +175,7 @@ class _Choice:
             notes=self._notes,
             asked=options.method == "sampling",
         )
-        return SampledPosterior(target.model, target.observations, sampled, diagnostics)
+        return SampledPosterior(self._model, target.observations, sampled, diagnostics)
 
     def _announce(self) -> None:
         """Time one solve, and say what the rest may take if that is long."""
@@ -227,10 +228,8 @@ class _Choice:
             unchecked=self._unchecked,
             notes=self._notes,
         )
-        target = self._target
-        return LaplacePosterior(
-            target.model, target.observations, best.point, best.law, diagnostics
-        )
+        read = self._target.observations
+        return LaplacePosterior(self._model, read, best.point, best.law, diagnostics)
 
     def _sample(self, modes: list[Mode], seen: Survey) -> Sampled | None:
         target, jobs, ess, seed = self._target, self._jobs, self._options.ess, self._options.seed

@@ -28,11 +28,13 @@ class LogPosterior:
     Where a field is known, its entry has no effect, and is a unit normal about that value.
 
     Attributes:
+        model: It solves only the experiments that were read.
         prior: The law of z, with its `mean`, and `covariance(v)` for preconditioning.
     """
 
     def __init__(self, model: Model, observations: Observations) -> None:
-        self.model, self.prior, self.observations = model, model.prior, observations
+        self.model, self.prior = model.only(observations.rows), model.prior
+        self.observations = observations
         self.whitening, self.data = observations.whitening, observations.whitened
 
     def __call__(self, z: Floats) -> float:

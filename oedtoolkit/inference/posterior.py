@@ -75,6 +75,8 @@ class ModelPosterior(Posterior):
     Unknowns come in the form that the prior was given in: alone, or as attributes.
 
     A field is a Function, a vector is an array in its own units, and zones are a dict by name.
+
+    Its own solutions have only the experiments that were read, until others are needed.
     """
 
     diagnostics: Diagnostics
@@ -95,7 +97,7 @@ class ModelPosterior(Posterior):
 
     @abstractmethod
     def solved_draw(self, key: Key) -> Linearization:
-        """The model at one draw."""
+        """The model at one draw. May raise FailedDraw."""
 
     @abstractmethod
     def predict(

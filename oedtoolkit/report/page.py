@@ -122,5 +122,5 @@ def _origins(plan: Findings) -> dict[str, str]:
             "Mesh": made.mesh,
             **made.inputs,
         }
-    facts |= {**plan.inputs, "Report made with": listed(versions())}
+    facts |= {"Engine": plan.engine or "", **plan.inputs, "Report made with": listed(versions())}
     return {name: fact for name, fact in facts.items() if fact}

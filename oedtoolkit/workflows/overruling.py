@@ -6,6 +6,7 @@ from dataclasses import replace
 from oedtoolkit.core.errors import listing
 from oedtoolkit.core.randomness import Stream
 from oedtoolkit.core.results.verification import Range, Verification
+from oedtoolkit.core.sites import Sites
 from oedtoolkit.inference.referee.law import Law
 from oedtoolkit.inference.referee.simulations import draw_ensemble
 from oedtoolkit.workflows.placing import Placed
@@ -23,7 +24,7 @@ FALLIBLE = {"adjoint": "the adjoint engine", "surrogate": "the surrogate"}
 
 def verified(
     found: Plan,
-    engine: str,
+    sites: Sites,
     law: Law,
     verifier: Verifier,
     searcher: Searcher,
@@ -32,11 +33,11 @@ def verified(
     """The plan with its ranges, or the one that takes its place. Collective.
 
     Args:
-        engine: The one that found the plan.
+        sites: The problem's, with their terms.
         law: The prior, or the posterior of the readings in hand.
         keep: Given any new design, before that is verified.
     """
-    request, jobs = searcher.request, verifier.jobs
+    request, jobs, engine = searcher.request, verifier.jobs, found.engine or ""
 
     def verification(plan: Plan, stream: Stream, *enough: Callable[[Range], bool]) -> Verification:
         placed = Placed(law.model, jobs.agreed(plan.design), None, elsewhere=False)
@@ -57,8 +58,9 @@ def verified(
 
     study = found.study
     study = study and replace(study, provenance=replace(study.provenance, overruled=True))
-    sites = study.sites if study else law.model.sites.replace(terms=found.design.sites.terms)
-    ensemble = draw_ensemble(law, sites, request, OVERRULING_DRAWS, jobs, SHARE)
+    ensemble = draw_ensemble(
+        law, study.sites if study else sites, request, OVERRULING_DRAWS, jobs, SHARE
+    )
     again = replace(searcher.plan(ensemble), set_aside=study)
     keep(again)
     again = replace(again, verified=(second := verification(again, Stream.REVERIFY)))

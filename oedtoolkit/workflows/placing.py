@@ -60,11 +60,10 @@ class Placed:
             np.array([place_of[site] for site in group], dtype=np.intp)
             for group in ([*design.indices, *design.installed], design.given)
         )
-        if not design.given:
-            taken = np.isin(sites.site_of_reading, self.sensors)
-            self.model = self.model.only(
-                np.flatnonzero(taken & sites.schedule.on(design.occasions))
-            )
+        taken = np.isin(sites.site_of_reading, self.sensors) & sites.schedule.on(design.occasions)
+        if design.given:
+            taken[Observations(sites, as_indices(self.read), design.readings).rows] = True
+        self.model = self.model.only(np.flatnonzero(taken))
 
     def noise_at(self, own: NoiseByKind | None) -> NoiseModel:
         """The noise on the model's sites, from one on the design's own candidates."""

@@ -148,13 +148,14 @@ def plan(
         posterior = None
         if given is not None and read is not None:
             posterior = posterior_in_hand(model, given, read, how, comm, checkpoint, progress)
-        law, journal = Law(model, posterior), output.journal(checkpoint)
-        searcher = Searcher(
-            request, model.pictured, inputs or {}, posterior, progress, journal, model.notes
-        )
+        # A given posterior may be that of another copy of the problem, which then does the solving.
+        law = Law(posterior.model if posterior else model, posterior)
+        journal = output.journal(checkpoint)
+        searcher = Searcher(request, model.pictured, inputs or {}, posterior, progress, journal)
+        searcher = replace(searcher, notes=model.notes, fingerprints=model.fingerprints())
 
         kept = Checkpoint(checkpoint / "simulations", model, {}) if checkpoint else None
-        jobs = Jobs(model, comm, max_solves, kept, progress, forward=True)
+        jobs = Jobs(law.model, comm, max_solves, kept, progress, forward=True)
 
         def linearised() -> Study:
             shared: dict[str, Any] = {"comm": comm, "progress": progress, "checkpoint": checkpoint}
@@ -178,7 +179,8 @@ def plan(
                 jobs.count(solves)
             # The problem judges the readings, and its posterior is the one that the plan reports.
             old = posterior.observations if posterior else None
-            return searcher.plan(own_ensemble(trained, request, sites, old, comm))
+            ensemble = own_ensemble(trained, request, sites, old, comm)
+            return replace(searcher.plan(ensemble), engine="surrogate")
 
         def keep(found: Plan) -> None:
             output.write_provisional(job, CHECKPOINT, FILES[0], partial(found.save, report=False))
@@ -188,7 +190,7 @@ def plan(
         elif engine == "surrogate":
             found = learned()
         elif steps := _steps(model, request):
-            engine, found = "simulation", simulated(describe_steps(steps))
+            found = simulated(describe_steps(steps))
         else:
             study = linearised()
             criterion_of(study, request)  # Real solves cannot mend a goal that is wild a priori.
@@ -197,8 +199,7 @@ def plan(
             except DominatedError:
                 if not verify:
                     raise
-                reason = "a few linearisations outweigh all the others"
-                engine, found = "simulation", simulated(reason)
+                found = simulated("a few linearisations outweigh all the others")
         if verify and too_few:
             note = f"Verifying takes a max_solves of at least {FEWEST_SAMPLES}."
             found = replace(found, notes=[*found.notes, note])
@@ -206,8 +207,8 @@ def plan(
             keep(found)
             if max_solves:
                 effort = replace(effort, max_solves=max(int(jobs.left), FEWEST_SAMPLES))
-            verifier = Verifier(model, effort, how, comm, checkpoint, progress, posterior)
-            found = verified(found, engine, law, verifier, searcher, keep)
+            verifier = Verifier(law.model, effort, how, comm, checkpoint, progress, posterior)
+            found = verified(found, sites, law, verifier, searcher, keep)
         # Marked like the rest, since removing a large checkpoint can take a while.
         output.write_provisional(job, CHECKPOINT, FILES[0], found.save)
     return found

@@ -103,6 +103,7 @@ class Plan(Findings):
                 for goal in self.uncertainty.figures
             } | {zone: {"before": x, "after": y} for zone, (x, y) in self.uncertainty.zones.items()}
         tree |= {"contradicted": sorted(self.contradicted), "overruled": self.overruled}
+        tree |= {"engine": self.engine, "fingerprints": self.fingerprints}
         return tree | {"notes": self.notes, "inputs": self.inputs, "study": bool(self.study)}
 
     @classmethod
@@ -144,6 +145,8 @@ class Plan(Findings):
             from_tree(tree.get("fit"), Fit | None),
             study if tree.get("overruled") else None,
             from_tree(tree.get("certificate"), Certificate | None),
+            tree.get("engine", "adjoint" if study and not tree.get("overruled") else None),
+            tree.get("fingerprints", {}),
         )
 
 

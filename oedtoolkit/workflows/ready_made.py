@@ -42,6 +42,8 @@ def ready_made_plan(
         found = searcher.plan(searched)
         if isinstance(source, Study):  # The terms of `sites` belong to this plan, not to the study.
             found = replace(found, source=source)
+        elif hasattr(source, "condition"):
+            found = replace(found, engine="surrogate")
         output.write(found.save)
     return found
 

@@ -30,6 +30,7 @@ class Searcher:
         posterior: That of any readings in hand.
         journal: Where the search keeps its steps, to resume from.
         notes: Those of the model, if there is one. A study of it has them too.
+        fingerprints: Likewise the model's.
     """
 
     request: Request
@@ -39,6 +40,7 @@ class Searcher:
     progress: Progress
     journal: Journal = field(default_factory=Journal)
     notes: list[str] = field(default_factory=list)
+    fingerprints: dict[str, str] = field(default_factory=dict)
 
     def plan(self, source: Source, chosen: Design | None = None) -> Plan:
         """With the best design for `source`, or else with the `chosen` one."""
@@ -78,8 +80,10 @@ class Searcher:
         if isinstance(source, Ensemble) and source.held_out.any():
             count = constraints.budget + len(constraints.installed)
             notes += [*held_out_notes(source, request.goals, count), *source.notes]
+        engine = "adjoint" if isinstance(source, Study) else None
         if isinstance(source, Dataset | Ensemble):  # Its criterion is kept, and holds the noise.
             source, request = objective.criterion, replace(request, noise=None)
+            engine = "simulation"
         fit = posterior.fit if posterior else None
         return Plan(
             request,
@@ -93,4 +97,6 @@ class Searcher:
             self.inputs,
             fit,
             certificate=certificate,
+            engine=engine,
+            fingerprints=self.fingerprints,
         )

@@ -5,8 +5,9 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from oedtoolkit.core.errors import listing
 from oedtoolkit.core.indices import Selection
-from oedtoolkit.core.model import Specification
+from oedtoolkit.core.model import Model, Specification
 from oedtoolkit.core.noise import StatedNoise
 from oedtoolkit.core.progress import Progress, silent
 from oedtoolkit.core.reporting import reports
@@ -65,7 +66,7 @@ def verify(
         out: A folder for verification.json; for a plan at its own noise, for the verified plan.
             Until then it holds a checkpoint, to resume from.
         force: Whether results that are in `out` may be replaced.
-        inputs: As in `plan`. A plan that was made from other inputs says so.
+        inputs: As in `plan`. The result says if they, or the problem, differ from the plan's.
         comm: By default, COMM_WORLD.
         progress: Told of each draw.
     """
@@ -75,7 +76,7 @@ def verify(
     plan = design if isinstance(design, Plan) else None
     design = design.design if isinstance(design, Plan) else design
     placed = Placed(model, design, noise, elsewhere=not (plan and plan.study))
-    remarks = _other_inputs(plan, inputs)
+    remarks = _differences(plan, model, inputs or {}) if plan else []
     if noise is None and plan and plan.study and _other_noise(plan.study, model.sites):
         remarks.append("The noise is the plan's, not this problem's: noise= (--noise) changes it.")
     plan = plan if noise is None else None
@@ -95,13 +96,18 @@ def verify(
     return found
 
 
-def _other_inputs(plan: Plan | None, inputs: dict[str, str] | None) -> list[str]:
-    made_from = plan and ((plan.study and plan.study.provenance.inputs) or plan.inputs)
-    changed = [x for x in (inputs or {}).items() if made_from and x not in made_from.items()]
-    described = "; ".join(f"{name}: {text}" for name, text in changed)
-    return [f"It was verified on other inputs than it was designed from ({described})."] * bool(
-        changed
-    )
+def _differences(plan: Plan, model: Model, inputs: dict[str, str]) -> list[str]:
+    """Sentences on what is not as it was when the plan was made. Collective on the mesh."""
+    said, made_from = [], (plan.study and plan.study.provenance.inputs) or plan.inputs
+    if made_from and (changed := [x for x in inputs.items() if x not in made_from.items()]):
+        described = "; ".join(f"{name}: {text}" for name, text in changed)
+        said.append(f"It was verified on other inputs than it was designed from ({described}).")
+    now = model.fingerprints() if plan.fingerprints else {}
+    if parts := [name for name, digest in now.items() if plan.fingerprints.get(name) != digest]:
+        # Every other part is stated on the mesh, and so differs if that does.
+        named = listing(["mesh"] if "mesh" in parts else parts)
+        said.append(f"The problem differs from the one that it was designed for, in its {named}.")
+    return said
 
 
 def _other_noise(study: Study, sites: Sites) -> bool:

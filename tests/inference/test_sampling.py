@@ -121,13 +121,13 @@ def test_a_field_matches_weighted_prior_draws(sampler):
     )
 
 
-@pytest.mark.parametrize(("std", "expected"), [(0.3, NEAR_MODES), (1.5, CHAINS)])
+@pytest.mark.parametrize(("std", "expected"), [(0.1, NEAR_MODES), (1.0, CHAINS)])
 def test_many_informed_directions_take_chains_only_if_the_posterior_is_far_from_gaussian(
     std, expected
 ):
-    problem = models.rod(std=std, range=0.15, noise=0.001, cells=20, sites=19)
+    problem = models.rod(std=std, range=0.15, noise=0.001, cells=30, sites=14)
     readings = oed.draw_truth(problem, seed=1).readings
-    posterior = oed.infer(problem, readings, ess=100, max_solves=5000)
+    posterior = oed.infer(problem, readings, ess=100, max_solves=6000)
     assert posterior.diagnostics.sampler == expected
 
 

@@ -51,7 +51,7 @@ def test_the_search_runs_again_on_real_solves_for_the_same_goal_and_limits(overr
     assert exact[tuple(engine.indices)] > 3 * own
     assert plan.overruled and own < 1.1 * min(exact.values())
     assert found.lower <= own <= found.upper < 1.2 * found.lower
-    assert not plan.contradicted
+    assert not plan.contradicted and plan.engine == "simulation"
     assert "have contradicted this study" in str(oed.plan(oed.load(folder).study, 1))
 
 

@@ -81,6 +81,7 @@ def test_a_plan_comes_back_from_its_folder(options, tmp_path):
     for name in ("design.json", "design.csv", "design.png", "report.html"):
         assert (tmp_path / "second" / name).read_bytes() == (tmp_path / "first" / name).read_bytes()
     assert not (tmp_path / "first" / "checkpoint").exists()
+    assert loaded.engine == plan.engine == options.get("engine", "adjoint")
     if plan.study:  # The engine is exact on a linear problem.
         assert plan.verified.lower <= plan.design.eig <= plan.verified.upper
         again, ends = oed.verify(linear(), loaded, samples=256), plan.verified.gain
@@ -182,6 +183,21 @@ def test_a_design_for_other_sites_is_not_verified_with_other_sensors():
     for problem, design in [(moved, plan), (slopes, plan.design)]:
         with pytest.raises(oed.InputError, match="other sites, sensors"):
             oed.verify(problem, design)
+
+
+def test_a_verification_says_where_the_problem_differs_from_the_plan_s(tmp_path):
+    oed.plan(models.rod(), 1, samples=1, verify=False, out=tmp_path)
+    for change, named in [({}, ""), ({"std": 0.5}, "its prior"), ({"cells": 8}, "its mesh.")]:
+        said = str(oed.verify(models.rod(**change), oed.load(tmp_path), max_solves=128))
+        assert named in said and ("differs" in said) == bool(change)
+
+
+def test_the_posterior_of_another_copy_of_the_problem_is_solved_within_the_cap():
+    posterior = oed.laplace(models.source(n=4), {0: 0.03})
+    before = posterior.model.forward_solves
+    plan = oed.plan(models.source(n=4), 1, samples=1, given=posterior, max_solves=300)
+    assert plan.verified.lower <= plan.design.eig <= plan.verified.upper
+    assert 128 <= plan.verified.solves <= posterior.model.forward_solves - before < 320
 
 
 def test_the_command_verifies_a_saved_design_or_a_layout(tmp_path):

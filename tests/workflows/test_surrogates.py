@@ -12,6 +12,8 @@ from models import SELF, WORLD
 from scipy.special import softmax
 
 import oedtoolkit as oed
+from oedtoolkit.io.checkpoints import Checkpoint
+from oedtoolkit.workflows import simulating
 from oedtoolkit.workflows.surrogates import require_fit
 
 X, STD = np.linspace(0.125, 1, 8), 0.05
@@ -80,6 +82,7 @@ def test_its_plan_is_verified(options, shared_path):
     out = shared_path / "plan"
     plan = oed.plan(rod(), 2, surrogate=trained(), max_solves=1500, out=out, **options)
     assert plan.verified.headline.lower <= plan.claim[0] <= plan.verified.headline.upper
+    assert plan.engine == "surrogate"
     assert not {*plan.design.ids} & {*options.get("forbidden", ())}
     assert json.loads((out / "design.json").read_text())["ids"] == plan.design.ids
 
@@ -188,6 +191,21 @@ def test_loggers_elsewhere_are_read_as_the_problem_s_are():
 def test_a_linear_problem_needs_only_the_first_runs():
     problem = replace(rod(power=1), prior={"a": oed.Normal(0, 1), "b": oed.Normal(0, 1)})
     assert len(oed.simulate(problem, max_solves=5000, points=8)) == 512
+
+
+@pytest.mark.parallel
+def test_doubled_runs_resume_from_a_checkpoint_that_is_read_once(shared_path, monkeypatch):
+    monkeypatch.setattr(simulating, "FIRST_RUNS", 8)
+    monkeypatch.setattr(simulating, "_sufficiency", lambda *setting: lambda dataset: False)
+    problem, options, reads = rod(), {"points": 8, "checkpoint": shared_path}, []
+    oed.simulate(problem, 20, **options)
+    before, resume = problem.model().forward_solves, Checkpoint.resume
+    monkeypatch.setattr(Checkpoint, "resume", lambda self: reads.append(self) or resume(self))
+    doubled = oed.simulate(problem, max_solves=50, **options)
+    assert WORLD.allreduce(len(reads)) == 1
+    assert WORLD.allreduce(problem.model().forward_solves - before) == 30
+    for same in (options, {"points": 8}):
+        assert np.array_equal(doubled.readings, oed.simulate(problem, 50, **same).readings)
 
 
 @pytest.mark.slow

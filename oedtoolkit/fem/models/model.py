@@ -214,6 +214,10 @@ class FemModel:
             series.write(folder / f"state{'-' * bool(name)}{quote(name, safe='')}.pvd")
 
     def fingerprints(self) -> dict[str, str]:
+        return self._fingerprints
+
+    @cached_property
+    def _fingerprints(self) -> dict[str, str]:
         states = {}
         for name, part in self.parts.items():
             with suppress(ConvergenceError):

@@ -108,8 +108,10 @@ class Solution:
         return gradients
 
     def seen_by(self, model: Any) -> Solution:
-        names = dict.fromkeys([*model.rows, *self._solved])
-        return Solution(model, {name: self.part(name).seen_by(model.parts[name]) for name in names})
+        solved = {name: self.part(name) for name in [*model.rows, *self._solved]}
+        if model.parts is not self.model.parts:  # `only` keeps the sensors, and so the readings.
+            solved = {name: part.seen_by(model.parts[name]) for name, part in solved.items()}
+        return Solution(model, solved)
 
     def snapshot(self) -> Floats:
         own = (part.snapshot() for part, _ in self.read)

@@ -110,10 +110,11 @@ class LaplacePosterior(ModelPosterior):
         check_choice(spectrum, ["auto", "gram", "slepc"], "spectrum")
         tolerance, before = float(positive(tolerance, "the tolerance")), model.solves
         max_iterations = whole_number(max_iterations, "max_iterations")
-        if names := stepped_unknowns(model).get(READINGS):
+        needed = model.only(read.rows)
+        if names := stepped_unknowns(needed).get(READINGS):
             remedy = "smooth it, as with ufl.tanh, or sample the posterior with `infer`"
             raise InputError(f"{describe_steps({READINGS: names})}: {remedy}")
-        point = best_fit(model, read, allow_misfit, tolerance, max_iterations).point
+        point = best_fit(needed, read, allow_misfit, tolerance, max_iterations).point
         law = laplace_at(point, model.prior, read.whitening, spectrum)
         solves = model.solves - before
         diagnostics = Diagnostics(
@@ -172,7 +173,7 @@ class LaplacePosterior(ModelPosterior):
         `Sites` with the problem's ids and places hold its sensors, and others read the state.
         """
         return further_criterion(
-            self.model, [self._point], self.law, self.observations, sites, noise
+            self.model, [self._point.seen_by(self.model)], self.law, self.observations, sites, noise
         )
 
     def facts(self) -> dict[str, Any]:

@@ -3,13 +3,14 @@
 import math
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import cached_property
 from itertools import count
 from typing import NamedTuple
 
 import numpy as np
 
 from oedtoolkit.core.arrays import Floats
-from oedtoolkit.core.errors import NO_VALUE
+from oedtoolkit.core.errors import NO_VALUE, ConvergenceError
 from oedtoolkit.core.model import Gaussian, Linearization, Model
 from oedtoolkit.core.randomness import Key
 from oedtoolkit.inference.laplace.posterior import LaplacePosterior
@@ -39,23 +40,24 @@ class Draw(NamedTuple):
 class Law:
     """The prior, or in its place the posterior of readings in hand. Collective on the mesh.
 
+    Args:
+        model: With a posterior, its own, or one that `only` made of that.
+
     Attributes:
         gaussian: The law of the draws before they are weighted, if it is Gaussian.
-        known: A sampler's own draws, which are solved already.
-        heaviest: The greatest of their weights, over the mean. Where a sampler's proposal is
-            poor, a new draw falls that many times too seldom.
+        heaviest: The greatest of a sampler's weights, over the mean. Where its proposal is poor,
+            a new draw falls that many times too seldom.
         name: Tells laws apart in a checkpoint.
     """
 
     def __init__(self, model: Model, posterior: ModelPosterior | None = None) -> None:
-        self.model, self.posterior = posterior.model if posterior else model, posterior
+        self.model, self.posterior = model, posterior
         self.gaussian: Gaussian | None = None if posterior else model.prior
         if isinstance(posterior, LaplacePosterior):
             self.gaussian = posterior.law
-        self.known: Sequence[Linearization] = ()
-        self.heaviest = 1.0
+        self.heaviest, self._sampled = 1.0, list[Linearization]()
         if isinstance(posterior, SampledPosterior):
-            self.known = posterior.draws.solved
+            self._sampled += posterior.draws.solved
             self.heaviest = float(posterior.weights.max() / posterior.weights.mean())
         self.name = "prior"
         if posterior:
@@ -63,10 +65,19 @@ class Law:
             made = [found.method, found.sampler, f"{found.effective_size:.3g}"]
             self.name = to_json([read.indices, read.values, read.sites.noise, made])
 
+    @cached_property
+    def known(self) -> list[Linearization]:
+        """A sampler's own draws. Only experiments that were not read need to be solved."""
+        found = []
+        for point in self._sampled:
+            with suppress(ConvergenceError):
+                found.append(point.seen_by(self.model))
+        return found
+
     def draw(self, key: Key) -> Draw:
         """An independent one. May raise FailedDraw."""
         if isinstance(self.posterior, SampledPosterior):
-            return Draw(*self.posterior.fresh_draw(key))
+            return Draw(*self.posterior.fresh_draw(key, self.model))
         return self.weighted(solved_draw(self.model, key, self.gaussian))
 
     def weighted(self, point: Linearization) -> Draw:

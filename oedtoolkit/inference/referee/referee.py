@@ -115,7 +115,9 @@ class Referee:
         progress: Progress,
     ) -> Self:
         """With so many draws from the prior. Collective on `comm`."""
-        referee = cls(Law(model), judged, key, Jobs(model, comm, None, None, progress, True))
+        referee = cls(
+            Law(model.only(judged)), judged, key, Jobs(model, comm, None, None, progress, True)
+        )
         referee.grow(samples)
         return referee
 

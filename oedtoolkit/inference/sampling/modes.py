@@ -61,7 +61,7 @@ def find_modes(
     """
     model, found, starts = target.model, [first], 0
     at_mean, solves_each = model.at(model.prior.mean), float(jobs.spent)
-    ceiling = COST_MARGIN - first.log_evidence
+    ceiling, size = COST_MARGIN - first.log_evidence, len(first.point.snapshot())
 
     def descend(position: int, number: int) -> Outcome:
         newton = NewtonCG(model.prior, target.whitening, target.data)
@@ -81,7 +81,7 @@ def find_modes(
         if not (count := jobs.affordable(BATCH, 3 * solves_each)):
             return _significant(found), starts, False
         known = len(_significant(found))
-        for outcome in jobs.run("starts in search of modes", count, descend):
+        for outcome in jobs.run("starts in search of modes", count, descend, size=size):
             if "snapshot" in outcome:
                 point = model.restored(outcome["snapshot"])
                 if not any(mode.is_at(point, float(outcome["cost"])) for mode in found):

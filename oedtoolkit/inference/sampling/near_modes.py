@@ -65,5 +65,5 @@ class NearModesSampler(Weighing[list[Bent]]):
         if part < len(proposal):
             law = proposal[part].law
             z = proposal[part].bent(law.mean + law.narrowed(offset))
-        ratios = np.log(self._shares) + [*(each.log_ratio(z) for each in proposal), 0.0]
-        return z, float(np.logaddexp.reduce(ratios)), {}
+        ratios = [*(each.log_ratio(z) for each in proposal), 0.0]
+        return z, float(np.logaddexp.reduce(np.log(self._shares) + ratios)), {}

@@ -19,6 +19,7 @@ from oedtoolkit.inference.draws import ListedDraws, ModelDraws, Read
 from oedtoolkit.inference.laplace.further import further_criterion
 from oedtoolkit.inference.posterior import Diagnostics, ModelPosterior
 from oedtoolkit.inference.sampling.records import Sampled
+from oedtoolkit.parallel.sharing import failing_draw
 
 # The worth of further sensors is averaged over the model's tangents at this many draws.
 LINEARISED = 32
@@ -36,7 +37,8 @@ class SampledPosterior(ModelPosterior):
         self, model: Model, observations: Observations, sampled: Sampled, diagnostics: Diagnostics
     ) -> None:
         # Each snapshot is let go as it is restored, or the draws would be in memory twice.
-        points = [model.restored(record.pop("snapshot")) for record in sampled.records]
+        restored = model.only(observations.rows).restored
+        points = [restored(record.pop("snapshot")) for record in sampled.records]
         super().__init__(model, observations, points[0], diagnostics)
         forecasts = np.array([record["forecasts"] for record in sampled.records])
         self.draws = ModelDraws(model, [point.parameter for point in points], points)
@@ -61,12 +63,15 @@ class SampledPosterior(ModelPosterior):
         return Marginal.of_draws(self.draws.forecast(name), self.weights)
 
     def solved_draw(self, key: Key) -> Linearization:
-        return self.draws.solved[self._row(key)]
+        with failing_draw(key):
+            return self.draws.solved[self._row(key)].seen_by(self.model)
 
-    def fresh_draw(self, key: Key) -> tuple[Linearization, float]:
-        """A new, independent draw, and the log of its weight."""
+    def fresh_draw(self, key: Key, model: Model) -> tuple[Linearization, float]:
+        """A new, independent draw as `model` reads it, and its log weight. May raise FailedDraw."""
         row = int(np.searchsorted(self._cumulative, key.generator("start").random()))
-        return self._renewed(self.draws.solved[row], key)
+        point, log_weight = self._renewed(self.draws.solved[row], key)
+        with failing_draw(key):
+            return point.seen_by(model), log_weight
 
     def chains(self, n: int, seed: int = 0) -> tuple[ModelDraws, int]:
         if self._chains > 1:
