@@ -9,7 +9,7 @@ import oedtoolkit as oed
 from oedtoolkit.cli import options, outside
 from oedtoolkit.cli.options import ENGINE, FILES, GOAL, LIMITS, names, option
 from oedtoolkit.cli.problems import described, open_source, usual_budget
-from oedtoolkit.cli.tables import Tables, gis_writer, is_surrogate
+from oedtoolkit.cli.tables import Tables, gis_writer, is_surrogate, sites_of
 from oedtoolkit.cli.terminal import is_root, job, progress, show
 from oedtoolkit.core.errors import InputError
 
@@ -105,8 +105,13 @@ def design(
             seed=seed,
             **options.occasions(experiments, times, occasion_cost),
         )
-        if values and data is None:
-            raise InputError("--values goes with --data")
+        columns = {
+            "values": values,
+            "time-column": time_column,
+            "experiment-column": experiment_column,
+        }
+        if data is None and (idle := [flag for flag, column in columns.items() if column]):
+            raise InputError(f"--{idle[0]} goes with --data")
         tables = Tables(id, coordinates, decimal, encoding, values, time_column, experiment_column)
         source: Any
         if files := outside.Outside(problem, forecasts, jacobian, covariance, control, settings):
@@ -122,8 +127,7 @@ def design(
             )
         given = tables.readings(data, source, listed) if data else None
         if constraints:
-            own = source.sensors(listed) if is_surrogate(source) else source.sites
-            listed = oed.read_constraints(tables.read(constraints), own, id)
+            listed = oed.read_constraints(tables.read(constraints), sites_of(source, listed), id)
         write_gis = gis_writer(gis, crs, force, source, listed)
         plan = oed.plan(
             source,

@@ -67,7 +67,8 @@ def evaluate(
             raise InputError("--candidates goes with a PEST case or an ensemble")
         else:
             source = open_source(problem, settings, ranks_per_solve, device)
-        listed = tables.sites(sites) if is_surrogate(source) and is_table(sites) else None
+        table = sites if is_table(sites) else None
+        listed = tables.sites(table) if is_surrogate(source) else None
         present = names(installed)
         chosen = listed.ids if listed else tables.layout(sites, source)
         write_gis = gis_writer(gis, crs, force, source, listed)
@@ -92,7 +93,7 @@ def evaluate(
             importance=importance,
             out=out,
             force=force,
-            inputs=described(problem, settings, sites, candidates, control, *rivals or ()),
+            inputs=described(problem, settings, table, candidates, control, *rivals or ()),
             progress=shown,
             **options.occasions(experiments, times, occasion_cost),
             max_cost=max_cost,

@@ -17,7 +17,7 @@ from oedtoolkit.core.errors import InputError
 def infer(
     data: Annotated[Path, option(FILES, "Readings at any of the sites, by id.", "CSV")],
     problem: Annotated[
-        str | None, Argument(metavar="PROBLEM", help="As for design; a surrogate needs none.")
+        str | None, Argument(metavar="PROBLEM", help="As for verify; --surrogate needs none.")
     ] = None,
     sites: Annotated[
         Path | None, option(FILES, "For a surrogate: coordinates, if --data has none.", "CSV")
@@ -56,6 +56,8 @@ def infer(
     with job(), progress() as shown:
         if (problem is None and surrogate is None) or (problem and sites):
             raise InputError("give a PROBLEM, which has its own sites, or else --surrogate MODEL")
+        if settings and not problem:
+            raise InputError("--set goes with a PROBLEM")
         model = surrogate and oed.Surrogate.load(surrogate, device)
         source: Any = build_problem(problem, settings, ranks_per_solve) if problem else model
         tables = Tables(id, coordinates, decimal, encoding, values, time_column, experiment_column)

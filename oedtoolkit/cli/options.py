@@ -147,12 +147,9 @@ def occasions(
     if costs and len(costs) == 1 and "=" not in costs[0]:
         options["occasion_costs"] = _number(costs[0], "--occasion-cost")
     elif costs:
-        pairs = (each.rpartition("=") for each in costs)
         options["occasion_costs"] = {
-            _number(name[2:], "--occasion-cost") if name.startswith("t=") else name: _number(
-                cost, "--occasion-cost"
-            )
-            for name, _, cost in pairs
+            _number(name[2:], "--occasion-cost") if name.startswith("t=") else name: cost
+            for name, cost in by_name(costs, "--occasion-cost").items()
         }
     return options
 
@@ -161,18 +158,27 @@ def goals(texts: list[str] | None) -> str | dict[str, float]:
     """A request's `goal`. A single one has no weight, so its name may hold any character."""
     if len(texts := texts or ["eig"]) == 1:
         return texts[0]
-    pairs = [text.rsplit("=", 1) if "=" in text else [text, "1"] for text in texts]
-    weights = {name: _number(weight, "--goal's weight") for name, weight in pairs}
-    if len(weights) < len(pairs):
-        raise InputError(f"a goal is named more than once, in {', '.join(texts)}")
-    return weights
+    return by_name([text if "=" in text else f"{text}=1" for text in texts], "--goal")
 
 
-def _number(text: str, flag: str) -> float:
+def by_name(
+    texts: list[str] | None, flag: str, default: str = "", kind: type = float
+) -> dict[str, Any]:
+    """The numbers of a repeated option, NAME=NUMBER. A bare number has the `default` name."""
+    pairs = [text.rpartition("=") for text in texts or ()]
+    numbers = {name or default: _number(number, flag, kind) for name, _, number in pairs}
+    if "" in numbers:
+        raise InputError(f"{flag} needs NAME=NUMBER each time, in {', '.join(texts or ())}")
+    if len(numbers) < len(pairs):
+        raise InputError(f"{flag} has a name more than once, in {', '.join(texts or ())}")
+    return numbers
+
+
+def _number(text: str, flag: str, kind: type = float) -> Any:
     try:
-        return float(text)
+        return kind(text)
     except ValueError:
-        raise InputError(f"{flag} needs a number, not {text!r}") from None
+        raise InputError(f"{flag} needs a {'whole ' * (kind is int)}number, not {text!r}") from None
 
 
 def noise_change(

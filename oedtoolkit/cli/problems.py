@@ -17,6 +17,7 @@ from oedtoolkit.core.errors import InputError, listing
 
 # The built-in problems, with their usual budgets.
 BUILT_IN = {"subsurface": 8, "bvp": 4, "darcy": 8, "source": 4, "plume": 10, "pumping": 6}
+_SWITCH = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
 
 def usual_budget(name: str, budget: int | None) -> int:
@@ -28,37 +29,38 @@ def usual_budget(name: str, budget: int | None) -> int:
 
 def open_source(name: str, settings: list[str] | None, ranks_per_solve: int, device: str) -> Any:
     """Whatever the PROBLEM argument names. Collective."""
-    if name not in BUILT_IN and Path(name, "study.h5").is_file():
-        name = str(Path(name, "study.h5"))
-    if not _is_saved(name):
+    if (path := _saved_file(name)) is None:
         return build_problem(name, settings, ranks_per_solve)
     if settings:
         raise InputError(f"{name} is already made, so --set cannot change it")
-    return oed.load(name, device)
+    return oed.load(path, device)
 
 
 def described(name: str, settings: list[str] | None, *files: Path | str | None) -> dict[str, str]:
     """The PROBLEM argument and the fingerprints of the files that were used, for a report."""
     from oedtoolkit.io.fingerprints import fingerprints
 
-    built = (
-        {}
-        if _is_saved(name) or (name not in BUILT_IN and Path(name).is_dir())
-        else {"Problem": " ".join([Path(name).name, *(settings or ())])}
-    )
     paths = [file_and_sheet(file)[0] for file in files if file]
-    return built | fingerprints(None if name in BUILT_IN else name, *paths)
+    if saved := _saved_file(name):
+        return fingerprints(saved, *paths)
+    built = {"Problem": " ".join([Path(name).name, *(settings or ())])}
+    return built | fingerprints(None if name in BUILT_IN else file_and_sheet(name)[0], *paths)
 
 
-def _is_saved(name: str) -> bool:
-    return name not in BUILT_IN and not name.endswith(".py") and Path(name).is_file()
+def _saved_file(name: str) -> Path | None:
+    """The file that PROBLEM names, unless it must be built. A plan's folder names its study."""
+    if name in BUILT_IN or name.endswith(".py"):
+        return None
+    return next((path for path in (Path(name), Path(name, "study.h5")) if path.is_file()), None)
 
 
 def build_problem(
     name: str, settings: list[str] | None, ranks_per_solve: int | None
 ) -> oed.Problem:
     """The problem, with its mesh on groups of `ranks_per_solve` ranks, or on all. Collective."""
-    build, values = _builder(name), dict(map(_setting, settings or ()))
+    build = _builder(name)
+    signature = inspect.signature(build)
+    values = dict(_setting(text, signature) for text in settings or ())
     from mpi4py import MPI
 
     world = MPI.COMM_WORLD
@@ -66,9 +68,9 @@ def build_problem(
     if world.size % ranks:
         raise InputError(f"--ranks-per-solve {ranks} does not divide the {world.size} ranks")
     try:
-        inspect.signature(build).bind(world, **values)
+        signature.bind(world, **values)
     except TypeError as error:
-        accepted = list(inspect.signature(build).parameters)[1:]
+        accepted = list(signature.parameters)[1:]
         raise InputError(
             f"build(comm, **settings) of {name}: {error}. Its settings are: {listing(accepted)}"
         ) from None
@@ -94,10 +96,19 @@ def _builder(name: str) -> Callable[..., Any]:
     return build
 
 
-def _setting(text: str) -> tuple[str, Any]:
-    name, equals, value = text.partition("=")
+def _setting(text: str, signature: inspect.Signature) -> tuple[str, Any]:
+    """A Python literal, or else text. The kind of the setting's default settles any doubt."""
+    name, equals, stated = text.partition("=")
     if not equals:
         raise InputError(f"--set takes NAME=VALUE, not {text!r}")
-    with suppress(ValueError, SyntaxError):
-        return name, ast.literal_eval(value)
+    default, value = getattr(signature.parameters.get(name), "default", None), stated
+    with suppress(ValueError, SyntaxError, TypeError):
+        value = ast.literal_eval(stated)
+    if isinstance(default, bool) and isinstance(value, str):
+        # As text, "false" would count as true.
+        if value.lower() not in _SWITCH:
+            raise InputError(f"--set {name} takes true or false, not {stated!r}")
+        return name, _SWITCH[value.lower()]
+    if isinstance(default, str) and isinstance(value, int | float | complex):
+        return name, stated
     return name, value

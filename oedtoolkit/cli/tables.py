@@ -51,11 +51,11 @@ class Tables:
     def readings(self, path: Path, source: Any, listed: oed.Sites | None) -> oed.Observations:
         """Readings by id, of a problem's sites or at those that are `listed` for a surrogate."""
         table, values = self.read(path), names(self.values)
+        when = {"time": self.time, "experiment": self.experiment}
         if is_surrogate(source):
-            return source.read_readings(table, listed, self.id, values, names(self.coordinates))
-        return oed.read_readings(
-            table, source.sites, self.id, values, time=self.time, experiment=self.experiment
-        )
+            axes = names(self.coordinates)
+            return source.read_readings(table, listed, self.id, values, axes, **when)
+        return oed.read_readings(table, sites_of(source, None), self.id, values, **when)
 
 
 def is_table(text: str) -> bool:

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import re
 import sys
 import traceback
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TextIO
 
 from oedtoolkit.cli.options import with_flags
 from oedtoolkit.cli.problems import build_problem
@@ -38,7 +39,8 @@ def job() -> Iterator[None]:
         # No flag can mend a mistake in the user's own Python file.
         steps = {frame.f_code for frame, _ in traceback.walk_tb(error.__traceback__)}
         cause = str(error) if build_problem.__code__ in steps else with_flags(str(error))
-        report_failure(launched_world(), f"error: {cause}" if expected else traceback.format_exc())
+        message = f"error: {cause}" if expected else traceback.format_exc()
+        report_failure(launched_world(), _printable(message, sys.stderr))
         raise SystemExit(1) from None
 
 
@@ -51,7 +53,7 @@ def _plain_warnings() -> Iterator[None]:
         if not issubclass(category, InputWarning):
             usual(message, category, *where)
         elif is_root():
-            print(f"note: {message}", file=sys.stderr, flush=True)
+            print(_printable(f"note: {message}", sys.stderr), file=sys.stderr, flush=True)
 
     with warnings.catch_warnings():
         warnings.showwarning = plainly  # type: ignore[assignment]
@@ -61,9 +63,15 @@ def _plain_warnings() -> Iterator[None]:
 def show(result: object, written_to: object = None) -> None:
     """Print a result from one rank, and where it was written."""
     if is_root():
-        print(result, flush=True)
-        if written_to:
-            print(f"Wrote the results to {written_to}", flush=True)
+        text = f"{result}\nWrote the results to {written_to}" if written_to else str(result)
+        print(_printable(text, sys.stdout), flush=True)
+
+
+def _printable(text: str, stream: TextIO) -> str:
+    """With escapes for what the stream cannot encode, and for codes that a terminal would obey."""
+    text = re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda code: f"\\x{ord(code[0]):02x}", text)
+    encoding = stream.encoding or "utf-8"
+    return text.encode(encoding, "backslashreplace").decode(encoding)
 
 
 @contextmanager

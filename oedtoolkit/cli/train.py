@@ -1,6 +1,5 @@
 """`oed train`."""
 
-from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated
 
@@ -10,7 +9,6 @@ import oedtoolkit as oed
 from oedtoolkit.cli import options
 from oedtoolkit.cli.options import ENGINE, FILES, option
 from oedtoolkit.cli.terminal import is_root, job, progress, show
-from oedtoolkit.core.errors import InputError
 
 
 def train(
@@ -45,8 +43,8 @@ def train(
             method=method,
             density=density,
             device=device,
-            code_size=_by_name(code_size, int, "--code-size"),
-            tolerance=_by_name(tolerance, float, "--tolerance"),
+            code_size=options.by_name(code_size, "--code-size", "state", int),
+            tolerance=options.by_name(tolerance, "--tolerance", "state"),
             loss=loss,
             effort=effort,
             out=out,
@@ -55,11 +53,3 @@ def train(
             progress=shown,
         )
     show(surrogate.report, out)
-
-
-def _by_name[T](texts: list[str] | None, number: Callable[[str], T], flag: str) -> dict[str, T]:
-    pairs = (text.rpartition("=") for text in texts or ())
-    try:
-        return {name or "state": number(value) for name, _, value in pairs}
-    except ValueError as error:
-        raise InputError(f"{flag} takes a number or NAME=NUMBER: {error}") from None

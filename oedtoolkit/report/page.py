@@ -10,6 +10,7 @@ import jinja2
 import numpy as np
 from matplotlib.figure import Figure
 
+from oedtoolkit.core.errors import counted
 from oedtoolkit.core.noise_model import NoiseModel
 from oedtoolkit.core.results.printing import money, number
 from oedtoolkit.core.results.verification import Verification
@@ -76,7 +77,7 @@ def _request(plan: Findings) -> dict[str, Any]:
     noise, label = NoiseModel(plan.design.sites), plan.assessment.label
     cases = ["the noise"] * bool(request.robust and noise.uncertain.any())
     cases += ["the loss of any one sensor"] * request.sensor_loss
-    cases += [f"{len(request.rivals)} rival studies"] * bool(request.rivals)
+    cases += [counted(len(request.rivals), "rival model")] * bool(request.rivals)
     limit = constraints.max_cost
     facts = {
         "Goal": f"the {'least' if goal else 'greatest'} {label}",

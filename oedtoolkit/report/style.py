@@ -4,8 +4,10 @@ import io
 import textwrap
 from typing import Any
 
+from matplotlib.backend_bases import RendererBase
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
+from matplotlib.text import Text
 
 from oedtoolkit.io.files import FilePath, replacing
 
@@ -24,6 +26,12 @@ def shortened(text: str, most: int) -> str:
 
 class _Shown(Figure):
     """A figure that a notebook shows, whether or not pyplot is in use."""
+
+    def draw(self, renderer: RendererBase) -> None:
+        # A user's settings may send all text through LaTeX, which would run their ids as code.
+        for text in self.findobj(Text):
+            text.set_usetex(False)
+        super().draw(renderer)
 
     def _repr_png_(self) -> bytes:
         return png(self)
@@ -48,6 +56,6 @@ def png(figure: Figure) -> bytes:
 
 
 def save(figure: Figure, path: FilePath) -> None:
-    """Write a whole picture or none; the suffix gives the format."""
+    """Write a whole PNG file, or none."""
     with replacing(path) as scratch:
-        figure.savefig(scratch)
+        scratch.write_bytes(png(figure))

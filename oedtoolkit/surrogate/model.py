@@ -224,6 +224,9 @@ class Surrogate:
         id: str | None = None,
         values: Sequence[str] | None = None,
         coordinates: Sequence[str] | None = None,
+        *,
+        time: str | None = None,
+        experiment: str | None = None,
     ) -> Observations:
         """As `read_readings`: at `sites`, or the table's coordinates, or the dataset's sites."""
         table = path if isinstance(path, Table) else read_table(path)
@@ -231,7 +234,9 @@ class Surrogate:
             width = self.coupling.components
             places = coordinates or places_of_readings(table, width, id, values)
             sites = read_sites(table, id, places) if places else None
-        return read_readings(table, self.sensors(sites), id, values)
+        return read_readings(
+            table, self.sensors(sites), id, values, time=time, experiment=experiment
+        )
 
     def _kinds_at(self, sensors: Sites) -> tuple[str, ...] | None:
         """Those of the candidates at the sensors' places, or None if any sensor is elsewhere."""

@@ -119,7 +119,7 @@ def test_vector_readings_at_map_coordinates(linear, tmp_path):
         ("design bvp --sites sites.csv", "only a surrogate"),
         ("infer --data readings.csv", "--surrogate"),
         ("train runs.h5 --out model.safetensors", "--force"),
-        ("train runs.h5 --out other --code-size many", "NAME=NUMBER"),
+        ("train runs.h5 --out other --code-size many", "needs a whole number"),
         ("train sites.csv --out other", "not written by oedtoolkit"),
     ],
 )
