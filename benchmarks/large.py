@@ -61,7 +61,7 @@ def leaky_block(cells: int, clock: Clock, distorted: bool = False) -> oed.Proble
     """Flow through a block that leaks everywhere. Release 0.1.0 can build it too."""
     space = cube(cells, distorted)
     clock.mark("The mesh")
-    prior = oed.MaternPrior(space, std=1.0, range=max(0.5, 2 / cells))
+    prior = oed.MaternPrior(space, std=1.0, range=max(0.5, 3 / cells))
     clock.mark("The prior and its variance")
     top = fem.locate_dofs_geometrical(space, lambda x: np.isclose(x[2], 1))
     problem = oed.Problem(
