@@ -67,6 +67,12 @@ def radiation(u: Any, m: Any, p: Any) -> ufl.Form:
     return (exp(m) * inner(grad(u), grad(p)) + (4 * u**4 - 6) * p) * ufl.dx(degree=3)
 
 
+def thinning(u: Any, m: Any, p: Any) -> ufl.Form:
+    """Flow along a duct, of a fluid whose viscosity falls as it is sheared."""
+    viscosity = exp(m) * (1 + inner(grad(u), grad(u))) ** -0.2
+    return (viscosity * inner(grad(u), grad(p)) - 3 * p) * ufl.dx(degree=2)
+
+
 CASES = {
     "subsurface": Case(flow, dim=2, cells=64, degree=1, gamma=0.04, delta=0.2),
     "transport": Case(transport, dim=2, cells=48, degree=2, gamma=0.1, delta=0.8, symmetric=False),
@@ -78,6 +84,7 @@ CASES = {
         burgers, dim=2, cells=40, degree=2, gamma=0.1, delta=1.0, linear=False, symmetric=False
     ),
     "radiation": Case(radiation, dim=3, cells=14, degree=1, gamma=0.15, delta=1.5, linear=False),
+    "thinning": Case(thinning, dim=2, cells=72, degree=1, gamma=0.1, delta=1.0, linear=False),
     "reaction": Case(
         reaction, dim=2, cells=13, degree=2, gamma=0.15, delta=0.9, linear=False, symmetric=False
     ),

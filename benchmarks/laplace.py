@@ -15,6 +15,7 @@ TITLES = {
     "leakage": "Leaky flow, 3-D, 16³",
     "burgers": "Burgers' equation, P2, 40²",
     "radiation": "A radiating block, 3-D, 14³",
+    "thinning": "Shear-thinning flow, 72²",
 }
 SENSORS = 50
 
