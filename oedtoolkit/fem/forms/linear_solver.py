@@ -192,8 +192,11 @@ class LinearSolver:
             raise singular()
         self._probed = True
 
-    def solve(self, block: Floats, transpose: bool = False) -> Floats:
-        """The solutions for one right-hand side (n,) or a block (k, n)."""
+    def solve(self, block: Floats, transpose: bool = False, around: Floats | None = None) -> Floats:
+        """The solutions for one right-hand side (n,) or a block (k, n).
+
+        If they are corrections to a state, give that as `around`; see `refined`.
+        """
         rows, transpose = np.atleast_2d(block), transpose and not self._symmetric
         self.count += len(rows)
         if not self._checks_residuals:
@@ -204,21 +207,12 @@ class LinearSolver:
             ksp, multiply = self._transposed_solver(), self.matrix.apply_transpose
         try:
             solve = partial(self._solve, ksp)
-            solutions = refined(solve, multiply, rows, self._scale(), self._comm)
+            solutions = refined(solve, multiply, rows, self._scale(), self._comm, around)
         except ConvergenceError as error:
             if not self._short_of_memory:
                 raise
             raise self._too_large(", and a Krylov method did not converge in its place") from error
         return solutions.reshape(block.shape)
-
-    def solve_into(self, source: PETSc.Vec, target: PETSc.Vec) -> None:
-        """`solve` for a PETSc vector, which saves copying it in Newton's inner loop."""
-        if self._checks_residuals:
-            target.array_w[:] = self.solve(source.array_r.copy())
-        else:
-            self.count += 1
-            self.ksp.solve(source, target)
-            _check(self.ksp)
 
     def _scale(self) -> Floats:
         """What to divide each row by, so that rows in different units weigh alike."""

@@ -25,7 +25,12 @@ MOST_REFINEMENTS = 12
 
 
 def refined(
-    solve: Operator, multiply: Operator, block: Floats, scale: Floats, comm: Intracomm
+    solve: Operator,
+    multiply: Operator,
+    block: Floats,
+    scale: Floats,
+    comm: Intracomm,
+    around: Floats | None = None,
 ) -> Floats:
     """Accurate solutions of A x = b for a block (k, n), or a ConvergenceError. Collective.
 
@@ -35,6 +40,8 @@ def refined(
         block: The right-hand sides.
         scale: Divides each row before a norm is taken, so that units do not matter.
         comm: The ranks that share the rows.
+        around: A state that the solutions correct. The rounding errors in its residual need no
+            solving, and have no solution if A is singular.
     """
 
     def norms(vectors: Floats) -> Floats:
@@ -50,7 +57,9 @@ def refined(
         if unsolved.any():
             # With random signs the terms of A x no longer cancel, which shows their size.
             signs = np.random.default_rng(comm.rank).choice([-1.0, 1.0], len(scale))
-            rounded = errors <= ROUNDING * norms(multiply(signs * solutions[pending]))
+            if around is not None:
+                unsolved &= ~(errors <= ROUNDING * norms(multiply(signs * around[None])))
+            rounded = unsolved & (errors <= ROUNDING * norms(multiply(signs * solutions[pending])))
             if (rounded & (errors > SINGULAR * sizes[pending])).any():
                 raise singular()
             unsolved &= ~rounded

@@ -51,11 +51,15 @@ def chord_steps(
                 equation.factorise()
             for _ in range(MOST_STEPS):
                 equation.load(w)
-                state, step = w[:size], -equation.solver.solve(equation.residual())
+                state, step = w[:size], -equation.correction(equation.residual())
+                end = np.concatenate([state + step, w[size:]])
+                if not steps:
+                    scales = equation.scales.of(state, end[:size])
+                step, state = step / scales, state / scales
                 length, scale = np.sqrt(summed(comm, np.array([step @ step, state @ state])))
                 if not length < last:
                     break
-                best, end = w, np.concatenate([state + step, w[size:]])
+                best = w
                 if length <= LAST_STEP * scale:
                     return end, Reached.SOLUTION
                 # While each step halves, the error that is left is less than the last step.

@@ -20,6 +20,7 @@ from oedtoolkit.fem.forms.sides import check_sides, with_sides
 from oedtoolkit.fem.priors.unknowns import Unknowns
 from oedtoolkit.fem.solve.boundary import Boundary
 from oedtoolkit.fem.solve.operator import Operator
+from oedtoolkit.fem.solve.scales import Scales
 
 
 class Multipliers(NamedTuple):
@@ -81,6 +82,7 @@ class Equation:
         key = Operator, form_key(by_state), boundary.dofs.tobytes(), repr(sorted(options.items()))
         self.operator = shared.get(key, operator) if shared and self.linear else operator()
         self.solver = self.operator.solver
+        self.scales = Scales(state.function_space, self.solver)
         self._factorised: tuple[Floats | None, int] = (None, 0)
         self._differentiated: Floats | None = None
         self._weighted: tuple[Floats, Multipliers] | None = None
@@ -93,6 +95,10 @@ class Equation:
     def residual(self) -> Floats:
         """R at the loaded point, with zeros at the prescribed entries."""
         return self._free(self._residual.assemble())
+
+    def correction(self, residual: Floats) -> Floats:
+        """What to take off the loaded state to remove its residual, by the last factorisation."""
+        return self.solver.solve(residual, around=self.state.x.array[: self.size])
 
     def factorise(self, w: Floats | None = None) -> None:
         """Assemble and factorise ∂R/∂u at the loaded point.

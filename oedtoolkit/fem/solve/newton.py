@@ -14,7 +14,13 @@ from oedtoolkit.fem.forms.linear_solver import Options, configure, is_on, reason
 from oedtoolkit.fem.solve.equation import Equation
 
 # Convergence is judged by the step relative to the state, as a residual's size depends on units.
-NEWTON: Options = {"snes_stol": 1e-8, "snes_rtol": 0.0, "snes_atol": 1e-100, "snes_max_it": 30}
+LAST_STEP, MOST_ITERATIONS = 1e-8, 30
+NEWTON: Options = {
+    "snes_stol": LAST_STEP,
+    "snes_rtol": 0.0,
+    "snes_atol": 1e-100,
+    "snes_max_it": MOST_ITERATIONS,
+}
 # The last factorisation is reused while each step multiplies the residual by less than this.
 FAST_DECREASE = 1e-3
 
@@ -123,7 +129,7 @@ class Newton:
             self._factorise()
         if not self._failure:
             with self._keeping_failure():
-                self._equation.solver.solve_into(residual, step)
+                step.array_w[:] = self._equation.correction(residual.array_r.copy())
         if self._failure:
             step.set(np.nan)
 

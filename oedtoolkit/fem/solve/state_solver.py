@@ -12,6 +12,7 @@ from oedtoolkit.fem.forms.linear_solver import Options
 from oedtoolkit.fem.solve.chord import Enough, Reached, chord_steps
 from oedtoolkit.fem.solve.equation import Equation
 from oedtoolkit.fem.solve.newton import Newton, check_options
+from oedtoolkit.fem.solve.settling import settled
 from oedtoolkit.parallel.collectives import dot, everywhere
 
 # Continuation gives up when a stage covers less than this share of the way.
@@ -145,7 +146,10 @@ class StateSolver:
             if self._misfit(reached, offset) < self._misfit(guess, offset):
                 guess = reached
         try:
-            return self._finite(np.concatenate([last.solve(guess, offset), z]))
+            state = last.solve(guess, offset)
+            if equation.scales.several and last.factorised:
+                state = settled(equation, state, offset)
+            return self._finite(np.concatenate([state, z]))
         finally:
             # With a singular Jacobian, Newton's method either fails, or finds one state of many. A
             # missing boundary condition is missing at every draw, so one passed test is enough.
