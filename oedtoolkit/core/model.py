@@ -70,8 +70,8 @@ class Gaussian(Protocol):
     def deviations(self, keys: Sequence[Key]) -> Floats:
         """Draws from N(0, C), (keys, n)."""
 
-    def variance(self) -> Floats:
-        """The diagonal of C."""
+    def variance(self, learned: Floats | None = None) -> Floats:
+        """The diagonal of C, or an estimate. Subtract no more from it than `learned`, (n,)."""
 
 
 class FieldUnknown(Protocol):
@@ -87,6 +87,10 @@ class FieldUnknown(Protocol):
     @property
     def weights(self) -> Floats:
         """This rank's weights for an average over where it is unknown, one for each entry."""
+
+    @property
+    def estimated(self) -> bool:
+        """Whether its prior's `variance` is an estimate."""
 
     @property
     def nodes(self) -> Floats:

@@ -117,10 +117,15 @@ class ModelPosterior(Posterior):
     def nodal(self) -> Moments:
         """Those of this rank's entries of z."""
 
+    @property
+    def nodal_mean(self) -> Floats:
+        """The mean alone, which may cost much less."""
+        return self.nodal.mean
+
     @cached_property
     def mean(self) -> Any:
         """The mean of each unknown."""
-        return self._by_unknown(self.nodal.mean, lambda marginal: marginal.mean)
+        return self._by_unknown(self.nodal_mean, lambda marginal: marginal.mean)
 
     def variance(self) -> Any:
         """The variance at each node of a field, and of each entry of a vector."""

@@ -36,5 +36,5 @@ class Restricted:
     def deviations(self, keys: Sequence[Key]) -> Floats:
         return self.mask * self._prior.deviations(keys)
 
-    def variance(self) -> Floats:
-        return self.mask * self._prior.variance()
+    def variance(self, learned: Floats | None = None) -> Floats:
+        return self.mask * self._prior.variance(learned)

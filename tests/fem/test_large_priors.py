@@ -10,8 +10,11 @@ from models import SELF, WORLD
 from scipy.spatial import Delaunay
 
 import oedtoolkit as oed
-from oedtoolkit.fem.priors import tiles, variances
+from oedtoolkit.fem.priors import pointwise
+from oedtoolkit.fem.priors.variances import corrections, methods, tiles
+from oedtoolkit.inference.studies import linearize
 from oedtoolkit.parallel import memory
+from oedtoolkit.parallel.collectives import summed
 
 pytestmark = pytest.mark.parallel
 
@@ -70,7 +73,7 @@ IRREGULAR = {
 
 def unscaled_std(prior):
     """At every entry that is not known, in the order of their places."""
-    space, variances = prior.space, prior.support.extended(prior._unscaled_variance)
+    space, variances = prior.space, prior.support.extended(prior._unscaled.values)
     places = space.tabulate_dof_coordinates().repeat(space.dofmap.index_map_bs, axis=0)
     own = np.column_stack([places[: len(prior.mean)], variances**0.5])
     rows = np.vstack(space.mesh.comm.allgather(own[prior.free]))
@@ -88,7 +91,7 @@ def compare(build, exact):
 @pytest.mark.parametrize("case", IRREGULAR)
 def test_tiles_are_within_two_percent_and_the_same_on_any_ranks(case, monkeypatch):
     exact = unscaled_std(IRREGULAR[case](SELF))
-    monkeypatch.setattr(variances, "WHOLE_UP_TO", {2: 0, 3: 0})
+    monkeypatch.setattr(methods, "WHOLE_UP_TO", {2: 0, 3: 0})
     monkeypatch.setattr(tiles, "TILE", {2: 400, 3: 700})
     assert compare(IRREGULAR[case], exact) > 1e-6
 
@@ -98,7 +101,7 @@ def test_tiles_widen_their_margins_where_cells_are_flat_beside_the_ranges(monkey
         return matern(slit(comm, 2, 44), range=[30, 0.1])
 
     exact = unscaled_std(build(SELF))
-    monkeypatch.setattr(variances, "WHOLE_UP_TO", {2: 0})
+    monkeypatch.setattr(methods, "WHOLE_UP_TO", {2: 0})
     monkeypatch.setattr(tiles, "TILE", {2: 400})
     assert compare(build, exact) > 1e-6
     monkeypatch.setattr(tiles, "PASSES", np.inf)
@@ -121,7 +124,7 @@ def test_a_variance_that_would_not_fit_in_memory_is_refused(monkeypatch):
 )
 def test_kriging_serves_a_regular_mesh_and_is_the_same_on_any_ranks(build, monkeypatch):
     exact = unscaled_std(build(SELF))
-    monkeypatch.setattr(variances, "KRIGED_ABOVE", 0)
+    monkeypatch.setattr(methods, "KRIGED_ABOVE", 0)
     assert compare(build, exact) > 1e-6
 
 
@@ -138,8 +141,90 @@ def hollow(comm):
     return matern(mesh, cells=outer)
 
 
-@pytest.mark.parametrize("build", [uneven, hollow])
+def sheared(comm):
+    mesh = bricks(comm, 10)
+    mesh.geometry.x[:, 0] += 0.1 * mesh.geometry.x[:, 1]
+    return matern(mesh)
+
+
+@pytest.mark.parametrize("build", [uneven, hollow, sheared])
 def test_kriging_is_not_used_where_it_could_be_wrong(build, monkeypatch):
     exact = unscaled_std(build(SELF))
-    monkeypatch.setattr(variances, "KRIGED_ABOVE", 0)
+    monkeypatch.setattr(methods, "KRIGED_ABOVE", 0)
     assert compare(build, exact) < 1e-9
+
+
+def read_directly(prior):
+    """Precise readings of the field itself, at four nodes."""
+    points = np.array([[3, 4, 5], [6, 6, 10], [0, 2, 7], [8, 3, 3]]) / 10
+    space = fem.functionspace(prior.space.mesh, ("Lagrange", 1))
+    pde = oed.PDE(space, lambda u, m, p: (u - m) * p * ufl.dx)
+    return oed.Problem(pde, prior, oed.PointSensors(points, lambda u, m: m), oed.Noise(0.01))
+
+
+def mapped_stds(problem):
+    """At the vertices: by a solve for each, from the Laplace posterior, and from a plan."""
+    posterior, study = oed.laplace(problem, np.zeros(4)), oed.linearize(problem, 4)
+    points = study.domain.vertices[study.contents.fine_vertices]
+    at_points = posterior.model.interpolation("m", points)
+    nodal = summed(posterior.law.comm, at_points @ posterior.nodal.std)
+    after = oed.plan(study, 4).uncertainty.fields["m"].after
+    return posterior.parameter(points=points).std.ravel(), nodal, after
+
+
+ROUTES = {
+    "solves": [],
+    "the whole inverse": [(pointwise, "FEW_SOLVES", 0)],
+    "interpolation": [
+        (pointwise, "FEW_SOLVES", 0),
+        (pointwise, "EXACT_UP_TO", {3: 0}),
+        (corrections, "BATCH", 16),
+    ],
+    "low-rank factors": [(linearize, "MOST_DENSE", 0)],
+    "tiles": [
+        (methods, "KRIGED_ABOVE", np.inf),
+        (methods, "WHOLE_UP_TO", {3: 0}),
+        (tiles, "TILE", {3: 400}),
+    ],
+}
+
+
+@pytest.mark.parametrize("route", ROUTES)
+def test_an_estimated_variance_leaves_small_posterior_variances_right(route, monkeypatch):
+    for setting in [(methods, "KRIGED_ABOVE", 0), *ROUTES[route]]:
+        monkeypatch.setattr(*setting)
+
+    def build(comm):
+        return read_directly(matern(bricks(comm, 10), std=lambda x: 2 + x[0], range=1.2))
+
+    problem = build(WORLD)
+    assert problem.prior.estimated
+    exact, *maps = mapped_stds(problem)
+    assert exact.min() == pytest.approx(0.01, rel=1e-3)
+    for found in maps:
+        assert found == pytest.approx(exact, rel=0.015)
+    if WORLD.size > 1:
+        assert np.array(maps) == pytest.approx(np.array(mapped_stds(build(SELF))[1:]), rel=1e-5)
+
+
+def test_a_fields_average_variance_is_right_in_every_sample_when_little_is_left(monkeypatch):
+    monkeypatch.setattr(methods, "KRIGED_ABOVE", 0)
+    problem = read_directly(matern(bricks(WORLD, 10), range=30))
+    assert problem.prior.estimated
+    posterior = oed.laplace(problem, np.zeros(4))
+    field = problem.model().prior.fields["m"]
+    nodes, weights = (np.concatenate(WORLD.allgather(x)) for x in (field.nodes, field.weights))
+    exact = np.sqrt(weights @ posterior.parameter(points=nodes).std.ravel() ** 2)
+    goal = oed.optimize(oed.linearize(problem, 6), 4, goal="m").goal
+    assert goal.after == pytest.approx(exact, rel=1e-4)
+
+
+def test_corrections_that_fail_their_test_say_so():
+    points = np.random.default_rng(0).random((4_000, 3))
+    true = 1 + 0.01 * np.random.default_rng(1).standard_normal(len(points))
+
+    def exact(asked):
+        return true[np.ravel(asked)]
+
+    with pytest.warns(oed.InputWarning, match="may be off by"):
+        corrections.corrected(SELF, exact, np.ones(len(true)), 0.95 * true, points)

@@ -10,8 +10,8 @@ from scipy.special import gamma, kv
 import oedtoolkit as oed
 from oedtoolkit.core.randomness import Key, Stream
 from oedtoolkit.core.results.marginal import Marginal
-from oedtoolkit.fem.priors.diagonal import selected_inverses
 from oedtoolkit.fem.priors.unknowns import Unknowns
+from oedtoolkit.fem.priors.variances.diagonal import selected_inverses
 
 
 def keys(count, stream=Stream.CHECK):

@@ -17,7 +17,7 @@ from oedtoolkit.core.randomness import Key
 from oedtoolkit.fem.forms.assembly import Matrix, Vector, assign, owned_size
 from oedtoolkit.fem.forms.fields import cell_noise
 from oedtoolkit.fem.forms.linear_solver import LinearSolver
-from oedtoolkit.fem.priors.variances import Variances
+from oedtoolkit.fem.priors.variances.methods import Variances
 from oedtoolkit.parallel.collectives import summed
 
 type Expr = ufl.core.expr.Expr
@@ -53,7 +53,12 @@ class Elliptic(ABC):
     """The covariance C = A⁻¹MA⁻¹, for an operator A and a mass matrix M. Collective.
 
     Entries that are not `free` take no part. Blocks must be zero there.
+
+    Attributes:
+        nodes: The continuous space in which the equation is solved.
     """
+
+    nodes: fem.FunctionSpace
 
     def __init__(self, space: fem.FunctionSpace, operator: Coefficients, free: np.ndarray) -> None:
         self.space, self.comm, self.free = space, space.mesh.comm, free
@@ -72,18 +77,26 @@ class Elliptic(ABC):
             load[:] = self._load(key.generator(name))
         return self._smoothed(self.free * loads)
 
-    def _variances(self, entries: list[list[int]]) -> Floats:
-        """The exact ones of some entries, each listed by the rank that owns it."""
-        units = np.zeros((len(entries), len(self.free)))
-        for unit, entry in zip(units, entries, strict=True):
-            unit[entry] = 1.0
-        return self.gram(units).diagonal()
+    def places(self) -> Floats:
+        """Those of this rank's entries, in coordinates in which the field is isotropic."""
+        nodes = self.space.tabulate_dof_coordinates()[:, : self.space.mesh.geometry.dim]
+        points = nodes.repeat(self.space.dofmap.index_map_bs, axis=0)[: len(self.free)]
+        return points @ np.linalg.cholesky(np.linalg.inv(self._coefficients.in_space))
+
+    def features(self) -> list[Floats]:
+        """What kriging should know of the entries, besides their surroundings."""
+        return []
 
     @abstractmethod
     def precision(self, block: Floats) -> Floats: ...
 
     @abstractmethod
-    def variance(self) -> Floats: ...
+    def methods(self) -> Variances:
+        """The ways to find its variance. They hold copies of the matrices, and so are not kept."""
+
+    @abstractmethod
+    def variance(self, diagonals: Floats) -> Floats:
+        """The diagonal of C, from the `diagonals` of its methods."""
 
     @abstractmethod
     def _smoothed(self, block: Floats) -> Floats:
@@ -103,6 +116,7 @@ class OnNodes(Elliptic):
 
     def __init__(self, space: fem.FunctionSpace, operator: Coefficients, free: np.ndarray) -> None:
         super().__init__(space, operator, free)
+        self.nodes = space
         mesh, degree = space.mesh, 2 * space.ufl_element().embedded_superdegree
         points, weights = basix.make_quadrature(
             mesh.basix_cell(), degree, basix.QuadratureType.gauss_jacobi
@@ -129,11 +143,12 @@ class OnNodes(Elliptic):
     def precision(self, block: Floats) -> Floats:
         return self._operator.apply(self._mass_solver.solve(self._operator.apply(block)))
 
-    def variance(self) -> Floats:
+    def methods(self) -> Variances:
         _, reaction, _, in_space = self._coefficients
-        variances = Variances(self.space, self._solver, self._mass, reaction, in_space, self.free)
-        found = variances.predicted(self.free, self._variances)
-        return np.where(self.free, variances.diagonals()[1] if found is None else found, 1.0)
+        return Variances(self.space, self._solver, self._mass, reaction, in_space, self.free)
+
+    def variance(self, diagonals: Floats) -> Floats:
+        return np.where(self.free, diagonals[1], 1.0)
 
     def _smoothed(self, block: Floats) -> Floats:
         return self._solver.solve(block)
@@ -166,7 +181,7 @@ class OnCells(Elliptic):
     def __init__(self, space: fem.FunctionSpace, operator: Coefficients, free: np.ndarray) -> None:
         super().__init__(space, operator, free)
         mesh, shape = space.mesh, tuple(space.value_shape)
-        self._nodes = nodes = fem.functionspace(mesh, ("Lagrange", 1, shape))
+        self.nodes = nodes = fem.functionspace(mesh, ("Lagrange", 1, shape))
         trial, test = ufl.TrialFunction(nodes), ufl.TestFunction(nodes)
         by_cell = ufl.TestFunction(space)
         middle = basix.geometry(mesh.basix_cell()).mean(axis=0, keepdims=True)
@@ -194,17 +209,17 @@ class OnCells(Elliptic):
     def precision(self, block: Floats) -> Floats:
         return self._roughened(self._roughened(block) / self._volumes)
 
-    def variance(self) -> Floats:
+    def methods(self) -> Variances:
         _, reaction, _, in_space = self._coefficients
-        mass, free = Matrix(self._lumped).assemble(), np.full(owned_size(self._nodes), True)
-        variances = Variances(
-            self._nodes, self._solver, mass, reaction, in_space, free, self._integrals
-        )
+        mass, free = Matrix(self._lumped).assemble(), np.full(owned_size(self.nodes), True)
+        return Variances(self.nodes, self._solver, mass, reaction, in_space, free, self._integrals)
+
+    def features(self) -> list[Floats]:
         # A cell's response to its own source tells of its size and shape.
-        own = 0.3 * np.log([self._own, self._volumes]).T
-        if (found := variances.predicted(self.free, self._variances, own)) is not None:
-            return found
-        once, twice = variances.diagonals() / self._volumes**2
+        return [0.3 * np.log(self._own), 0.3 * np.log(self._volumes)]
+
+    def variance(self, diagonals: Floats) -> Floats:
+        once, twice = diagonals / self._volumes**2
         return self._own * self._volumes * (self._own + 2 * once) + twice
 
     def _smoothed(self, block: Floats) -> Floats:
@@ -231,7 +246,7 @@ class OnCells(Elliptic):
     @cached_property
     def _stiffened_solver(self) -> LinearSolver:
         """For S + EᵀΛ⁻¹E."""
-        return _factorised(Matrix(self._stiffened).assemble(), self._nodes)
+        return _factorised(Matrix(self._stiffened).assemble(), self.nodes)
 
 
 def _blocks(marker: fem.Function) -> np.ndarray:

@@ -49,7 +49,7 @@ class Independent(ABC):
     def deviations(self, keys: Sequence[Key], name: str = "") -> Floats:
         return np.array([self._normals(key, name) for key in keys]) * np.sqrt(self._variance)
 
-    def variance(self) -> Floats:
+    def variance(self, learned: Floats | None = None) -> Floats:
         return self._variance
 
 

@@ -19,6 +19,7 @@ from oedtoolkit.fem.forms.assembly import assign, owned_size
 from oedtoolkit.fem.forms.fields import FieldValue, facet_marker, marker, nodal_values
 from oedtoolkit.fem.forms.resolution import cells_per_length
 from oedtoolkit.fem.priors.elliptic import Coefficients, OnCells, OnNodes
+from oedtoolkit.fem.priors.pointwise import PointwiseVariance
 from oedtoolkit.fem.priors.supports import Part, Region, Surface, Whole
 from oedtoolkit.parallel.collectives import everywhere
 
@@ -84,7 +85,7 @@ class MaternPrior:
         diffusion, normal = _within(mesh, in_space), ufl.FacetNormal(mesh)
         robin = ufl.sqrt(ufl.dot(diffusion * normal, normal))
         self._build(Coefficients(diffusion, 1.0, robin, in_space), mean, free)
-        self._scale = wanted / np.sqrt(self._unscaled_variance)
+        self._scale = wanted / np.sqrt(self._unscaled.values)
         if isinstance(self.support, Part):
             self._elsewhere = mean if elsewhere is None else elsewhere
             outside = self.support.extended(np.ones(len(free))) == 0
@@ -141,9 +142,23 @@ class MaternPrior:
         """Exact draws from N(0, C), (keys, n), for the unknown called `name`."""
         return self.support.extended(self._scale * self._law.deviations(keys, name))
 
-    def variance(self) -> Floats:
-        """The variance at this rank's nodes, which on a large mesh is an estimate."""
-        return self.support.extended(self._scale**2 * self._unscaled_variance)
+    def variance(self, learned: Floats | None = None) -> Floats:
+        """The variance at this rank's nodes, which on a large mesh is an estimate.
+
+        Args:
+            learned: What readings take off it at each node. The estimate is made more accurate
+                wherever the difference would otherwise magnify its error.
+        """
+        found = self._unscaled.values
+        if learned is not None:
+            squares = np.where(self._law.free, self._scale**2, np.inf)
+            found = self._unscaled.covering(self.support.restricted(learned) / squares)
+        return self.support.extended(self._scale**2 * found)
+
+    @property
+    def estimated(self) -> bool:
+        """Whether `variance` is an estimate."""
+        return self._unscaled.estimated
 
     def symbol(self, function: fem.Function) -> ufl.core.expr.Expr:
         """The field in UFL, for a Function that holds its entries."""
@@ -168,8 +183,8 @@ class MaternPrior:
         return self._scale * self.support.restricted(block)
 
     @cached_property
-    def _unscaled_variance(self) -> Floats:
-        return self._law.variance()
+    def _unscaled(self) -> PointwiseVariance:
+        return PointwiseVariance(self._law)
 
 
 def _support(space: fem.FunctionSpace, cells: ArrayLike | None, facets: ArrayLike | None) -> Whole:

@@ -58,6 +58,10 @@ class Field:
         return diagonal / self.prior.comm.allreduce(diagonal.sum())
 
     @property
+    def estimated(self) -> bool:
+        return isinstance(self.prior, MaternPrior) and self.prior.estimated
+
+    @property
     def nodes(self) -> Floats:
         return self._space.tabulate_dof_coordinates()[: len(self.prior.mean) // self.components]
 
@@ -213,8 +217,9 @@ class Unknowns:
     def deviations(self, keys: Sequence[Key]) -> Floats:
         return self._joined(lambda name, part: part.deviations(keys, f"unknown {name}"))
 
-    def variance(self) -> Floats:
-        return self._joined(lambda name, part: part.variance())
+    def variance(self, learned: Floats | None = None) -> Floats:
+        taken = np.zeros(len(self.mean)) if learned is None else learned
+        return self._joined(lambda name, part: part.variance(taken[self.slices[name]]))
 
     def _joined(self, piece: Callable[[str, MaternPrior | Independent], Floats]) -> Floats:
         pieces = [piece(name, part) for name, part in self._parts.items()]

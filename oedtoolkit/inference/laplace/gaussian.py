@@ -42,8 +42,9 @@ class Conditioned:
     def deviations(self, keys: Sequence[Key]) -> Floats:
         return self.narrowed(self._prior.deviations(keys))
 
-    def variance(self) -> Floats:
-        return (self._prior.variance() - self.learned()).clip(0)
+    def variance(self, learned: Floats | None = None) -> Floats:
+        own = self.learned()
+        return (self._prior.variance(own if learned is None else own + learned) - own).clip(0)
 
     def learned(self) -> Floats:
         """What the readings take off each entry's variance."""

@@ -193,6 +193,10 @@ class LaplacePosterior(ModelPosterior):
     def nodal(self) -> Moments:
         return Moments(self.law.mean, np.sqrt(self.law.variance()))
 
+    @property
+    def nodal_mean(self) -> Floats:
+        return self.law.mean
+
     @cached_property
     def _forecasts(self) -> Floats:
         """Each one's mean and standard deviation, as the model gives them."""

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from oedtoolkit.core.arrays import Floats, in_blocks
+from oedtoolkit.core.arrays import BLOCK, Floats, in_blocks
 from oedtoolkit.core.model import Gaussian, Linearization, Model
 from oedtoolkit.core.randomness import Key
 from oedtoolkit.design.study.contents import Contents, ZoneMap
@@ -22,6 +22,8 @@ STEP = 1e-5
 FEW_ENTRIES = 64
 # Zones' own variances are kept in as many samples as fit in so many floats.
 ZONE_FLOATS = 2**22
+# Noise-free readings keep this share of their variance as noise, which hides rounding errors.
+LEAST_NOISE = 1e-10
 
 type Named = dict[str, Floats]
 
@@ -65,7 +67,8 @@ class GoalBlocks:
         for name in self._fields:
             field = self._unknowns.fields[name]
             rows = cross[:, field.entries]
-            blocks |= self._variances(name, rows, key)
+            learned = self._most_learned(name, key, jacobian[:, field.entries], rows)
+            blocks |= self._variances(name, rows, key, learned)
             rows *= np.sqrt(field.weights)
             blocks[f"cross_gram.{name}"] = summed(comm, rows @ rows.T)
         return blocks | {"gram": (gram + gram.T) / 2}
@@ -83,15 +86,16 @@ class GoalBlocks:
             weights = self._unknowns.fields[name].weights
             # Readings inform the field only along the columns of C Jᵀ F. Find an orthonormal basis
             # of those, and then each reading's covariance with each basis function.
-            tests = self._tests(factor)
-            modes = in_blocks(prior.covariance, in_blocks(point.transpose, tests)[:, entries])
+            tested = in_blocks(point.transpose, self._tests(factor))[:, entries]
+            modes = in_blocks(prior.covariance, tested)
+            learned = self._most_learned(name, key, tested, modes)
             sizes, axes = np.linalg.eigh(summed(prior.comm, (modes * weights) @ modes.T))
             kept = sizes > 1e-14 * sizes[-1]
             kept[-1] = True
             modes = (axes[:, kept] / np.sqrt(sizes[kept].clip(1e-300))).T @ modes
             directions = single.padded(in_blocks(prior.covariance, modes * weights))
             blocks[f"cross_factor.{name}"] = in_blocks(point.jacobian, directions).T
-            blocks |= self._variances(name, modes, key)
+            blocks |= self._variances(name, modes, key, learned)
         return blocks
 
     def _forecasts(self, point: Linearization, key: Key) -> Named:
@@ -146,14 +150,27 @@ class GoalBlocks:
             blocks |= {f"zone_variance.{name}": slopes**2, f"zone_covariance.{name}": scaled}
         return blocks
 
-    def _variances(self, name: str, rows: Floats, key: Key) -> Named:
+    def _most_learned(self, name: str, key: Key, jacobian: Floats, rows: Floats) -> Floats | None:
+        """The most that any design could take off a field's variance, if its maps need that.
+
+        Args:
+            jacobian: The field's columns of J, or some weighted sums of their rows, (k, n).
+            rows: C applied to those.
+        """
+        if key.sample >= FINE_SAMPLES or not self._unknowns.fields[name].estimated:
+            return None
+        gram = summed(self._unknowns.comm, jacobian @ rows.T)
+        scale = np.sqrt(np.where(gram.diagonal() > 0, gram.diagonal(), 1.0))
+        sizes, axes = np.linalg.eigh(gram / np.outer(scale, scale))
+        whitening = axes.T / scale / np.sqrt(sizes.clip(LEAST_NOISE))[:, None]
+        blocks = np.split(whitening, range(BLOCK, len(whitening), BLOCK))
+        return sum((np.square(each @ rows).sum(axis=0) for each in blocks), np.zeros(rows.shape[1]))
+
+    def _variances(self, name: str, rows: Floats, key: Key, learned: Floats | None) -> Named:
         """A field's mean prior variance. For maps, its variance and `rows` (k, n) at vertices."""
         prior, _ = self._part(name)
-        blocks = {
-            f"variance.{name}": np.array(
-                dot(prior.comm, self._unknowns.fields[name].weights, prior.variance())
-            )
-        }
+        variance, weights = prior.variance(learned), self._unknowns.fields[name].weights
+        blocks = {f"variance.{name}": np.array(dot(prior.comm, weights, variance))}
         fine, coarse = self._at_vertices[name]
         shape = (-1, self._unknowns.fields[name].components)
 
@@ -165,8 +182,7 @@ class GoalBlocks:
 
         blocks[f"coarse_covariance.{name}"] = at(coarse)
         if key.sample < FINE_SAMPLES:
-            variance = summed(prior.comm, fine @ prior.variance())
-            blocks[f"field_variance.{name}"] = variance.reshape(shape)
+            blocks[f"field_variance.{name}"] = summed(prior.comm, fine @ variance).reshape(shape)
             blocks[f"field_covariance.{name}"] = at(fine)
         return blocks
 
@@ -191,6 +207,13 @@ class GoalBlocks:
             name: [self._model.interpolation(name, vertices[level]) for level in levels]
             for name in self._fields
         }
+
+
+def level_variances(blocks: Named, contents: Contents) -> None:
+    """Give each field's mean prior variance in the first sample to all, as it is more accurate."""
+    for name, kind in contents.unknowns.items():
+        if kind == "field" and (variances := blocks.get(f"variance.{name}")) is not None:
+            variances[FINE_SAMPLES:] = variances[0]
 
 
 def contents_of(model: Model) -> Contents:

@@ -25,7 +25,7 @@ from oedtoolkit.inference.jacobians import jacobian_rows, whitened_jacobian
 from oedtoolkit.inference.laplace.map_point import MOST_ITERATIONS, NewtonCG
 from oedtoolkit.inference.posterior import ModelPosterior
 from oedtoolkit.inference.steps import describe_steps, stepped_unknowns
-from oedtoolkit.inference.studies.goal_blocks import GoalBlocks, contents_of
+from oedtoolkit.inference.studies.goal_blocks import GoalBlocks, contents_of, level_variances
 from oedtoolkit.inference.studies.in_hand import inference_for, posterior_in_hand, readings_in_hand
 from oedtoolkit.inference.studies.low_rank import low_rank_factor
 from oedtoolkit.io.checkpoints import Checkpoint
@@ -141,6 +141,7 @@ def linearize(
         at, seed, failed, solves, mesh, tolerance, versions(), exact=exact, notes=model.notes
     )
     blocks = _stacked(results)
+    level_variances(blocks, contents)
     return Study(sites, sites.noise or {}, blocks, model.pictured, provenance, contents)
 
 
@@ -176,7 +177,7 @@ class Sampler:
         self._draw = posterior.solved_draw if posterior else partial(solved_draw, model)
         self.dense = model.sites.reading_count <= (MOST_DENSE_ALONE if exact else MOST_DENSE)
         if exact:
-            mean = posterior.nodal.mean if posterior else model.prior.mean
+            mean = posterior.nodal_mean if posterior else model.prior.mean
             self._draw = lambda key: model.at(mean)
 
     def blocks(self, key: Key, at: str) -> dict[str, Floats]:

@@ -1,11 +1,10 @@
 """The choice of a method for an elliptic field's pointwise variance.
 
-A small mesh gets the exact one. On a larger solid that is convex, kriging is tried first, since it
+A small mesh gets the exact one. On a larger solid that is a box, kriging is tried first, since it
 is much the cheapest. Otherwise, or if that fails its test, the mesh is inverted whole or in tiles.
 """
 
 import math
-from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
@@ -18,13 +17,14 @@ from scipy.spatial import ConvexHull
 from oedtoolkit.core.arrays import Floats, Indices
 from oedtoolkit.fem.forms.assembly import Matrix, Vector
 from oedtoolkit.fem.forms.linear_solver import LinearSolver
-from oedtoolkit.fem.priors.kriging import kriged, surroundings
-from oedtoolkit.fem.priors.rows import Rows
-from oedtoolkit.fem.priors.tiles import Tiles, exact_diagonals
+from oedtoolkit.fem.priors.variances.kriging import kriged, surroundings
+from oedtoolkit.fem.priors.variances.picking import Exact, scattered
+from oedtoolkit.fem.priors.variances.rows import Rows
+from oedtoolkit.fem.priors.variances.tiles import Tiles, exact_diagonals
 from oedtoolkit.parallel.collectives import everywhere, owned_range, summed
 
 # Above so many nodes, a solid's exact variance takes more than a few seconds.
-KRIGED_ABOVE = 20_000
+KRIGED_ABOVE = 50_000
 # By dimension, the most nodes for which it is about as fast as tiles, and needs at most 2 GB.
 WHOLE_UP_TO = {1: 400_000, 2: 400_000, 3: 80_000}
 # Tiles are tested at so many nodes, each of which costs a solve.
@@ -41,6 +41,9 @@ class Variances:
         reaction, diffusion: The coefficients in A, a number and a matrix (d, d).
         free: Which of this rank's entries of u are not known.
         reads: E, whose rows each read one cell. By default, the identity.
+
+    Attributes:
+        tiled: Whether the mesh is too large to invert whole, unless that is needed.
     """
 
     def __init__(
@@ -59,24 +62,23 @@ class Variances:
         self._reads = rows.matrices[2] if reads else identity
         self._mesh, self._whole_reads = space.mesh, reads
         self._dim, self._nodes = space.mesh.topology.dim, space.dofmap.index_map.size_global
-        self._points = rows.points @ np.linalg.cholesky(np.linalg.inv(diffusion))
+        self._isotropic = np.linalg.cholesky(np.linalg.inv(diffusion))
+        self._points = rows.points @ self._isotropic
+        self.tiled = self._nodes > WHOLE_UP_TO[self._dim]
 
-    def predicted(
-        self, free: np.ndarray, exact: Callable[[list[list[int]]], Floats], *more: Floats
-    ) -> Floats | None:
+    def predicted(self, free: np.ndarray, exact: Exact, *more: Floats) -> Floats | None:
         """By kriging, or None if that is not the method.
 
         Args:
             free: Which of this rank's entries of E u are not known.
-            exact: As for `kriged`.
             more: Further features of the entries.
         """
         if self._dim < 3 or self._nodes <= KRIGED_ABOVE:
             return None
-        # Near an inward corner or a known zone, unlike nodes can look alike. The test of kriging
-        # would not try them, and so could miss errors of several percent.
+        # Near a known zone, or faces that are not at right angles, unlike nodes can look alike.
+        # The test of kriging may not try them, and so could miss errors of several percent.
         rows = self._rows
-        if not (everywhere(rows.comm, free.all()) and _is_convex(self._mesh)):
+        if not (everywhere(rows.comm, free.all()) and _is_box(self._mesh, self._isotropic)):
             return None
         at_nodes = surroundings(
             self._solver.matrix, self._mass, self._reaction, rows, self._profile
@@ -87,9 +89,9 @@ class Variances:
         features = [means @ rows.extended(each) for each in at_nodes.T]
         return kriged(rows.comm, np.column_stack([*features, *more]), means @ self._points, exact)
 
-    def diagonals(self) -> Floats:
+    def diagonals(self, whole: bool = False) -> Floats:
         """diag(EA⁻¹Eᵀ) and diag(EA⁻¹MA⁻¹Eᵀ), (2, this rank's entries), by selected inversion."""
-        if self._nodes <= WHOLE_UP_TO[self._dim]:
+        if whole or not self.tiled:
             return exact_diagonals(self._rows, self._reads)
         profile = self._rows.extended(self._profile)
         tiles = Tiles(self._rows, self._points, profile, self._dim)
@@ -99,9 +101,7 @@ class Variances:
         """This rank's part of a few entries that read some columns, and their exact variances."""
         comm, weights = self._rows.comm, abs(self._reads)
         able = np.flatnonzero(weights @ among)
-        # The choice is scattered, and depends only on places, not on the partition.
-        centres = weights[able] @ self._points / weights[able].sum(axis=1)[:, None]
-        scores = (0.3 + 997 * centres @ np.sqrt([2, 3, 5])[: centres.shape[1]]) % 1
+        scores = scattered(weights[able] @ self._points / weights[able].sum(axis=1)[:, None])
         least = np.sort(np.concatenate(comm.allgather(np.sort(scores)[:PROBES])))[:PROBES]
         entries = able[scores <= least.max(initial=0.0)]
         mine, count = owned_range(comm, len(entries))
@@ -116,11 +116,21 @@ class Variances:
         return self._free * self._solver.solve(self._mass.apply(1.0 * self._free))
 
 
-def _is_convex(mesh: Mesh) -> bool:
-    """Whether a solid's boundary is as large as that of its convex hull. A crack adds to it too."""
+def _is_box(mesh: Mesh, isotropic: Floats) -> bool:
+    """Whether a solid has no hole or crack, and its points times `isotropic` make a box."""
     space = fem.functionspace(mesh, ("Lagrange", 1))
     shares = Vector(ufl.TestFunction(space) * ufl.ds).assemble()
     outer = space.tabulate_dof_coordinates()[: len(shares)][shares != 0]
     points = np.vstack(mesh.comm.allgather(outer))
-    hull = ConvexHull(points - points.mean(axis=0)).area
-    return mesh.comm.bcast(math.isclose(mesh.comm.allreduce(shares.sum()), hull, rel_tol=1e-8))
+    hull = ConvexHull(points - points.mean(axis=0))
+    convex = math.isclose(mesh.comm.allreduce(shares.sum()), hull.area, rel_tol=1e-6)
+    # A box is the only convex solid that fills the bounds along three of its faces' normals.
+    corners = hull.points[hull.vertices] @ isotropic
+    normals = np.linalg.solve(isotropic, hull.equations[:, :3].T).T
+    axes = np.empty((0, 3))
+    for _ in range(3):
+        across = normals - normals @ axes.T @ axes
+        lengths = np.linalg.norm(across, axis=1)
+        axes = np.vstack([axes, across[lengths.argmax()] / lengths.max()])
+    bounds = np.ptp(corners @ axes.T, axis=0).prod() / np.linalg.det(isotropic)
+    return mesh.comm.bcast(convex and math.isclose(bounds, hull.volume, rel_tol=1e-5))

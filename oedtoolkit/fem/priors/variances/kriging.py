@@ -2,11 +2,10 @@
 
 Nodes that lie alike towards the boundary, among like cells, have like variances. A few solves
 describe each node's surroundings, and a Gaussian process learns the log variance from that
-description. It always asks for the node of which it is least sure, and predicts the answer first.
-So it is tested on its hardest cases, and it gives up unless it passes.
+description. It asks for the nodes of which it is least sure, and predicts each answer first. It
+also asks for scattered nodes, since where cells are sheared it can be sure and yet wrong. So it is
+tested on both its hardest and its ordinary cases, and it gives up unless it passes.
 """
-
-from collections.abc import Callable
 
 import numpy as np
 from mpi4py.MPI import Intracomm
@@ -16,13 +15,17 @@ from oedtoolkit.core.arrays import Floats
 from oedtoolkit.core.reporting import Tally
 from oedtoolkit.fem.forms.assembly import Matrix, each_vector
 from oedtoolkit.fem.forms.linear_solver import Options, configure
-from oedtoolkit.fem.priors.rows import Rows
+from oedtoolkit.fem.priors.variances.picking import Exact, highest, scattered
+from oedtoolkit.fem.priors.variances.rows import Rows
 from oedtoolkit.parallel.collectives import summed
 
-BATCH, MOST_BATCHES = 32, 4
-# The largest error in log variance, over a batch, that passes; and one that leaves no hope.
-# The first is 0.8% of the standard deviation, which leaves room for nodes that were not tried.
-PASSES, HOPELESS = 0.016, 0.05
+BATCH, MOST_BATCHES = 32, 5
+# The largest errors in log variance that pass, at a hard node and at a scattered one. They are 0.8%
+# and 0.5% of the standard deviation, which leaves room for nodes that were not tried.
+PASSES = (0.016, 0.01)
+# So many times those errors leave no hope.
+HOPELESS = 3.0
+GOLDEN = (5**0.5 - 1) / 2
 # The reaction is multiplied by these, to feel the boundary at a third of the range, and so on.
 SHIFTS = (9.0, 81.0, 729.0)
 # This share of its diagonal confines the operator's response to a few cells.
@@ -74,20 +77,18 @@ def surroundings(
     return np.column_stack(features) if all(converged) else None
 
 
-def kriged(
-    comm: Intracomm, features: Floats, points: Floats, exact: Callable[[list[list[int]]], Floats]
-) -> Floats | None:
+def kriged(comm: Intracomm, features: Floats, points: Floats, exact: Exact) -> Floats | None:
     """The variance of each of this rank's entries, or None if it cannot be trusted. Collective.
 
     Args:
         features: Those of the entries, (entries, features).
         points: Their places, which choose among entries that are alike.
-        exact: Gives the variances of some entries, each listed by the rank that owns it.
     """
     sums = summed(comm, np.append(features.sum(axis=0), len(features)))
     features = features - sums[:-1] / sums[-1]
     squares = np.einsum("ij,ij->i", features, features)
     doubt, preference = CONSTANT + CURVED + squares, _preference(comm, points)
+    lots = scattered(points)
     # A pivoted Cholesky factor of the kernel, and its rows at the entries that were asked for.
     factor = np.zeros((BATCH * MOST_BATCHES, len(features)))
     triangle, weights = np.zeros((len(factor),) * 2), np.zeros(len(factor))
@@ -95,10 +96,10 @@ def kriged(
     for batch in range(MOST_BATCHES):
         steps, asked = range(batch * BATCH, (batch + 1) * BATCH), []
         for step in steps:
-            scores = doubt * preference
-            owner = int(np.argmax(comm.allgather(scores.max(initial=-np.inf))))
-            asked.append([int(scores.argmax())] if comm.rank == owner else [])
-            mine = [(features[n], factor[:step, n], doubt[n]) for n in asked[-1]]
+            scores = (lots + step * GOLDEN) % 1 if batch and step % 2 else doubt * preference
+            owner, picked = highest(comm, scores)
+            asked.append(picked)
+            mine = [(features[n], factor[:step, n], doubt[n]) for n in picked]
             ((chosen, row, left),) = comm.bcast(mine, owner)
             triangle[step, : step + 1] = *row, np.sqrt(left + NUGGET)
             products = features @ chosen
@@ -112,8 +113,9 @@ def kriged(
             if not step:
                 level = value
             error = value - level - triangle[step, :step] @ weights[:step]
-            weights[step], worst = error / triangle[step, step], max(worst, abs(error))
-        passed = batch > 0 and worst <= PASSES
+            weights[step] = error / triangle[step, step]
+            worst = max(worst, abs(error) / PASSES[step % 2])
+        passed = batch > 0 and worst <= 1
         if passed or (batch > 0 and worst > HOPELESS):
             tally.add(len(factor) - steps.start)
             return np.exp(level + weights[: steps.stop] @ factor[: steps.stop]) if passed else None

@@ -19,9 +19,9 @@ from scipy.sparse.csgraph import connected_components
 from oedtoolkit.core.arrays import Floats, Indices
 from oedtoolkit.core.progress import silent
 from oedtoolkit.core.reporting import Tally, reporting
-from oedtoolkit.fem.priors.boxes import Boxes
-from oedtoolkit.fem.priors.diagonal import selected_inverses
-from oedtoolkit.fem.priors.rows import Rows
+from oedtoolkit.fem.priors.variances.boxes import Boxes
+from oedtoolkit.fem.priors.variances.diagonal import selected_inverses
+from oedtoolkit.fem.priors.variances.rows import Rows
 from oedtoolkit.parallel.collectives import everywhere, failing_together, large
 
 # By dimension, the most nodes in a tile, and in the smallest patch.
