@@ -13,7 +13,7 @@ from oedtoolkit.core.model import Gaussian, Linearization, Model
 from oedtoolkit.core.randomness import Key
 from oedtoolkit.design.study.contents import Contents, ZoneMap
 from oedtoolkit.design.study.maps import FINE_SAMPLES, mapped_vertices
-from oedtoolkit.parallel.collectives import dot, summed
+from oedtoolkit.parallel.collectives import dot, everywhere, summed
 from oedtoolkit.parallel.sharing import failing_draw
 
 # The step in z of the central difference of a vector unknown's transform.
@@ -24,6 +24,9 @@ FEW_ENTRIES = 64
 ZONE_FLOATS = 2**22
 # Noise-free readings keep this share of their variance as noise, which hides rounding errors.
 LEAST_NOISE = 1e-10
+# If even all the readings, with no noise, leave this share of a field's variance everywhere, its
+# estimate serves for maps. A design has few of them, with noise, and leaves much more.
+ALWAYS_LEFT = 1 / 8
 
 type Named = dict[str, Floats]
 
@@ -157,14 +160,17 @@ class GoalBlocks:
             jacobian: The field's columns of J, or some weighted sums of their rows, (k, n).
             rows: C applied to those.
         """
-        if key.sample >= FINE_SAMPLES or not self._unknowns.fields[name].estimated:
+        field = self._unknowns.fields[name]
+        if key.sample >= FINE_SAMPLES or not field.estimated:
             return None
         gram = summed(self._unknowns.comm, jacobian @ rows.T)
         scale = np.sqrt(np.where(gram.diagonal() > 0, gram.diagonal(), 1.0))
         sizes, axes = np.linalg.eigh(gram / np.outer(scale, scale))
         whitening = axes.T / scale / np.sqrt(sizes.clip(LEAST_NOISE))[:, None]
         blocks = np.split(whitening, range(BLOCK, len(whitening), BLOCK))
-        return sum((np.square(each @ rows).sum(axis=0) for each in blocks), np.zeros(rows.shape[1]))
+        learned = sum((np.square(x @ rows).sum(axis=0) for x in blocks), np.zeros(rows.shape[1]))
+        enough = learned <= (1 - ALWAYS_LEFT) * field.prior.variance()
+        return None if everywhere(field.prior.comm, enough.all()) else learned
 
     def _variances(self, name: str, rows: Floats, key: Key, learned: Floats | None) -> Named:
         """A field's mean prior variance. For maps, its variance and `rows` (k, n) at vertices."""
