@@ -109,3 +109,47 @@ def test_a_search_that_rough_solves_mislead_starts_again(monkeypatch):
     assert oed.linearize(problem, 2, at="map").blocks["map_norm"] == pytest.approx(
         expected, rel=1e-3
     )
+
+
+def test_no_trial_strays_far_into_the_priors_tails(monkeypatch):
+    """The readings are so nonlinear in m that whole Gauss-Newton steps are of 100 prior stds."""
+    space = fem.functionspace(create_unit_square(SELF, 10, 10), ("Lagrange", 1))
+
+    def thinning(u, m, p):
+        viscosity = ufl.exp(m) * (1 + ufl.inner(ufl.grad(u), ufl.grad(u))) ** -0.2
+        return (viscosity * ufl.inner(ufl.grad(u), ufl.grad(p)) - 3 * p) * ufl.dx(degree=2)
+
+    problem = oed.Problem(
+        oed.PDE(space, thinning, [clamp(space, at_left)]),
+        oed.MaternPrior(space, 1.5, 0.8),
+        oed.PointSensors(scattered(20, 2)),
+        oed.Noise(0.01),
+    )
+    prior, moved, distances = problem.model().prior, Solution.moved, []
+
+    def measured(point, z, negligible=None):
+        distances.append(np.sqrt(z @ prior.precision(z)))
+        return moved(point, z, negligible)
+
+    monkeypatch.setattr(Solution, "moved", measured)
+    for seed in range(4):
+        assert oed.laplace(problem, oed.draw_truth(problem, seed=seed).readings).misfit < 1.5
+    assert max(distances) < 20
+
+
+@pytest.mark.parallel
+def test_a_linear_model_needs_its_jacobian_once():
+    space = fem.functionspace(create_unit_square(WORLD, 10, 10), ("Lagrange", 1))
+
+    def heated(u, m, p):
+        return (ufl.inner(ufl.grad(u), ufl.grad(p)) - m * p) * ufl.dx
+
+    problem = oed.Problem(
+        oed.PDE(space, heated, [clamp(space, at_left)]),
+        oed.MaternPrior(space, 1.0, 0.5),
+        oed.PointSensors(scattered(60, 2)),
+        oed.Noise(1e-5),
+    )
+    posterior = oed.laplace(problem, oed.draw_truth(problem).readings)
+    # One Jacobian is for the search, through all its stages, and one for the spectrum.
+    assert posterior.misfit < 1.5 and posterior.diagnostics.solves < 3 * 60

@@ -19,6 +19,8 @@ LAST_ROUGH_STEP = 1e-2
 # If a step is longer than this share of the one before, a new factorisation is cheaper.
 SLOWEST = 0.2
 MOST_STEPS = 20
+# The derivatives at a rough solution may use a factorisation made this near, relative to the state.
+SAME_JACOBIAN = 0.05
 
 type Enough = Callable[[Floats], bool]
 """Whether an error, which is a direction in w, is too small to matter. Collective."""
@@ -43,7 +45,7 @@ def chord_steps(
     comm, size, best = equation.unknowns.comm, equation.size, w
     with suppress(ConvergenceError, np.linalg.LinAlgError):
         for fresh in (False, True):
-            w, last = best, np.inf
+            w, last, travelled = best, np.inf, 0.0
             steps: list[Floats] = []
             ends: list[Floats] = []
             if fresh:
@@ -59,12 +61,14 @@ def chord_steps(
                 length, scale = np.sqrt(summed(comm, np.array([step @ step, state @ state])))
                 if not length < last:
                     break
-                best = w
+                best, travelled = w, travelled + length
                 if length <= LAST_STEP * scale:
                     return end, Reached.SOLUTION
                 # While each step halves, the error that is left is less than the last step.
                 shrinking = bool(steps) and length <= min(last / 2, LAST_ROUGH_STEP * scale)
                 if enough and shrinking and enough(end - w):
+                    if fresh and travelled <= SAME_JACOBIAN * scale:
+                        equation.keep_factors_for(end)
                     return end, Reached.NEAR_ENOUGH
                 if length > (0.5 if fresh else SLOWEST) * last:
                     break

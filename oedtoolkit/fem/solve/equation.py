@@ -110,6 +110,10 @@ class Equation:
         self.operator.factorise(checked=w is not None)
         self._factorised = (w, self.operator.version)
 
+    def keep_factors_for(self, w: Floats) -> None:
+        """Let derivatives at w use the last factorisation, made nearby. They will be inexact."""
+        self._factorised = (w, self.operator.version)
+
     def lifted(self, change: Floats) -> Floats:
         """What a change in the prescribed entries adds to `residual`, at the loaded point."""
         self._differentiated = None

@@ -22,7 +22,7 @@ NEWTON: Options = {
     "snes_max_it": MOST_ITERATIONS,
 }
 # The last factorisation is reused while each step multiplies the residual by less than this.
-FAST_DECREASE = 1e-3
+FAST_DECREASE = 0.05
 
 # PETSc's other types need what a PDE does not state: bounds, grids, subdomains or callbacks.
 CHOICES = {

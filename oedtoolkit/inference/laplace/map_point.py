@@ -29,6 +29,15 @@ GAUSS_NEWTON_DISTANCE, GAUSS_NEWTON_DECREASE = 2.0, 0.2
 # Where the curvature is nearly zero, Newton's step is far too long. So it is cut at this many times
 # the length of the Gauss-Newton step, or at one std if that is more (Steihaug's rule).
 TRUST_FACTOR = 3.0
+# A step of many prior stds can lead to where the PDE is very costly to solve, or has no solution.
+# So it is cut at a reach: at first, this much more than the start's distance from the prior mean.
+FIRST_REACH = 3.0
+# A rejected step shrinks the reach. One that gains this share of what was predicted widens it.
+GOOD_SHARE, REACH_GROWTH = 0.5, 2.0
+# In a narrow valley a smaller reach would also cut the steps back to its floor, and stall.
+LEAST_REACH = 1.0
+# A correction that is longer than this share of its step is not of second order, and is not tried.
+LONGEST_CORRECTION = 0.5
 # After a step longer than this, a nonlinear PDE is solved only until the cost's error is this share
 # of the step's slope.
 ROUGH_STEP, ROUGH_SHARE = 0.3, 0.005
@@ -95,6 +104,7 @@ class NewtonCG:
         self._preconditioner = DataSpaceInverse(prior, whitening)
         self._weight = self._last_weight = weight
         self._gram_at_mean, self._rough_share = gram_at_mean, ROUGH_SHARE
+        self._reach = FIRST_REACH
 
     def solve(
         self,
@@ -123,7 +133,7 @@ class NewtonCG:
         misfit, last_step, contraction = np.sqrt(np.mean(iterate.residual**2)), np.inf, 0.0
         largest, last_weight = 1.0 if gently else LARGEST_MISFIT, self._last_weight
         self._weight = min((largest / max(misfit, largest)) ** 2, last_weight)
-        decrease = 0.0
+        decrease, self._reach = 0.0, FIRST_REACH + np.sqrt(abs(iterate.prior_norm))
         for iteration in range(max_iterations + 1):
             # Less noise can only raise a minimum's cost.
             if last_step <= STAGE_STEP and iterate.tempered_cost(self._weight) > 2 * ceiling:
@@ -160,7 +170,7 @@ class NewtonCG:
             )
             slope = dot(self._prior.comm, gradient, step)
             contraction, last_step = np.sqrt(abs(slope)) / (last_step or 1), np.sqrt(abs(slope))
-            if (accepted := self._line_search(iterate, step, dual, slope)) is None:
+            if (accepted := self._line_search(iterate, step, dual, slope, fresh)) is None:
                 break
             before, after = (each.tempered_cost(self._weight) for each in (iterate, accepted))
             iterate, decrease = accepted, 1 - after / before if before else 0.0
@@ -241,15 +251,21 @@ class NewtonCG:
         return self._weight * self._whitening.weigh(readings)
 
     def _line_search(
-        self, iterate: Iterate, step: Floats, dual: Floats, slope: float
+        self, iterate: Iterate, step: Floats, dual: Floats, slope: float, fresh: bool
     ) -> Iterate | None:
-        cost = iterate.tempered_cost(self._weight)
+        """The next iterate along a step, if any is better. This also updates the reach.
+
+        Args:
+            fresh: Whether the preconditioner holds the Jacobian at `iterate`.
+        """
+        cost, size = iterate.tempered_cost(self._weight), self._prior_length(step, dual)
         # Close to the solution, the decrease is smaller than the cost's round-off.
         slack = 1e-10 * (1 + cost) + self._weight * iterate.error
         change: Floats | None = None
-        for length in 0.5 ** np.arange(MOST_HALVINGS):
-            bound = cost + ARMIJO * length * slope + slack
+        for halvings in range(MOST_HALVINGS):
+            length = self._reach / max(size, self._reach) / 2**halvings
             fall = -length * slope
+            bound = cost - ARMIJO * fall + slack
             error = self._rough_share * fall / self._weight if fall > ROUGH_STEP**2 else 0.0
             trial, trial_cost = self._try(iterate, length * step, length * dual, error)
             # Second-order correction: move the trial towards the readings that J predicted for it.
@@ -257,17 +273,30 @@ class NewtonCG:
                 if trial is None or trial_cost <= bound or not self._preconditioner.ready:
                     break
                 if change is None:
-                    change = self._whitening.apply(iterate.point.jacobian(step))
+                    change = (
+                        self._preconditioner.change(step)
+                        if fresh
+                        else self._whitening.apply(iterate.point.jacobian(step))
+                    )
                 missed = iterate.residual + length * change - trial.residual
+                correction = self._preconditioner.fit(missed, self._weight)
+                if not self._prior_length(*correction) <= LONGEST_CORRECTION * length * size:
+                    break
                 excess = trial_cost - bound
-                trial, trial_cost = self._try(
-                    trial, *self._preconditioner.fit(missed, self._weight), error
-                )
+                trial, trial_cost = self._try(trial, *correction, error)
                 if trial_cost - bound > excess / 4:
                     break
             if trial_cost <= bound:
+                if halvings:
+                    self._reach = max(length * size, LEAST_REACH)
+                if cost - trial_cost > GOOD_SHARE * fall * (1 - length / 2):
+                    self._reach = max(self._reach, REACH_GROWTH * length * size)
                 return trial
         return None
+
+    def _prior_length(self, step: Floats, dual: Floats) -> float:
+        """In prior stds."""
+        return np.sqrt(abs(dot(self._prior.comm, step, dual)))
 
     def _try(
         self, iterate: Iterate, step: Floats, dual: Floats, error: float

@@ -15,6 +15,8 @@ ROWS_PER_CG_STEP = 6
 # More posterior stds than this from the MAP point, an old Jacobian points the wrong way. Keeping it
 # for an iteration costs about so many CG steps, in rejected trials and further iterations.
 FAR, COST_OF_STALENESS = 5.0, 50
+# A Jacobian that predicts the change in the readings to this share is as good as new.
+LINEAR = 1e-8
 
 
 class DataSpaceInverse:
@@ -26,15 +28,18 @@ class DataSpaceInverse:
     def __init__(self, prior: Gaussian, whitening: Whitening) -> None:
         self._prior, self._whitening = prior, whitening
         self.ready, self._build_cost = False, np.nan
+        self._origin = prior.mean, np.zeros(0)  # The parameter and the readings where J was built.
         self._spent = 12.0  # About what the first Newton steps would cost without it.
 
     def refresh(self, point: Linearization, distance: float, needed: bool) -> bool:
-        """Rebuild at `point` if worthwhile, and say if so.
+        """Rebuild at `point` if worthwhile, and say whether J is now the one there.
 
         `distance` is about how far the MAP point is, in posterior stds.
         """
         if np.isnan(self._build_cost):
             self._build_cost = self._cost_at(point)
+        if self.ready and self._is_linear_up_to(point):
+            return True
         self._spent += COST_OF_STALENESS * (distance > FAR)
         # Near the MAP point, few iterations are left to repay a rebuild.
         worthwhile = self._spent >= self._build_cost * (1 if distance > 1 else 3)
@@ -44,7 +49,7 @@ class DataSpaceInverse:
         eigenvalues, self._vectors = np.linalg.eigh(self._prior.gram(self._jacobian))
         # Inflate λ slightly, or the subtraction in `apply` would cancel completely for huge λ.
         self._eigenvalues, self._spent = eigenvalues.clip(0) * (1 + 1e-10), 0.0
-        self.ready = True
+        self.ready, self._origin = True, (point.parameter, point.readings)
         return True
 
     def apply(self, residual: Floats, smoothed: Floats, weight: float) -> tuple[Floats, Floats]:
@@ -55,14 +60,23 @@ class DataSpaceInverse:
         self._spent += 1
         if not self.ready:
             return smoothed, residual
-        readings = summed(self._prior.comm, self._jacobian @ smoothed)
-        dual = residual - self._data_space_solve(readings, weight)
+        dual = residual - self._data_space_solve(self.change(smoothed), weight)
         return self._prior.covariance(dual), dual
 
     def fit(self, readings: Floats, weight: float) -> tuple[Floats, Floats]:
         """The most probable step, and its dual, given this change in the whitened readings."""
         dual = self._data_space_solve(readings, weight)
         return self._prior.covariance(dual), dual
+
+    def change(self, step: Floats) -> Floats:
+        """What J predicts that a step adds to the whitened readings."""
+        return summed(self._prior.comm, self._jacobian @ step)
+
+    def _is_linear_up_to(self, point: Linearization) -> bool:
+        parameter, readings = self._origin
+        actual = self._whitening.apply(point.readings - readings)
+        missed = actual - self.change(point.parameter - parameter)
+        return bool(np.linalg.norm(missed) < LINEAR * np.linalg.norm(actual))
 
     def _cost_at(self, point: Linearization) -> float:
         """That of a build, in CG steps."""
