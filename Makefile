@@ -59,7 +59,7 @@ docs: .conda/docs/.installed
 	    --doctree-dir build/manual-source/.doctrees build/manual-source build/manual
 	@echo "Open build/manual/index.html"
 
-# How often stated ranges and intervals hold the truth, over hundreds of seeds. About four hours.
+# How often stated ranges and intervals hold the truth, over hundreds of seeds. It takes hours.
 calibration: env
 	$(RUN) OMP_NUM_THREADS=1 mpirun -n 2 python benchmarks/intervals.py
 	$(RUN) OMP_NUM_THREADS=1 mpirun -n 2 python benchmarks/ranges.py
