@@ -14,7 +14,7 @@ NEEDS_CONDA := $(if $(FOUND),,.conda/bootstrap/bin/micromamba)
 RUN := env PATH="$(ENV)/bin:$$PATH"
 
 .PHONY: demo docs env env-gpu env-hippylib env-pyemu test test-slow test-hippylib lint calibration
-.PHONY: bench bench-pde bench-large bench-files bench-searches bench-time bench-posteriors bench-verification bench-surrogate bench-gpu
+.PHONY: bench bench-pde bench-large bench-files bench-searches bench-time bench-posteriors bench-verification bench-engines bench-surrogate bench-gpu
 
 demo: env
 	$(RUN) oed design subsurface --budget 8 --out results/demo --force
@@ -66,7 +66,7 @@ calibration: env
 
 # Every timing in the manual. Each benchmark leaves a stamp, so a run that was stopped goes on
 # where it was, unless the code has changed. Delete results/ to run them all again.
-bench: bench-pde bench-large bench-files bench-searches bench-time bench-posteriors bench-verification bench-surrogate
+bench: bench-pde bench-large bench-files bench-searches bench-time bench-posteriors bench-verification bench-engines bench-surrogate
 
 stamps = $(1:%=results/%.done)
 bench-pde: $(call stamps,robust_design laplace scaling many_candidates redesign site_models verbs)
@@ -76,7 +76,8 @@ bench-searches: $(call stamps,searches simulation_search certificate)
 bench-time: $(call stamps,transient experiments)
 bench-posteriors: $(call stamps,sampling)
 bench-verification: $(call stamps,verified_design)
-bench-surrogate: $(call stamps,surrogate_training surrogate_posteriors surrogate_densities surrogate_accuracy compare sequential)
+bench-engines: $(call stamps,compare)
+bench-surrogate: $(call stamps,surrogate_training surrogate_posteriors surrogate_densities surrogate_accuracy sequential)
 
 PACKAGE := $(shell find oedtoolkit -name '*.py')
 results/%.done: export OMP_NUM_THREADS = 1
