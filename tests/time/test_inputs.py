@@ -55,7 +55,7 @@ def test_each_layout_of_a_table_gives_the_same_readings(text, tmp_path):
             "line 3: W1 in a at t = 0.1 is also on line 2",
         ),
         ("id,case,time,value\nW1,c,0.1,1\n", "no experiment 'c'"),
-        ("id,time,value\nW1,0.1,1\n", "needs a column that gives the experiment"),
+        ("id,time,value\nW1,0.1,1\n", "needs a column for the experiment of each reading"),
         ("id,case,time,value\nW1,a,,1\n", "has no reading in a"),
         ("id,when,value\nW1,0.1,1\nW1,0.3,1\n", "name it with time="),
         ("id,a,b,c,d\nW1,1,2,3,4\n", "has no column of times"),
