@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import pickle
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
@@ -39,11 +40,24 @@ def failing_together(comm: Intracomm) -> Iterator[None]:
         yield
     except Exception as error:
         failure = error
-    if comm.size > 1:
-        failures = [error for error in comm.allgather(failure) if error is not None]
-        failure = failure or next(iter(failures), None)
-    if failure is not None:
-        raise failure
+    raise_together(comm, failure)
+
+
+def raise_together(comm: Intracomm, error: Exception | None) -> None:
+    """Raise this rank's error, or else the first that another has, if any. Collective."""
+    others = comm.allgather(None if error is None else _portable(error)) if comm.size > 1 else []
+    for each in (error, *others):
+        if each is not None:
+            raise each
+
+
+def _portable(error: Exception) -> Exception:
+    """An error that can be sent. A user's own may not survive pickling, and then becomes text."""
+    try:
+        pickle.loads(pickle.dumps(error))
+    except Exception:
+        return RuntimeError(f"another rank raised {type(error).__name__}: {error}")
+    return error
 
 
 def on_root[T](comm: Intracomm | None, function: Callable[[], T]) -> T | None:

@@ -14,7 +14,7 @@ from oedtoolkit.core.errors import ConvergenceError, InputError
 from oedtoolkit.core.model import Gaussian, Linearization, Model
 from oedtoolkit.core.progress import Progress
 from oedtoolkit.core.randomness import Key
-from oedtoolkit.parallel.collectives import failing_together, large, on_root, or_world
+from oedtoolkit.parallel.collectives import failing_together, large, on_root, or_world, raise_together
 from oedtoolkit.parallel.memory import require_memory
 
 if TYPE_CHECKING:
@@ -193,15 +193,12 @@ class _Groups:
 
     def collect[T](self, outcomes: dict[int, T], error: Exception | None) -> dict[int, T]:
         """Every group's outcomes, or the first error."""
-        reports = self.comm.allgather((bool(self._sent), error))
-        for rank, (sent, _) in enumerate(reports):
+        for rank, sent in enumerate(self.comm.allgather(bool(self._sent))):
             if sent and self._solver.rank == 0:
                 self.comm.recv(source=rank)
         for request in self._sent:
             request.wait()
-        first_error = next((raised for _, raised in reports if raised is not None), None)
-        if first_error is not None:
-            raise error or first_error
+        raise_together(self.comm, error)
         if len(self.leaders) > 1:
             mine = dict(outcomes)
             for leader in self.leaders:

@@ -7,6 +7,7 @@ from models import SELF, WORLD
 import oedtoolkit as oed
 from oedtoolkit.core.progress import silent
 from oedtoolkit.io.records import to_json
+from oedtoolkit.parallel.collectives import on_root
 from oedtoolkit.parallel.sharing import share_samples
 
 
@@ -44,6 +45,22 @@ def test_an_error_in_one_group_stops_the_others():
     with pytest.raises(ZeroDivisionError, match="in a callback"):
         share_samples(work, 10**8, SELF, WORLD, silent, "")
     assert len(done) < 10**7
+
+
+@pytest.mark.parallel
+def test_an_error_that_cannot_be_pickled_reaches_every_rank():
+    class Cancelled(Exception):
+        pass
+
+    def work(sample):
+        if sample == 0:
+            raise Cancelled("by the user")
+
+    kind = Cancelled if WORLD.rank == 0 else RuntimeError
+    with pytest.raises(kind, match="by the user"):
+        share_samples(work, 4, SELF, WORLD, silent, "")
+    with pytest.raises(kind, match="by the user"):
+        on_root(WORLD, lambda: work(0))
 
 
 def test_a_saved_study_gives_the_same_design(tmp_path):
