@@ -72,6 +72,10 @@ class Whitening:
         """As `apply`, for the values (..., count) of these sites alone."""
         return values / self._std if self._matrix is None else values @ self._matrix.T
 
+    def whitened_rows(self, rows: Floats) -> Floats:
+        """As `whitened`, for a matrix (count, n) with a row for each reading."""
+        return rows / self._std[:, None] if self._matrix is None else self._matrix @ rows
+
     def coloured(self, whitened: Floats) -> Floats:
         """The inverse of `whitened`, for one vector. It turns standard normals into noise."""
         matrix = self._matrix

@@ -18,4 +18,4 @@ def jacobian_rows(point: Linearization, prior: Gaussian, rows: Indices) -> Float
 
 def whitened_jacobian(point: Linearization, prior: Gaussian, whitening: Whitening) -> Floats:
     """This rank's columns of L⁻¹J, for the sites that were read. Collective."""
-    return np.ascontiguousarray(whitening.whitened(jacobian_rows(point, prior, whitening.rows).T).T)
+    return whitening.whitened_rows(jacobian_rows(point, prior, whitening.rows))
