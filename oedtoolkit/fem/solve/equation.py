@@ -13,9 +13,14 @@ from oedtoolkit.core.arrays import Floats
 from oedtoolkit.core.errors import InputError
 from oedtoolkit.fem.forms.assembly import Matrix, Vector, assign, owned_size
 from oedtoolkit.fem.forms.checks import check_tags, switches_on
-from oedtoolkit.fem.forms.compiling import differentiate, second_derivatives, with_fixed_quadrature
+from oedtoolkit.fem.forms.compiling import (
+    differentiate,
+    second_derivatives,
+    with_fixed_quadrature,
+    with_zeros,
+)
 from oedtoolkit.fem.forms.linear_solver import Options
-from oedtoolkit.fem.forms.reuse import Shared, form_key
+from oedtoolkit.fem.forms.reuse import FormData, Shared, form_key
 from oedtoolkit.fem.forms.sides import check_sides, with_sides
 from oedtoolkit.fem.priors.unknowns import Unknowns
 from oedtoolkit.fem.solve.boundary import Boundary
@@ -86,6 +91,7 @@ class Equation:
         self._factorised: tuple[Floats | None, int] = (None, 0)
         self._differentiated: Floats | None = None
         self._weighted: tuple[Floats, Multipliers] | None = None
+        self._at_zero = np.zeros(self.size)
 
     def load(self, w: Floats) -> None:
         """Copy a point into the functions that the forms use."""
@@ -99,6 +105,12 @@ class Equation:
     def correction(self, residual: Floats) -> Floats:
         """What to take off the loaded state to remove its residual, by the last factorisation."""
         return self.solver.solve(residual, around=self.state.x.array[: self.size])
+
+    def residual_at_zero(self) -> Floats:
+        """`residual` where the loaded state is zero. It seldom depends on z, and so is kept."""
+        if not (self._sources and self._sources.unchanged()):
+            self._at_zero = self.residual()
+        return self._at_zero.copy()
 
     def factorise(self, w: Floats | None = None) -> None:
         """Assemble and factorise ∂R/∂u at the loaded point.
@@ -199,6 +211,12 @@ class Equation:
             self._coupling.assemble()
             self._boundary_jacobians = self.boundary.jacobians(w[self.size :])
         self._differentiated = w
+
+    @cached_property
+    def _sources(self) -> FormData | None:
+        """What the residual depends on where the state is zero, if anything."""
+        form = with_zeros(self.form, [self.state])
+        return None if form.empty() else FormData(form)
 
     @cached_property
     def _coupling(self) -> Matrix:

@@ -98,7 +98,9 @@ class StateSolver:
         w[equation.boundary.dofs] = prescribed
         equation.load(w)
         equation.factorise(w)
-        w[: equation.size] -= equation.solver.solve(self._finite(equation.residual()))
+        zero = everywhere(self._comm, not prescribed.any())
+        residual = equation.residual_at_zero() if zero else equation.residual()
+        w[: equation.size] -= equation.solver.solve(self._finite(residual))
         return self._finite(w)
 
     def _continue(self, start: Floats, z: Floats, prescribed: Floats) -> Floats:
