@@ -152,3 +152,43 @@ def test_a_condition_on_another_space_is_refused():
     space, twin = (fem.functionspace(mesh, ("Lagrange", 1)) for _ in range(2))
     with pytest.raises(oed.InputError, match="not on the PDE's space"):
         oed.PDE(space, lambda u, m, p: u * p * dx, [clamp(twin)])
+
+
+def decaying(rate, load):
+    """−∇·(eᵐ∇u) + rate u = load, with u = 0 on the left, and its two Constants."""
+    space = fem.functionspace(meshes.create_unit_square(WORLD, 8, 8), ("Lagrange", 1))
+    rate, load = (fem.Constant(space.mesh, x) for x in (rate, load))
+
+    def residual(u, m, p):
+        return (exp(m) * inner(grad(u), grad(p)) + (rate * u - load) * p) * dx
+
+    problem = oed.Problem(
+        oed.PDE(space, residual, [clamp(space, at_left)]),
+        oed.MaternPrior(space, 0.5, 0.8),
+        oed.PointSensors([[0.3, 0.4], [0.8, 0.6]]),
+        oed.Noise(0.01),
+        forecasts={"total": lambda u, m: u * dx},
+    )
+    return problem, rate, load
+
+
+def test_a_changed_source_is_seen_by_the_next_solve():
+    problem, _, load = decaying(1.0, 1.0)
+    before = problem.solve().x.array.copy()
+    load.value = 3.0
+    assert problem.solve().x.array == pytest.approx(3 * before)
+
+
+def test_a_posterior_never_mixes_old_data_with_new():
+    (problem, rate, _), point = decaying(1.0, 1.0), [[0.9, 0.9]]
+    truth = oed.draw_truth(problem)
+    posterior = oed.laplace(problem, truth.readings)
+    state, unknown = posterior.state(point).std, posterior.parameter(points=point).std
+    rate.value = 20.0
+    problem.solve()
+    for use in (lambda: posterior.state(point), posterior.forecast, truth.forecast):
+        with pytest.raises(oed.InputError, match="have changed since"):
+            use()
+    assert posterior.parameter(points=point).std == pytest.approx(unknown)
+    rate.value = 1.0
+    assert posterior.state(point).std == pytest.approx(state)

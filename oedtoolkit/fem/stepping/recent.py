@@ -8,12 +8,10 @@ from functools import partial
 import numpy as np
 
 from oedtoolkit.core.arrays import Floats
-from oedtoolkit.core.errors import InputError
 from oedtoolkit.fem.stepping.run import Run
 from oedtoolkit.fem.stepping.schemes import Steps
 from oedtoolkit.fem.stepping.starts import Start
 from oedtoolkit.fem.stepping.stepper import Stepper
-from oedtoolkit.parallel.collectives import everywhere
 
 # The states of so many recent runs are kept, as memory allows.
 FEWEST_KEPT, MOST_KEPT = 2, 16
@@ -29,7 +27,7 @@ class Recent:
     def __init__(
         self, stepper: Stepper, start: Start, steps: Steps, z: Floats, latest: list[list[Run]]
     ) -> None:
-        self.z, self._stepper, self._stamp = z, stepper, stepper.stamp()
+        self.z, self._stepper, self._stamp = z, stepper, stepper.stamps.now()
         self._make, self._latest = partial(Run, stepper, start, steps, z), latest
         self._held: list[Run] = []
         self._kept: Run | None = None
@@ -42,11 +40,7 @@ class Recent:
         """For any work, or just for `reading` the window of one step."""
         if self._kept and reading is not None and reading in self._kept.states:
             return self._kept
-        if not everywhere(self._stepper.unknowns.comm, self._stepper.stamp() == self._stamp):
-            raise InputError(
-                "the PDE's Constants or Functions have changed since this solution was made, and "
-                "it must be taken further: set them back, or solve again"
-            )
+        self._stepper.stamps.require(self._stamp)
         held, latest = self._held, self._latest
         if not held:
             held.append(self._kept or self._make())

@@ -1,6 +1,5 @@
 """One step of a transient PDE: its solution, its tangent, and the adjoint of that."""
 
-import zlib
 from collections.abc import Hashable
 from functools import cached_property
 
@@ -15,10 +14,11 @@ from oedtoolkit.fem.forms.assembly import Matrix, assign, owned_size
 from oedtoolkit.fem.forms.checks import switches_on
 from oedtoolkit.fem.forms.compiling import differentiate, second_derivatives, with_zeros
 from oedtoolkit.fem.forms.fields import nodal_values
-from oedtoolkit.fem.forms.reuse import FormData, Shared, form_key
+from oedtoolkit.fem.forms.reuse import Shared, form_key
 from oedtoolkit.fem.solve.boundary import Boundary
 from oedtoolkit.fem.solve.equation import Equation, Multipliers, checked_residual, linear_options
 from oedtoolkit.fem.solve.pde import TransientPDE
+from oedtoolkit.fem.solve.stamps import Stamps
 from oedtoolkit.fem.solve.state_solver import StateSolver
 from oedtoolkit.fem.stepping.derivatives import Derivatives
 from oedtoolkit.fem.stepping.kept import KeptMatrix, KeptSolver, KeptVector
@@ -78,7 +78,9 @@ class Stepper:
             self.form, symbols, shared, operator if self.linear else None, steps
         )
         own = {id(each) for each in self.functions}
-        self._data = FormData(self.form, lambda each: id(each) in own or symbols.clock.drives(each))
+        self.stamps = Stamps(
+            self.form, self.boundary, lambda each: id(each) in own or symbols.clock.drives(each)
+        )
         self._last: tuple[Hashable, int, float] = (None, 0, 0.0)
         self._start: Start | None = None
         self.start()
@@ -109,11 +111,6 @@ class Stepper:
             else []
         )
         return Steps(steps.times, steps.scheme, switches) if switches else steps
-
-    def stamp(self) -> int:
-        """A checksum of the user's Constants and Functions on this rank. Not collective."""
-        arrays = [*self._data.arrays(), self.boundary.known_values()]
-        return zlib.crc32(np.concatenate(arrays, axis=None).tobytes())
 
     def advance(self, step: Step, past: Window) -> Floats:
         """The newest state, from the two before it."""
