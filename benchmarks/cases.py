@@ -73,6 +73,16 @@ def thinning(u: Any, m: Any, p: Any) -> ufl.Form:
     return (viscosity * inner(grad(u), grad(p)) - 3 * p) * ufl.dx(degree=2)
 
 
+def seepage(u: Any, m: Any, p: Any) -> ufl.Form:
+    """Unsaturated ground under rain, whose conductivity grows exponentially with the head."""
+    return (exp(m + 1.5 * u) * inner(grad(u), grad(p)) - 2 * p) * ufl.dx(degree=3)
+
+
+def uptake(u: Any, m: Any, p: Any) -> ufl.Form:
+    """A nutrient that spreads, and is consumed at an unknown rate that saturates."""
+    return (0.1 * inner(grad(u), grad(p)) + exp(m) * u / (0.5 + u) * p) * ufl.dx(degree=4)
+
+
 CASES = {
     "subsurface": Case(flow, dim=2, cells=64, degree=1, gamma=0.04, delta=0.2),
     "transport": Case(transport, dim=2, cells=48, degree=2, gamma=0.1, delta=0.8, symmetric=False),
@@ -85,6 +95,10 @@ CASES = {
     ),
     "radiation": Case(radiation, dim=3, cells=14, degree=1, gamma=0.15, delta=1.5, linear=False),
     "thinning": Case(thinning, dim=2, cells=72, degree=1, gamma=0.1, delta=1.0, linear=False),
+    "seepage": Case(
+        seepage, dim=2, cells=80, degree=1, gamma=0.1, delta=1.0, linear=False, symmetric=False
+    ),
+    "uptake": Case(uptake, dim=2, cells=44, degree=2, gamma=0.1, delta=0.8, linear=False),
     "reaction": Case(
         reaction, dim=2, cells=13, degree=2, gamma=0.15, delta=0.9, linear=False, symmetric=False
     ),

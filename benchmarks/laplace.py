@@ -16,6 +16,9 @@ TITLES = {
     "burgers": "Burgers' equation, P2, 40²",
     "radiation": "A radiating block, 3-D, 14³",
     "thinning": "Shear-thinning flow, 72²",
+    # No setting of the toolkit was chosen on these two.
+    "seepage": "Unsaturated seepage, 80²",
+    "uptake": "Saturating uptake, P2, 44²",
 }
 SENSORS = 50
 
