@@ -152,3 +152,25 @@ def test_readings_that_no_unknown_moves_teach_nothing(spectrum):
     posterior = oed.laplace(problem, at_mean(problem).readings, spectrum=spectrum)
     assert posterior.kl == 0
     assert_allclose(posterior.variance().x.array, 0.25)
+
+
+@pytest.mark.parametrize("timed", [False, True])
+def test_sub_and_split_give_parts_that_keep_their_derivatives(timed):
+    space = fem.functionspace(square(), ("Lagrange", 1, (2,)))
+    prior = oed.MaternPrior(space, 0.5, 0.5)
+
+    def gain(parts):
+        def steady(u, m, p):
+            return (inner(u, p) + (parts(u)[0] - parts(m)[1]) * p[1] - m[0] * p[0]) * dx
+
+        def in_time(u, u_t, m, p, t):
+            return (u_t[0] * p[0] + parts(u_t)[1] * p[1]) * dx + steady(u, m, p)
+
+        pde = oed.TransientPDE(space, in_time, [0, 0.5, 1]) if timed else oed.PDE(space, steady)
+        times = [1.0] if timed else None
+        sensors = oed.PointSensors(POINTS, lambda u, m: u[0] + 3 * parts(u)[1], times=times)
+        return eig(oed.Problem(pde, prior, sensors, oed.Noise(0.01)))
+
+    expected = gain(lambda f: (f[0], f[1]))
+    assert gain(lambda f: (f.sub(0), f.sub(1))) == pytest.approx(expected)
+    assert gain(lambda f: f.split()) == pytest.approx(expected)

@@ -5,6 +5,7 @@ from dolfinx import fem
 
 from oedtoolkit.fem.forms.clock import Clock
 from oedtoolkit.fem.forms.reuse import Shared
+from oedtoolkit.fem.forms.variables import Variable
 from oedtoolkit.fem.models.forecasts import Functional
 from oedtoolkit.fem.priors.unknowns import Unknowns
 from oedtoolkit.fem.solve.boundary import Boundary
@@ -35,7 +36,7 @@ class Experiment:
 
     def __init__(self, pde: PDE | TransientPDE, unknowns: Unknowns, shared: Shared) -> None:
         self.pde, space = pde, pde.space
-        self.state = shared.get((fem.Function, id(space)), lambda: fem.Function(space, name="u"))
+        self.state = shared.get((fem.Function, id(space)), lambda: Variable(space, name="u"))
         self.functions = self.variables = [self.state, *unknowns.functions.values()]
         self.functionals: dict[str, Functional] = {}
         self.recent: list[list[Run]] = []

@@ -19,6 +19,7 @@ from oedtoolkit.core.model import UnknownKind
 from oedtoolkit.core.randomness import Key
 from oedtoolkit.fem.forms.assembly import Matrix, assign
 from oedtoolkit.fem.forms.fields import FieldValue
+from oedtoolkit.fem.forms.variables import Variable
 from oedtoolkit.fem.priors.independent import Independent, StandardNormals, WhiteNoise
 from oedtoolkit.fem.priors.matern import MaternPrior
 from oedtoolkit.fem.priors.supports import Whole
@@ -143,7 +144,9 @@ class Unknowns:
             **fields,
             **_normals(mesh, self.zones, sum(each.size for each in vectors.values())),
         }
-        self.functions = {n: fem.Function(part.space, name=n) for n, part in self._parts.items()}
+        self.functions: dict[str, fem.Function] = {
+            name: Variable(part.space, name=name) for name, part in self._parts.items()
+        }
         self.slices = _slices({name: len(part.mean) for name, part in self._parts.items()})
         self.mean: Floats = np.concatenate([part.mean for part in self._parts.values()])
         self.fields = {name: Field(name, part, self.slices[name]) for name, part in fields.items()}

@@ -9,6 +9,7 @@ from dolfinx import fem
 from oedtoolkit.core.arrays import Floats
 from oedtoolkit.fem.forms.assembly import assign
 from oedtoolkit.fem.forms.clock import Clock
+from oedtoolkit.fem.forms.variables import Variable
 from oedtoolkit.fem.priors.unknowns import Unknowns
 from oedtoolkit.fem.stepping.schemes import Weights, Window, combined
 
@@ -47,7 +48,7 @@ class Symbols:
     def __init__(self, state: fem.Function, unknowns: Unknowns, clock: Clock) -> None:
         space = state.function_space
         self.state, self.unknowns, self.clock = state, unknowns, clock
-        self.rate, self.adjoint = fem.Function(space, name="u_t"), fem.Function(space)
+        self.rate, self.adjoint = Variable(space, name="u_t"), fem.Function(space)
         self.scales = [fem.Constant(space.mesh, np.float64(1.0)) for _ in range(2)]
 
     def values(self, function: fem.Function, step: Step) -> Floats:
