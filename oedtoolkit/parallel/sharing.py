@@ -14,7 +14,13 @@ from oedtoolkit.core.errors import ConvergenceError, InputError
 from oedtoolkit.core.model import Gaussian, Linearization, Model
 from oedtoolkit.core.progress import Progress
 from oedtoolkit.core.randomness import Key
-from oedtoolkit.parallel.collectives import failing_together, large, on_root, or_world, raise_together
+from oedtoolkit.parallel.collectives import (
+    failing_together,
+    large,
+    on_root,
+    or_world,
+    raise_together,
+)
 from oedtoolkit.parallel.memory import require_memory
 
 if TYPE_CHECKING:
@@ -92,7 +98,8 @@ def share_samples[T](
         keeper = checkpoint if solver.rank == 0 else None
         outcomes: dict[int, Any] = {}
         failed, error, allowed = 0, None, _failures_allowed(before[1] + samples) - before[0]
-        progress(task, len(earlier), samples)
+        with failing_together(groups.comm):
+            progress(task, len(earlier), samples)
         # Ranks that share a machine would each start a thread for every core.
         with threadpool_limits(1 if groups.comm.size > 1 else None):
             for done, sample in enumerate(mine, 1):

@@ -61,6 +61,8 @@ def test_an_error_that_cannot_be_pickled_reaches_every_rank():
         share_samples(work, 4, SELF, WORLD, silent, "")
     with pytest.raises(kind, match="by the user"):
         on_root(WORLD, lambda: work(0))
+    with pytest.raises(kind, match="by the user"):
+        share_samples(str, 4, SELF, WORLD, lambda *_: work(WORLD.rank), "")
 
 
 def test_a_saved_study_gives_the_same_design(tmp_path):
