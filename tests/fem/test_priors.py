@@ -77,6 +77,14 @@ def test_correlation_in_three_dimensions_converges_to_the_exponential():
     assert 2 * fine - coarse == pytest.approx(np.exp(-2), abs=0.01)
 
 
+def test_rounding_does_not_make_a_turned_anisotropy_unsymmetric():
+    space = fem.functionspace(meshes.create_unit_cube(SELF, 2, 2, 2), ("Lagrange", 1))
+    layered = np.diag([3, 3, 0.5])
+    rounded = layered + 1e-16 * np.eye(3, k=1)
+    plain, turned = (oed.MaternPrior(space, 1.0, 2.0, each) for each in (layered, rounded))
+    assert turned.covariance(np.eye(27)) == pytest.approx(plain.covariance(np.eye(27)))
+
+
 def test_anisotropy_stretches_along_its_eigenvectors():
     space = lagrange(meshes.create_unit_square(SELF, 8, 8))
     by_matrix = oed.MaternPrior(space, 1.0, 0.2, anisotropy=np.diag([4.0, 1.0]))

@@ -258,7 +258,8 @@ def _cells_per_range(mesh: Mesh, diffusion: Floats, allow_coarse: bool) -> float
 def _anisotropy(space: fem.FunctionSpace, given: ArrayLike | None) -> Floats:
     dim = space.mesh.geometry.dim
     matrix = np.eye(dim) if given is None else finite(given, "the prior's anisotropy")
-    symmetric = matrix.shape == (dim, dim) and np.allclose(matrix, matrix.T, rtol=1e-10, atol=0)
+    rounding = 1e-10 * np.abs(matrix).max(initial=0.0)
+    symmetric = matrix.shape == (dim, dim) and np.abs(matrix - matrix.T).max() <= rounding
     if not symmetric or np.linalg.eigvalsh(matrix)[0] <= 0:
         raise InputError(
             f"the prior's anisotropy must be a symmetric positive definite {dim}×{dim} matrix"
