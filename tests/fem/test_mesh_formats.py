@@ -14,6 +14,7 @@ from dolfinx import mesh as dmesh
 from models import SELF, WORLD
 
 import oedtoolkit as oed
+from oedtoolkit.fem.mesh.locating import Locator
 from oedtoolkit.fem.mesh.simplices import gather_simplices, split_cubes
 from oedtoolkit.parallel.collectives import on_root
 
@@ -154,6 +155,34 @@ def test_hanging_nodes_leave_no_walls(read, seed):
         read("d.vtu", meshio.Mesh(nodes, [("tetra", tetrahedra)]))
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_hanging_nodes_are_found_on_a_turned_grid_that_is_rounded_to_centimetres(read, seed):
+    nodes, cells, _ = quadtree(seed, 2)
+    along = 40 * np.exp(0.3j * (1 + seed)) * (nodes @ [1, 1j])
+    turned = np.column_stack([5e5 + along.real, 4e6 + along.imag, 0 * along.real]).round(2)
+    with pytest.warns(oed.InputWarning, match="hanging nodes"):
+        tagged = read("a.vtu", meshio.Mesh(turned, [("quad", cells)]))
+    assert (size(tagged), size(tagged, 1)) == pytest.approx((1600, 160), rel=1e-3)
+    assert gather_simplices(tagged.mesh).sizes().min() > 20  # No triangle is a sliver.
+
+
+def test_a_layer_that_pinches_out_has_no_hanging_node(read):
+    nodes = [[0, 0, 0], [100, 0, 0], [50, 0.1, 0], [100, 0.2, 0]]
+    tagged = read("a.vtu", meshio.Mesh(nodes, [("triangle", [[0, 1, 2], [1, 3, 2]])]), comm=SELF)
+    assert size(tagged) == pytest.approx(10)
+
+
+def test_points_are_found_in_and_around_a_quadrilateral_with_a_flat_corner(read):
+    nodes = np.array([[0, 0], [1, 1], [2, 2], [0, 2], [1, 0], [2, 0], [2, 1.0]])
+    cells = [("quad", [[0, 1, 2, 3], [0, 4, 5, 1], [1, 5, 6, 2]])]
+    mesh = read("a.vtu", meshio.Mesh(np.pad(nodes, ((0, 0), (0, 1))), cells), comm=SELF).mesh
+    points = 1 + np.random.default_rng(0).uniform(-1, 1, (400, 2)) ** 3
+    x, y = points.T
+    expected = np.where(y > x, 0, np.where(x + y < 2, 1, 2))
+    assert Locator(mesh).locate_exactly(points).hosts.tolist() == expected.tolist()
+    assert Locator(mesh).locate_exactly(nodes).hosts.tolist() == [0, 0, 0, 0, 1, 1, 2]
+
+
 def test_a_dart_is_split_and_a_bow_tie_is_refused(read):
     dart = meshio.Mesh([[0, 0, 0], [2, 0, 0], [0.5, 0.5, 0], [0, 2, 0]], [("quad", [range(4)])])
     assert integral(1 * read("a.vtu", dart).dx()) == pytest.approx(1)
@@ -180,6 +209,34 @@ def test_tags_go_by_themselves_and_by_the_users_names(read):
         tagged.cells("b")
     with pytest.raises(oed.InputError, match=r"on the boundary: use ds\(8\)"):
         tagged.dS(8)
+
+
+def test_a_name_of_the_users_cannot_hide_a_set(read):
+    deck = "*NODE\n1,0,0\n2,1,0\n3,1,1\n4,0,1\n*ELEMENT,TYPE=CPS3,ELSET=a\n1,1,2,3\n"
+    deck += "*ELEMENT,TYPE=CPS3,ELSET=b\n2,1,3,4\n"
+    with pytest.raises(oed.InputError, match="already has a set called 'b'"):
+        read("a.inp", deck, names={"b": "a"})
+
+
+def test_a_zone_holds_every_group_of_its_name(read):
+    data = {"zone": [[1, 2, 3, 3]]}
+    source = meshio.Mesh(STRIP, [("triangle", TRIANGLES)], {}, data)
+    tagged = read("a.vtu", source, names={"zone:1": 3})
+
+    def areas(prior):
+        zones = oed.Zones(tagged, prior, elsewhere=0.0)
+        fields = (zones.field(tagged.mesh, each) for each in np.eye(zones.size))
+        return dict(zip(zones.names, (integral(x * ufl.dx) for x in fields), strict=True))
+
+    assert areas(oed.Normal()) == pytest.approx({"zone:1": 2.5, "zone:2": 0.5})
+    apart = areas(dict.fromkeys([1, 2, 3], oed.Normal()))
+    assert apart == pytest.approx({"1": 0.5, "zone:2": 0.5, "3": 2})
+
+
+def test_a_closed_shell_has_no_boundary_for_candidates(read):
+    faces = [("triangle", [[0, 1, 2], [0, 1, 3], [0, 2, 3], [1, 2, 3]])]
+    with pytest.raises(oed.InputError, match="has no boundary"):
+        oed.candidates(read("a.vtu", meshio.Mesh(np.eye(4, 3), faces)), 3, surface=True)
 
 
 def test_a_hexahedron_that_stands_for_a_wedge_is_split(read):

@@ -59,6 +59,8 @@ def candidates(
         return Candidates(points[evenly_spread(points, count, dim)], None)
 
     patches = Patches(plain, dim, gather_entities(plain, dim, chosen))
+    if not len(patches):
+        raise InputError("this mesh has no boundary: for candidates all over it, leave out surface")
     if dim == 0 and count > len(patches):
         raise InputError(f"this surface is {len(patches)} point(s), too few for {count} candidates")
     which, reference = patches.sample(pool if dim else len(patches), rng)

@@ -3,6 +3,7 @@
 from collections import defaultdict
 
 import numpy as np
+from scipy import sparse
 
 from oedtoolkit.core.arrays import Floats, Indices
 from oedtoolkit.fem.mesh.entities import distinct_rows, matching_rows
@@ -10,6 +11,8 @@ from oedtoolkit.fem.mesh.formats.contents import SHAPES, Block
 
 # Two edges run the same way if their directions agree to so many decimals.
 DECIMALS = 5
+# Rounded coordinates move a hanging node off its edge, by an angle of up to so many radians.
+ROUNDING = 0.02
 
 
 def unshared(facets: Indices) -> Indices:
@@ -29,15 +32,32 @@ def hanging_nodes(blocks: list[Block], nodes: Floats) -> Indices:
     There, two edges of unshared facets leave a vertex in the same direction, and one is shorter.
     """
     edges = _outer_edges(blocks)
+    if not len(edges):
+        return np.empty((0, 3), np.intp)
     edges = np.vstack([edges, edges[:, ::-1]])
     steps = nodes[edges[:, 1]] - nodes[edges[:, 0]]
     lengths = np.linalg.norm(steps, axis=1)
     order = np.argsort(lengths)[np.count_nonzero(lengths == 0) :]
     edges, steps, lengths = edges[order], steps[order], lengths[order]
-    directions = np.round(steps / lengths[:, None], DECIMALS)
-    first, inverse = distinct_rows(np.column_stack([edges[:, 0], directions]))
+    directions = steps / lengths[:, None]
+    first, inverse = distinct_rows(np.column_stack([edges[:, 0], directions.round(DECIMALS)]))
     shortest = first[inverse]
-    return np.column_stack([edges, edges[shortest, 1]])[lengths[shortest] < 0.99 * lengths]
+    found = np.column_stack([edges, edges[shortest, 1]])[lengths[shortest] < 0.99 * lengths]
+    # The faces of a thin solid have such angles in their own right.
+    return found if blocks[0].dim == 3 else np.vstack([found, _slits(edges, directions, lengths)])
+
+
+def _slits(edges: Indices, directions: Floats, lengths: Floats) -> Indices:
+    """As `hanging_nodes`, where shorter edges leave both ends of one in nearly its direction.
+
+    One end alone may be a sharp corner, such as that of a layer which pinches out.
+    """
+    leaving = sparse.csr_array((np.ones(len(edges)), (np.arange(len(edges)), edges[:, 0])))
+    long, short = (leaving @ leaving.T).nonzero()
+    alike = np.linalg.norm(directions[long] - directions[short], axis=1) < ROUNDING
+    found = np.column_stack([edges[long], edges[short, 1]])
+    found = found[alike & (lengths[short] < 0.99 * lengths[long])]
+    return found[matching_rows(found[:, :2], found[:, [1, 0]]) >= 0]
 
 
 def with_nodes_inserted(block: Block, hanging: Indices) -> list[Block]:

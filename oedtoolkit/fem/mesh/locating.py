@@ -184,18 +184,21 @@ class Locator:
         nodes = self._nodes[self.mesh.geometry.dofmaps[0][cells]]
         # Work relative to a corner, to avoid cancellation with large coordinates.
         target, nodes = points - nodes[:, 0], nodes - nodes[:, :1]
-        reference = np.tile(self._element.points.mean(axis=0), (len(cells), 1))
+        centre = self._element.points.mean(axis=0)
+        reference = np.tile(centre, (len(cells), 1))
         if not len(cells):
             return reference, np.empty(0)
         for _ in range(self._newton_steps):
             table = self._element.tabulate(1, reference)[..., 0]
             mapped = np.einsum("kpn,png->pkg", table, nodes)
             tangents, gap = mapped[:, 1:], (target - mapped[:, 0])[..., None]
-            if tangents.shape[1] == tangents.shape[2]:
-                step = np.linalg.solve(tangents.mT, gap)
-            else:
-                step = np.linalg.solve(tangents @ tangents.mT, tangents @ gap)
-            reference = np.clip(reference + step[..., 0], 0.0, 1.0)
+            slopes = tangents.mT
+            if tangents.shape[1] < tangents.shape[2]:
+                slopes, gap = tangents @ slopes, tangents @ gap
+            # Where the map is singular, as at a corner of 180°, move a little way inwards instead.
+            step, regular = 0.1 * (centre - reference), np.linalg.det(slopes) != 0
+            step[regular] = np.linalg.solve(slopes[regular], gap[regular])[..., 0]
+            reference = np.clip(reference + step, 0.0, 1.0)
             if self._simplex:
                 reference /= np.maximum(reference.sum(axis=1, keepdims=True), 1.0)
         reached = np.einsum("pn,png->pg", self._element.tabulate(0, reference)[0, ..., 0], nodes)

@@ -8,6 +8,7 @@ from itertools import count
 import numpy as np
 
 from oedtoolkit.core.arrays import Indices
+from oedtoolkit.core.errors import InputError
 from oedtoolkit.fem.mesh.formats.contents import Tag, rows_by_value
 
 type Names = Mapping[str, int | str]
@@ -62,7 +63,10 @@ def renamed(tags: Iterable[Tag], names: Names) -> list[Tag]:
     numbers = Counter(tag.number for tag in tags)
     shared = {number for number, uses in numbers.items() if uses > 1}
     new: dict[object, str] = {old: name for name, old in names.items() if old not in shared}
-    return [Tag(tag.number, new.get(tag.name) or new.get(tag.number, tag.name)) for tag in tags]
+    tags = [Tag(tag.number, new.get(tag.name) or new.get(tag.number, tag.name)) for tag in tags]
+    if twice := [tag for tag, uses in Counter(tags).items() if uses > 1]:
+        raise InputError(f"the mesh already has a set called {twice[0]}: give another in names=")
+    return tags
 
 
 class ByValue:

@@ -8,6 +8,7 @@ from scipy.optimize import linear_sum_assignment
 
 from oedtoolkit.core.arrays import Floats, Indices
 from oedtoolkit.fem.mesh.entities import distinct_rows
+from oedtoolkit.fem.mesh.flaws import ROUNDING
 from oedtoolkit.fem.mesh.formats.contents import Block
 from oedtoolkit.fem.mesh.simplices import split_cubes
 
@@ -92,6 +93,10 @@ def _ears(polygons: Indices, nodes: Floats) -> Indices:
             other = np.roll(flat, -shift, axis=1)
             turns = [(np.conj(end - start) * (other - start)).imag for start, end in sides]
             quality[np.min(turns, axis=0) >= -1e-6 * np.abs(area)] = -1  # It holds another vertex.
+            # A cut that just misses a rounded hanging node would leave a sliver.
+            place = (other - before) / np.where(after == before, 1, after - before)
+            grazed = (abs(place.real - 0.5) < 0.49) & (abs(place.imag) < ROUNDING)
+            quality[grazed] = np.minimum(quality, abs(place.imag) / 2)[grazed]
         quality[polygons == np.roll(polygons, 1, axis=1)] = 1
         best = quality.argmax(axis=1)[:, None]
         ears.append(polygons[rows[:, None], (best + np.arange(-1, 2)) % size])

@@ -148,18 +148,20 @@ class _Marks:
         present = {int(mark) for mark in self._present} - {UNTAGGED}
         if self._tagged is None:
             return {mark: (mark,) for mark in sorted(present)}
-        listed = {tag.key: own for tag, own in self._tagged.regions.items()}
+        listed: dict[Name, tuple[int, ...]] = {}
+        for tag, own in self._tagged.regions.items():  # Several may have one name.
+            listed[tag.key] = listed.get(tag.key, ()) + own
         return {name: own for name, own in listed.items() if present.intersection(own)}
 
     def label(self, zone: Name) -> str:
         """A zone's name in results."""
-        return str(self._found(zone))
+        return str(self._found(zone)[0])
 
     def zones(self, wanted: list[Name], may_lack: bool) -> Indices:
         """Which of the `wanted` regions holds each cell, or −1."""
         zone_of = np.full(len(self._present), -1)
         for number, zone in enumerate(wanted):
-            own = np.array(self.regions[self._found(zone)])
+            own = np.array(self._found(zone)[1])
             places = np.searchsorted(self._present, own).clip(max=len(zone_of) - 1)
             places = places[self._present[places] == own]
             if (other := zone_of[places].max()) >= 0:
@@ -178,16 +180,17 @@ class _Marks:
             )
         return zone_of[self._marks]
 
-    def _found(self, zone: Name) -> Name:
-        """The key in `regions` of a name or a number."""
+    def _found(self, zone: Name) -> tuple[Name, tuple[int, ...]]:
+        """What a zone is called in results, and its marks."""
         if zone in self.regions:
-            return zone
-        tags = self._tagged.regions if self._tagged else ()
-        names = [tag.name for tag in tags if tag.number == zone and tag.name in self.regions]
-        if len(names) != 1:
+            return zone, self.regions[zone]
+        marks = self._tagged.regions if self._tagged else {}
+        tags = [tag for tag in marks if tag.number == zone and tag.key in self.regions]
+        if len(tags) != 1:
             there = listing(map(repr, self.regions), 40)
             raise InputError(f"no single region is called {zone!r}: there are {there}")
-        return str(names[0])
+        name, own = tags[0].key, marks[tags[0]]
+        return name if own == self.regions[name] else zone, own
 
     def _with_ghosts(self, marks: Floats) -> Floats:
         """Users often tag only the cells that they own."""
