@@ -192,3 +192,33 @@ def test_a_posterior_never_mixes_old_data_with_new():
     assert posterior.parameter(points=point).std == pytest.approx(unknown)
     rate.value = 1.0
     assert posterior.state(point).std == pytest.approx(state)
+
+
+@pytest.mark.parametrize("transient", [False, True])
+def test_changed_data_in_a_dirichlet_value_are_seen(transient):
+    space = fem.functionspace(meshes.create_unit_square(WORLD, 4, 4), ("Lagrange", 1))
+    gain, level = fem.Constant(space.mesh, 1.0), fem.Function(space)
+    left = oed.Dirichlet(space, facets(space.mesh, at_left), lambda m: gain * m + level)
+
+    def flow(u, m, p):
+        return inner(grad(u), grad(p)) * dx
+
+    pde, times = oed.PDE(space, flow, [left]), None
+    if transient:
+        times = [0.0, 1.0]
+        pde = oed.TransientPDE(
+            space, lambda u, u_t, m, p, t: u_t * p * dx + flow(u, m, p), times, "steady", [left]
+        )
+    point = [[0.5, 0.5]]
+    problem = oed.Problem(pde, oed.Normal(2.0), oed.PointSensors(point, times=times), oed.Noise(1))
+    posterior = oed.laplace(problem, problem.model().at(problem.model().prior.mean).readings)
+    std = posterior.state(point).std
+    gain.value, level.x.array[:] = 3.0, 0.5
+    model = problem.model()
+    solution = model.at(model.prior.mean)
+    assert solution.readings == pytest.approx(6.5)
+    assert solution.jacobian(np.ones_like(model.prior.mean)) == pytest.approx(3.0)
+    with pytest.raises(oed.InputError, match="have changed since"):
+        posterior.state(point)
+    gain.value, level.x.array[:] = 1.0, 0.0
+    assert posterior.state(point).std == pytest.approx(std)

@@ -1,27 +1,33 @@
 """When one assembled form can serve again: for other values of the unknowns, or another PDE."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import numpy as np
 import ufl
+from dolfinx.mesh import Mesh
 from mpi4py.MPI import Intracomm
+from ufl.algorithms.analysis import extract_coefficients, extract_constants
 
 from oedtoolkit.core.arrays import Floats
 from oedtoolkit.parallel.collectives import everywhere
 
+type Ignored = Callable[[object], bool]
 
-class FormData:
-    """The numbers that a form's value depends on: its mesh, Functions and Constants.
+
+class Data:
+    """The numbers that some forms or expressions depend on: their mesh, Functions and Constants.
 
     Args:
         ignored: Says which of them to leave out.
     """
 
-    def __init__(self, form: ufl.Form, ignored: Callable[[object], bool] = lambda x: False) -> None:
-        self._mesh = form.arguments()[0].ufl_function_space().mesh
-        self._constants = [each for each in form.constants() if not ignored(each)]
-        self._functions = [each for each in form.coefficients() if not ignored(each)]
+    def __init__(self, mesh: Mesh, sources: Sequence[Any], ignored: Ignored) -> None:
+        self._mesh = mesh
+        self._constants, self._functions = (
+            [each for source in sources for each in extract(source) if not ignored(each)]
+            for extract in (extract_constants, extract_coefficients)
+        )
         self._seen = np.zeros(0)
 
     def arrays(self) -> list[Floats]:
@@ -35,6 +41,13 @@ class FormData:
             np.concatenate([self._mesh.geometry.x, *self.arrays()], axis=None),
         )
         return everywhere(self._mesh.comm, np.array_equal(before, self._seen))
+
+
+class FormData(Data):
+    """Those of one form that has a test function."""
+
+    def __init__(self, form: ufl.Form, ignored: Ignored = lambda x: False) -> None:
+        super().__init__(form.arguments()[0].ufl_function_space().mesh, [form], ignored)
 
 
 def form_key(form: ufl.Form) -> Hashable:

@@ -1,15 +1,20 @@
 """The state's prescribed entries, u = g(z), with their derivatives."""
 
+from collections.abc import Callable
+from functools import partial
+
 import numpy as np
 from dolfinx import fem
 from dolfinx.mesh import Mesh, compute_incident_entities
 from numpy.typing import NDArray
+from scipy import sparse
 
 from oedtoolkit.core.arrays import Floats, Indices
 from oedtoolkit.core.errors import InputError
 from oedtoolkit.fem.forms.assembly import owned_size
 from oedtoolkit.fem.forms.clock import Clock, with_time
 from oedtoolkit.fem.forms.fields import marker
+from oedtoolkit.fem.forms.reuse import Data
 from oedtoolkit.fem.mesh.locating import Locator
 from oedtoolkit.fem.priors.unknowns import Unknowns
 from oedtoolkit.fem.sensors.point_values import PointValues, as_expression
@@ -45,19 +50,43 @@ class Boundary(Prescribed):
             last[dofs[:count]] = number
         self.dofs = np.flatnonzero(last >= 0)
         self._known_dofs = np.flatnonzero((last >= 0) & ~np.isin(last, list(data)))
-        holding = [
-            NodalData(values, dofs[last[dofs] == number], rows[last[dofs] == number])
-            for number, (values, dofs, rows) in data.items()
+        self._holding = [
+            (make, dofs[last[dofs] == number], rows[last[dofs] == number])
+            for number, (make, dofs, rows) in data.items()
         ]
-        super().__init__(unknowns.comm, size, holding)
+        super().__init__(unknowns.comm, size, self._evaluated())
+        own = {id(each) for each in unknowns.functions.values()}
+        self._given = Data(
+            pde.space.mesh,
+            self.expressions,
+            lambda each: id(each) in own or (clock is not None and clock.drives(each)),
+        )
+        self._given.unchanged()
 
     def values(self, z: Floats) -> Floats:
         """g(z), in the order of `dofs`."""
+        self._refresh()
         return self.fill(self._known_state(), z)[self.dofs]
 
-    def known_values(self) -> Floats:
-        """What dolfinx's conditions prescribe, which a user may change."""
-        return self._known_state()[self._known_dofs]
+    def jacobians(self, z: Floats) -> list[sparse.csr_array]:
+        self._refresh()
+        return super().jacobians(z)
+
+    def curvature(self, z: Floats, loads: Floats) -> Callable[[Floats], Floats | float]:
+        self._refresh()
+        return super().curvature(z, loads)
+
+    def arrays(self) -> list[Floats]:
+        """This rank's share of all that a user may change in the conditions. Not collective."""
+        return [self._known_state()[self._known_dofs], *self._given.arrays()]
+
+    def _refresh(self) -> None:
+        """`PointValues` freeze the user's Constants and Functions, so a change needs new ones."""
+        if self._given.arrays() and not self._given.unchanged():
+            self._take(self._evaluated())
+
+    def _evaluated(self) -> list[NodalData]:
+        return [NodalData(make(), dofs, rows) for make, dofs, rows in self._holding]
 
     def _known_state(self) -> Floats:
         state = self._scratch.x.array
@@ -68,7 +97,8 @@ class Boundary(Prescribed):
 
 def _bind(
     condition: Dirichlet, unknowns: Unknowns, clock: Clock | None, owned: int
-) -> tuple[fem.DirichletBC, NodalData]:
+) -> tuple[fem.DirichletBC, tuple[Callable[[], PointValues], Indices, Indices]]:
+    """A condition on the same entries, and its `NodalData` with the values yet to be made."""
     space, mesh = condition.space, condition.space.mesh
     element, tdim = space.ufl_element(), mesh.topology.dim
     if element.is_mixed or element.family_name != "P" or element.discontinuous:
@@ -94,10 +124,10 @@ def _bind(
     # Data may jump at the last node, as zones do, so only the facets' own cells are searched.
     located = Locator(mesh, _cells_beside(mesh, facets)).locate(np.vstack(points))
     check_points(unknowns, value, located, "a Dirichlet value")
-    values = PointValues(value, list(unknowns.functions.values()), located, clock=clock)
+    make = partial(PointValues, value, list(unknowns.functions.values()), located, clock=clock)
     rows = (mine.start + node) * width + own_numbers[dofs < owned] % width
     zero = fem.dirichletbc(fem.Function(alone), pairs, space)
-    return zero, NodalData(values, dofs[dofs < owned], rows)
+    return zero, (make, dofs[dofs < owned], rows)
 
 
 def _cells_beside(mesh: Mesh, facets: NDArray[np.int32]) -> Indices:

@@ -30,8 +30,8 @@ class Prescribed:
     """
 
     def __init__(self, comm: Intracomm, size: int, data: Sequence[NodalData]) -> None:
-        self._comm, self._size, self._data = comm, size, data
-        self._varying = [each for each in data if each.values.varies]
+        self._comm, self._size = comm, size
+        self._take(data)
         self.varies = bool(self._varying)
         self.affine = all(each.values.linear for each in data)
         self.expressions = [each.values.expression for each in data]
@@ -63,6 +63,9 @@ class Prescribed:
         curved = [data for data in self._varying if not data.values.linear]
         terms = [data.values.curvature(z, self._by_row(data, loads)) for data in curved]
         return lambda directions: sum(term(directions) for term in terms)
+
+    def _take(self, data: Sequence[NodalData]) -> None:
+        self._data, self._varying = data, [each for each in data if each.values.varies]
 
     def _by_row(self, data: NodalData, loads: Floats) -> Floats:
         weights = np.zeros((*loads.shape[:-1], data.values.size))

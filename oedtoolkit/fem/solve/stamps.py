@@ -1,13 +1,12 @@
 """A solution belongs to the values that the user's Constants and Functions had when it was made."""
 
 import zlib
-from collections.abc import Callable
 
 import numpy as np
 import ufl
 
 from oedtoolkit.core.errors import InputError
-from oedtoolkit.fem.forms.reuse import FormData
+from oedtoolkit.fem.forms.reuse import FormData, Ignored
 from oedtoolkit.fem.solve.boundary import Boundary
 from oedtoolkit.parallel.collectives import everywhere
 
@@ -19,13 +18,13 @@ class Stamps:
         own: Says which of the form's Functions and Constants are the toolkit's.
     """
 
-    def __init__(self, form: ufl.Form, boundary: Boundary, own: Callable[[object], bool]) -> None:
+    def __init__(self, form: ufl.Form, boundary: Boundary, own: Ignored) -> None:
         self._data, self._boundary = FormData(form, own), boundary
         self._comm = form.arguments()[0].ufl_function_space().mesh.comm
 
     def now(self) -> int:
         """That of this rank's present values. Not collective."""
-        arrays = [*self._data.arrays(), self._boundary.known_values()]
+        arrays = [*self._data.arrays(), *self._boundary.arrays()]
         return zlib.crc32(np.concatenate(arrays, axis=None).tobytes())
 
     def holds(self, stamp: int) -> bool:
