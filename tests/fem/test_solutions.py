@@ -222,3 +222,13 @@ def test_changed_data_in_a_dirichlet_value_are_seen(transient):
         posterior.state(point)
     gain.value, level.x.array[:] = 1.0, 0.0
     assert posterior.state(point).std == pytest.approx(std)
+
+
+def test_what_is_no_list_of_facets_is_refused_on_every_rank():
+    space = fem.functionspace(meshes.create_unit_square(WORLD, 4, 4), ("Lagrange", 1))
+    left = facets(space.mesh, at_left)
+    mask = np.isin(np.arange(space.mesh.topology.index_map(1).size_local), left)
+    for given in (mask, "left", [10**6] if WORLD.rank == 0 else left):
+        condition = oed.Dirichlet(space, given, lambda m: m)
+        with pytest.raises(oed.InputError, match="indices of facets"):
+            one_sensor(space, lambda u, m, p: u * p * dx, [condition], oed.Normal(0.0))
