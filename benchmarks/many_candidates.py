@@ -11,7 +11,7 @@ from oedtoolkit.core.model import Gaussian, Linearization
 from oedtoolkit.core.noise_model import NoiseModel
 from oedtoolkit.core.randomness import Key, Stream
 from oedtoolkit.inference.jacobians import jacobian_rows
-from oedtoolkit.inference.studies.low_rank import low_rank_factor
+from oedtoolkit.inference.low_rank import low_rank_factor
 from oedtoolkit.parallel.sharing import solved_draw
 
 SAMPLES, BUDGET = 8, 50

@@ -12,7 +12,7 @@ from scipy.spatial import Delaunay
 import oedtoolkit as oed
 from oedtoolkit.fem.priors import pointwise
 from oedtoolkit.fem.priors.variances import corrections, methods, tiles
-from oedtoolkit.inference.studies import linearize
+from oedtoolkit.inference import low_rank
 from oedtoolkit.parallel import memory
 from oedtoolkit.parallel.collectives import summed
 
@@ -180,7 +180,7 @@ ROUTES = {
         (pointwise, "EXACT_UP_TO", {3: 0}),
         (corrections, "BATCH", 16),
     ],
-    "low-rank factors": [(linearize, "MOST_DENSE", 0)],
+    "low-rank factors": [(low_rank, "MOST_DENSE", 0)],
     "tiles": [
         (methods, "KRIGED_ABOVE", np.inf),
         (methods, "WHOLE_UP_TO", {3: 0}),

@@ -11,7 +11,7 @@ from models import SELF, WORLD, at_left, clamp, facets
 from ufl import ds, dx, exp, grad, inner
 
 import oedtoolkit as oed
-from oedtoolkit.inference.studies import linearize as linearizing
+from oedtoolkit.inference import low_rank
 
 
 def strips(mesh, count):
@@ -102,7 +102,7 @@ def recharge(count, sensors):
 
 @pytest.mark.parametrize(("count", "dense"), [(5, True), (1000, True), (1000, False)])
 def test_a_plan_gives_each_zone_its_exact_variance(count, dense, monkeypatch, tmp_path):
-    monkeypatch.setattr(linearizing, "MOST_DENSE", 1000 * dense)
+    monkeypatch.setattr(low_rank, "MOST_DENSE", 1000 * dense)
     problem, forward, std = recharge(count, 4)
     oed.plan(problem, 3, goal="m", samples=2, verify=False, comm=SELF).save(tmp_path / "plan")
     plan = oed.load(tmp_path / "plan")

@@ -15,7 +15,7 @@ from studies import dense_covariance
 
 import oedtoolkit as oed
 from oedtoolkit.design.study import maps
-from oedtoolkit.inference.studies import linearize
+from oedtoolkit.inference import low_rank
 
 NOISE = {"head": oed.Noise(0.02, 0.4), "slope": oed.Noise(0.1, 0.3)}
 GOALS = ["m", "sink", "level", "variance", "outflow", "mean"]
@@ -96,9 +96,9 @@ def dense():
 
 
 @cache
-def made(low_rank):
+def made(factored):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(linearize, "MOST_DENSE", 0 if low_rank else 1000)
+        patch.setattr(low_rank, "MOST_DENSE", 0 if factored else 1000)
         return oed.linearize(linear(), 3, variance_samples=2, comm=SELF)
 
 
@@ -239,7 +239,7 @@ def test_gradients_and_extensions_agree_with_values(given, request_):
 @pytest.mark.parametrize("most_dense", [0, 1000])
 def test_a_shared_mesh_gives_the_same_goals(monkeypatch, most_dense):
     serial = made(False)
-    monkeypatch.setattr(linearize, "MOST_DENSE", most_dense)
+    monkeypatch.setattr(low_rank, "MOST_DENSE", most_dense)
     shared = oed.linearize(linear(WORLD), 3, variance_samples=2)
     plans = [oed.plan(study, 2, nuisance=["sink"]) for study in (serial, shared)]
     assert plans[1].design.eig == pytest.approx(plans[0].design.eig)

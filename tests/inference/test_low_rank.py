@@ -18,7 +18,7 @@ def factored(monkeypatch):
 
     def linearize(*arguments, **options):
         with monkeypatch.context() as patch:
-            patch.setattr("oedtoolkit.inference.studies.linearize.MOST_DENSE", 0)
+            patch.setattr("oedtoolkit.inference.low_rank.MOST_DENSE", 0)
             return oed.linearize(*arguments, **options)
 
     return linearize
@@ -61,6 +61,30 @@ def test_few_unknowns_give_an_exact_factor_of_their_rank(factored):
     study, dense = factored(problem, 2), oed.linearize(problem, 2)
     assert study.blocks["factor"].shape[2] == 2
     assert np.abs(left_out(study, dense)).max() < 1e-9 * dense.blocks["gram"].max()
+
+
+@pytest.mark.parallel
+@pytest.mark.parametrize("goal", ["eig", "m"])
+def test_a_coarse_field_gets_an_exact_factor_by_a_solve_for_each_node(factored, goal):
+    problem = oed.problems.subsurface(MPI.COMM_WORLD, n=5, sites=9)
+    study, dense = factored(problem, 2), oed.linearize(problem, 2)
+    assert np.abs(left_out(study, dense)).max() < 1e-9 * dense.blocks["gram"].max()
+    assert study.provenance.solves <= 2 * (3 * 36 + 1)
+    found, exact = (oed.evaluate(x, [3, 40, 41], goal=goal).value for x in (study, dense))
+    assert found == pytest.approx(exact)
+
+
+@pytest.mark.parallel
+@pytest.mark.parametrize("noise", [CORRELATED, oed.Noise(0.05)], ids=["correlated", "independent"])
+@pytest.mark.parametrize("own", [True, False], ids=["own sites", "points"])
+def test_further_sensors_are_valued_on_factors_as_in_full(monkeypatch, noise, own):
+    problem = flow(MPI.COMM_WORLD, noise, sites=12)
+    posterior = oed.laplace(problem, oed.draw_truth(problem, [7, 50, 100]).readings)
+    sites = problem.sites if own else problem.sites.points[::-1] * 0.99
+    exact = posterior.criterion(sites, noise)
+    monkeypatch.setattr("oedtoolkit.inference.low_rank.MOST_DENSE_ALONE", 0)
+    design = oed.next_sensors(posterior, noise, 3, sites=sites)
+    assert 0 < abs(design.eig - oed.evaluate(exact, design.indices).eig) < 3e-3
 
 
 def test_readings_that_say_nothing_give_no_information(factored):

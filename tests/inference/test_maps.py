@@ -9,7 +9,7 @@ from models import SELF
 import oedtoolkit as oed
 from oedtoolkit.core.randomness import Key, Stream
 from oedtoolkit.design.study import maps
-from oedtoolkit.inference.studies import linearize
+from oedtoolkit.inference import low_rank
 from oedtoolkit.parallel.sharing import solved_draw
 from oedtoolkit.report.spread import spread_figures
 
@@ -38,7 +38,7 @@ def variances(model, points, read):
 @pytest.mark.parametrize("most_dense", [0, 1000])
 @pytest.mark.parametrize("given", [None, {7: 0.5}])
 def test_a_nonlinear_problem_s_saved_map(problem, most_dense, given, monkeypatch, tmp_path):
-    monkeypatch.setattr(linearize, "MOST_DENSE", most_dense)
+    monkeypatch.setattr(low_rank, "MOST_DENSE", most_dense)
     posterior = given and oed.infer(problem, given, method="laplace")
     oed.linearize(problem, SAMPLES, given=posterior, comm=SELF).save(tmp_path / "study.h5")
     study, model = oed.load(tmp_path / "study.h5"), problem.model()

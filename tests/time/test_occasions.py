@@ -1,7 +1,7 @@
 """Designs over experiments and times, against dense formulas and enumeration."""
 
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from itertools import combinations, product
 
 import numpy as np
@@ -14,7 +14,7 @@ from numpy.testing import assert_allclose
 import oedtoolkit as oed
 from oedtoolkit.core.noise_model import NoiseModel
 from oedtoolkit.fem.forms.linear_solver import LinearSolver
-from oedtoolkit.inference.studies import linearize
+from oedtoolkit.inference import low_rank
 
 WINDS = {"east": [1, 0.2], "north": [0, 1], "back": [-0.7, -0.7]}
 TIMES = [0.1, 0.2, 0.35, 0.5, 0.6]
@@ -291,7 +291,11 @@ def test_raw_simulations_and_low_rank_factors_choose_as_a_dense_study_does(monke
     found = oed.optimize(oed.load(tmp_path / "runs.h5"), 2, **asked)
     fixed = {"experiments": found.experiments, "times": found.times}
     assert oed.evaluate(study, found.indices, **asked | fixed).eig > 0.95 * best.eig
-    monkeypatch.setattr(linearize, "MOST_DENSE_ALONE", 0)
+    posterior = oed.laplace(problem, oed.draw_truth(problem, [1]).readings)
+    further = partial(oed.next_sensors, posterior, None, 2, sites=problem.sites.select([4, 3, 0]))
+    added = further().eig
+    monkeypatch.setattr(low_rank, "MOST_DENSE_ALONE", 0)
+    assert further().eig == pytest.approx(added, abs=2e-3)
     factored = oed.linearize(problem)
     assert "factor" in factored.blocks and oed.optimize(factored, 2, **asked).eig == pytest.approx(
         best.eig, abs=0.02

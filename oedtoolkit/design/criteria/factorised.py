@@ -35,6 +35,7 @@ class Factorised:
     Attributes:
         values: Each sample's, (batch, samples).
         noise: Γ, (batch, kw, kw).
+        root: The Cholesky factor of K, (batch, samples, kw, kw).
     """
 
     def __init__(self, formula: Formula, designs: Indices, theta: Floats) -> None:
@@ -43,10 +44,10 @@ class Factorised:
         self._total = _within(formula.grams, designs) + self.noise[:, None]
         self._thin = formula.cross.thin_factor if formula.cross else None
         with explain_singular():
-            self._root = np.linalg.cholesky(self._total)
-        self.values = np.zeros(self._root.shape[:2]) + formula.offsets
+            self.root = np.linalg.cholesky(self._total)
+        self.values = np.zeros(self.root.shape[:2]) + formula.offsets
         if formula.log_weight:
-            gains = log_determinants(self._root) - log_determinants(self._noise_root)[:, None]
+            gains = log_determinants(self.root) - log_determinants(self._noise_root)[:, None]
             self.values += formula.log_weight * gains
         if formula.cross:
             # With TᵀT = K⁻¹, this keeps T X; or K⁻¹F, if X = F Fᵀ for a thin F.
@@ -56,7 +57,7 @@ class Factorised:
             else:
                 by_group = self._thin.reshape(*self._thin.shape[:2], -1, formula.noise.groups.width)
                 factor = by_group[:, :, designs].transpose(2, 0, 3, 4, 1)
-                factor = factor.reshape(*self._root.shape[:3], self._thin.shape[1])
+                factor = factor.reshape(*self.root.shape[:3], self._thin.shape[1])
                 self._solved = np.linalg.solve(self._total, factor)
                 traces = np.einsum("bsij,bsij->bs", self._solved, factor)
             self.values += formula.trace_weight * traces
@@ -96,7 +97,7 @@ class Factorised:
 
     @cached_property
     def _whitening(self) -> Floats:
-        return inverted(self._root)
+        return inverted(self.root)
 
     def _sandwich(self) -> tuple[Floats, Floats]:
         """Two stacks, for which leftᵀ right = K⁻¹XK⁻¹."""

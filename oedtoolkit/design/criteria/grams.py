@@ -10,6 +10,7 @@ from typing import NamedTuple
 from weakref import proxy
 
 import numpy as np
+from scipy.linalg import solve_triangular
 
 from oedtoolkit.core.arrays import Floats, Indices
 from oedtoolkit.core.errors import ConvergenceError
@@ -72,8 +73,8 @@ class Grams(ABC):
     def terms(self) -> list[Term]:
         """The stored arrays whose sum is G. Their rows are all the readings, in no groups."""
 
-    def check_truncation(self, design: Indices, inverse: Floats) -> None:  # noqa: B027
-        """Raise if G's truncation is too coarse for a design, given (G + Γ)⁻¹ (samples, kw, kw)."""
+    def check_truncation(self, design: Indices, roots: Floats) -> None:  # noqa: B027
+        """Raise if G's truncation is too coarse for a design, given Cholesky factors of G + Γ."""
 
     def block(self, design: Indices) -> Floats:
         """`within` for one design, (samples, kw, kw). The last is kept, so do not write to it."""
@@ -199,11 +200,12 @@ class FactoredGrams(Grams):
     def terms(self) -> list[Term]:
         return [Term(1.0, self._factors, True)]
 
-    def check_truncation(self, design: Indices, inverse: Floats) -> None:
+    def check_truncation(self, design: Indices, roots: Floats) -> None:
         # log det is concave, so ½ tr((F Fᵀ + Γ)⁻¹ (G − F Fᵀ)) bounds the loss.
         remainders = _padded(self._remainders, self.groups.slots_of(design), 1)
         sensors = len(np.unique(self.groups.site[design]))
-        lost = np.vdot(remainders, inverse @ remainders) / (2 * self.samples * sensors)
+        whitened = map(partial(solve_triangular, lower=True), roots, remainders)
+        lost = sum(np.vdot(each, each) for each in whitened) / (2 * self.samples * sensors)
         if lost > self._tolerance:
             raise ConvergenceError(
                 f"the study's low-rank factors lose about {lost:.2g} nats a sensor on this design, "

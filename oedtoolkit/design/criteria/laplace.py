@@ -79,7 +79,7 @@ class GramCriterion(SampleMean, Formula):
     def sample_values(self, design: Indices, theta: Floats) -> Floats:
         factorised = Factorised(self, design[None], theta)
         if design.size:
-            self.grams.check_truncation(design, factorised.inverse)
+            self.grams.check_truncation(design, factorised.root[0])
         return factorised.values[0]
 
     def removals(self, design: Indices, theta: Floats) -> Floats:

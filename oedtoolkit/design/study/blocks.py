@@ -227,3 +227,16 @@ class Blocks(Mapping[str, Floats]):
                         f"a Gram matrix must be symmetric and positive semi-definite, and that of "
                         f"sample {sample} is not"
                     )
+
+
+def stacked_blocks(results: list[dict[str, Floats]]) -> dict[str, Floats]:
+    """One array a name, padded with zeros. Each sample's copy is let go as it is placed."""
+    blocks = {}
+    for name in list(results[0]):
+        holders = [result for result in results if name in result]
+        shape = np.max([result[name].shape for result in holders], axis=0).astype(int)
+        blocks[name] = stack = np.zeros((len(holders), *shape))
+        for sample, result in enumerate(holders):
+            block = result.pop(name)
+            stack[sample, ...][tuple(slice(size) for size in block.shape)] = block
+    return blocks

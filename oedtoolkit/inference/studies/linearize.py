@@ -19,15 +19,16 @@ from oedtoolkit.core.progress import Progress, silent
 from oedtoolkit.core.randomness import Key, Stream
 from oedtoolkit.core.reporting import reports
 from oedtoolkit.core.whitening import Whitening
+from oedtoolkit.design.study.blocks import stacked_blocks
 from oedtoolkit.design.study.contents import Contents, Provenance
 from oedtoolkit.design.study.study import Study
 from oedtoolkit.inference.jacobians import jacobian_rows, whitened_jacobian
 from oedtoolkit.inference.laplace.map_point import MOST_ITERATIONS, NewtonCG
+from oedtoolkit.inference.low_rank import held_in_full, low_rank_factor
 from oedtoolkit.inference.posterior import ModelPosterior
 from oedtoolkit.inference.steps import describe_steps, stepped_unknowns
 from oedtoolkit.inference.studies.goal_blocks import GoalBlocks, contents_of, level_variances
 from oedtoolkit.inference.studies.in_hand import inference_for, posterior_in_hand, readings_in_hand
-from oedtoolkit.inference.studies.low_rank import low_rank_factor
 from oedtoolkit.io.checkpoints import Checkpoint
 from oedtoolkit.io.files import FilePath
 from oedtoolkit.io.fingerprints import versions
@@ -36,8 +37,6 @@ from oedtoolkit.parallel.sharing import FailedDraw, share_samples, solved_draw
 if TYPE_CHECKING:
     from mpi4py.MPI import Intracomm
 
-# Above this many readings, a study holds low-rank factors. One of a single sample can hold more.
-MOST_DENSE, MOST_DENSE_ALONE = 1_000, 4_000
 # MAP points are fitted to at most this many readings, spread over the candidates.
 MOST_FITTED = 500
 TOLERANCE = 0.01
@@ -140,7 +139,7 @@ def linearize(
     provenance = Provenance(
         at, seed, failed, solves, mesh, tolerance, versions(), exact=exact, notes=model.notes
     )
-    blocks = _stacked(results)
+    blocks = stacked_blocks(results)
     level_variances(blocks, contents)
     return Study(sites, sites.noise or {}, blocks, model.pictured, provenance, contents)
 
@@ -175,7 +174,7 @@ class Sampler:
         self._tolerance, self._max_iterations = tolerance, max_iterations
         self._goals = GoalBlocks(model, variance_samples, contents)
         self._draw = posterior.solved_draw if posterior else partial(solved_draw, model)
-        self.dense = model.sites.reading_count <= (MOST_DENSE_ALONE if exact else MOST_DENSE)
+        self.dense = held_in_full(model.sites.reading_count, alone=exact)
         if exact:
             mean = posterior.nodal_mean if posterior else model.prior.mean
             self._draw = lambda key: model.at(mean)
@@ -238,16 +237,3 @@ class Sampler:
     @cached_property
     def _at_mean(self) -> Linearization:
         return self.model.at(self.model.prior.mean)
-
-
-def _stacked(results: list[dict[str, Floats]]) -> dict[str, Floats]:
-    """One array a name, padded with zeros. Each sample's copy is let go as it is placed."""
-    blocks = {}
-    for name in list(results[0]):
-        holders = [result for result in results if name in result]
-        shape = np.max([result[name].shape for result in holders], axis=0).astype(int)
-        blocks[name] = stack = np.zeros((len(holders), *shape))
-        for sample, result in enumerate(holders):
-            block = result.pop(name)
-            stack[sample, ...][tuple(slice(size) for size in block.shape)] = block
-    return blocks

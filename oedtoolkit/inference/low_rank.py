@@ -3,21 +3,42 @@
 This is an adaptive block Nyström method. For prior draws ω, the readings J ω have covariance G.
 Each round conditions on a block of linear combinations of the readings, and adds the covariance
 that they explain to F. The residual of fresh draws gives an unbiased estimate of the error, and
-also the next block.
+also the next block. Where the unknowns are few, a solve for each is cheaper, and exact.
 """
+
+from typing import Protocol
 
 import numpy as np
 
-from oedtoolkit.core.arrays import Floats
-from oedtoolkit.core.model import Gaussian, Linearization
+from oedtoolkit.core.arrays import Floats, in_blocks
+from oedtoolkit.core.model import Gaussian
 from oedtoolkit.core.noise_model import NoiseModel
 from oedtoolkit.core.randomness import Key, Stream
+from oedtoolkit.design.criteria.triangular import pivoted_root
+from oedtoolkit.parallel.collectives import owned_range, summed
 
+# Above this many readings, factors stand for G. A single sample can hold more in full.
+MOST_DENSE, MOST_DENSE_ALONE = 1_000, 4_000
 BLOCK = 64
+# A direction is left out of an exact factor if it moves the readings by this share of their noise.
+UNSEEN = 1e-9
+
+
+class Tangent(Protocol):
+    """J and its transpose, applied to blocks as by a `Linearization`."""
+
+    def jacobian(self, block: Floats, /) -> Floats: ...
+
+    def transpose(self, block: Floats, /) -> Floats: ...
+
+
+def held_in_full(readings: int, alone: bool) -> bool:
+    """Whether G is small enough to need no factors."""
+    return readings <= (MOST_DENSE_ALONE if alone else MOST_DENSE)
 
 
 def low_rank_factor(
-    point: Linearization, prior: Gaussian, noise: NoiseModel, tolerance: float, key: Key
+    point: Tangent, prior: Gaussian, noise: NoiseModel, tolerance: float, key: Key
 ) -> tuple[Floats, Floats]:
     """F (readings, rank), and W (readings, probes) with E[W Wᵀ] = G − F Fᵀ. Collective.
 
@@ -27,6 +48,9 @@ def low_rank_factor(
     sites, theta = noise.sites, noise.nominal.copy()
     theta[: len(sites)] = 0.0
     std = noise.reading_std(theta)
+    mine, size = owned_range(prior.comm, len(prior.mean))
+    if size <= min(2 * BLOCK, len(std) / 2):
+        return _exact_factor(point, prior, np.eye(size)[:, mine], std), np.zeros((len(std), 1))
     pairings = [_nearest_in_space(noise, theta), _nearest_in_time(noise, theta)]
     factors, tests = np.empty((0, len(std))), np.empty((0, len(std)))
     probe_seed = int(key.generator("probes").integers(2**62))
@@ -50,6 +74,14 @@ def low_rank_factor(
         factors = np.vstack([factors, normalise @ covariances])
         tests = np.vstack([tests, normalise @ block])
     return (factors * std).T, (residual * std).T / np.sqrt(BLOCK)
+
+
+def _exact_factor(point: Tangent, prior: Gaussian, units: Floats, std: Floats) -> Floats:
+    """J C^½, less the directions that no reading sees. `units` are this rank's columns of I."""
+    root = pivoted_root(summed(prior.comm, units @ prior.covariance(units).T))
+    factor = in_blocks(point.jacobian, root.T @ units).T
+    _, sizes, axes = np.linalg.svd(factor / std[:, None], full_matrices=False)
+    return factor @ axes[sizes >= UNSEEN * min(1.0, sizes[0])].T
 
 
 def _nearest_in_space(noise: NoiseModel, theta: Floats) -> tuple[np.ndarray, Floats]:
