@@ -16,7 +16,7 @@ from search_cases import CASES, KNOWN, save_loggers, study_in
 import oedtoolkit as oed
 
 # A search of the release is ended after this long. One that is quicker than SLOW has no target.
-MOST_SECONDS, SLOW = 600, 10
+MOST_SECONDS, SLOW = 150, 10
 BUDGETS = (25, 50, 100, 112, 150, 250, 500)
 UNCERTAIN = oed.Noise(oed.Between(0.002, 0.005), oed.Between(0.02, 0.5))
 
