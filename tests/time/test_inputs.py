@@ -253,3 +253,23 @@ def test_stored_files_keep_their_schedules():
     assert study.noise.correlation_time == dataset.noise.correlation_time == 0.2
     assert np.isnan(study.given.with_gaps).tolist() == [False, False, True, True]
     assert oed.optimize(study, 1, experiments=1).eig == pytest.approx(1.23978648)
+
+
+@pytest.mark.parallel
+def test_a_storage_that_was_zero_is_seen_once_it_is_not():
+    space = stated().pde.space
+    storage = fem.Constant(space.mesh, 0.0)
+
+    def residual(u, u_t, m, p, t):
+        return (storage * u_t + u - m) * p * ufl.dx
+
+    pde = oed.TransientPDE(space, residual, [0.0, 1.0, 2.0], scheme="midpoint")
+    problem = oed.Problem(
+        pde, oed.Normal(1), oed.PointSensors([[0.5, 0.5]], times=[2]), oed.Noise(1)
+    )
+    # With no storage u = 1 at once. With some, each step of the midpoint rule leaves 1/3 of 1 − u.
+    runs = []
+    for storage.value in (0.0, 1.0, 0.0):
+        runs.append(problem.solve())
+    found = np.array([[run.at(time).x.array[0] for time in (0, 2)] for run in runs])
+    assert found == pytest.approx(np.array([[1, 1], [0, 8 / 9], [1, 1]]))

@@ -122,7 +122,7 @@ def _add_swept(
 
 def _entries_by_kind(run: Run, moments: list[Moment]) -> Iterator[tuple[Floats, list[Weights]]]:
     """The state's differential entries as a mask, with their weights; then any algebraic ones."""
-    algebraic = run.stepper.algebraic
+    algebraic = run.steps.algebraic
     differential = np.ones(run.stepper.size) if algebraic is None else 1.0 - algebraic
     yield differential, [moment.differential for moment in moments]
     if algebraic is not None:

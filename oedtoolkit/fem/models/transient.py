@@ -33,7 +33,7 @@ class TransientPart:
     def __init__(self, experiment: Experiment, loggers: list[Logger], steps: Steps) -> None:
         assert isinstance(experiment.solver, Stepper)
         self.experiment, self.stepper = experiment, experiment.solver
-        self.start, self.steps = self.stepper.start(), self.stepper.restarting(steps)
+        self.start, self.steps = self.stepper.start(), self.stepper.adapted(steps)
         self._consistent = isinstance(self.start, SteadyStart)
         self.loggers = Loggers(loggers, self.moment, self.steps.start)
         self.snapshot_size = self.loggers.size
@@ -52,7 +52,7 @@ class TransientPart:
         return self.stepper.affine and self.start.affine and self.loggers.linear
 
     def moment(self, time: float) -> Moment:
-        return self.steps.moment(time, self.stepper.algebraic is not None, self._consistent)
+        return self.steps.moment(time, self._consistent)
 
     def at(self, z: Floats) -> "TransientSolution":
         return TransientSolution(self, self._recent(z.copy()))

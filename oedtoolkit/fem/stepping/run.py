@@ -69,7 +69,7 @@ class Run:
 
     def weights(self, moment: Moment) -> list[float | Floats]:
         """Those of the window's states; entry by entry, where algebraic ones have their own."""
-        if (algebraic := self.stepper.algebraic) is None:
+        if (algebraic := self.steps.algebraic) is None:
             return list(moment.differential)
         pairs = zip(moment.differential, moment.algebraic, strict=True)
         return [own if own == other else np.where(algebraic, other, own) for own, other in pairs]

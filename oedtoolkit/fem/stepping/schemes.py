@@ -39,6 +39,7 @@ class Steps:
     Args:
         switches: The steps in which the data jump. BDF2 would lose an order by looking back past
             a jump, so these are Euler's.
+        algebraic: Which of this rank's entries of the state are so, if any rank has some.
 
     Attributes:
         count: How many steps there are. Step 0 stands for the initial state.
@@ -50,7 +51,14 @@ class Steps:
         start: The initial state as it was given.
     """
 
-    def __init__(self, times: Floats, scheme: str, switches: Sequence[int] = ()) -> None:
+    def __init__(
+        self,
+        times: Floats,
+        scheme: str,
+        switches: Sequence[int] = (),
+        algebraic: np.ndarray | None = None,
+    ) -> None:
+        self.algebraic = algebraic
         self.times, self.scheme, self.count = times, scheme, len(times) - 1
         lengths = _without_rounding(np.diff(times), 8 * np.spacing(np.abs(times).max()))
         growth = np.append(0.0, lengths[1:] / lengths[:-1])
@@ -75,13 +83,13 @@ class Steps:
         slack = ROUNDING * np.diff(self.times).min() + 8 * np.spacing(np.abs(self.times).max())
         return (self.times[0] - slack <= times) & (times <= self.times[-1] + slack)
 
-    def moment(self, time: float, algebraic: bool, consistent: bool) -> Moment:
+    def moment(self, time: float, consistent: bool) -> Moment:
         """By linear interpolation.
 
         Args:
-            algebraic: Whether the state has such entries.
-            consistent: Whether their initial values solve the PDE, as a steady state's do.
+            consistent: Whether the algebraic entries start at a solution, as in a steady state.
         """
+        algebraic = self.algebraic is not None
         step, share = _bracket(self.times, time, 1)
         if share <= 0 and (consistent or not algebraic):
             return self.start

@@ -78,7 +78,6 @@ class SteadyStart:
     """The state at which u_t = 0, under the sources and boundary data of one time. Collective."""
 
     expressions: tuple[Expr, ...] = ()
-    lasting = False
 
     def __init__(self, solver: StateSolver, guess: Floats, clock: Clock, time: float) -> None:
         self._solver, self._guess, self._clock, self._time = solver, guess, clock, time
@@ -132,11 +131,7 @@ class BoundedStart:
     ) -> None:
         self._stated, self._boundary, self._entries = stated, boundary, entries
         self._rewind, self._size = partial(clock.set, time), len(entries)
-        self.affine, self.expressions, self.lasting = (
-            stated.affine,
-            stated.expressions,
-            stated.lasting,
-        )
+        self.affine, self.expressions = stated.affine, stated.expressions
 
     def solve(self, z: Floats) -> Floats:
         self._rewind()

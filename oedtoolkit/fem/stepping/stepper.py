@@ -82,7 +82,8 @@ class Stepper:
             self.form, self.boundary, lambda each: id(each) in own or symbols.clock.drives(each)
         )
         self._last: tuple[Hashable, int, float] = (None, 0, 0.0)
-        self._start: Start | None = None
+        self._stated: StatedStart | None = None
+        self._probed: tuple[int, np.ndarray | None] | None = None
         self.start()
 
     def start(self) -> Start:
@@ -92,25 +93,23 @@ class Stepper:
             guess = nodal_values(
                 space, 0.0 if pde.initial_guess is None else pde.initial_guess, "the initial guess"
             )
-            self._start = SteadyStart(self._steady, guess, self.symbols.clock, pde.times[0])
-        elif not (self._start and self._start.lasting):
-            self._start = stated = StatedStart(space, pde.initial, self.unknowns)
-            if pde.scheme == "midpoint" and self.algebraic is not None:
-                entries = self.algebraic & np.isin(np.arange(self.size), self.boundary.dofs)
-                self._start = BoundedStart(
-                    stated, self.boundary, entries, self.symbols.clock, pde.times[0]
-                )
-        return self._start
+            return SteadyStart(self._steady, guess, self.symbols.clock, pde.times[0])
+        if not (self._stated and self._stated.lasting):
+            self._stated = StatedStart(space, pde.initial, self.unknowns)
+        if pde.scheme != "midpoint" or (algebraic := self._algebraic()) is None:
+            return self._stated
+        entries = algebraic & np.isin(np.arange(self.size), self.boundary.dofs)
+        return BoundedStart(self._stated, self.boundary, entries, self.symbols.clock, pde.times[0])
 
-    def restarting(self, steps: Steps) -> Steps:
-        """These steps, with the scheme started afresh wherever the data jump."""
+    def adapted(self, steps: Steps) -> Steps:
+        """These steps, with the algebraic entries, and started afresh wherever the data jump."""
         sources = [self.form, *self.boundary.expressions]
         switches = (
             self.symbols.clock.switching_steps(sources, steps.times)
             if steps.scheme == "bdf2"
             else []
         )
-        return Steps(steps.times, steps.scheme, switches) if switches else steps
+        return Steps(steps.times, steps.scheme, switches, self._algebraic())
 
     def advance(self, step: Step, past: Window) -> Floats:
         """The newest state, from the two before it."""
@@ -204,9 +203,14 @@ class Stepper:
         curved = second_derivatives(self.form, self.functions, self.symbols.adjoint)
         return self.boundary.affine and not curved
 
-    @cached_property
-    def algebraic(self) -> np.ndarray | None:
+    def _algebraic(self) -> np.ndarray | None:
         """Which of this rank's entries have a rate that the residual never uses, if any have."""
+        # A storage coefficient that was zero may not be so any longer.
+        if not (self._probed and self.stamps.holds(self._probed[0])):
+            self._probed = self.stamps.now(), self._unused_rates()
+        return self._probed[1]
+
+    def _unused_rates(self) -> np.ndarray | None:
         found = np.ones(self.size, dtype=bool)
         if not self._slopes[0].empty():
             mass, rng = Matrix(self._slopes[0]), np.random.default_rng(self.unknowns.comm.rank)
