@@ -108,6 +108,21 @@ def test_tiles_widen_their_margins_where_cells_are_flat_beside_the_ranges(monkey
     assert unscaled_std(build(WORLD)) != pytest.approx(exact, rel=0.03)
 
 
+def test_tiles_are_tested_in_a_thin_band_of_skewed_cells(monkeypatch):
+    def build(comm):
+        mesh = grid(comm, 100)
+        mesh.geometry.x[:, 1] -= 14.4 * (mesh.geometry.x[:, 0].clip(0.66, 0.68) - 0.66)
+        return matern(mesh, range=0.1)
+
+    exact = unscaled_std(build(SELF))
+    monkeypatch.setattr(methods, "WHOLE_UP_TO", {2: 0})
+    monkeypatch.setattr(tiles, "TILE", {2: 1_500})
+    assert compare(build, exact) > 1e-6
+    monkeypatch.setattr(methods, "KINDS", 1)
+    monkeypatch.setattr(methods, "PROBES", 24)
+    assert unscaled_std(build(WORLD)) != pytest.approx(exact, rel=0.03)
+
+
 def test_a_variance_that_would_not_fit_in_memory_is_refused(monkeypatch):
     monkeypatch.setattr(memory, "allowance", lambda ranks: memory.Allowance(1e5, "this job has"))
     with pytest.raises(oed.InputError, match=r"prior's variance would need .* this job has"):
@@ -147,7 +162,13 @@ def sheared(comm):
     return matern(mesh)
 
 
-@pytest.mark.parametrize("build", [uneven, hollow, sheared])
+def dented(comm):
+    mesh = meshes.create_unit_cube(comm, 10, 10, 10)
+    mesh.geometry.x[np.abs(mesh.geometry.x - [0.3, 0.6, 0.4]).max(axis=1) < 0.01] += 0.02
+    return matern(mesh)
+
+
+@pytest.mark.parametrize("build", [uneven, hollow, sheared, dented])
 def test_kriging_is_not_used_where_it_could_be_wrong(build, monkeypatch):
     exact = unscaled_std(build(SELF))
     monkeypatch.setattr(methods, "KRIGED_ABOVE", 0)

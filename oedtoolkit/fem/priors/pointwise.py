@@ -7,11 +7,10 @@ import numpy as np
 
 from oedtoolkit.core.arrays import Floats, Indices
 from oedtoolkit.core.errors import InputError
-from oedtoolkit.core.reporting import Tally
 from oedtoolkit.fem.priors.elliptic import Elliptic
 from oedtoolkit.fem.priors.variances.corrections import corrected
-from oedtoolkit.fem.priors.variances.picking import Picked
-from oedtoolkit.parallel.collectives import owned_range, summed
+from oedtoolkit.fem.priors.variances.picking import Picked, at_entries
+from oedtoolkit.parallel.collectives import summed
 
 # An estimate serves where readings leave this share of the variance, or more. Its relative error is
 # then at most 2.5 times as large in what is left.
@@ -20,8 +19,6 @@ ENOUGH_LEFT = 0.4
 FEW_SOLVES = 512
 # By dimension, the most nodes whose exact variance takes a few minutes, and under 10 GB.
 EXACT_UP_TO = {1: 4_000_000, 2: 2_000_000, 3: 250_000}
-# So many entries are solved for at a time.
-UNITS = 32
 
 
 class PointwiseVariance:
@@ -76,12 +73,7 @@ class PointwiseVariance:
     def _exact_at(self, entries: Indices) -> Floats:
         """Those of some of this rank's entries. Each costs a solve, the first time."""
         new = np.unique(entries[np.isnan(self._solved[entries])])
-        mine, count = owned_range(self._comm, len(new))
-        turns, tally = np.arange(count)[mine], Tally("exact variances", count)
-        for first in range(0, count, UNITS):
-            here = (first <= turns) & (turns < first + UNITS)
-            units = np.zeros((min(UNITS, count - first), len(self._solved)))
-            units[turns[here] - first, new[here]] = 1.0
-            self._solved[new[here]] = self._law.gram(units).diagonal()[turns[here] - first]
-            tally.add(len(units))
+        self._solved[new] = at_entries(
+            self._comm, new, len(self._solved), lambda units: self._law.gram(units).diagonal()
+        )
         return self._solved[entries]

@@ -1,7 +1,7 @@
 """The choice of a method for an elliptic field's pointwise variance.
 
-A small mesh gets the exact one. On a larger solid that is a box, kriging is tried first, since it
-is much the cheapest. Otherwise, or if that fails its test, the mesh is inverted whole or in tiles.
+A small mesh gets the exact one. On a larger box of equal cells, kriging is tried first, since it is
+much the cheapest. Otherwise, or if that fails its test, the mesh is inverted whole or in tiles.
 """
 
 import math
@@ -18,17 +18,18 @@ from oedtoolkit.core.arrays import Floats, Indices
 from oedtoolkit.fem.forms.assembly import Matrix, Vector
 from oedtoolkit.fem.forms.linear_solver import LinearSolver
 from oedtoolkit.fem.priors.variances.kriging import kriged, surroundings
-from oedtoolkit.fem.priors.variances.picking import Exact, scattered
+from oedtoolkit.fem.priors.variances.picking import Exact, at_entries, scattered
 from oedtoolkit.fem.priors.variances.rows import Rows
 from oedtoolkit.fem.priors.variances.tiles import Tiles, exact_diagonals
-from oedtoolkit.parallel.collectives import everywhere, owned_range, summed
+from oedtoolkit.parallel.collectives import everywhere, summed
 
 # Above so many nodes, a solid's exact variance takes more than a few seconds.
 KRIGED_ABOVE = 50_000
 # By dimension, the most nodes for which it is about as fast as tiles, and needs at most 2 GB.
 WHOLE_UP_TO = {1: 400_000, 2: 400_000, 3: 80_000}
-# Tiles are tested at so many nodes, each of which costs a solve.
-PROBES = 24
+# Tiles are tested at so many nodes, each of which costs a solve. They are shared evenly among kinds
+# of node, whose cells' stretch differs by factors of e.
+PROBES, KINDS = 64, 30
 
 
 class Variances:
@@ -75,10 +76,11 @@ class Variances:
         """
         if self._dim < 3 or self._nodes <= KRIGED_ABOVE:
             return None
-        # Near a known zone, or faces that are not at right angles, unlike nodes can look alike.
-        # The test of kriging may not try them, and so could miss errors of several percent.
-        rows = self._rows
-        if not (everywhere(rows.comm, free.all()) and _is_box(self._mesh, self._isotropic)):
+        # Near a known zone, moved nodes, or faces that are not at right angles, unlike nodes can
+        # look alike. The test of kriging may not try them, and so could miss errors of over 2%.
+        rows, mesh = self._rows, self._mesh
+        plain = everywhere(rows.comm, free.all()) and _has_equal_cells(mesh)
+        if not (plain and _is_box(mesh, self._isotropic)):
             return None
         at_nodes = surroundings(
             self._solver.matrix, self._mass, self._reaction, rows, self._profile
@@ -95,25 +97,37 @@ class Variances:
             return exact_diagonals(self._rows, self._reads)
         profile = self._rows.extended(self._profile)
         tiles = Tiles(self._rows, self._points, profile, self._dim)
-        return tiles.diagonals(self._reads, *self._probes(tiles.rim))
+        return tiles.diagonals(self._reads, *self._probes(tiles))
 
-    def _probes(self, among: np.ndarray) -> tuple[Indices, Floats]:
-        """This rank's part of a few entries that read some columns, and their exact variances."""
+    def _probes(self, tiles: Tiles) -> tuple[Indices, Floats]:
+        """This rank's part of a few entries on the tiles' rims, and their exact variances."""
         comm, weights = self._rows.comm, abs(self._reads)
-        able = np.flatnonzero(weights @ among)
-        scores = scattered(weights[able] @ self._points / weights[able].sum(axis=1)[:, None])
+        able = np.flatnonzero(weights @ tiles.rim)
+        means = sparse.diags_array(1 / weights[able].sum(axis=1)) @ weights[able]
+        # A thin band of skewed cells can be the worst part, and scattered entries would miss it.
+        kinds = np.log(means @ tiles.stretch + 0.1).clip(0, KINDS - 1).astype(np.intp)
+        counts = summed(comm, np.bincount(kinds, minlength=KINDS).astype(float))
+        scores = scattered(means @ self._points) * counts[kinds]
         least = np.sort(np.concatenate(comm.allgather(np.sort(scores)[:PROBES])))[:PROBES]
         entries = able[scores <= least.max(initial=0.0)]
-        mine, count = owned_range(comm, len(entries))
-        units = np.zeros((count, weights.shape[0]))
-        units[np.arange(count)[mine], entries] = 1.0
-        loads = self._whole_reads.apply_transpose(units) if self._whole_reads else units
-        solved = self._solver.solve(loads)
-        return entries, summed(comm, (solved * self._mass.apply(solved)).sum(axis=1))[mine]
+
+        def variances(units: Floats) -> Floats:
+            loads = self._whole_reads.apply_transpose(units) if self._whole_reads else units
+            solved = self._solver.solve(loads)
+            return summed(comm, (solved * self._mass.apply(solved)).sum(axis=1))
+
+        return entries, at_entries(comm, entries, weights.shape[0], variances)
 
     @cached_property
     def _profile(self) -> Floats:
         return self._free * self._solver.solve(self._mass.apply(1.0 * self._free))
+
+
+def _has_equal_cells(mesh: Mesh) -> bool:
+    """Whether their volumes are within 1% of each other."""
+    sizes = Vector(ufl.TestFunction(fem.functionspace(mesh, ("DG", 0))) * ufl.dx).assemble()
+    least = min(mesh.comm.allgather(sizes.min(initial=np.inf)))
+    return everywhere(mesh.comm, (sizes <= 1.01 * least).all())
 
 
 def _is_box(mesh: Mesh, isotropic: Floats) -> bool:

@@ -87,6 +87,7 @@ class Tiles:
 
     Attributes:
         rim: Which columns are coupled to another tile. Their variances are the least accurate.
+        stretch: Around each column, about the square of the cells' length over their thickness.
     """
 
     def __init__(self, rows: Rows, points: Floats, profile: Floats, dim: int) -> None:
@@ -100,6 +101,9 @@ class Tiles:
         self._longest = rows.extended(
             np.sqrt(np.maximum.reduceat(squares, rows.matrices[0].indptr[:-1]))
         )
+        stiffness = rows.matrices[0].diagonal() / rows.matrices[1].diagonal()
+        own, coupled = self._longest**2 * rows.extended(stiffness), rows.matrices[1] != 0
+        self.stretch = rows.extended(coupled @ own / coupled.sum(axis=1).clip(1))
         starts, ends = (abs(rows.matrices[0]) + abs(rows.matrices[1])).nonzero()
         self.rim = rows.extended(np.bincount(starts, tile[starts] != tile[ends], rows.count)) > 0
         edges = starts[starts < ends], ends[starts < ends]
