@@ -82,6 +82,24 @@ def test_another_problem_s_checkpoint_is_refused(tmp_path, verb):
         )
 
 
+def test_a_refused_checkpoint_names_only_what_was_changed(tmp_path):
+    oed.linearize(models.source(), 2, checkpoint=tmp_path)
+    with pytest.raises(oed.InputError, match="different seed and kind of point to linearise at:"):
+        oed.linearize(models.source(), 2, seed=1, at="map", checkpoint=tmp_path)
+    with pytest.raises(oed.InputError, match="different mesh:"):
+        oed.linearize(models.source(n=7), 2, checkpoint=tmp_path)
+    with pytest.raises(oed.InputError, match="different noise:"):
+        oed.linearize(models.source(noise=oed.Noise(0.3)), 2, checkpoint=tmp_path)
+
+
+@pytest.mark.parametrize(("name", "remedy"), [("part-*", "that file"), ("identity*", "the check")])
+def test_a_checkpoint_that_is_cut_short_names_the_remedy(tmp_path, name, remedy):
+    oed.linearize(models.source(), 2, checkpoint=tmp_path)
+    os.truncate(next(tmp_path.glob(name)), 500)
+    with pytest.raises(oed.InputError, match=f"is damaged.*Delete {remedy}"):
+        oed.linearize(models.source(), 2, checkpoint=tmp_path)
+
+
 def test_a_full_disk_leaves_the_earlier_result_whole(tmp_path):
     oed.linearize(models.source(), 1).save(tmp_path / "study.h5")
     before, larger = (tmp_path / "study.h5").read_bytes(), oed.linearize(models.source(), 64)

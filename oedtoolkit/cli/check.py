@@ -1,6 +1,7 @@
 """`oed check`."""
 
 import time
+from typing import Annotated
 
 import oedtoolkit as oed
 from oedtoolkit.cli import options
@@ -8,12 +9,16 @@ from oedtoolkit.cli.problems import build_problem
 from oedtoolkit.cli.terminal import job, progress, show
 from oedtoolkit.core.errors import OEDError, listing
 
+_SAMPLES = options.option(
+    options.ENGINE, "The prior draws of the plan to estimate.", min=1, show_default="128"
+)
+
 
 def check(
     problem: options.ProblemName,
     seed: options.Seed = 0,
     settings: options.Settings = None,
-    samples: options.Samples = None,
+    samples: Annotated[int | None, _SAMPLES] = None,
 ) -> None:
     """Test a problem before a long run, and estimate that run's time and memory."""
     with job():

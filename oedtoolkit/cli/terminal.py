@@ -17,6 +17,7 @@ from oedtoolkit.core.progress import Clock, Lines, duration, silent
 from oedtoolkit.core.reporting import reporting
 from oedtoolkit.parallel.ending import report_failure
 from oedtoolkit.parallel.launcher import launched_world
+from oedtoolkit.parallel.memory import describe_exhaustion
 
 if TYPE_CHECKING:
     from oedtoolkit.core.progress import Progress
@@ -40,6 +41,8 @@ def job() -> Iterator[None]:
         steps = {frame.f_code for frame, _ in traceback.walk_tb(error.__traceback__)}
         cause = str(error) if build_problem.__code__ in steps else with_flags(str(error))
         message = f"error: {cause}" if expected else traceback.format_exc()
+        if isinstance(error, MemoryError):
+            message = f"error: {describe_exhaustion(error)}"
         report_failure(launched_world(), _printable(message, sys.stderr))
         raise SystemExit(1) from None
 

@@ -4,16 +4,18 @@ import hashlib
 import json
 import time
 import uuid
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import h5py
 import numpy as np
 
-from oedtoolkit.core.errors import InputError, listing
+from oedtoolkit.core.errors import InputError
 from oedtoolkit.core.model import Model
+from oedtoolkit.io.differences import differences
 from oedtoolkit.io.files import FilePath
 from oedtoolkit.io.hdf5 import reading_hdf5, writing_hdf5
 from oedtoolkit.io.records import to_json
@@ -57,12 +59,15 @@ class Checkpoint:
             with writing_hdf5(identity, "checkpoint", FORMAT_VERSION) as file:
                 file["facts"] = json.dumps(self._facts)
             return {}
-        with reading_hdf5(identity, "checkpoint", FORMAT_VERSION) as file:
-            if file.attrs["version"] < FORMAT_VERSION:
-                raise InputError(
-                    f"an earlier release wrote the checkpoint {self._folder}: delete it"
-                )
-            self._check(json.loads(file["facts"][()]))
+        with _reading(identity, f"Delete the checkpoint {self._folder}, to start again") as file:
+            version, facts = file.attrs["version"], file["facts"][()]
+        if version < FORMAT_VERSION:
+            raise InputError(f"an earlier release wrote the checkpoint {self._folder}: delete it")
+        if differing := differences(json.loads(facts), self._facts):
+            raise InputError(
+                f"the checkpoint {self._folder} is from a job with a different {differing}: "
+                "delete it, or write somewhere else"
+            )
         return {sample: outcome for part in parts for sample, outcome in _read(part).items()}
 
     def add(self, sample: int, outcome: Outcome) -> None:
@@ -78,16 +83,6 @@ class Checkpoint:
         if self._pending:
             _write(self._folder / f"part-{uuid.uuid4().hex}.h5", self._pending)
         self._pending, self._written = {}, time.monotonic()
-
-    def _check(self, facts: dict[str, Any]) -> None:
-        differing = [
-            name for name in facts | self._facts if facts.get(name) != self._facts.get(name)
-        ]
-        if differing:
-            raise InputError(
-                f"the checkpoint {self._folder} is from a job with a different "
-                f"{listing(differing)}: delete it, or write somewhere else"
-            )
 
 
 @dataclass(frozen=True)
@@ -167,8 +162,17 @@ def _write(path: Path, outcomes: Mapping[int, Outcome]) -> None:
             file[str(number)] = np.concatenate(arrays)
 
 
+@contextmanager
+def _reading(path: Path, remedy: str) -> Iterator[h5py.File]:
+    try:
+        with reading_hdf5(path, "checkpoint", FORMAT_VERSION) as file:
+            yield file
+    except InputError as error:
+        raise InputError(f"{error}. {remedy}") from error
+
+
 def _read(path: Path) -> dict[int, Outcome]:
-    with reading_hdf5(path, "checkpoint", FORMAT_VERSION) as file:
+    with _reading(path, "Delete that file, and only the work in it is done again") as file:
         index = json.loads(file["index"][()])
         unread = {name: file[str(number)][()] for number, name in enumerate(index["names"])}
 

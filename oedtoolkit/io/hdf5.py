@@ -28,14 +28,33 @@ def read_tree(node: h5py.Group | h5py.Dataset) -> Any:
     return (node.asstr() if h5py.check_string_dtype(node.dtype) else node)[()]
 
 
+class _Image:
+    """A file in memory. If that runs out, it drops what follows, as an error would crash HDF5."""
+
+    def __init__(self) -> None:
+        self._file, self.lost = io.BytesIO(), False
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._file, name)
+
+    def write(self, data: memoryview) -> int:
+        try:
+            return len(data) if self.lost else self._file.write(data)
+        except MemoryError:  # A BytesIO that cannot grow closes itself.
+            self._file, self.lost = io.BytesIO(), True
+            return len(data)
+
+
 @contextmanager
 def writing_hdf5(path: FilePath, kind: str, version: int) -> Iterator[h5py.File]:
     """A new HDF5 file, marked as version `version` of a `kind`, such as "study"."""
     # HDF5 crashes when a disk fills under it, so it writes to memory.
-    image = io.BytesIO()
+    image = _Image()
     with h5py.File(image, "w", track_order=True) as file:
         file.attrs.update(oedtoolkit=kind, version=version)
         yield file
+    if image.lost:
+        raise MemoryError(f"there is no room to make the {kind}'s file")
     with replacing(path) as scratch:
         scratch.write_bytes(image.getbuffer())
 

@@ -17,6 +17,7 @@ PROCESS = Path("/proc/self")
 LIMIT_FILES = {"cgroup2": "memory.max", "cgroup": "memory.limit_in_bytes"}
 # The ranks on this machine, as MPICH, Open MPI and Slurm tell them. Slurm's is like "4(x2),3".
 LOCAL_RANKS = ("MPI_LOCALNRANKS", "OMPI_COMM_WORLD_LOCAL_SIZE", "SLURM_STEP_TASKS_PER_NODE")
+ALWAYS_FREE = 0.05
 
 
 class Allowance(NamedTuple):
@@ -28,9 +29,14 @@ class Allowance(NamedTuple):
     def __str__(self) -> str:
         return f"{self.reason} {gibibytes(self.size)}"
 
+    def admits(self, needed: float, held: float = 0) -> bool:
+        """Whether so many bytes fit beside those that are `held`."""
+        # One rank may hold more than its share while others hold less, so a little always fits.
+        return needed <= max(self.size - held, ALWAYS_FREE * self.size)
+
 
 def allowance(ranks: int = 1) -> Allowance:
-    """This rank's share of its job's limit, or else of the machine. Not collective.
+    """This rank's share of its job's limit or of the machine, within its own. Not collective.
 
     Args:
         ranks: How many are known to be on this machine. Their launcher may tell of more.
@@ -40,9 +46,8 @@ def allowance(ranks: int = 1) -> Allowance:
     machine = psutil.virtual_memory().total
     limit = min([machine, *_control_group_limits()])
     owner = "this machine" if limit == machine else "this job"
-    return Allowance(
-        limit / ranks, f"{owner} has" if ranks == 1 else f"{owner} gives each of {ranks} ranks"
-    )
+    reason = f"{owner} has" if ranks == 1 else f"{owner} gives each of {ranks} ranks"
+    return min([Allowance(limit / ranks, reason), *_process_limits()])
 
 
 def in_use() -> int:
@@ -59,17 +64,40 @@ def peak() -> int:
     )
 
 
-def require_memory(needed: float, what: str, remedy: str, ranks: int = 1) -> None:
-    """Refuse a request for more bytes than this rank may use. `ranks` is as for `allowance`."""
-    if needed > (allowed := allowance(ranks)).size:
+def require_memory(needed: float, what: str, remedy: str, ranks: int = 1, held: float = 0) -> None:
+    """Refuse more bytes than this rank may use beside those `held`. `ranks` is for `allowance`."""
+    if not (allowed := allowance(ranks)).admits(needed, held):
         raise InputError(
-            f"{what} would need about {gibibytes(needed)} of memory, and {allowed}: {remedy}"
+            f"{what} would need about {gibibytes(needed + held)} of memory, and {allowed}: {remedy}"
         )
+
+
+def describe_exhaustion(error: MemoryError) -> str:
+    """A message for an allocation that failed."""
+    detail = f" ({error})" if str(error) else ""
+    return (
+        f"memory ran out{detail}, and {allowance()}. Ask for more memory, or use fewer samples, "
+        "fewer candidates, a coarser mesh or fewer ranks on each machine"
+    )
 
 
 def gibibytes(size: float) -> str:
     """Such as "0.25 GiB" or "1,200 GiB"."""
     return f"{size / 2**30:,.0f} GiB" if size >= 10 * 2**30 else f"{size / 2**30:.2g} GiB"
+
+
+def _process_limits() -> Iterator[Allowance]:
+    """Those of `ulimit`, as some schedulers set them. Only Linux enforces them."""
+    if sys.platform != "linux":
+        return
+    process = psutil.Process()
+    used = process.memory_info()
+    kinds = {"-v": (psutil.RLIMIT_AS, used.vms), "-d": (psutil.RLIMIT_DATA, used.data)}
+    for flag, (kind, counted) in kinds.items():
+        # They count addresses that are only reserved too, such as those of libraries and threads.
+        if (limit := process.rlimit(kind)[0]) != psutil.RLIM_INFINITY:
+            reason = f"the limit of `ulimit {flag}`, {gibibytes(limit)}, leaves"
+            yield Allowance(used.rss + limit - counted, reason)
 
 
 def _control_group_limits() -> Iterator[int]:

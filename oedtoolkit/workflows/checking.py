@@ -50,6 +50,7 @@ def check(
         Each check's `name`, `finding` and whether it `passed`. They stop at the first failed solve.
     """
     samples = whole_number(SAMPLES["adjoint"] if samples is None else samples, "samples")
+    seed = whole_number(seed, "the seed", least=0)
     sites, model = problem.sites, problem.model()
     noise = NoiseModel(sites)
     std = noise.reading_std(noise.nominal)

@@ -5,7 +5,6 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from oedtoolkit.core.errors import listing
 from oedtoolkit.core.indices import Selection
 from oedtoolkit.core.model import Model, Specification
 from oedtoolkit.core.noise import StatedNoise
@@ -17,6 +16,7 @@ from oedtoolkit.core.sites import Sites
 from oedtoolkit.design.study.study import Study
 from oedtoolkit.inference.referee.judge import Effort
 from oedtoolkit.inference.studies.in_hand import inference_for
+from oedtoolkit.io.differences import differences
 from oedtoolkit.io.files import FilePath
 from oedtoolkit.io.records import to_json, write_json
 from oedtoolkit.workflows.outputs import Output
@@ -102,11 +102,8 @@ def _differences(plan: Plan, model: Model, inputs: dict[str, str]) -> list[str]:
     if made_from and (changed := [x for x in inputs.items() if x not in made_from.items()]):
         described = "; ".join(f"{name}: {text}" for name, text in changed)
         said.append(f"It was verified on other inputs than it was designed from ({described}).")
-    now = model.fingerprints() if plan.fingerprints else {}
-    if parts := [name for name, digest in now.items() if plan.fingerprints.get(name) != digest]:
-        # Every other part is stated on the mesh, and so differs if that does.
-        named = listing(["mesh"] if "mesh" in parts else parts)
-        said.append(f"The problem differs from the one that it was designed for, in its {named}.")
+    if plan.fingerprints and (parts := differences(plan.fingerprints, model.fingerprints())):
+        said.append(f"The problem differs from the one that it was designed for, in its {parts}.")
     return said
 
 

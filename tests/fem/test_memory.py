@@ -1,21 +1,25 @@
 """Limits on memory: reading them, keeping within them, and saying when they are reached."""
 
 import re
+import resource
 import sys
+from contextlib import nullcontext
 from dataclasses import replace
 
 import numpy as np
+import psutil
 import pytest
 from dolfinx import fem
 from dolfinx import mesh as meshes
 from launching import launch
-from models import SELF, WORLD, at_left, clamp
+from models import SELF, WORLD, at_left, clamp, source
 from ufl import dx, exp, grad, inner
 
 import oedtoolkit as oed
 from oedtoolkit.fem.forms import fields, linear_solver
 from oedtoolkit.fem.mesh import domain
 from oedtoolkit.inference.referee.goal_values import GoalValues
+from oedtoolkit.inference.studies import footprint
 from oedtoolkit.parallel import memory
 from oedtoolkit.workflows import estimating
 
@@ -56,6 +60,53 @@ def test_a_container_s_limit_is_shared_among_its_ranks(job, monkeypatch):
     assert memory.allowance(ranks=2).size == GIB / 2
     monkeypatch.setenv("SLURM_STEP_TASKS_PER_NODE", "4(x12),3")
     assert memory.allowance().size == GIB / 4
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems do not enforce the limit")
+def test_a_limit_on_addresses_leaves_what_is_not_reserved_yet():
+    before, limit = resource.getrlimit(resource.RLIMIT_AS), psutil.Process().memory_info().vms + GIB
+    resource.setrlimit(resource.RLIMIT_AS, (limit, before[1]))
+    try:
+        allowed = memory.allowance()
+    finally:
+        resource.setrlimit(resource.RLIMIT_AS, before)
+    assert allowed.size - memory.in_use() == pytest.approx(GIB, rel=0.02)
+    assert "ulimit -v" in str(allowed)
+
+
+EXHAUSTED = """
+import resource
+import numpy as np, psutil
+from oedtoolkit.cli.terminal import job
+from oedtoolkit.io.hdf5 import writing_hdf5
+
+block, room = np.zeros((40, 1000, 1000)), 100 * 2**20
+resource.setrlimit(resource.RLIMIT_AS, (psutil.Process().memory_info().vms + room, -1))
+with job(), writing_hdf5("study.h5", "study", 1) as file:
+    file.create_dataset("block", data=block, fletcher32=True)
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems do not enforce the limit")
+def test_a_command_that_runs_out_of_memory_says_so(tmp_path):
+    said = launch(sys.executable, "-c", EXHAUSTED, cwd=tmp_path, status=1).stderr
+    assert said.startswith("error: memory ran out") and "ulimit -v" in said
+    assert "Traceback" not in said and not any(tmp_path.iterdir())
+
+
+@pytest.mark.parallel
+@pytest.mark.parametrize(("copies", "fits"), [(2, False), (4, True)])
+def test_check_and_plan_agree_on_what_fits(monkeypatch, copies, fits):
+    problem = source(WORLD, n=4, sites=200)
+    size = sum(each.nbytes for each in oed.linearize(problem, 16).blocks.values())
+    allowed = memory.Allowance(size * (1 + copies), "this job has")
+    for module in (memory, estimating):
+        monkeypatch.setattr(module, "allowance", lambda ranks=1: allowed)
+    for module in (footprint, estimating):
+        monkeypatch.setattr(module, "in_use", lambda: size)
+    assert {x.name: x.passed for x in oed.check(problem, samples=16)}["plan's memory"] == fits
+    with nullcontext() if fits else pytest.raises(oed.InputError, match="16 samples would need"):
+        oed.plan(problem, 1, samples=16, verify=False)
 
 
 def block(comm, options=None, n=13):
@@ -165,7 +216,8 @@ def test_check_scales_what_it_timed_to_the_plan(monkeypatch):
     def estimated(**options):
         return {each.name: each for each in oed.check(block(SELF, n=3), **options)}
 
-    assert re.match(r"about 2 h for 128 samples", estimated(setup_seconds=7200)["plan's time"][1])
+    timing = estimated(setup_seconds=7200)["plan's time"].finding
+    assert re.fullmatch(r"about 2 h for 128 samples .*; about 2 h if verified", timing)
     ticks = iter(range(0, 1000, 5))
     monkeypatch.setattr(estimating, "time", type("Clock", (), {"perf_counter": ticks.__next__}))
     assert "about 50 min for 600 samples of 5 s" in estimated(samples=600)["plan's time"].finding

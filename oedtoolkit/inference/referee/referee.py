@@ -38,6 +38,8 @@ if TYPE_CHECKING:
     from mpi4py.MPI import Intracomm
 
 FEWEST_SAMPLES = 128
+# The memory guard allows for so many copies of each draw's readings.
+COPIES = 4
 # So many draws are made whatever the cap.
 FEWEST = 4
 # The most noisy readings to simulate in a block. Each is compared with every draw there, so time
@@ -137,7 +139,7 @@ class Referee:
             }
 
         task = "forward solves to " + self.key.stream.name.lower()
-        outcomes = self.jobs.run(task, count, work, size=4 * len(self.rows), detail=self.name)
+        outcomes = self.jobs.run(task, count, work, size=COPIES * len(self.rows), detail=self.name)
         self.tried, self.spent = first + count, self.spent + self.jobs.spent - spent
         if not outcomes:
             return

@@ -27,6 +27,7 @@ from oedtoolkit.inference.laplace.map_point import MOST_ITERATIONS, NewtonCG
 from oedtoolkit.inference.low_rank import held_in_full, low_rank_factor
 from oedtoolkit.inference.posterior import ModelPosterior
 from oedtoolkit.inference.steps import describe_steps, stepped_unknowns
+from oedtoolkit.inference.studies.footprint import within_memory
 from oedtoolkit.inference.studies.goal_blocks import GoalBlocks, contents_of, level_variances
 from oedtoolkit.inference.studies.in_hand import inference_for, posterior_in_hand, readings_in_hand
 from oedtoolkit.io.checkpoints import Checkpoint
@@ -119,19 +120,18 @@ def linearize(
     if posterior:
         settings["posterior"] = [posterior.method, f"{posterior.diagnostics.effective_size:.3g}"]
     kept = None if checkpoint is None else Checkpoint(checkpoint, model, settings)
-    readings = model.sites.reading_count
-    # Each field's variance needs as much again as G.
-    copies = 1 + list(contents.unknowns.values()).count("field") * (variance_samples is None)
+
+    def work(sample: int) -> dict[str, Floats]:
+        return sampler.blocks(Key(seed, Stream.LINEARIZE, sample), at)
+
     results = share_samples(
-        lambda sample: sampler.blocks(Key(seed, Stream.LINEARIZE, sample), at),
+        within_memory(work, model.prior.comm, samples, variance_samples),
         samples,
         model.prior.comm,
         comm,
         progress,
         "MAP points" if at == "map" else f"{at} draws",
         kept,
-        # Low-rank factors have at least the columns of one block and its probes.
-        bytes_each=(4 + 8 * copies) * readings * (readings if sampler.dense else 128),
     )
     solves = int(sum(result.pop("solves") for result in results))
     failed = samples - len(results)
