@@ -235,17 +235,18 @@ class _Choice:
         target, jobs, ess, seed = self._target, self._jobs, self._options.ess, self._options.seed
         jobs.require_memory(jobs.affordable(2 * ess, 2), len(modes[0].point.snapshot()))
         space = Subspace(target.prior, modes)
-        sampled, share = None, 0.0
+        sampled, abandoned, share = None, None, 0.0
         if 0 < space.size <= MOST_DIRECTIONS:
             sampler = ImportanceSampler(target, modes, space, jobs, seed, seen.solves_each)
             sampled, share = sampler.run(ess, self._guide), sampler.guided
+            abandoned = sampler.abandoned
         if self._guide:
             self._notes.append(
                 f"The surrogate gave the proposal, and {share:.0%} of its draws were effective."
                 if sampled and share
                 else "The surrogate gave no efficient proposal, and only helped to find modes."
             )
-        return sampled or self._from_bent_gaussians(modes, seen)
+        return sampled or self._from_bent_gaussians(modes, seen) or abandoned
 
     def _from_bent_gaussians(self, modes: list[Mode], seen: Survey) -> Sampled | None:
         """Their own draws, weighted, if they are close enough; or else chains that they steer."""
@@ -256,8 +257,8 @@ class _Choice:
         jobs.count(sum(each.solves for each in bendings))
         laws = [each.first_fit(jobs) for each in bendings]
         setting = target, modes, jobs, seed, seen.solves_each
-        if sampled := NearModesSampler(*setting).run(laws, ess):
+        if sampled := (weighing := NearModesSampler(*setting)).run(laws, ess):
             return sampled
         from oedtoolkit.inference.sampling.hamiltonian import HamiltonianSampler
 
-        return HamiltonianSampler(*setting).run(bendings, laws, ess)
+        return HamiltonianSampler(*setting).run(bendings, laws, ess) or weighing.abandoned

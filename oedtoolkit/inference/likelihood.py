@@ -40,13 +40,13 @@ class LogPosterior:
     def __call__(self, z: Floats) -> float:
         """The value at z (n,), by one forward solve. It is −inf where the PDE has no solution."""
         point = self.solved(z)
-        return -np.inf if point is None else self.log_likelihood(point) + self._log_prior(z)[0]
+        return -np.inf if point is None else self.log_likelihood(point) + self.log_prior(z)[0]
 
     def value_and_gradient(self, z: Floats) -> tuple[float, Floats]:
         """The value, and its gradient (n,) by one adjoint solve more."""
         if (point := self.solved(z)) is None:
             return -np.inf, np.zeros_like(self.prior.mean)
-        value, gradient = self._log_prior(z)
+        value, gradient = self.log_prior(z)
         gradient += ~self.prior.known * self.likelihood_gradient(point)
         return value + self.log_likelihood(point), gradient
 
@@ -76,7 +76,8 @@ class LogPosterior:
         """The gradient of `log_likelihood` in z."""
         return -point.transpose(self.whitening.transpose(self.residual(point)))
 
-    def _log_prior(self, z: Floats) -> tuple[float, Floats]:
+    def log_prior(self, z: Floats) -> tuple[float, Floats]:
+        """The prior's part of `value_and_gradient`, which takes no solve."""
         offset = z - self.prior.mean
         gradient = -self.prior.precision(offset) - self.prior.known * offset
         return dot(self.prior.comm, offset, gradient) / 2, gradient

@@ -1,6 +1,7 @@
 """Default posteriors against quadrature, weighted prior draws and closed forms."""
 
 import logging
+from dataclasses import replace
 
 import models
 import numpy as np
@@ -17,6 +18,7 @@ from oedtoolkit.inference import choosing
 from oedtoolkit.inference.jobs import Jobs
 from oedtoolkit.inference.sampling import hamiltonian, near_modes
 from oedtoolkit.inference.sampling.bending import Bending
+from oedtoolkit.inference.sampling.importance import ImportanceSampler
 from oedtoolkit.inference.sampling.modes import mode_at
 
 NORMALS = {"x": oed.Normal(0, 1), "y": oed.Normal(0, 1)}
@@ -131,12 +133,71 @@ def test_many_informed_directions_take_chains_only_if_the_posterior_is_far_from_
     assert posterior.diagnostics.sampler == expected
 
 
-def test_chains_take_over_from_a_proposal_that_its_trial_flattered(monkeypatch):
+def first_of_many(read, size):
+    """One unknown is read through `read`, and the others directly, each in units of the noise."""
+    others = range(1, size)
+    return models.algebraic(
+        lambda m: [read(m[0]), *(m[n] * (2 + 0.7 * n) for n in others)],
+        oed.Normal(np.zeros(size), 1),
+        1.0,
+    )
+
+
+@pytest.mark.parametrize(
+    ("size", "seed", "expected"), [(8, 1, "importance sampling"), (14, 3, NEAR_MODES)]
+)
+def test_the_plateau_of_a_sensor_that_saturates_is_not_missed(size, seed, expected):
+    problem, x = first_of_many(lambda x: ufl.tanh(10 * x) / 0.19, size), np.linspace(-6, 6, 9001)
+    weights = softmax(-(x**2 + ((np.tanh(10 * x) - 0.2) / 0.19) ** 2) / 2)
+    # Under 1% of the mass holds most of the variance.
+    assert weights @ (x > 0.2) < 0.01 and weights @ (x**2 * (x > 0.2)) > 0.7 * weights @ x**2
+    posterior = oed.infer(problem, {0: [0.2 / 0.19, *np.zeros(size - 1)]}, ess=1000, seed=seed)
+    assert posterior.diagnostics.sampler == expected
+    exact = np.sqrt(weights @ (x - weights @ x) ** 2)
+    assert posterior.parameter().std[0] == pytest.approx(exact, rel=0.06)
+
+
+def test_a_ridge_that_the_proposal_has_learned_is_not_taken_for_tails(monkeypatch):
+    used, sampled = [], ImportanceSampler._sampled
+
+    def spied(self, proposal, trial, *rest):
+        used.append(len(self._tails))
+        return sampled(self, proposal, trial, *rest)
+
+    monkeypatch.setattr(ImportanceSampler, "_sampled", spied)
+    problem = oed.problems.bvp()
+    sites = np.sort(np.random.default_rng(1).choice(len(problem.sites), 8, replace=False))
+    oed.infer(problem, oed.draw_truth(problem, sites.tolist(), seed=1).readings, ess=500, seed=1)
+    assert used[0] <= 4  # Its Laplace approximation misses over a dozen places.
+
+
+def test_a_mirrored_mode_is_found_though_a_dozen_draws_fall_on_one_side():
+    problem = first_of_many(lambda x: (x**2 + 0.1 * x) / 0.15, 14)
+    drawn = problem.model().prior.deviations([Key(0, Stream.MODES, n) for n in range(12)])
+    assert (drawn[:, 0] > 0).all()
+    assert oed.infer(problem, {0: [1 / 0.15, *np.zeros(13)]}, ess=100).diagnostics.modes == 2
+
+
+def test_chains_whose_spreads_converge_slowly_are_not_given_up(monkeypatch):
+    force(CHAINS, monkeypatch)
+    judge = hamiltonian._convergence
+    monkeypatch.setattr(hamiltonian, "_convergence", lambda *x: replace(judge(*x), spread_ess=1.0))
+    monkeypatch.setattr(hamiltonian, "TRIAL", 0)
+    monkeypatch.setattr(hamiltonian, "SLOWEST", 2.5)
+    problem = models.algebraic(lambda m: [m.x + m.y], NORMALS, 0.5)
+    found = oed.infer(problem, {0: 0.3}, method="sampling", ess=100).diagnostics
+    assert found.effective_size >= 300
+
+
+@pytest.mark.parametrize("expected", [CHAINS, NEAR_MODES])
+def test_chains_take_over_from_a_flattered_proposal_if_the_cap_allows(expected, monkeypatch):
     force(NEAR_MODES, monkeypatch)
+    if expected == NEAR_MODES:  # The cap leaves no room for so long a round.
+        monkeypatch.setattr(hamiltonian, "SHORTEST", 1000)
     monkeypatch.setattr(near_modes, "TRIAL_EFFICIENCY", 0.0)
     problem = models.algebraic(lambda m: [m.x**2 + m.y**2 + 0.01 * m.x], NORMALS, 0.1)
-    found = oed.infer(problem, {0: 2.0}, ess=150, max_solves=4500).diagnostics
-    assert found.sampler == CHAINS
+    found = oed.infer(problem, {0: 2.0}, ess=150, max_solves=7000).diagnostics
+    assert found.sampler == expected
 
 
 @pytest.mark.parametrize(

@@ -54,6 +54,13 @@ class Bent:
     forms: Floats
     terms: Floats
 
+    @classmethod
+    def straight(cls, prior: Gaussian, law: Conditioned) -> "Bent":
+        """The Gaussian itself, with no shift."""
+        return cls(
+            prior, law, law, law.spectrum.duals[:0], np.zeros((0, 0, 0)), np.zeros((0, 2, 1))
+        )
+
     def shifts(self, z: Floats) -> Floats:
         """s, (k,), which is the same at z as at its y."""
         return (self.features(z) * self.terms).sum(axis=(1, 2))
@@ -67,6 +74,10 @@ class Bent:
     def bent(self, y: Floats) -> Floats:
         """z."""
         return y - self.shifts(y) @ self._steps.modes
+
+    def drawn(self, deviation: Floats) -> Floats:
+        """A draw z, from a deviation of the prior."""
+        return self.bent(self.law.mean + self.law.narrowed(deviation))
 
     def straightened(self, z: Floats) -> Floats:
         """y."""
@@ -114,9 +125,7 @@ class Bending:
         self._target, self._mode, self._seed, law = target, mode, seed, mode.law
         count = min(int((law.spectrum.eigenvalues > STIFF).sum()), MOST_SHIFTED)
         self._stiff, before = Spectrum(*(x[:count] for x in law.spectrum)), target.model.solves
-        self._bent = Bent(
-            target.prior, law, law, self._stiff.duals[:0], np.zeros((0, 0, 0)), np.zeros((0, 2, 1))
-        )
+        self._bent = Bent.straight(target.prior, law)
         if count:
             # The combination of the whitened readings that each stiff direction changes.
             changes = target.whitening.apply(mode.point.jacobian(self._stiff.modes))

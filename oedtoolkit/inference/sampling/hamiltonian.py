@@ -1,6 +1,7 @@
 """Chains of the Hamiltonian `Kernel`: their warm-up, and when they have run long enough."""
 
 import math
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -61,7 +62,9 @@ class HamiltonianSampler:
             if (progress := found.progress(wanted)) >= 1:
                 break
             wish = transitions / max(progress, 1e-3) / stride
-            if transitions > max(TRIAL, SLOWEST * wanted * progress):
+            # A spread that converges slowly, as where tails are heavy, is no failure to mix.
+            mixed = replace(found, spread_ess=math.inf).progress(wanted)
+            if transitions > max(TRIAL, SLOWEST * wanted * mixed):
                 raise ConvergenceError(
                     f"the chains did not mix: after {transitions:,} transitions, R-hat is "
                     f"{found.r_hat:.2f} and {found.ess:.0f} draws are effective. The posterior is "

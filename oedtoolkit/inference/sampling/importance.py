@@ -7,6 +7,8 @@ which finds curved ridges and modes that Newton's method missed. It needs no gra
 
 import math
 from dataclasses import replace
+from functools import partial
+from itertools import compress
 
 import numpy as np
 from scipy.optimize import brentq
@@ -16,11 +18,14 @@ from oedtoolkit.core.arrays import Floats
 from oedtoolkit.core.model import Prior
 from oedtoolkit.core.randomness import Key, Stream
 from oedtoolkit.inference.jobs import Jobs
+from oedtoolkit.inference.laplace.gaussian import Conditioned
 from oedtoolkit.inference.likelihood import LogPosterior
+from oedtoolkit.inference.sampling.bending import Bent
 from oedtoolkit.inference.sampling.guide import Guide
 from oedtoolkit.inference.sampling.mixture import Mixture, fitted_mixture
 from oedtoolkit.inference.sampling.modes import Mode, shares
 from oedtoolkit.inference.sampling.records import Sampled
+from oedtoolkit.inference.sampling.tails import STRETCH, Tail, find_tails, tail_shares
 from oedtoolkit.inference.sampling.weighing import Trial, Weighing, effective
 from oedtoolkit.io.checkpoints import Outcome
 from oedtoolkit.parallel.collectives import owned_range, summed
@@ -39,6 +44,9 @@ GOOD_EFFICIENCY = 0.4
 LEAST_EFFICIENCY = 0.02, 0.1
 # Likewise. The other directions make the weights noisy, and many components would fit that noise.
 MOST_COMPONENTS = 24, 4
+# A tail gets a component if the proposal's density there is this many times too low, and if it is
+# this many of the posterior's own standard deviations out. Nearer in, draws find it by themselves.
+THIN, FAR = 4.0, 4.0
 
 
 class Subspace:
@@ -81,11 +89,19 @@ class Subspace:
     def laplace_mixture(self, modes: list[Mode]) -> Mixture:
         """The modes' Laplace approximations in these coordinates, with light ones favoured."""
         means = self.coordinates(np.array([mode.law.mean - self._prior.mean for mode in modes]))
-        covariances = []
-        for mode in modes:
-            slopes = summed(self._prior.comm, mode.law.spectrum.duals @ self.directions.T)
-            covariances.append(np.linalg.inv(np.eye(self.size) + slopes.T @ slopes))
-        return Mixture(np.sqrt(shares(modes)), means, np.array(covariances))
+        covariances = np.array([self._covariance(mode.law) for mode in modes])
+        return Mixture(np.sqrt(shares(modes)), means, covariances)
+
+    def tail_component(self, tail: Tail) -> Mixture:
+        """One that is not bent, in these coordinates."""
+        mean = self.coordinates(tail.centre.parameter - self._prior.mean)
+        along = STRETCH * tail.radius * self.coordinates(tail.direction)
+        covariance = self._covariance(tail.bent.law) + np.outer(along, along)
+        return Mixture(np.ones(1), mean[None], covariance[None])
+
+    def _covariance(self, law: Conditioned) -> Floats:
+        slopes = summed(self._prior.comm, law.spectrum.duals @ self.directions.T)
+        return np.linalg.inv(np.eye(self.size) + slopes.T @ slopes)
 
 
 class ImportanceSampler(Weighing[Mixture]):
@@ -107,7 +123,7 @@ class ImportanceSampler(Weighing[Mixture]):
         solves_each: float,
     ) -> None:
         super().__init__(target, modes[0], jobs, seed, solves_each)
-        self._space = space
+        self._space, self._modes = space, modes
         self._prior = Mixture(np.ones(1), np.zeros((1, space.size)), np.eye(space.size)[None])
         self._laplace, self._rng = space.laplace_mixture(modes), np.random.default_rng(seed)
         self._batch, self._least = 48 * (space.size + 2), LEAST_EFFICIENCY[not space.whole]
@@ -119,15 +135,45 @@ class ImportanceSampler(Weighing[Mixture]):
         """Draws until `wanted` are effective. None if no efficient proposal is found."""
         if (learned := (guide and self._offered(guide)) or self._learn(wanted)) is None:
             return None
+        laws = [Bent.straight(self._target.prior, mode.law) for mode in self._modes]
+        setting = self._jobs, self._seed, self._solves_each
+        lacking = partial(self._lacking, *learned)
+        tails = find_tails(self._target, self._modes, laws, *setting, lacking)
         # The estimate uses only draws from one fixed proposal, so that adapting cannot bias it.
         for _ in range(MOST_REFITS):
-            proposal, trial = learned
+            proposal, trial = self._with_tails(*learned, tails)
             least = min(trial.efficiency / 3, 2 * self._least)
             if sampled := self._sampled(proposal, trial, wanted, least):
                 return sampled
             if (learned := self._learn(wanted)) is None:
                 return None
         return None
+
+    def _with_tails(
+        self, proposal: Mixture, trial: Trial, tails: list[Tail]
+    ) -> tuple[Mixture, Trial]:
+        """With a component for each tail that the proposal draws too seldom for its variance."""
+        lacking = np.array([self._lacking(proposal, trial, tail) for tail in tails])
+        self._tails, by_tail = list(compress(tails, lacking)), tail_shares(lacking[lacking > 0])
+        parts, core = map(self._space.tail_component, self._tails), 1 - by_tail.sum()
+        blended = Mixture.blended((core, proposal), *zip(by_tail, parts, strict=True))
+        return blended, trial._replace(efficiency=core * trial.efficiency)
+
+    def _lacking(self, proposal: Mixture, trial: Trial, tail: Tail) -> float:
+        """The share of the draws that a tail's component needs; 0 if the proposal covers it.
+
+        For a variance, the best density is the posterior's times the squared distance from its
+        mean, in standard deviations. A learned proposal may well have that already, on a ridge.
+        """
+        source, points, likelihoods = self._history[-1]
+        weights = softmax(likelihoods + _log_normal(points) - source.log_density(points))
+        part, middle = self._space.tail_component(tail), weights @ points
+        at, line = part.means, part.means[0] - middle
+        leverage = (line @ line) ** 2 / (weights @ ((points - middle) @ line) ** 2 + 1e-300)
+        posterior = self._target.log_likelihood(tail.centre) + _log_normal(at) - trial.mean_weight
+        logs = posterior + math.log(max(leverage, 1)), proposal.log_density(at)
+        best, present = np.exp((np.ravel(logs) - part.log_density(at)).clip(max=50))
+        return self._jobs.agreed(float(best * (best > THIN * present and leverage > FAR**2)))
 
     def _offered(self, guide: Guide) -> tuple[Mixture, Trial] | None:
         """As `_learn`, from a guide's draws, if one batch of real solves bears them out."""

@@ -66,9 +66,11 @@ def find_modes(
     def descend(position: int, number: int) -> Outcome:
         newton = NewtonCG(model.prior, target.whitening, target.data)
         try:
-            (offset,) = model.prior.deviations([Key(seed, Stream.MODES, starts + position)])
-            z = model.prior.mean + offset * REACHES[position % len(REACHES)]
-            if guide and position % len(REACHES) == 0:
+            # Starts come in opposite pairs, so that by no chance are they all on one side.
+            pair, sign = (starts + position) // 2, (-1) ** (starts + position)
+            (offset,) = model.prior.deviations([Key(seed, Stream.MODES, pair)])
+            z = model.prior.mean + sign * offset * REACHES[pair % len(REACHES)]
+            if guide and pair % len(REACHES) == 0:
                 (z,) = guide.parameters(np.array([starts + position]))
             start = model.at(z)
             end = newton.solve(at_mean, start, 1e-4, MOST_ITERATIONS, ceiling=ceiling)

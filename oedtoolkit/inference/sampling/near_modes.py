@@ -4,6 +4,8 @@ However many directions the readings inform, a draw then needs one forward solve
 needs several, each with its gradient.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from oedtoolkit.core.arrays import Floats
@@ -13,6 +15,7 @@ from oedtoolkit.inference.likelihood import LogPosterior
 from oedtoolkit.inference.sampling.bending import Bent
 from oedtoolkit.inference.sampling.modes import Mode, shares
 from oedtoolkit.inference.sampling.records import Sampled
+from oedtoolkit.inference.sampling.tails import MOST_TAILS, Tail, find_tails, tail_shares
 from oedtoolkit.inference.sampling.weighing import Trial, Weighing
 from oedtoolkit.io.checkpoints import Outcome
 
@@ -30,7 +33,14 @@ TRIAL_DRAWS = 96
 TRIAL_EFFICIENCY, LEAST_EFFICIENCY = 0.45, 0.2
 
 
-class NearModesSampler(Weighing[list[Bent]]):
+class Proposal(NamedTuple):
+    """A mixture. The last of the `shares` is the prior's."""
+
+    parts: list[Bent | Tail]
+    shares: Floats
+
+
+class NearModesSampler(Weighing[Proposal]):
     """Collective on the ranks of `jobs`."""
 
     NAME, LONGEST_BATCH = "importance sampling near the modes", 512
@@ -39,31 +49,37 @@ class NearModesSampler(Weighing[list[Bent]]):
         self, target: LogPosterior, modes: list[Mode], jobs: Jobs, seed: int, solves_each: float
     ) -> None:
         super().__init__(target, modes[0], jobs, seed, solves_each)
-        # The roots favour the light modes.
-        by_mode = np.sqrt(shares(modes)) / np.sqrt(shares(modes)).sum()
-        self._shares = np.append(np.outer(by_mode, SHARES), 1 - sum(SHARES))
+        self._modes = modes
 
     def run(self, laws: list[Bent], wanted: int) -> Sampled | None:
         """Draws until `wanted` are effective. None if these laws, one a mode, fit too poorly."""
-        if not self._affords(3 * TRIAL_DRAWS):
+        narrow = [
+            each.rescaled(1 - SKEW_MARGIN * WEAK / (WEAK + each.law.spectrum.eigenvalues))
+            for each in laws
+        ]
+        setting = self._jobs, self._seed, self._solves_each
+        tails = find_tails(self._target, self._modes, narrow, *setting)
+        if len(tails) > MOST_TAILS or not self._affords(3 * TRIAL_DRAWS):
             return None
-        proposal: list[Bent] = []
-        for each in laws:
-            factors = 1 - SKEW_MARGIN * WEAK / (WEAK + each.law.spectrum.eigenvalues)
-            proposal += [each.rescaled(factors), each.rescaled(TEMPERING)]
+        self._tails = tails
+        # The roots favour the light modes.
+        by_mode = np.sqrt(shares(self._modes)) / np.sqrt(shares(self._modes)).sum()
+        by_tail = tail_shares(np.ones(len(tails)))
+        core = 1 - by_tail.sum()
+        proposal = Proposal(
+            [*narrow, *(each.rescaled(TEMPERING) for each in laws), *tails],
+            np.hstack([*np.outer(SHARES, core * by_mode), by_tail, core * (1 - sum(SHARES))]),
+        )
         trial = Trial.of(self._draw("draws to test a proposal", proposal, TRIAL_DRAWS))
-        if trial.efficiency < TRIAL_EFFICIENCY or trial.mean_weight < -1e99:
+        if trial.efficiency < core * TRIAL_EFFICIENCY or trial.mean_weight < -1e99:
             return None
-        return self._sampled(proposal, trial, wanted, LEAST_EFFICIENCY)
+        return self._sampled(proposal, trial, wanted, core * LEAST_EFFICIENCY)
 
     def _propose(
-        self, proposal: list[Bent], key: Key, share: float, rng: np.random.Generator
+        self, proposal: Proposal, key: Key, share: float, rng: np.random.Generator
     ) -> tuple[Floats, float, Outcome]:
-        prior, part = self._target.prior, int(np.searchsorted(self._shares.cumsum()[:-1], share))
-        (offset,) = prior.deviations([key])
-        z = prior.mean + offset
-        if part < len(proposal):
-            law = proposal[part].law
-            z = proposal[part].bent(law.mean + law.narrowed(offset))
-        ratios = [*(each.log_ratio(z) for each in proposal), 0.0]
-        return z, float(np.logaddexp.reduce(np.log(self._shares) + ratios)), {}
+        prior, (parts, mix) = self._target.prior, proposal
+        part, (offset,) = int(np.searchsorted(mix.cumsum()[:-1], share)), prior.deviations([key])
+        z = parts[part].drawn(offset) if part < len(parts) else prior.mean + offset
+        ratios = [*(each.log_ratio(z) for each in parts), 0.0]
+        return z, float(np.logaddexp.reduce(np.log(mix) + ratios)), {}

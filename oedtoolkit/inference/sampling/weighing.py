@@ -15,6 +15,7 @@ from oedtoolkit.inference.jobs import Jobs
 from oedtoolkit.inference.likelihood import LogPosterior
 from oedtoolkit.inference.sampling.modes import Mode
 from oedtoolkit.inference.sampling.records import Convergence, Recorder, Sampled, varying
+from oedtoolkit.inference.sampling.tails import Tail
 from oedtoolkit.io.checkpoints import Outcome
 
 ISLANDS = 8
@@ -42,6 +43,9 @@ class Weighing[P](ABC):
 
     Args:
         solves_each: What a forward solve costs.
+
+    Attributes:
+        abandoned: Under a cap, draws that were given up. They serve if no others can be afforded.
     """
 
     NAME: str
@@ -53,6 +57,8 @@ class Weighing[P](ABC):
     ) -> None:
         self._target, self._jobs, self._seed = target, jobs, seed
         self._recorder, self._solves_each = Recorder(target, mode), solves_each
+        self.abandoned: Sampled | None = None
+        self._tails: list[Tail] = []  # Those for which the proposal has components.
 
     @abstractmethod
     def _propose(
@@ -79,13 +85,15 @@ class Weighing[P](ABC):
             if not (kept := [outcome for outcome in outcomes if "snapshot" in outcome]):
                 return None
             found = _convergence(kept, self._recorder.inner)
-            if (progress := found.progress(wanted)) >= 1 or not count:
-                weights = softmax([outcome["log_weight"] for outcome in kept])
-                renewed = partial(self._renewed, proposal, trial.mean_weight)
-                return Sampled(self.NAME, kept, weights, 1, found, progress >= 1, renewed)
+            weights, progress = softmax([x["log_weight"] for x in kept]), found.progress(wanted)
+            renewed = partial(self._renewed, proposal, trial.mean_weight)
+            sampled = Sampled(self.NAME, kept, weights, 1, found, progress >= 1, renewed)
+            if sampled.finished or not count:
+                return sampled
             # A few great weights show a region that the proposal had missed. But under a cap, these
             # draws are worth more than a fresh start could give.
             if found.ess < least * len(outcomes) and self._affords(4 * len(outcomes)):
+                self.abandoned = sampled if self._jobs.left < math.inf else None
                 return None
             wish = len(outcomes) * min(1.05 / progress, 3)
 
@@ -102,7 +110,9 @@ class Weighing[P](ABC):
             if point is None or mean_weight is None:
                 return outcome
             # To save memory, a light draw is kept only by chance, and then weighs more.
-            least = mean_weight - 1
+            # One far out in a tail adds much to a variance, however light it is.
+            reach = max([1.0, *(tail.along(point.parameter) / 2 for tail in self._tails)])
+            least = mean_weight - 1 - 2 * math.log(reach)
             if math.log(rng.random()) > log_weight - least:
                 return outcome
             return (
