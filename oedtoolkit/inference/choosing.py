@@ -162,6 +162,11 @@ class _Choice:
             self._unchecked.append(
                 f"convergence, since the cap ended sampling short of its aim, ess={options.ess:,}"
             )
+        if sampled.lost:
+            self._notes.append(
+                f"A forecast has no value in {100 * sampled.lost:.1g}% of the posterior, which is "
+                "left out of every figure."
+            )
         found = sampled.convergence
         diagnostics = Diagnostics(
             "sampling",

@@ -70,11 +70,8 @@ class ModelDraws:
         experiment: str | None = None,
     ) -> Floats:
         """`read(u, m)` at `points`, (n, P, entries)."""
-        reader = self._model.reading(
-            points if isinstance(points, Sites) else Sites(points), read, When(time, experiment)
-        )
-        values = np.array([point.seen_by(reader).readings for point in self.solved])
-        return values.reshape(len(values), len(reader.sites), -1)
+        at = reader_of(self._model, points, read, When(time, experiment))
+        return np.array(list(map(at, self.solved)))
 
     def forecast(self, name: str | None = None) -> Floats:
         """A forecast, (n,)."""
@@ -97,6 +94,14 @@ class ListedDraws(ModelDraws, list[Any]):
         self.extend(map(model.prior.values, self.parameters))
 
     __len__ = list.__len__
+
+
+def reader_of(
+    model: Model, points: Sites | ArrayLike, read: Read, when: When
+) -> Callable[[Linearization], Floats]:
+    """Gives a solution's `read(u, m)` at `points`, (P, entries). It solves what that needs."""
+    reader = model.reading(points if isinstance(points, Sites) else Sites(points), read, when)
+    return lambda point: point.seen_by(reader).readings.reshape(len(reader.sites), -1)
 
 
 def by_point(values: Floats, entries: Indices, known: Floats | float = 0.0) -> Floats:

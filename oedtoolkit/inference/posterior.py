@@ -15,6 +15,7 @@ from oedtoolkit.core.arrays import Floats, Moments, whole_number
 from oedtoolkit.core.errors import counted
 from oedtoolkit.core.geometry.simplices import Simplices
 from oedtoolkit.core.model import Linearization, Model
+from oedtoolkit.core.noise_model import NoiseModel
 from oedtoolkit.core.observations import Observations
 from oedtoolkit.core.randomness import Key, Stream
 from oedtoolkit.core.results.marginal import Marginal
@@ -148,8 +149,14 @@ class ModelPosterior(Posterior):
 
     def is_stale(self) -> bool:
         """Whether the model gives other readings now, as after a change to a Constant."""
-        change = self.model.at(self._point.parameter).readings - self._point.readings
-        return bool(np.abs(self.observations.whitening.apply(change)).max() > 0.01)
+        # Experiments that were not read count too, since draws may hold their old solutions.
+        old, noise = self._point.seen_by(self.model), NoiseModel(self.model.sites)
+        change = self.model.at(old.parameter).readings - old.readings
+        whitened = (
+            self.observations.whitening.apply(change),
+            change / noise.reading_std(noise.nominal),
+        )
+        return bool(np.abs(np.concatenate(whitened)).max() > 0.01)
 
     def write_paraview(self, folder: Path, draws: int, seed: int = 0) -> None:
         """Write NAME.pvd for each field: its mean, its standard deviation and some draws.

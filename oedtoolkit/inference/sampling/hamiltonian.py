@@ -8,7 +8,7 @@ import numpy as np
 from arviz_stats.base import array_stats
 
 from oedtoolkit.core.arrays import Floats
-from oedtoolkit.core.errors import ConvergenceError
+from oedtoolkit.core.errors import NO_VALUE, ConvergenceError
 from oedtoolkit.core.model import Linearization
 from oedtoolkit.core.randomness import Key, Stream
 from oedtoolkit.inference.jobs import Jobs
@@ -16,7 +16,13 @@ from oedtoolkit.inference.likelihood import LogPosterior
 from oedtoolkit.inference.sampling.bending import Bending, Bent
 from oedtoolkit.inference.sampling.kernel import DURATION, Kernel
 from oedtoolkit.inference.sampling.modes import Mode, shares
-from oedtoolkit.inference.sampling.records import Convergence, Recorder, Sampled, varying
+from oedtoolkit.inference.sampling.records import (
+    Convergence,
+    Recorder,
+    Sampled,
+    require_few_lost,
+    varying,
+)
 from oedtoolkit.io.checkpoints import Outcome, stacked
 
 CHAINS, ACCEPTANCE = 8, 0.88
@@ -38,6 +44,7 @@ class HamiltonianSampler:
         self._recorder = Recorder(target, modes[0])
         # Every mode has a chain while there are enough, so that R̂ shows a failure to jump.
         self._points = [modes[chain % len(modes)].point for chain in range(CHAINS)]
+        self._lost: list[float] = []  # In each round of each chain, the share with no forecast.
         self._step_size, self._solves_each = 0.3, 8 * (solves_each + 1)
 
     def run(self, bendings: list[Bending], laws: list[Bent], wanted: int) -> Sampled | None:
@@ -57,6 +64,7 @@ class HamiltonianSampler:
                 break
             draws = [old + more for old, more in zip(draws, new, strict=True)]
             transitions += chains * len(new[0]) * stride
+            require_few_lost(float(np.mean(self._lost)))
             watched = np.array([[each["watched"] for each in chain] for chain in draws])
             found = _convergence(watched, self._recorder.inner)
             if (progress := found.progress(wanted)) >= 1:
@@ -80,8 +88,8 @@ class HamiltonianSampler:
         # After one autocorrelation time, a chain keeps a correlation of at most 14% with its start.
         length = min(math.ceil(transitions / found.ess), 2 * SLOWEST)
         renewed = partial(_renewed, self._kernel, self._step_size, max(length, 2))
-        name = "Hamiltonian Monte Carlo"
-        return Sampled(name, records, weights, chains, found, finished, renewed)
+        name, lost = "Hamiltonian Monte Carlo", float(np.mean(self._lost))
+        return Sampled(name, records, weights, chains, found, finished, renewed, lost)
 
     def _warm_up(self, bendings: list[Bending], laws: list[Bent]) -> bool:
         """Fit the Gaussians and the step size. False if the cap does not allow that."""
@@ -113,7 +121,7 @@ class HamiltonianSampler:
         def advance(chain: int, number: int) -> Outcome:
             # A copy, so that the solves do not depend on what this rank had factorised.
             point, records = self._target.model.restored(self._points[chain].snapshot()), []
-            step_sizes = [self._step_size]
+            step_sizes, recorded, lost = [self._step_size], point, 0
             for done in range(transitions):
                 key = Key(self._seed, Stream.SAMPLER, (number << 24) + done)
                 point, acceptance = self._kernel(point, key, step_sizes[-1])
@@ -121,16 +129,21 @@ class HamiltonianSampler:
                     change = math.exp((acceptance - ACCEPTANCE) * 3 / (1 + done) ** 0.6)
                     step_sizes.append(min(step_sizes[-1] * change, DURATION))
                 if (done + 1) % stride == 0:
-                    records.append(self._recorder(point))
-            return stacked(records) | {
-                "step_size": np.exp(np.log(step_sizes[len(step_sizes) // 2 :]).mean())
-            }
+                    try:
+                        records.append(self._recorder(point))
+                    except NO_VALUE:  # The moves since the last record are rejected.
+                        point, lost = recorded, lost + 1
+                        records.append(self._recorder(point))
+                    recorded = point
+            step_size = np.exp(np.log(step_sizes[len(step_sizes) // 2 :]).mean())
+            return stacked(records) | {"step_size": step_size, "lost": np.array(lost / length)}
 
         outcomes = self._jobs.run(
             task, chains, advance, later, length * self._recorder.size, stride
         )
         self._points = [self._target.model.restored(each["snapshot"][-1]) for each in outcomes]
         self._solves_each = float(np.mean([each["solves"] for each in outcomes])) / transitions
+        self._lost += [float(each["lost"]) for each in outcomes]
         if adapting:
             self._step_size = float(f"{np.median([each['step_size'] for each in outcomes]):.2g}")
         names = ("snapshot", "forecasts", "watched")

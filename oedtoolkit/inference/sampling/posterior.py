@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cached_property
 
 import numpy as np
@@ -9,20 +10,23 @@ from numpy.typing import ArrayLike
 
 from oedtoolkit.core.arrays import Floats, Moments
 from oedtoolkit.core.criterion import Criterion
-from oedtoolkit.core.model import Linearization, Model
+from oedtoolkit.core.errors import ConvergenceError
+from oedtoolkit.core.model import Linearization, Model, When
 from oedtoolkit.core.noise import StatedNoise
 from oedtoolkit.core.observations import Observations
 from oedtoolkit.core.randomness import Key, Stream, evenly_spread
 from oedtoolkit.core.results.marginal import Marginal
 from oedtoolkit.core.sites import Sites
-from oedtoolkit.inference.draws import ListedDraws, ModelDraws, Read
+from oedtoolkit.inference.draws import ListedDraws, ModelDraws, Read, reader_of
 from oedtoolkit.inference.laplace.further import further_criterion
 from oedtoolkit.inference.posterior import Diagnostics, ModelPosterior
-from oedtoolkit.inference.sampling.records import Sampled
+from oedtoolkit.inference.sampling.records import Sampled, require_few_lost
 from oedtoolkit.parallel.sharing import failing_draw
 
 # The worth of further sensors is averaged over the model's tangents at this many draws.
 LINEARISED = 32
+# So many draws are tried, for one at which the experiments that were not read can be solved.
+TRIED = 8
 
 
 class SampledPosterior(ModelPosterior):
@@ -39,7 +43,7 @@ class SampledPosterior(ModelPosterior):
         # Each snapshot is let go as it is restored, or the draws would be in memory twice.
         restored = model.only(observations.rows).restored
         points = [restored(record.pop("snapshot")) for record in sampled.records]
-        super().__init__(model, observations, points[0], diagnostics)
+        super().__init__(model, observations, _solved_in_full(points, model), diagnostics)
         forecasts = np.array([record["forecasts"] for record in sampled.records])
         self.draws = ModelDraws(model, [point.parameter for point in points], points)
         self.draws.forecasts = forecasts
@@ -57,7 +61,13 @@ class SampledPosterior(ModelPosterior):
         time: ArrayLike | None = None,
         experiment: str | None = None,
     ) -> Marginal:
-        return Marginal.of_draws(self.draws.predict(points, read, time, experiment), self.weights)
+        at, values = reader_of(self.model, points, read, When(time, experiment)), {}
+        for row, point in enumerate(self.draws.solved):
+            with suppress(ConvergenceError):  # An experiment that was not read is solved only now.
+                values[row] = at(point)
+        weights = self.weights[list(values)]
+        require_few_lost(1 - weights.sum(), "what was asked for")
+        return Marginal.of_draws(np.array(list(values.values())), weights / weights.sum())
 
     def forecast(self, name: str | None = None) -> Marginal:
         return Marginal.of_draws(self.draws.forecast(name), self.weights)
@@ -103,3 +113,11 @@ class SampledPosterior(ModelPosterior):
     def _predicted(self) -> Floats:
         rows = self.observations.whitening.rows
         return self.weights @ np.array([point.readings[rows] for point in self.draws.solved])
+
+
+def _solved_in_full(points: list[Linearization], model: Model) -> Linearization:
+    """One that keeps its solution of every experiment, so that a later change to any shows."""
+    for point in points[:TRIED]:
+        with suppress(ConvergenceError):
+            return point.seen_by(model)
+    return points[0]

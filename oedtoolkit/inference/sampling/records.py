@@ -6,12 +6,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from oedtoolkit.core.arrays import Floats
+from oedtoolkit.core.errors import ConvergenceError
 from oedtoolkit.core.model import Linearization
 from oedtoolkit.core.randomness import Key
 from oedtoolkit.inference.likelihood import LogPosterior
 from oedtoolkit.inference.sampling.modes import Mode
 from oedtoolkit.io.checkpoints import Outcome
 from oedtoolkit.parallel.collectives import summed
+from oedtoolkit.parallel.sharing import MOST_FAILED
 
 WATCHED_DIRECTIONS, WATCHED_ENTRIES, WATCHED_POINTS = 10, 32, 4
 # Spreads converge slowly where tails are heavy or a mode is rare. They get at most this many times
@@ -42,7 +44,7 @@ class Recorder:
         self.inner, self.size = 1 + len(self._duals), len(mode.point.snapshot())
 
     def __call__(self, point: Linearization) -> Outcome:
-        """A draw's snapshot, forecasts and watched quantities."""
+        """A draw's snapshot, forecasts and watched quantities. May raise one of `NO_VALUE`."""
         prior, z, forecasts = self._target.prior, point.parameter, point.forecasts()
         entries = [each.transform(each.normals(z)) for each in prior.vectors.values()]
         linear = [self._duals @ z, *(matrix @ z[part] for matrix, part in self._fields)]
@@ -89,6 +91,7 @@ class Sampled:
         chains: How many chains there are; 1 for independent draws.
         finished: False if the cap on solves ended it.
         renewed: From one of the draws and a key, an independent one and its log weight.
+        lost: The share of the posterior that is left out, since a forecast has no value there.
     """
 
     sampler: str
@@ -98,6 +101,17 @@ class Sampled:
     convergence: Convergence
     finished: bool
     renewed: Callable[[Linearization, Key], tuple[Linearization, float]]
+    lost: float
+
+
+def require_few_lost(share: float, what: str = "a forecast") -> None:
+    """Draws at which `what` has no value are left out, unless they are much of the posterior."""
+    if share > MOST_FAILED:
+        raise ConvergenceError(
+            f"{what} has no value in {share:.0%} of the posterior, and at most {MOST_FAILED:.0%} "
+            "can be left out. An experiment that was not read cannot be solved there, or a "
+            "logarithmic forecast is not positive: narrow the prior, or restate the forecast"
+        )
 
 
 def varying(watched: Floats, inner: int) -> tuple[Floats, int]:

@@ -9,12 +9,19 @@ import numpy as np
 from scipy.special import logsumexp, softmax
 
 from oedtoolkit.core.arrays import Floats
+from oedtoolkit.core.errors import NO_VALUE
 from oedtoolkit.core.model import Linearization
 from oedtoolkit.core.randomness import Key, Stream, evenly_spread
 from oedtoolkit.inference.jobs import Jobs
 from oedtoolkit.inference.likelihood import LogPosterior
 from oedtoolkit.inference.sampling.modes import Mode
-from oedtoolkit.inference.sampling.records import Convergence, Recorder, Sampled, varying
+from oedtoolkit.inference.sampling.records import (
+    Convergence,
+    Recorder,
+    Sampled,
+    require_few_lost,
+    varying,
+)
 from oedtoolkit.inference.sampling.tails import Tail
 from oedtoolkit.io.checkpoints import Outcome
 
@@ -82,12 +89,13 @@ class Weighing[P](ABC):
                 outcomes += self._draw(
                     "posterior draws", proposal, count, trial.mean_weight, missing - count
                 )
+            require_few_lost(lost := _lost_share(outcomes))
             if not (kept := [outcome for outcome in outcomes if "snapshot" in outcome]):
                 return None
             found = _convergence(kept, self._recorder.inner)
             weights, progress = softmax([x["log_weight"] for x in kept]), found.progress(wanted)
             renewed = partial(self._renewed, proposal, trial.mean_weight)
-            sampled = Sampled(self.NAME, kept, weights, 1, found, progress >= 1, renewed)
+            sampled = Sampled(self.NAME, kept, weights, 1, found, progress >= 1, renewed, lost)
             if sampled.finished or not count:
                 return sampled
             # A few great weights show a region that the proposal had missed. But under a cap, these
@@ -115,9 +123,11 @@ class Weighing[P](ABC):
             least = mean_weight - 1 - 2 * math.log(reach)
             if math.log(rng.random()) > log_weight - least:
                 return outcome
-            return (
-                outcome | self._recorder(point) | {"log_weight": np.array(max(log_weight, least))}
-            )
+            outcome["log_weight"] = np.array(max(log_weight, least))
+            try:
+                return outcome | self._recorder(point)
+            except NO_VALUE:
+                return outcome | {"lost": np.array(True)}
 
         size = 0 if mean_weight is None else self._recorder.size
         return self._jobs.run(task, count, draw, later, size)
@@ -147,6 +157,14 @@ class Weighing[P](ABC):
 def effective(log_weights: Floats) -> float:
     """Kish's effective sample size."""
     return float(1 / np.square(softmax(log_weights)).sum())
+
+
+def _lost_share(outcomes: list[Outcome]) -> float:
+    """The share of the weight at which a forecast has no value."""
+    chosen = [x for x in outcomes if "snapshot" in x or "lost" in x]
+    if not chosen:
+        return 0.0
+    return float(softmax([x["log_weight"] for x in chosen]) @ ["lost" in x for x in chosen])
 
 
 def _convergence(records: list[Outcome], inner: int) -> Convergence:
