@@ -12,6 +12,7 @@ import numpy as np
 
 from oedtoolkit.core.errors import InputError
 from oedtoolkit.core.geometry.simplices import Simplices
+from oedtoolkit.core.model import Model
 from oedtoolkit.core.noise import NoiseByKind
 from oedtoolkit.core.request import Request
 from oedtoolkit.core.results.certificate import Certificate
@@ -22,6 +23,7 @@ from oedtoolkit.core.sites import Sites
 from oedtoolkit.design.findings import Findings
 from oedtoolkit.design.search.assessment import Assessment
 from oedtoolkit.design.study.study import Study
+from oedtoolkit.io.differences import differences
 from oedtoolkit.io.files import FilePath, check_version, replacing_files
 from oedtoolkit.io.hdf5 import read_tree, reading_hdf5, write_tree, writing_hdf5
 from oedtoolkit.io.records import from_tree, to_json, to_tree, write_json
@@ -85,7 +87,9 @@ class Plan(Findings):
             return {name: value for name, value in vars(design).items() if name != "sites"}
 
         request = {name: x for name, x in vars(self.request).items() if name not in WITH_THE_SITES}
-        request["rivals"] = [type(rival).__name__ for rival in self.request.rivals]
+        request["rivals"] = [
+            x if isinstance(x, str) else type(x).__name__ for x in self.request.rivals
+        ]
         request["layout"] = None if self.request.layout is None else self.design.ids
         if isinstance(costs := self.request.occasion_costs, Mapping):
             request["occasion_costs"] = list(costs.items())  # JSON's keys cannot be numbers.
@@ -122,6 +126,11 @@ class Plan(Findings):
             noise = from_tree(json.loads(stored["noise"]), NoiseByKind)
             sites = from_tree(stored["sites"], Sites).with_noise(noise)
             domain = from_tree(stored.get("domain"), Simplices | None)
+        if study and study.sites.ids != sites.ids:
+            raise InputError(
+                f"{folder / STUDY} has other sites than the design beside it, so it has been "
+                "replaced: put the plan's own study back, or design again"
+            )
         ids, (cost, installed, forbidden) = np.array(sites.ids), vars(sites.terms).values()
         limits = {"installed": ids[installed].tolist(), "noise": sites.noise if study else None}
         limits["forbidden"] = [] if request["layout"] is not None else ids[forbidden].tolist()
@@ -148,6 +157,13 @@ class Plan(Findings):
             tree.get("engine", "adjoint" if study and not tree.get("overruled") else None),
             tree.get("fingerprints", {}),
         )
+
+
+def departures(plan: Plan, model: Model) -> list[str]:
+    """A sentence on how a problem differs from the plan's, if it does. Collective on the mesh."""
+    if plan.fingerprints and (parts := differences(plan.fingerprints, model.fingerprints())):
+        return [f"The problem differs from the one that it was designed for, in its {parts}."]
+    return []
 
 
 def _unversioned(tree: dict[str, Any], study: Study) -> tuple[Sites, dict[str, Any]]:

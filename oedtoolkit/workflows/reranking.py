@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from oedtoolkit.core.arrays import Floats, Indices, whole_number
-from oedtoolkit.core.errors import InputError
+from oedtoolkit.core.errors import InputError, warn
 from oedtoolkit.core.model import Specification
 from oedtoolkit.core.progress import Progress, silent
 from oedtoolkit.core.randomness import Key, Stream
@@ -24,7 +24,7 @@ from oedtoolkit.design.search.robust import objective_of, record
 from oedtoolkit.design.search.shortlist import corrected_values, shortlist
 from oedtoolkit.inference.referee.referee import FEWEST_SAMPLES, Referee
 from oedtoolkit.parallel.collectives import or_world
-from oedtoolkit.workflows.plans import Plan
+from oedtoolkit.workflows.plans import Plan, departures
 
 if TYPE_CHECKING:
     from mpi4py.MPI import Intracomm
@@ -60,6 +60,8 @@ def rerank(
     model, design = problem.model(), plan.design
     request, constraints = plan.request, plan.constraints
     model.sites.require_same(design.sites, "the plan", "the problem")
+    for said in departures(plan, model):
+        warn(f"{said} The shortlist and the figures are still those of the plan's own engine.")
     other_aim = request.needs_study or request.rivals or request.sensor_loss or design.given
     if other_aim or request.layout is not None or design.eig > math.log(samples) + WIDEST_GAP:
         return plan

@@ -61,7 +61,9 @@ def simulate(
     output = Output(out, force, comm)
     output.claim()
     recorder = Recorder(problem, points, seed)
-    with output.checkpoint(lambda path: path.with_name(f"{path.name}.checkpoint")) as beside:
+    with output.checkpoint(
+        lambda path: path.with_name(f"{path.name}.checkpoint"), used=not checkpoint
+    ) as beside:
         folder = checkpoint or beside
         kept = Checkpoint(folder, recorder.model, recorder.settings()) if folder else None
         runs = _Runs(recorder, kept, comm, progress)

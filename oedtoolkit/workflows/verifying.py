@@ -16,12 +16,11 @@ from oedtoolkit.core.sites import Sites
 from oedtoolkit.design.study.study import Study
 from oedtoolkit.inference.referee.judge import Effort
 from oedtoolkit.inference.studies.in_hand import inference_for
-from oedtoolkit.io.differences import differences
 from oedtoolkit.io.files import FilePath
 from oedtoolkit.io.records import to_json, write_json
 from oedtoolkit.workflows.outputs import Output
 from oedtoolkit.workflows.placing import Placed
-from oedtoolkit.workflows.plans import FILES, STUDY, VERIFICATION, Plan
+from oedtoolkit.workflows.plans import FILES, STUDY, VERIFICATION, Plan, departures
 from oedtoolkit.workflows.verifier import Verifier
 
 if TYPE_CHECKING:
@@ -102,9 +101,7 @@ def _differences(plan: Plan, model: Model, inputs: dict[str, str]) -> list[str]:
     if made_from and (changed := [x for x in inputs.items() if x not in made_from.items()]):
         described = "; ".join(f"{name}: {text}" for name, text in changed)
         said.append(f"It was verified on other inputs than it was designed from ({described}).")
-    if plan.fingerprints and (parts := differences(plan.fingerprints, model.fingerprints())):
-        said.append(f"The problem differs from the one that it was designed for, in its {parts}.")
-    return said
+    return said + departures(plan, model)
 
 
 def _other_noise(study: Study, sites: Sites) -> bool:

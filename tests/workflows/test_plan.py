@@ -280,3 +280,23 @@ def test_damaged_and_newer_plans_are_refused_by_name(tmp_path):
         (tmp_path / "design.json").write_text(changed)
         with pytest.raises(oed.InputError, match=rf"design\.json.*{cause}"):
             oed.load(tmp_path)
+
+
+def test_a_plan_whose_study_was_replaced_is_refused(tmp_path):
+    oed.plan(random_study(0, sites=12), 2).save(tmp_path, report=False)
+    random_study(0, sites=20).save(tmp_path / "study.h5")
+    with pytest.raises(oed.InputError, match="other sites than the design beside it"):
+        oed.load(tmp_path)
+
+
+def test_a_plan_that_is_saved_again_keeps_the_kinds_of_its_rivals(tmp_path):
+    oed.plan(study := random_study(0), 2, rivals=[study]).save(tmp_path, report=False)
+    oed.load(tmp_path).save(tmp_path, report=False)
+    assert oed.load(tmp_path).request.rivals == ["Study"]
+
+
+def test_simulating_removes_no_checkpoint_that_it_did_not_choose(tmp_path):
+    beside = tmp_path / "runs.h5.checkpoint"
+    oed.simulate(models.source(), 2, checkpoint=beside)
+    oed.simulate(models.source(), 2, seed=1, out=tmp_path / "runs.h5", checkpoint=tmp_path / "own")
+    assert any(beside.glob("part-*"))

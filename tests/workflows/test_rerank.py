@@ -52,3 +52,11 @@ def test_an_exact_engine_keeps_its_design():
     problem = models.source(n=6, noise=oed.Noise(0.03))
     plan = oed.plan(oed.linearize(problem, 1), 3)
     assert oed.rerank(problem, plan, samples=512).design.indices == plan.design.indices
+
+
+def test_another_problem_on_the_same_sites_is_noticed():
+    problem = models.source(n=6, noise=oed.Noise(0.03))
+    plan = oed.plan(problem, 2, samples=1, verify=False)
+    other = replace(problem, prior=oed.MaternPrior(problem.pde.space, std=4.0, range=0.8))
+    with pytest.warns(oed.InputWarning, match="designed for, in its prior"):
+        oed.rerank(other, plan, samples=128)
