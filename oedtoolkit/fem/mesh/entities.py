@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from oedtoolkit.core.arrays import Floats, Indices
 from oedtoolkit.core.errors import InputError
-from oedtoolkit.parallel.collectives import large
+from oedtoolkit.parallel.collectives import everywhere, large
 
 _submesh_orders: WeakKeyDictionary[Mesh, Indices] = WeakKeyDictionary()
 
@@ -113,6 +113,20 @@ def gather_entities(mesh: Mesh, dim: int, entities: ArrayLike | None = None) -> 
     coordinates[all_nodes] = gathered(geometry.x[touched, : geometry.dim])
     nodes, cells = used_nodes(coordinates, all_cells[kept])
     return Entities(nodes, cells, all_parts[kept], part_corners, original[kept])
+
+
+def local_entities(mesh: Mesh, dim: int, entities: ArrayLike, what: str) -> np.ndarray:
+    """A user's indices of cells or facets. Cast blindly, a mask would be 0 and 1. Collective."""
+    mesh.topology.create_entities(dim)
+    given, known = np.asarray(entities), mesh.topology.index_map(dim)
+    allowed = np.arange(known.size_local + known.num_ghosts)
+    if not everywhere(mesh.comm, given.dtype.kind in "iuf" and np.isin(given, allowed).all()):
+        kind = "cells" if dim == mesh.topology.dim else "facets"
+        raise InputError(
+            f"{what} takes this rank's indices of {kind}, such as tags.find(tag) gives, or "
+            f".{kind}(name) of a mesh from read_mesh"
+        )
+    return given.astype(np.int32).ravel()
 
 
 def check_shareable(cells: int, comm: MPI.Intracomm) -> None:

@@ -16,7 +16,13 @@ from oedtoolkit.core.arrays import Floats, Indices
 from oedtoolkit.core.errors import InputError
 from oedtoolkit.fem.forms.assembly import assign, each_vector, owned, owned_size
 from oedtoolkit.fem.forms.fields import FieldValue, marker, nodal_values
-from oedtoolkit.fem.mesh.entities import gather_entities, original_cells, submesh_of, used_nodes
+from oedtoolkit.fem.mesh.entities import (
+    gather_entities,
+    local_entities,
+    original_cells,
+    submesh_of,
+    used_nodes,
+)
 from oedtoolkit.parallel.collectives import everywhere, owned_range, summed
 
 
@@ -192,16 +198,7 @@ def _checked(space: fem.FunctionSpace, dim: int, entities: ArrayLike) -> Indices
         raise InputError("the facets of a 1-D mesh are points: give each a Normal prior")
     if kind == "facets" and space.ufl_element().discontinuous:
         raise InputError("a field on facets needs a continuous Lagrange space")
-    topology.create_entities(dim)
-    given, known = np.asarray(entities), topology.index_map(dim)
-    indices = given.ndim == 1 and (given.dtype.kind in "iu" or not given.size)
-    if not everywhere(
-        comm, indices and ((given >= 0) & (given < known.size_local + known.num_ghosts)).all()
-    ):
-        raise InputError(
-            f"the prior's {kind} must be this rank's indices of {kind}, as a mesh from read_mesh "
-            f"gives with .{kind}(name)"
-        )
+    given = local_entities(space.mesh, dim, entities, "the prior")
     if everywhere(comm, not given.size):
         raise InputError(f"the prior was given no {kind}: check how they were located")
-    return given.astype(np.int32)
+    return given

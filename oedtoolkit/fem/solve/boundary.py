@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 from dolfinx import fem
 from dolfinx.mesh import Mesh, compute_incident_entities
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 from scipy import sparse
 
 from oedtoolkit.core.arrays import Floats, Indices
@@ -15,13 +15,14 @@ from oedtoolkit.fem.forms.assembly import owned_size
 from oedtoolkit.fem.forms.clock import Clock, with_time
 from oedtoolkit.fem.forms.fields import marker
 from oedtoolkit.fem.forms.reuse import Data
+from oedtoolkit.fem.mesh.entities import local_entities
 from oedtoolkit.fem.mesh.locating import Locator
 from oedtoolkit.fem.priors.unknowns import Unknowns
 from oedtoolkit.fem.sensors.point_values import PointValues, as_expression
 from oedtoolkit.fem.solve.facet_fields import check_points
 from oedtoolkit.fem.solve.pde import PDE, Dirichlet, TransientPDE
 from oedtoolkit.fem.solve.prescribed import NodalData, Prescribed
-from oedtoolkit.parallel.collectives import everywhere, owned_range
+from oedtoolkit.parallel.collectives import owned_range
 
 
 class Boundary(Prescribed):
@@ -113,7 +114,7 @@ def _bind(
         )
     alone = space.collapse()[0] if space.component() else space
     mesh.topology.create_connectivity(tdim - 1, tdim)
-    facets = _checked_facets(mesh, condition.facets)
+    facets = local_entities(mesh, tdim - 1, condition.facets, "a Dirichlet condition")
     dofs, own_numbers = pairs = fem.locate_dofs_topological((space, alone), tdim - 1, facets)
     width = alone.dofmap.index_map_bs
     nodes, node = np.unique(own_numbers[dofs < owned] // width, return_inverse=True)
@@ -128,18 +129,6 @@ def _bind(
     rows = (mine.start + node) * width + own_numbers[dofs < owned] % width
     zero = fem.dirichletbc(fem.Function(alone), pairs, space)
     return zero, (make, dofs[dofs < owned], rows)
-
-
-def _checked_facets(mesh: Mesh, facets: ArrayLike) -> NDArray[np.int32]:
-    """Cast blindly, a mask would become the facets 0 and 1. Collective."""
-    given, known = np.asarray(facets), mesh.topology.index_map(mesh.topology.dim - 1)
-    allowed = np.arange(known.size_local + known.num_ghosts)
-    if not everywhere(mesh.comm, given.dtype.kind in "iuf" and np.isin(given, allowed).all()):
-        raise InputError(
-            "a Dirichlet condition takes this rank's indices of facets, such as tags.find(tag) "
-            "gives, or .facets(name) of a mesh from read_mesh"
-        )
-    return given.astype(np.int32).ravel()
 
 
 def _cells_beside(mesh: Mesh, facets: NDArray[np.int32]) -> Indices:
