@@ -1,7 +1,7 @@
 """A design for a 3-D field of a million unknowns on two ranks, and the cost of its parts.
 
-With --first-sample, the time to the first sample at 40³ beside release 0.1.0's. With --variance,
-the error and the cost of the prior's variance on distorted meshes.
+Also the time to the first sample at 40³ beside release 0.1.0's, and the error and the cost of the
+prior's variance on a distorted mesh. --first-sample and --variance run those alone.
 """
 
 import argparse
@@ -190,6 +190,7 @@ if __name__ == "__main__":
     elif given.variance:
         report_variance(Report(__file__), given.variance)
     else:
-        report_first_sample(both := Report(__file__))
+        report_first_sample(report := Report(__file__))
         if not given.first_sample:
-            report_plan(both, given.cells)
+            report_plan(report, given.cells)
+            report_variance(report, [given.cells // 2])
