@@ -7,7 +7,7 @@ import ufl
 from dolfinx import fem
 from dolfinx import mesh as dmesh
 from dolfinx.mesh import CellType
-from models import WORLD
+from models import SELF, WORLD
 from scipy.spatial import ConvexHull, Delaunay
 from typer.testing import CliRunner
 
@@ -272,3 +272,11 @@ def test_a_surrogates_domain_admits_what_its_mesh_does():
     np.testing.assert_allclose(domain.places(sites), middles * np.cos(np.pi / 12), atol=1e-12)
     with pytest.raises(oed.InputError, match="outside the domain"):
         domain.admit(1.1 * circle(np.array([0.2])))
+
+
+@pytest.mark.parametrize("cell", [0, 1, 150_000])
+def test_one_cell_is_searched_for_points_that_lie_elsewhere(cell):
+    locator = Locator(dmesh.create_unit_interval(SELF, 200_000), np.array([cell]))
+    middle = dmesh.compute_midpoints(locator.mesh, 1, np.array([cell], dtype=np.int32))[0, 0]
+    located = locator.locate_exactly(np.array([[0.4], [middle], [0.9]]))
+    assert located.mine.tolist() == [1] and located.cells.tolist() == [cell]

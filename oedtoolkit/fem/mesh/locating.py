@@ -88,8 +88,11 @@ class Locator:
         # A curved cell can bulge past the box around its nodes.
         bulge = 0.25 * mesh.h(tdim, self._cells).max(initial=0.0) if shape.degree > 1 else 0.0
         padding = self._tolerance + bulge
+        # For a point that misses a tree of one leaf, dolfinx reads out of bounds.
+        self._copies = 2 if len(self._cells) == 1 else 1
+        leaves = np.repeat(self._cells, self._copies)
         with step("indexing the cells", slow=len(self._cells) > MANY_CELLS):
-            self._tree = geometry.bb_tree(mesh, tdim, padding=padding, entities=self._cells)
+            self._tree = geometry.bb_tree(mesh, tdim, padding=padding, entities=leaves)
 
     def locate(self, points: Floats) -> Located:
         """Points that miss the mesh only by rounding, or on a curved surface, are moved onto it."""
@@ -140,6 +143,7 @@ class Locator:
                 self._tree, _in_three_dimensions(points[some])
             )
             point, cell = np.repeat(some, np.diff(boxes.offsets)), boxes.array
+            point, cell = point[:: self._copies], cell[:: self._copies]
             point, cell = self._up_to_a_corner(points, point, cell)
             reference, distance = self._nearest_in_cells(points[point], cell)
             found.append([each[distance <= self._tolerance] for each in (point, cell, reference)])
