@@ -489,3 +489,15 @@ def test_every_command_takes_the_same_tables_and_names_flags(tmp_path):
 )
 def test_advice_is_put_in_flags_and_the_users_text_is_left(python, shell):
     assert with_flags(python) == shell
+
+
+def test_ids_that_head_columns_lose_their_apostrophe(tmp_path):
+    ids, values = ("007", "3-4", "W1"), np.random.default_rng(0).standard_normal((3, 400))
+    oed.write_csv(tmp_path / "runs.csv", dict(zip(ids, values, strict=True)))
+    assert oed.read_ensemble(tmp_path / "runs.csv", noise=0.1).sites.ids == ids
+
+
+def test_components_that_are_named_by_axis_are_put_in_order(tmp_path):
+    (tmp_path / "data.csv").write_text("id,value_y,value_x\na,2.5,1.5\nb,4.5,3.5\n")
+    readings = oed.read_readings(tmp_path / "data.csv", oed.Sites([0, 1], ["a", "b"], widths=2))
+    assert readings.values.tolist() == [1.5, 2.5, 3.5, 4.5]

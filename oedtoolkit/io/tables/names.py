@@ -112,6 +112,8 @@ def value_columns(table: Table, width: int) -> list[str]:
     columns = named(VALUES, undated)
     if columns == named(r".*\d", columns):
         columns.sort(key=lambda name: int(re.findall(r"\d+", words(name))[-1]))
+    elif columns == named(r".* [xyz]", columns):
+        columns.sort(key=lambda name: words(name)[-1])
     headed = named(UNNAMED, table.columns, wanted=False)
     others = named(f"{_NOT_READING}|{_ID}", headed or table.columns, wanted=False)
     columns = columns or [name for name in others if name in undated]

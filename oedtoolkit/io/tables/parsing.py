@@ -12,6 +12,7 @@ from zipfile import BadZipFile
 from oedtoolkit.core.errors import InputError, check_choice, listing, warn
 from oedtoolkit.io.files import FilePath
 from oedtoolkit.io.tables.columns import GAPS, Stored, Table, has_number
+from oedtoolkit.io.tables.csv_files import unprotected
 from oedtoolkit.io.tables.names import FAMILIAR, is_measured, named
 
 type Rows = dict[int, list[str]]  # By their line.
@@ -53,6 +54,7 @@ def read_table(
                 f"{len(row)}, in {mark.join(row)[:80]!r}. Give each column one cell, quote a cell "
                 f"that holds {mark!r}, and start a note with '# '"
             )
+    header = list(map(unprotected, header))
     uses, columns = Counter(filter(None, header)), {}
     for n, (name, *cells) in enumerate(zip_longest(header, *rows.values(), fillvalue=""), 1):
         if name or any(cells):
