@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -146,7 +147,7 @@ class Plan(Findings):
             design(tree),
             from_tree(tree["assessment"], Assessment),
             design(tree["nominal_design"]) if "nominal_design" in tree else None,
-            from_tree(tree["verified"], Verification | None),
+            from_tree(_unbounded(tree["verified"]), Verification | None),
             None if tree.get("overruled") else study,
             domain,
             tree.get("notes", []),
@@ -164,6 +165,13 @@ def departures(plan: Plan, model: Model) -> list[str]:
     if plan.fingerprints and (parts := differences(plan.fingerprints, model.fingerprints())):
         return [f"The problem differs from the one that it was designed for, in its {parts}."]
     return []
+
+
+def _unbounded(tree: Any) -> Any:
+    """With the infinite ends of ranges put back. JSON has null for those, as it has for NaN."""
+    if not isinstance(tree, dict):
+        return tree
+    return {n: math.inf if n == "upper" and x is None else _unbounded(x) for n, x in tree.items()}
 
 
 def _unversioned(tree: dict[str, Any], study: Study) -> tuple[Sites, dict[str, Any]]:

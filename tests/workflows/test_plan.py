@@ -1,6 +1,7 @@
 """`oed.plan`: the whole job, what it prints, and the folder that it leaves."""
 
 import json
+import math
 from dataclasses import replace
 from pathlib import Path
 
@@ -15,6 +16,7 @@ from typer.testing import CliRunner
 
 import oedtoolkit as oed
 from oedtoolkit.cli import app
+from oedtoolkit.core.results.verification import Range, Verification
 from oedtoolkit.io.records import to_json
 
 QUICK = {"samples": 2, "verify_samples": 256}
@@ -300,3 +302,11 @@ def test_simulating_removes_no_checkpoint_that_it_did_not_choose(tmp_path):
     oed.simulate(models.source(), 2, checkpoint=beside)
     oed.simulate(models.source(), 2, seed=1, out=tmp_path / "runs.h5", checkpoint=tmp_path / "own")
     assert any(beside.glob("part-*"))
+
+
+def test_a_range_with_no_upper_end_survives_saving(tmp_path):
+    open_ended = Range(0.0, math.inf, math.nan)
+    found = Verification(*open_ended, False, "nested", 128, setback=open_ended)
+    replace(oed.plan(random_study(0, sites=30), 2), verified=found).save(tmp_path, report=False)
+    loaded = oed.load(tmp_path).verified
+    assert loaded.upper == loaded.setback.upper == math.inf
