@@ -53,9 +53,7 @@ def drawn_ensemble(
         named_too = np.isin(sensors.ids, read.ids) & given.candidates.named
         sensors = sensors.marked(forbidden=sensors.terms.forbidden | named_too)
     posterior = surrogate.condition(
-        observed(read, given).with_noise(request.noise if read is sensors else None),
-        seed=request.seed,
-        allow_misfit=allow_misfit,
+        observed(read, given), seed=request.seed, allow_misfit=allow_misfit
     )
     return posterior.ensemble(sensors, request), posterior
 

@@ -10,6 +10,7 @@ import ufl
 from dolfinx import fem, mesh
 from models import SELF, WORLD
 from scipy.special import softmax
+from surrogates import RESTING, linear_surrogate, on_map
 
 import oedtoolkit as oed
 from oedtoolkit.io.checkpoints import Checkpoint
@@ -238,3 +239,11 @@ def test_a_plan_resumes_its_training_on_the_same_runs(resumed_runs, tmp_path, mo
     oed.plan(rod(), samples=resumed_runs, progress=record, **options)
     assert steps[0] == (3 if resumed_runs == 100 else 0)
     assert not (tmp_path / "checkpoint").exists()
+
+
+def test_a_surrogate_s_readings_keep_their_std_under_another_noise():
+    surrogate, points = linear_surrogate(), on_map([[0.1, 0.1], [0.5, 0.7], [0.9, 0.3]])
+    posterior = surrogate.condition(points[:1], [RESTING], oed.Noise(0.1))
+    sites = oed.Sites(points, list("abc"))
+    plan = oed.plan(surrogate, 1, sites=sites, given=posterior, noise=oed.Noise(0.4))
+    assert plan.fit.std == pytest.approx(posterior.fit.std)
