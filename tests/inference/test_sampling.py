@@ -404,3 +404,19 @@ def test_a_snapshot_is_the_same_on_any_partition(build):
     )
     assert alone.restored(there.snapshot()).readings == pytest.approx(here.readings, rel=1e-6)
     assert shared.restored(here.snapshot()).readings == pytest.approx(here.readings, rel=1e-6)
+
+
+def test_a_cap_that_leaves_out_the_search_for_tails_is_reported():
+    problem = models.algebraic(lambda m: [m], oed.Normal(0, 1), 1.0)
+    # One batch of that search needs 768 solves to be left.
+    found = oed.infer(problem, {0: 0.3}, method="sampling", ess=100, max_solves=760).diagnostics
+    assert found.sampler == "importance sampling"
+    assert "tails" in str(found.unchecked)
+
+
+def test_too_few_draws_to_judge_under_a_cap_are_reported(monkeypatch):
+    # This stands for a poor proposal, of whose draws fewer than 16 are kept.
+    monkeypatch.setattr("oedtoolkit.inference.sampling.weighing.ISLANDS", 10_000)
+    problem = models.algebraic(lambda m: [m], oed.Normal(0, 1), 1.0)
+    found = oed.infer(problem, {0: 0.3}, method="sampling", max_solves=1500).diagnostics
+    assert "convergence" in str(found.unchecked)

@@ -58,12 +58,12 @@ class Law:
         self.heaviest, self._sampled = 1.0, list[Linearization]()
         if isinstance(posterior, SampledPosterior):
             self._sampled += posterior.draws.solved
-            self.heaviest = float(posterior.weights.max() / posterior.weights.mean())
+            self.heaviest = posterior.heaviest
         self.name = "prior"
         if posterior:
             read, found = posterior.observations, posterior.diagnostics
             made = [found.method, found.sampler, f"{found.effective_size:.3g}"]
-            self.name = to_json([read.indices, read.values, read.sites.noise, made])
+            self.name = to_json([read.indices, read.with_gaps, read.sites.noise, made])
 
     @cached_property
     def known(self) -> list[Linearization]:

@@ -128,6 +128,7 @@ class ImportanceSampler(Weighing[Mixture]):
         self._laplace, self._rng = space.laplace_mixture(modes), np.random.default_rng(seed)
         self._batch, self._least = 48 * (space.size + 2), LEAST_EFFICIENCY[not space.whole]
         self.guided = 0.0
+        self._found: list[Tail] = []
         # Each batch's proposal, points and likelihoods, all of which teach the next proposal.
         self._history: list[tuple[Mixture, Floats, Floats]] = []
 
@@ -138,10 +139,11 @@ class ImportanceSampler(Weighing[Mixture]):
         laws = [Bent.straight(self._target.prior, mode.law) for mode in self._modes]
         setting = self._jobs, self._seed, self._solves_each
         lacking = partial(self._lacking, *learned)
-        tails = find_tails(self._target, self._modes, laws, *setting, lacking)
-        # The estimate uses only draws from one fixed proposal, so that adapting cannot bias it.
+        self._found, self._tails_cut = find_tails(
+            self._target, self._modes, laws, *setting, lacking
+        )
         for _ in range(MOST_REFITS):
-            proposal, trial = self._with_tails(*learned, tails)
+            proposal, trial = self._with_tails(*learned)
             least = min(trial.efficiency / 3, 2 * self._least)
             if sampled := self._sampled(proposal, trial, wanted, least):
                 return sampled
@@ -149,12 +151,22 @@ class ImportanceSampler(Weighing[Mixture]):
                 return None
         return None
 
-    def _with_tails(
-        self, proposal: Mixture, trial: Trial, tails: list[Tail]
-    ) -> tuple[Mixture, Trial]:
+    def _mended(self, proposal: Mixture, batch: Trial) -> Mixture:
+        # Other directions make the weights noisy, and a guide has more draws than these.
+        if self.guided or not self._space.whole:
+            return proposal
+        # Each draw is weighed by the proposal that made it, so a refit adds no bias.
+        return self._with_tails(self._refitted()[0], batch)[0]
+
+    def _log_weights(self, proposal: Mixture, outcomes: list[Outcome]) -> Floats:
+        points, likelihoods = _columns(outcomes)
+        return likelihoods + _log_normal(points) - proposal.log_density(points)
+
+    def _with_tails(self, proposal: Mixture, trial: Trial) -> tuple[Mixture, Trial]:
         """With a component for each tail that the proposal draws too seldom for its variance."""
-        lacking = np.array([self._lacking(proposal, trial, tail) for tail in tails])
-        self._tails, by_tail = list(compress(tails, lacking)), tail_shares(lacking[lacking > 0])
+        lacking = np.array([self._lacking(proposal, trial, tail) for tail in self._found])
+        self._tails = list(compress(self._found, lacking))
+        by_tail = tail_shares(lacking[lacking > 0])
         parts, core = map(self._space.tail_component, self._tails), 1 - by_tail.sum()
         blended = Mixture.blended((core, proposal), *zip(by_tail, parts, strict=True))
         return blended, trial._replace(efficiency=core * trial.efficiency)
@@ -261,10 +273,7 @@ class ImportanceSampler(Weighing[Mixture]):
         later: int = 0,
     ) -> list[Outcome]:
         outcomes = super()._draw(task, proposal, count, mean_weight, later)
-        points, likelihoods = (
-            np.array([x[n] for x in outcomes]) for n in ("coordinates", "likelihood")
-        )
-        self._history.append((proposal, points, likelihoods))
+        self._history.append((proposal, *_columns(outcomes)))
         return outcomes
 
     def _propose(
@@ -276,6 +285,12 @@ class ImportanceSampler(Weighing[Mixture]):
         at = proposal.draw(normals, share, rng)[None]
         z = prior.mean + offset + (at[0] - normals) @ space.directions
         return z, (proposal.log_density(at) - _log_normal(at))[0], {"coordinates": at[0]}
+
+
+def _columns(outcomes: list[Outcome]) -> tuple[Floats, Floats]:
+    """Some draws' coordinates and log-likelihoods."""
+    points, logs = ([each[name] for each in outcomes] for name in ("coordinates", "likelihood"))
+    return np.array(points), np.array(logs)
 
 
 def _log_normal(points: Floats) -> Floats:

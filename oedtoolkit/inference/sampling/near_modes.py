@@ -58,7 +58,7 @@ class NearModesSampler(Weighing[Proposal]):
             for each in laws
         ]
         setting = self._jobs, self._seed, self._solves_each
-        tails = find_tails(self._target, self._modes, narrow, *setting)
+        tails, self._tails_cut = find_tails(self._target, self._modes, narrow, *setting)
         if len(tails) > MOST_TAILS or not self._affords(3 * TRIAL_DRAWS):
             return None
         self._tails = tails

@@ -35,6 +35,7 @@ class SampledPosterior(ModelPosterior):
     Attributes:
         draws: All that the sampler made.
         weights: Theirs, which sum to 1. `sample` gives draws of equal weight.
+        heaviest: The greatest weight that `fresh_draw` would give any of them, over their mean.
     """
 
     def __init__(
@@ -48,7 +49,7 @@ class SampledPosterior(ModelPosterior):
         self.draws = ModelDraws(model, [point.parameter for point in points], points)
         self.draws.forecasts = forecasts
         self.weights, self._chains = sampled.weights, sampled.chains
-        self._renewed = sampled.renewed
+        self._renewed, self.heaviest = sampled.renewed, sampled.heaviest
         self._cumulative = np.cumsum(self.weights)[:-1]
 
     def parameter(self, name: str | None = None, points: ArrayLike | None = None) -> Marginal:

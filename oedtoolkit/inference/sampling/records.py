@@ -92,6 +92,8 @@ class Sampled:
         finished: False if the cap on solves ended it.
         renewed: From one of the draws and a key, an independent one and its log weight.
         lost: The share of the posterior that is left out, since a forecast has no value there.
+        heaviest: The greatest weight that `renewed` would give any of them, over their mean.
+        tails_cut: Whether the cap on solves ended the search for long tails.
     """
 
     sampler: str
@@ -102,6 +104,8 @@ class Sampled:
     finished: bool
     renewed: Callable[[Linearization, Key], tuple[Linearization, float]]
     lost: float
+    heaviest: float = 1.0
+    tails_cut: bool = False
 
 
 def require_few_lost(share: float, what: str = "a forecast") -> None:

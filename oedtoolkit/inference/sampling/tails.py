@@ -93,10 +93,10 @@ def find_tails(
     seed: int,
     cost: float,
     matters: Callable[[Tail], object] = lambda tail: True,
-) -> list[Tail]:
-    """Those that the `laws`, one a mode, miss. The cap ends the search, or over `MOST_TAILS` do.
+) -> tuple[list[Tail], bool]:
+    """Those that the `laws`, one a mode, miss; and whether the cap cut the search short.
 
-    Collective on the ranks of `jobs`. `cost` is that of a forward solve.
+    Over `MOST_TAILS` end it too. Collective on the ranks of `jobs`. `cost` is a forward solve's.
     """
     tails: list[Tail] = []
     for mode, share, bent in zip(modes, shares(modes), laws, strict=True):
@@ -106,11 +106,11 @@ def find_tails(
         while known < (known := len(tails)):
             # Under a cap, a batch takes at most about a quarter of what is left.
             if known > MOST_TAILS or jobs.affordable(BATCH, 4 * MOST_STEPS * (cost + 1)) < BATCH:
-                return tails
+                return tails, known <= MOST_TAILS
             for tail in search.batch(jobs):
                 if not jobs.agreed(any(map(tail.repeats, tails))) and matters(tail):
                     tails.append(tail)
-    return tails
+    return tails, False
 
 
 class _Search:

@@ -25,7 +25,7 @@ from oedtoolkit.inference.sampling.records import (
 from oedtoolkit.inference.sampling.tails import Tail
 from oedtoolkit.io.checkpoints import Outcome
 
-ISLANDS = 8
+ISLANDS, SHORTEST_BATCH = 8, 64
 
 
 class Trial(NamedTuple):
@@ -66,6 +66,7 @@ class Weighing[P](ABC):
         self._recorder, self._solves_each = Recorder(target, mode), solves_each
         self.abandoned: Sampled | None = None
         self._tails: list[Tail] = []  # Those for which the proposal has components.
+        self._tails_cut = False
 
     @abstractmethod
     def _propose(
@@ -76,6 +77,14 @@ class Weighing[P](ABC):
         The uniform number `share` picks the proposal's component.
         """
 
+    def _mended(self, proposal: P, batch: Trial) -> P:
+        """The proposal for the next batch of draws, given what the last one showed."""
+        return proposal
+
+    def _log_weights(self, proposal: P, outcomes: list[Outcome]) -> Floats:
+        """Those that these draws would have had, had the latest proposal made them all."""
+        return np.array([outcome["log_weight"] for outcome in outcomes])
+
     def _affords(self, draws: int) -> bool:
         return self._jobs.affordable(draws, self._solves_each) == draws
 
@@ -84,7 +93,7 @@ class Weighing[P](ABC):
         outcomes: list[Outcome] = []
         wish = wanted / trial.efficiency
         while True:
-            missing = math.ceil(max(wish - len(outcomes), 0.1 * wish, 64))
+            missing = math.ceil(max(wish - len(outcomes), 0.1 * wish, SHORTEST_BATCH))
             if count := self._jobs.affordable(min(missing, self.LONGEST_BATCH), self._solves_each):
                 outcomes += self._draw(
                     "posterior draws", proposal, count, trial.mean_weight, missing - count
@@ -93,9 +102,21 @@ class Weighing[P](ABC):
             if not (kept := [outcome for outcome in outcomes if "snapshot" in outcome]):
                 return None
             found = _convergence(kept, self._recorder.inner)
-            weights, progress = softmax([x["log_weight"] for x in kept]), found.progress(wanted)
+            logs, progress = [outcome["log_weight"] for outcome in kept], found.progress(wanted)
             renewed = partial(self._renewed, proposal, trial.mean_weight)
-            sampled = Sampled(self.NAME, kept, weights, 1, found, progress >= 1, renewed, lost)
+            heaviest = np.exp(self._log_weights(proposal, kept).max() - logsumexp(logs))
+            sampled = Sampled(
+                self.NAME,
+                kept,
+                softmax(logs),
+                1,
+                found,
+                progress >= 1,
+                renewed,
+                lost,
+                heaviest=float(len(kept) * heaviest),
+                tails_cut=self._tails_cut,
+            )
             if sampled.finished or not count:
                 return sampled
             # A few great weights show a region that the proposal had missed. But under a cap, these
@@ -103,7 +124,9 @@ class Weighing[P](ABC):
             if found.ess < least * len(outcomes) and self._affords(4 * len(outcomes)):
                 self.abandoned = sampled if self._jobs.left < math.inf else None
                 return None
-            wish = len(outcomes) * min(1.05 / progress, 3)
+            wish = len(outcomes) * min(1.05 / max(progress, 1e-3), 3)
+            if self._affords(SHORTEST_BATCH):
+                proposal = self._mended(proposal, Trial.of(outcomes[-count:]))
 
     def _draw(
         self, task: str, proposal: P, count: int, mean_weight: float | None = None, later: int = 0
