@@ -13,10 +13,9 @@ from oedtoolkit.core.model import Model
 from oedtoolkit.core.observations import Observations
 from oedtoolkit.core.progress import Progress, duration, silent
 from oedtoolkit.core.randomness import Key, Stream
-from oedtoolkit.core.results.fit import Fit
 from oedtoolkit.inference.jobs import Jobs
 from oedtoolkit.inference.laplace.fitting import SCREENED_IN_DOUBT, best_fit
-from oedtoolkit.inference.laplace.noisier import under_likeliest_noise
+from oedtoolkit.inference.laplace.noisier import noise_notes, under_likeliest_noise
 from oedtoolkit.inference.laplace.posterior import UNCHECKED, LaplacePosterior
 from oedtoolkit.inference.likelihood import LogPosterior
 from oedtoolkit.inference.posterior import Diagnostics, ModelPosterior
@@ -28,7 +27,7 @@ from oedtoolkit.inference.sampling.modes import Mode, find_modes, mode_at
 from oedtoolkit.inference.sampling.near_modes import NearModesSampler
 from oedtoolkit.inference.sampling.posterior import SampledPosterior
 from oedtoolkit.inference.sampling.records import Sampled
-from oedtoolkit.inference.sampling.screening import likeliest_draw, refuse_misfit
+from oedtoolkit.inference.sampling.screening import likeliest_draw, likeliest_noise, refuse_misfit
 from oedtoolkit.inference.steps import READINGS, describe_steps, stepped_unknowns
 from oedtoolkit.io.checkpoints import Checkpoint
 from oedtoolkit.io.files import FilePath
@@ -80,9 +79,12 @@ def posterior_of(
 ) -> ModelPosterior:
     """Collective on `comm`, by default COMM_WORLD; for the method "laplace", only on the mesh."""
     if options.method == "laplace":
-        return LaplacePosterior.fitted(model, read, allow_misfit=options.allow_misfit)
+        return LaplacePosterior.fitted(
+            model, read, allow_misfit=options.allow_misfit, may_raise_noise=True
+        )
     comm = or_world(comm)
-    stated = {"reading": [read.indices.tolist(), read.values, read.sites.noise], "setting": options}
+    readings = [read.indices.tolist(), read.with_gaps, read.sites.noise]
+    stated = {"reading": readings, "setting": options}
     if len(set(comm.allgather(to_json(stated)))) > 1:
         raise InputError(
             "the ranks share one inference, but were given different readings or settings: for "
@@ -154,7 +156,11 @@ class _Choice:
         posterior = self._sampled(sampled, reason, 1)
         if not options.allow_misfit:
             refuse_misfit(target, posterior.draws.solved)
-        return posterior
+        if (read := likeliest_noise(target, posterior.draws.solved)) is target.observations:
+            return posterior
+        self._unchecked, self._notes = [], noise_notes(target.observations, read)
+        self._target = LogPosterior(target.model, read)
+        return self._across_steps(reason)
 
     def _sampled(self, sampled: Sampled, reason: str, modes: int) -> SampledPosterior:
         target, jobs, options = self._target, self._jobs, self._options
@@ -162,6 +168,8 @@ class _Choice:
             self._unchecked.append(
                 f"convergence, since the cap ended sampling short of its aim, ess={options.ess:,}"
             )
+        if sampled.tails_cut:
+            self._unchecked.append("long tails, since the cap ended the search for them")
         if sampled.lost:
             self._notes.append(
                 f"A forecast has no value in {100 * sampled.lost:.1g}% of the posterior, which is "
@@ -212,12 +220,7 @@ class _Choice:
         found = best_fit(model, stated, self._options.allow_misfit, doubt=doubt)
         read, found = under_likeliest_noise(model, stated, found)
         self._target = target = LogPosterior(model, read)
-        if read is not stated:
-            nominal, raised = (Fit.of(each, each.values).std for each in (stated, read))
-            self._notes.append(
-                f"The readings rule out the nominal noise, so σ is the likeliest that is allowed: "
-                f"up to {max(raised / nominal):.3g} times the nominal."
-            )
+        self._notes += noise_notes(stated, read)
         # Every group goes on from the very same point, whatever its rounding errors were.
         mode = mode_at(target, model.restored(large(self._comm).bcast(found.point.snapshot())))
         self._jobs.count(model.solves - before)

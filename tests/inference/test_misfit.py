@@ -6,6 +6,7 @@ from dataclasses import replace
 import models
 import numpy as np
 import pytest
+import ufl
 
 import oedtoolkit as oed
 
@@ -118,3 +119,20 @@ def test_a_std_that_the_readings_rule_out_is_raised_within_its_range():
     assert "rule out the nominal noise" in str(posterior)
     design = oed.plan(problem, 1, given=readings, samples=2).design
     assert design.eig == pytest.approx(np.log1p(1 / 21 / 0.5**2) / 2)
+
+
+@pytest.mark.parametrize(
+    ("read", "method"),
+    [
+        (lambda m: [m], "laplace"),
+        (lambda m: [m + ufl.conditional(ufl.gt(m, 1.5), 1.0, 0.0)], "auto"),
+    ],
+    ids=["laplace", "a step"],
+)
+def test_a_std_that_the_readings_rule_out_is_raised_on_every_route(read, method):
+    base = models.algebraic(read, oed.Normal(0, 1), oed.Between(0.005, 0.5))
+    problem = replace(base, sensors=oed.PointSensors(np.linspace(0, 1, 6)))
+    readings = dict(enumerate([0.5, -0.6, 0.1, 0.7, -0.4]))
+    posterior = oed.infer(problem, readings, method=method, ess=200)
+    assert posterior.parameter().std == pytest.approx((1 + 5 / 0.5**2) ** -0.5, rel=0.2)
+    assert "rule out the nominal noise" in str(posterior)

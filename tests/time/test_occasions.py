@@ -314,3 +314,31 @@ def test_a_sampled_posterior_in_time_agrees_with_the_closed_form():
         (mean, std), found = marginal(exact), marginal(sampled)
         assert_allclose(found.mean, mean, atol=0.25 * np.min(std))
         assert_allclose(found.std, std, rtol=0.2)
+
+
+def test_a_checkpoint_refuses_the_same_values_at_other_times(tmp_path):
+    problem, gaps = transients.tracer(), [np.nan] * 4
+    oed.infer(problem, {0: [0.1, *gaps]}, checkpoint=tmp_path)
+    with pytest.raises(oed.InputError, match="different reading"):
+        oed.infer(problem, {0: [*gaps, 0.1]}, checkpoint=tmp_path)
+
+
+def test_a_logger_is_not_put_where_the_problem_forbids_it():
+    problem = transients.tracer()
+    bare = oed.Sites(problem.sites.points, problem.sites.ids)
+
+    def chosen():
+        posterior = oed.laplace(problem, {0: np.zeros(5)})
+        return oed.next_sensors(posterior, problem.noise, sites=bare).indices[0]
+
+    best = chosen()
+    problem.sites.terms.forbidden[best] = True
+    assert chosen() != best
+
+
+def test_further_loggers_do_not_lose_a_noise_of_their_own():
+    problem = transients.tracer()
+    posterior = oed.laplace(problem, {0: np.zeros(5)})
+    assert oed.evaluate(posterior.criterion(problem.sites.select([1, 2])), ["1"]).eig > 0
+    with pytest.raises(oed.InputError, match="noise="):
+        posterior.criterion(problem.sites.with_noise(oed.Noise(7.0)))

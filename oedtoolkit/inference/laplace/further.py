@@ -23,6 +23,7 @@ from oedtoolkit.design.study.study import Study
 from oedtoolkit.inference.jacobians import jacobian_rows
 from oedtoolkit.inference.laplace.gaussian import laplace_at
 from oedtoolkit.inference.low_rank import held_in_full, low_rank_factor
+from oedtoolkit.io.records import to_json
 
 # The nats a sensor that low-rank factors may lose.
 TOLERANCE = 0.01
@@ -112,12 +113,16 @@ def _on_a_schedule(
         raise InputError(
             "with experiments or times, further sensors must be among the problem's own sites"
         )
+    own = [to_json(each.select(places).noise) for each in (model.sites, read.candidates)]
+    if noise is None and sites.noise and to_json(sites.noise) not in own:
+        raise InputError("with experiments or times, give the further sensors' noise as noise=")
     order = as_indices([*places, *np.setdiff1d(read.indices, places)])
     listed = read.noise_beside(noise).select(order)
     terms = SiteTerms.blank(len(order))
     terms.forbidden[:] = True
     for name, column in vars(sites.terms).items():
         getattr(terms, name)[: len(places)] = column
+    terms.forbidden[listed.terms.forbidden] = True  # Those that the problem itself rules out.
     joint = Observations(listed.replace(terms=terms), read.sites.ids, read.with_gaps)
     rows = model.sites.readings_of(order)
     tangents = [_Placed(len(rows), [(point, rows, np.arange(len(rows)))]) for point in points]

@@ -24,6 +24,7 @@ from oedtoolkit.inference.laplace.fitting import best_fit
 from oedtoolkit.inference.laplace.further import further_criterion
 from oedtoolkit.inference.laplace.gaussian import Conditioned, laplace_at
 from oedtoolkit.inference.laplace.map_point import MOST_ITERATIONS
+from oedtoolkit.inference.laplace.noisier import noise_notes, under_likeliest_noise
 from oedtoolkit.inference.likelihood import LogPosterior
 from oedtoolkit.inference.posterior import Diagnostics, ModelPosterior
 from oedtoolkit.inference.steps import READINGS, describe_steps, stepped_unknowns
@@ -105,8 +106,9 @@ class LaplacePosterior(ModelPosterior):
         tolerance: float = 1e-6,
         max_iterations: int = MOST_ITERATIONS,
         allow_misfit: bool = False,
+        may_raise_noise: bool = False,
     ) -> Self:
-        """What `laplace` returns, whose arguments these are."""
+        """What `laplace` returns, whose arguments these are. `infer` may also raise σ."""
         check_choice(spectrum, ["auto", "gram", "slepc"], "spectrum")
         tolerance, before = float(positive(tolerance, "the tolerance")), model.solves
         max_iterations = whole_number(max_iterations, "max_iterations")
@@ -114,11 +116,19 @@ class LaplacePosterior(ModelPosterior):
         if names := stepped_unknowns(needed).get(READINGS):
             remedy = "smooth it, as with ufl.tanh, or sample the posterior with `infer`"
             raise InputError(f"{describe_steps({READINGS: names})}: {remedy}")
-        point = best_fit(needed, read, allow_misfit, tolerance, max_iterations).point
+        stated, found = read, best_fit(needed, read, allow_misfit, tolerance, max_iterations)
+        if may_raise_noise:
+            read, found = under_likeliest_noise(needed, stated, found)
+        point, notes = found.point, noise_notes(stated, read)
         law = laplace_at(point, model.prior, read.whitening, spectrum)
         solves = model.solves - before
         diagnostics = Diagnostics(
-            "laplace", "it was asked for", solves=solves, unchecked=UNCHECKED, asked=True
+            "laplace",
+            "it was asked for",
+            solves=solves,
+            unchecked=UNCHECKED,
+            notes=notes,
+            asked=True,
         )
         return cls(model, read, point, law, diagnostics)
 

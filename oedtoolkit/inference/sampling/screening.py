@@ -5,12 +5,14 @@ from collections.abc import Sequence
 import numpy as np
 
 from oedtoolkit.core.errors import ConvergenceError, MisfitError, listing
-from oedtoolkit.core.misfit import GO_ON, IMPLAUSIBLE, chi2_limit, noisiest_settings
+from oedtoolkit.core.misfit import GO_ON, IMPLAUSIBLE, SUSPECT, chi2_limit, noisiest_settings
 from oedtoolkit.core.model import Linearization
+from oedtoolkit.core.observations import Observations
 from oedtoolkit.core.randomness import Key, Stream
 from oedtoolkit.core.results.fit import Fit
 from oedtoolkit.inference.jobs import Jobs
 from oedtoolkit.inference.laplace.fitting import ABSURD, SCREENED_IN_DOUBT
+from oedtoolkit.inference.laplace.noisier import at_higher_noise
 from oedtoolkit.inference.likelihood import LogPosterior
 from oedtoolkit.io.checkpoints import Outcome
 from oedtoolkit.parallel.sharing import solved_draw
@@ -54,3 +56,16 @@ def refuse_misfit(target: LogPosterior, draws: Sequence[Linearization]) -> None:
             "the model cannot explain these readings at the noise that was stated. Check their "
             f"units and ids, the model and the prior. To go on, {GO_ON}"
         )
+
+
+def likeliest_noise(target: LogPosterior, draws: Sequence[Linearization]) -> Observations:
+    """The readings; if even the best draw rules out their σ, at the allowed one that suits it."""
+    read, best = target.observations, max(draws, key=target.log_likelihood)
+    if -2 * target.log_likelihood(best) <= chi2_limit(len(read.values), SUSPECT):
+        return read
+
+    def cost(each: Observations) -> float:
+        misfit = each.whitening.apply(best.readings) - each.whitened
+        return float(misfit @ misfit + np.log(each.sites.reading_std_bounds()).sum())
+
+    return min([read, *at_higher_noise(read)], key=cost)
