@@ -1,6 +1,7 @@
 """Searches on studies beside those of release 0.1.0, and the largest designs of loggers."""
 
 import json
+import math
 import os
 import subprocess
 import sys
@@ -15,17 +16,18 @@ from search_cases import CASES, KNOWN, save_loggers, study_in
 
 import oedtoolkit as oed
 
-# A search of the release is ended after this long. One that is quicker than SLOW has no target.
-MOST_SECONDS, SLOW = 150, 10
+# A search of the release is ended after this long, once it has taken TARGET times as long as ours.
+# One that is quicker than SLOW has no target.
+MOST_SECONDS, TARGET, SLOW = 150, 10, 10
 BUDGETS = (25, 50, 100, 112, 150, 250, 500)
 UNCERTAIN = oed.Noise(oed.Between(0.002, 0.005), oed.Between(0.02, 0.5))
 
 
-def measured(package: Path, folder: Path, case: str) -> dict[str, float] | None:
+def measured(package: Path, folder: Path, case: str, most: int) -> dict[str, float] | None:
     """In a process of its own, with the package in a folder. None if it ran out of time."""
     script = Path(__file__).with_name("search_cases.py")
     run = subprocess.run(
-        [sys.executable, script, folder, case, str(MOST_SECONDS)],
+        [sys.executable, script, folder, case, str(most)],
         env=dict(os.environ, PYTHONPATH=str(package)),
         stdout=subprocess.PIPE,
         check=False,
@@ -42,15 +44,16 @@ def side_by_side(report: Report, folder: Path) -> None:
     report.table("CPU seconds: 10 times as fast, and at most 0.2% worse", "Search", *columns)
     with released() as release:
         for case, (_, _, asked) in CASES.items():
-            before, now = (measured(package, folder, case) for package in (release, ROOT))
-            if now is None:
+            if (now := measured(ROOT, folder, case, MOST_SECONDS)) is None:
                 raise TimeoutError(f"{case} took over {MOST_SECONDS} s")
-            seconds = before["seconds"] if before else MOST_SECONDS
+            most = max(MOST_SECONDS, math.ceil(TARGET * now["seconds"]))
+            before = measured(release, folder, case, most)
+            seconds = before["seconds"] if before else most
             ratio, over = seconds / now["seconds"], "" if before else "over "
             # A goal's figure is a standard deviation, so less is better.
             sign = -1 if "goal" in asked else 1
             gain = sign * (now["figure"] / before["figure"] - 1) if before else None
-            met = ratio >= (10 if seconds > SLOW else 1) and (gain is None or gain >= -0.002)
+            met = ratio >= (TARGET if seconds > SLOW else 1) and (gain is None or gain >= -0.002)
             report.row(
                 case,
                 f"{over}{seconds:.1f}",
