@@ -339,6 +339,8 @@ def test_a_logger_is_not_put_where_the_problem_forbids_it():
 def test_further_loggers_do_not_lose_a_noise_of_their_own():
     problem = transients.tracer()
     posterior = oed.laplace(problem, {0: np.zeros(5)})
-    assert oed.evaluate(posterior.criterion(problem.sites.select([1, 2])), ["1"]).eig > 0
+    among = (problem.sites.select([1, 2]), problem.sites, problem.sites.with_noise(problem.noise))
+    first, *others = (oed.evaluate(posterior.criterion(sites), ["1"]).eig for sites in among)
+    assert first > 0 and others == pytest.approx([first, first], rel=1e-3)
     with pytest.raises(oed.InputError, match="noise="):
         posterior.criterion(problem.sites.with_noise(oed.Noise(7.0)))

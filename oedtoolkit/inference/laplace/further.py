@@ -114,7 +114,8 @@ def _on_a_schedule(
             "with experiments or times, further sensors must be among the problem's own sites"
         )
     own = [to_json(each.select(places).noise) for each in (model.sites, read.candidates)]
-    if noise is None and sites.noise and to_json(sites.noise) not in own:
+    listed_alike = sites.select(sites.ids)  # A selection spells out each site's σ.
+    if noise is None and sites.noise and to_json(listed_alike.noise) not in own:
         raise InputError("with experiments or times, give the further sensors' noise as noise=")
     order = as_indices([*places, *np.setdiff1d(read.indices, places)])
     listed = read.noise_beside(noise).select(order)
