@@ -32,6 +32,8 @@ env-gpu: | $(NEEDS_CONDA)
 # Ranks that wait should yield: a test may run more of them than there are cores.
 test test-slow: export MPIR_CVAR_CH4_PROGRESS_THROTTLE = 1
 test test-slow: export OMP_NUM_THREADS = 1
+# The tests start Python hundreds of times, which should not compile the package each time.
+test test-slow: export PYTHONDONTWRITEBYTECODE =
 test: env
 	$(RUN) pytest -q -n 2 --dist loadfile --no-loadscope-reorder
 	$(RUN) mpirun -n 2 python -m pytest -q -x -m "parallel and not slow" -p no:cacheprovider

@@ -1,3 +1,5 @@
+import gc
+
 import pytest
 
 
@@ -5,6 +7,11 @@ def pytest_collection_modifyitems(items):
     """The shortest files go last, so that the workers finish together."""
     shortest = ("tests/core", "tests/design", "tests/fem", "tests/io")
     items.sort(key=lambda item: item.nodeid.startswith(shortest))
+
+
+def pytest_collection_finish():
+    """Without this, a tenth of the time goes on searching the imported libraries for garbage."""
+    gc.freeze()
 
 
 @pytest.fixture

@@ -28,9 +28,15 @@ def drawn(model, sample=0):
     return model.prior.deviations([Key(1, Stream.CHECK, sample)])[0]
 
 
-@pytest.mark.parallel
-@pytest.mark.parametrize("scheme", ["euler", "bdf2", "midpoint"])
-@pytest.mark.parametrize("case", CASES)
+# Every pair runs on one rank. Two ranks are much slower, and take each case with one scheme.
+@pytest.mark.parametrize(
+    ("case", "scheme"),
+    [
+        pytest.param(case, scheme, marks=pytest.mark.parallel if row % 3 == column else ())
+        for row, case in enumerate(CASES)
+        for column, scheme in enumerate(["euler", "bdf2", "midpoint"])
+    ],
+)
 def test_taylor_remainders_and_rows(case, scheme):
     model = CASES[case](WORLD, scheme=scheme).model()
     count = model.sites.reading_count
