@@ -9,6 +9,7 @@ are Gaussian, so quadrature gives the exact posterior beside the surrogate's.
 """
 
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from time import perf_counter
 
@@ -104,6 +105,8 @@ def experiment(
     model = problem.model()
     solution, rng, noise = model.at(z), key.generator("noise"), oed.Noise(STD)
     values = model.prior.values(z)
+    # A truth that is more extreme than any of the runs should count in the error, not end the job.
+    condition = partial(surrogate.condition, allow_misfit=True)
 
     def exact(points: Floats) -> Floats:
         return solution.seen_by(model.reading(oed.Sites(points))).readings
@@ -112,7 +115,7 @@ def experiment(
         return exact(points) + STD * rng.standard_normal(len(points))
 
     def trial(points: Floats, readings: Floats, seconds: float) -> Trial:
-        posterior = surrogate.condition(points, readings, noise)
+        posterior = condition(points, readings, noise)
         means = [posterior.state(GRID).mean, posterior.parameter("log_kappa", GRID).mean]
         truth = np.array([exact(GRID), log_kappa(values.a, values.b)])
         return Trial(points, readings, truth, np.hstack(means).T, seconds)
@@ -120,7 +123,7 @@ def experiment(
     points, first = FIRST, measure(FIRST)
     readings, started = first, perf_counter()
     for step in range(steps):
-        draws = surrogate.condition(points, readings, noise, seed=step).sample(DRAWS)
+        draws = condition(points, readings, noise, seed=step).sample(DRAWS)
         new = place_anywhere(draws, noise, 1, method, step)
         points, readings = np.vstack([points, new]), np.append(readings, measure(new))
     chosen = trial(points, readings, perf_counter() - started)
