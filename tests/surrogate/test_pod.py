@@ -252,3 +252,18 @@ def test_stencils_reach_across_the_rows_of_an_uneven_grid():
     grid = np.stack(np.meshgrid(x, y), axis=-1).reshape(-1, 2)
     found = Stencils(grid).weights(np.array([[0.5, 0.3]])) @ np.sin(2 * grid[:, 1])
     assert found == pytest.approx(np.sin(0.6), abs=2e-3)
+
+
+def test_a_skewed_state_is_right_beside_a_fixed_boundary_and_just_after_its_start():
+    def exact(size, x, times):
+        return np.multiply.outer(size, np.outer(np.sin(np.pi * x), 1 - np.exp(-2 * times)))
+
+    logs, (x, times) = np.random.default_rng(0).normal(0, 1.5, 600), np.tile(X[::5], (2, 1))
+    runs = oed.Dataset.from_arrays({"log": logs}, x, exact(np.exp(logs), x, times), times=times)
+    surrogate = oed.train(runs, effort=0.1, device="cpu")
+    assert surrogate.coupling.outputs.state.basis.bend.min() == 1
+    draws, at = surrogate.sample(200, given={"log": 3.0}), np.array([0.05, 0.5, 0.96])
+    for time in (0.05, 0.75):
+        found = draws.state(at, time=time).mean(axis=0).ravel()
+        wanted = exact(np.exp(3), at, np.array([time])).ravel()
+        assert found == pytest.approx(wanted, rel=0.05, abs=0.05)  # This run's peak is 17.

@@ -90,6 +90,26 @@ class Basis:
         """Weighted means of these numbers once warped, (n, numbers), whose error is given."""
         return replace(type(self)(*(weights @ array for array in vars(self).values())), error=error)
 
+    def refitted(self, runs: Floats, coefficients: Floats, least_squares: Floats) -> Self:
+        """These numbers, corrected to fit their values in some runs, (n, numbers).
+
+        Args:
+            coefficients: Those of the runs, (n, coefficients).
+            least_squares: The pseudo-inverse of the same, after a column of ones.
+        """
+        centred = self.warped(runs) - self.mean
+        misses = centred - coefficients @ self.modes.T
+        fit = least_squares @ misses
+        shift, turn = fit[0], fit[1:]
+        misses -= shift + coefficients @ turn
+        return replace(
+            self,
+            mean=self.mean + shift,
+            modes=self.modes + turn.T,
+            error=np.hypot(self.error, np.sqrt(np.square(misses).mean(axis=0))),
+            reach=np.maximum(self.reach, np.abs(centred - shift).max(axis=0) + BEYOND),
+        )
+
     def padded(self, before: int, after: int) -> Self:
         """The same numbers, where there are other coefficients too."""
         return replace(self, modes=np.pad(self.modes, ((0, 0), (before, after))))

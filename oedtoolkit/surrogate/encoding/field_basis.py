@@ -1,6 +1,6 @@
 """A field's POD modes, which can be read anywhere in space and time."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Self
 
@@ -16,6 +16,11 @@ from oedtoolkit.core.schedule import Mask, Schedule
 from oedtoolkit.surrogate.encoding.basis import Basis
 from oedtoolkit.surrogate.encoding.stencils import Stencils
 
+# So many runs show how a warped field varies between its points.
+KEPT_RUNS = 1024
+# A fit to them ignores modes that are fainter than this, whose errors it would amplify.
+FAINT = 1e-3
+
 
 @dataclass(frozen=True, eq=False)
 class FieldBasis:
@@ -27,12 +32,16 @@ class FieldBasis:
         columns: The experiment, time and component of each column.
         gaps: The rms error in predicting each number from other points, and from other times,
             warped, (2, numbers). It stands for the error of interpolation.
+        coefficients: Those of some runs, (n, coefficients), if the field is warped and sensors
+            read it. It is then interpolated unwarped. Otherwise, a value beside a boundary that
+            is held at zero could come out several times too small.
     """
 
     basis: Basis
     points: Floats
     columns: Schedule
     gaps: Floats
+    coefficients: Floats = field(default_factory=lambda: np.empty((0, 0)))
 
     @classmethod
     def of(
@@ -49,17 +58,21 @@ class FieldBasis:
         """From runs (n, P × columns), as for `Basis.of`."""
         units = np.tile(_series(columns), len(points))
         basis = Basis.of(runs, trained, ordinary, units, most, device, noisy)
-        field = cls(basis, points, columns, np.empty(0))
-        unseen = basis.warped(runs[trained:][:128]) + basis.offset / basis.amplitude
+        made, unseen = cls(basis, points, columns, np.empty(0)), runs[trained:][:128]
         in_time = np.zeros((len(columns), len(columns)))
-        for own, stencils in field._histories.values():
+        for own, stencils in made._histories.values():
             in_time[np.ix_(own, own)] = stencils.leaving_out().toarray()
         predictors = (
-            sparse.kron(field._space.leaving_out(), sparse.eye_array(len(columns))),
+            sparse.kron(made._space.leaving_out(), sparse.eye_array(len(columns))),
             sparse.kron(sparse.eye_array(len(points)), in_time),
         )
-        gaps = [np.sqrt(((each @ unseen.T - unseen.T) ** 2).mean(axis=1)) for each in predictors]
-        return replace(field, gaps=np.array(gaps))
+        if noisy and (basis.bend == 1).any():
+            made = replace(made, coefficients=basis.encode(runs[: min(trained, KEPT_RUNS)]))
+            misses = [basis.warped(unseen @ each.T) - basis.warped(unseen) for each in predictors]
+        else:
+            unseen = basis.warped(unseen) + basis.offset / basis.amplitude
+            misses = [unseen @ each.T - unseen for each in predictors]
+        return replace(made, gaps=np.sqrt(np.square(misses).mean(axis=1)))
 
     def schedule(self, when: When) -> Schedule:
         """What one sensor reads: by default, the end of each experiment in turn."""
@@ -89,13 +102,24 @@ class FieldBasis:
         weights.eliminate_zeros()
         number = nearest * width + column
         errors = [self.basis.error[number], *(self.gaps[:, number] * [away, later])]
-        return self.basis.combined(weights, np.linalg.norm(errors, axis=0))
+        basis = self.basis.combined(weights, np.linalg.norm(errors, axis=0))
+        if not len(self.coefficients) or not (away + later).any():
+            return basis
+        batches = np.array_split(np.arange(len(owners)), 1 + len(owners) // KEPT_RUNS)
+        return Basis.stacked([self._refitted(basis[rows], weights[rows]) for rows in batches])
 
     def covers(self, points: Floats) -> Mask:
         """Which points (n, dim) are no further from those recorded than these are apart."""
         tree = KDTree(self.points)
         reach = tree.query(self.points, [min(9, len(self.points))])[0].max()
         return tree.query(points)[0] <= reach
+
+    def _refitted(self, basis: Basis, weights: sparse.csr_array) -> Basis:
+        """Numbers that were interpolated while warped, fitted to what `weights` give unwarped."""
+        used = np.unique(weights.indices)
+        recorded = self.basis[used]
+        runs = recorded.unwarped(self.coefficients @ recorded.modes.T) @ weights[:, used].T
+        return basis.refitted(runs, self.coefficients, self._least_squares)
 
     def _in_time(self, schedule: Schedule) -> tuple[Floats, Indices, Floats]:
         """Weights on the columns, (readings, columns), and what `Stencils.nearest` says."""
@@ -120,6 +144,11 @@ class FieldBasis:
                 f"its runs have {listing([*known.experiments, *span]) or 'one steady state'}"
             )
         return weights, nearest, away
+
+    @cached_property
+    def _least_squares(self) -> Floats:
+        """The map from a number's values in the kept runs to its mean and its modes."""
+        return np.linalg.pinv(np.insert(self.coefficients, 0, 1, axis=1), FAINT)
 
     @cached_property
     def _space(self) -> Stencils:
