@@ -267,3 +267,10 @@ def test_a_skewed_state_is_right_beside_a_fixed_boundary_and_just_after_its_star
         found = draws.state(at, time=time).mean(axis=0).ravel()
         wanted = exact(np.exp(3), at, np.array([time])).ravel()
         assert found == pytest.approx(wanted, rel=0.05, abs=0.05)  # This run's peak is 17.
+
+
+def test_a_steep_decay_is_right_between_coarse_records():
+    logs, x, at = np.random.default_rng(0).normal(0, 1.5, 300), X[::2], np.array([0.025, 0.075])
+    runs = oed.Dataset.from_arrays({"log": logs}, x, np.exp(logs[:, None] - 40 * x))
+    draws = oed.train(runs, effort=0.1, device="cpu").sample(200, given={"log": 2.25})
+    assert draws.state(at).mean(axis=0).ravel() == pytest.approx(np.exp(2.25 - 40 * at), rel=0.05)

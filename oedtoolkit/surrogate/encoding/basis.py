@@ -101,7 +101,9 @@ class Basis:
         misses = centred - coefficients @ self.modes.T
         fit = least_squares @ misses
         shift, turn = fit[0], fit[1:]
-        misses -= shift + coefficients @ turn
+        leverage = least_squares[0] + (coefficients * least_squares[1:].T).sum(axis=1)
+        # Each run's miss had it been left out of the fit.
+        misses = (misses - shift - coefficients @ turn) / (1 - leverage[:, None].clip(max=0.9))
         return replace(
             self,
             mean=self.mean + shift,

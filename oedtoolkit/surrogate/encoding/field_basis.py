@@ -16,8 +16,8 @@ from oedtoolkit.core.schedule import Mask, Schedule
 from oedtoolkit.surrogate.encoding.basis import Basis
 from oedtoolkit.surrogate.encoding.stencils import Stencils
 
-# So many runs show how a warped field varies between its points.
-KEPT_RUNS = 1024
+# So many runs show how a warped field varies between its points, for so many readings at once.
+KEPT_RUNS, BATCH = 1024, 1024
 # A fit to them ignores modes that are fainter than this, whose errors it would amplify.
 FAINT = 1e-3
 
@@ -32,15 +32,16 @@ class FieldBasis:
         columns: The experiment, time and component of each column.
         gaps: The rms error in predicting each number from other points, and from other times,
             warped, (2, numbers). It stands for the error of interpolation.
-        coefficients: Those of some runs, (n, coefficients), if the field is warped and sensors
-            read it. It is then interpolated unwarped. Otherwise, a value beside a boundary that
-            is held at zero could come out several times too small.
+        plain_gaps: The same where values are interpolated unwarped, if sensors read the field and
+            it has a warp. That suits a boundary held at zero, and the warp suits a steep decay.
+        coefficients: With those, the coefficients of some runs, (n, coefficients).
     """
 
     basis: Basis
     points: Floats
     columns: Schedule
     gaps: Floats
+    plain_gaps: Floats = field(default_factory=lambda: np.empty((2, 0)))
     coefficients: Floats = field(default_factory=lambda: np.empty((0, 0)))
 
     @classmethod
@@ -66,13 +67,13 @@ class FieldBasis:
             sparse.kron(made._space.leaving_out(), sparse.eye_array(len(columns))),
             sparse.kron(sparse.eye_array(len(points)), in_time),
         )
-        if noisy and (basis.bend == 1).any():
-            made = replace(made, coefficients=basis.encode(runs[: min(trained, KEPT_RUNS)]))
-            misses = [basis.warped(unseen @ each.T) - basis.warped(unseen) for each in predictors]
-        else:
-            unseen = basis.warped(unseen) + basis.offset / basis.amplitude
-            misses = [unseen @ each.T - unseen for each in predictors]
-        return replace(made, gaps=np.sqrt(np.square(misses).mean(axis=1)))
+        warped = basis.warped(unseen) + basis.offset / basis.amplitude
+        made = replace(made, gaps=_rms([warped @ each.T - warped for each in predictors]))
+        if not noisy or (basis.bend < 1).all():
+            return made
+        misses = [basis.warped(unseen @ each.T) - basis.warped(unseen) for each in predictors]
+        kept = basis.encode(runs[: min(trained, KEPT_RUNS)])
+        return replace(made, plain_gaps=_rms(misses), coefficients=kept)
 
     def schedule(self, when: When) -> Schedule:
         """What one sensor reads: by default, the end of each experiment in turn."""
@@ -101,12 +102,16 @@ class FieldBasis:
         weights.data *= in_time[rows, weights.indices % width]
         weights.eliminate_zeros()
         number = nearest * width + column
-        errors = [self.basis.error[number], *(self.gaps[:, number] * [away, later])]
+        gaps, plain = self.gaps[:, number], np.zeros(len(owners), bool)
+        if self.plain_gaps.size:
+            plain = (self._plain_gains @ abs(weights).T * np.square([away, later])).sum(axis=0) > 0
+            gaps = np.where(plain, self.plain_gaps[:, number], gaps)
+        errors = [self.basis.error[number], *(gaps * [away, later])]
         basis = self.basis.combined(weights, np.linalg.norm(errors, axis=0))
-        if not len(self.coefficients) or not (away + later).any():
-            return basis
-        batches = np.array_split(np.arange(len(owners)), 1 + len(owners) // KEPT_RUNS)
-        return Basis.stacked([self._refitted(basis[rows], weights[rows]) for rows in batches])
+        kept, changed = np.flatnonzero(~plain), np.flatnonzero(plain)
+        batches = [changed[first : first + BATCH] for first in range(0, len(changed), BATCH)]
+        parts = [basis[kept], *(self._refitted(basis[rows], weights[rows]) for rows in batches)]
+        return Basis.stacked(parts)[np.append(kept, changed).argsort()]
 
     def covers(self, points: Floats) -> Mask:
         """Which points (n, dim) are no further from those recorded than these are apart."""
@@ -146,6 +151,14 @@ class FieldBasis:
         return weights, nearest, away
 
     @cached_property
+    def _plain_gains(self) -> Floats:
+        """How much better each number is predicted unwarped, (2, numbers).
+
+        One that never varies has no say: it is on a boundary, where predicting is extrapolating.
+        """
+        return (self.gaps**2 - self.plain_gaps**2) * np.linalg.norm(self.basis.modes, axis=1)
+
+    @cached_property
     def _least_squares(self) -> Floats:
         """The map from a number's values in the kept runs to its mean and its modes."""
         return np.linalg.pinv(np.insert(self.coefficients, 0, 1, axis=1), FAINT)
@@ -163,6 +176,11 @@ class FieldBasis:
             key = [*columns.experiments, ""][columns.experiment[own[0]]], columns.component[own[0]]
             histories[key] = own, Stencils(np.nan_to_num(columns.time[own, None]))
         return histories
+
+
+def _rms(misses: list[Floats]) -> Floats:
+    """Over the runs of each table, (runs, numbers)."""
+    return np.sqrt(np.square(misses).mean(axis=1))
 
 
 def _series(columns: Schedule) -> Indices:
