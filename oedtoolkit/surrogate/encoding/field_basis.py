@@ -67,11 +67,12 @@ class FieldBasis:
             sparse.kron(made._space.leaving_out(), sparse.eye_array(len(columns))),
             sparse.kron(sparse.eye_array(len(points)), in_time),
         )
-        warped = basis.warped(unseen) + basis.offset / basis.amplitude
-        made = replace(made, gaps=_rms([warped @ each.T - warped for each in predictors]))
+        warped = basis.warped(unseen)
+        whole = warped + basis.offset / basis.amplitude
+        made = replace(made, gaps=_rms([whole @ each.T - whole for each in predictors]))
         if not noisy or (basis.bend < 1).all():
             return made
-        misses = [basis.warped(unseen @ each.T) - basis.warped(unseen) for each in predictors]
+        misses = [basis.warped(unseen @ each.T) - warped for each in predictors]
         kept = basis.encode(runs[: min(trained, KEPT_RUNS)])
         return replace(made, plain_gaps=_rms(misses), coefficients=kept)
 
@@ -108,6 +109,8 @@ class FieldBasis:
             gaps = np.where(plain, self.plain_gaps[:, number], gaps)
         errors = [self.basis.error[number], *(gaps * [away, later])]
         basis = self.basis.combined(weights, np.linalg.norm(errors, axis=0))
+        if not plain.any():
+            return basis
         kept, changed = np.flatnonzero(~plain), np.flatnonzero(plain)
         batches = [changed[first : first + BATCH] for first in range(0, len(changed), BATCH)]
         parts = [basis[kept], *(self._refitted(basis[rows], weights[rows]) for rows in batches)]
