@@ -48,6 +48,13 @@ def positive(values: ArrayLike, what: str) -> Floats:
     return array
 
 
+def positive_number(value: ArrayLike, what: str) -> float:
+    """`value` as one finite float above zero."""
+    if (array := positive(value, what)).ndim:
+        raise InputError(f"{what} must be one number, not an array of shape {array.shape}")
+    return float(array)
+
+
 def increasing(values: ArrayLike, what: str, least: int = 1) -> Floats:
     """As `finite`, for a list of at least so many values, each above the one before."""
     array = finite(values, what)

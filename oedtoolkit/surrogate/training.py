@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from oedtoolkit.core.arrays import positive, whole_number
+from oedtoolkit.core.arrays import positive_number, whole_number
 from oedtoolkit.core.errors import ConvergenceError, InputError, check_choice, listing
 from oedtoolkit.core.geometry.scattered import Scattered
 from oedtoolkit.core.progress import Progress, silent
@@ -83,7 +83,7 @@ def train(
         name: whole_number(n, "a code size") for name, n in _by_field(code_size, dataset).items()
     }
     limits = {
-        name: float(positive(x, "a tolerance")) for name, x in _by_field(tolerance, dataset).items()
+        name: positive_number(x, "a tolerance") for name, x in _by_field(tolerance, dataset).items()
     }
     method = method or ("inr" if sizes else "pod")
     check_choice(method, METHODS, "method")
@@ -94,7 +94,7 @@ def train(
     if sizes and method == "pod":
         raise InputError("a code size is an INR's, and the method 'pod' has none: leave one out")
     recipe = Recipe(method, density, loss, sizes, limits)
-    effort = float(positive(effort, "effort"))
+    effort = positive_number(effort, "effort")
     seed, target = whole_number(seed, "the seed", least=0), choose_device(device)
     if out is not None:
         claim([Path(out)], force)

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from oedtoolkit.core.arrays import positive, whole_number
+from oedtoolkit.core.arrays import positive_number, whole_number
 from oedtoolkit.core.progress import Progress, silent
 from oedtoolkit.core.reporting import reports
 from oedtoolkit.core.request import Request
@@ -96,7 +96,7 @@ def compare(
     constraints, output = Constraints(sites, budget), Output(out, force, comm)
     constraints.check_room()
     choose_device(device)
-    positive(effort, "effort")
+    positive_number(effort, "effort")
     whole_number(referee_samples, "referee_samples", least=FEWEST_REFEREE_SAMPLES)
     whole_number(random_designs, "random_designs", least=3)
     verifying = Effort(max_solves=max_solves)

@@ -211,6 +211,12 @@ def test_tags_go_by_themselves_and_by_the_users_names(read):
         tagged.dS(8)
 
 
+def test_a_tag_answers_to_every_name_that_it_is_given(read):
+    source = meshio.Mesh(STRIP, [("triangle", TRIANGLES)], {}, {"zone": [[1, 1, 2, 2]]})
+    tagged = read("a.vtu", source, names={"clay": "zone:2", "till": "zone:2", "lower": 2})
+    assert [size(tagged, 0, x) for x in ("clay", "till", "lower")] == pytest.approx([2, 2, 2])
+
+
 def test_a_name_of_the_users_cannot_hide_a_set(read):
     deck = "*NODE\n1,0,0\n2,1,0\n3,1,1\n4,0,1\n*ELEMENT,TYPE=CPS3,ELSET=a\n1,1,2,3\n"
     deck += "*ELEMENT,TYPE=CPS3,ELSET=b\n2,1,3,4\n"

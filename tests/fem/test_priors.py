@@ -154,6 +154,7 @@ def test_vector_priors_have_their_laws_in_numpy_and_in_ufl(prior, law, stream):
             lambda space: oed.MaternPrior(fem.functionspace(space.mesh, ("DG", 1)), 1, 1),
             "continuous",
         ),
+        (lambda space: oed.WhiteNoise(space.mesh, [1.0, 2.0]), "std must be one number"),
         (lambda space: oed.Uniform(2, 1), "must be positive"),
         (lambda space: oed.Normal([0, 0], [1, 1, 1]), "one length"),
         (lambda space: Unknowns(space.mesh, {"a b": oed.Normal()}), "attribute"),

@@ -497,7 +497,13 @@ def test_ids_that_head_columns_lose_their_apostrophe(tmp_path):
     assert oed.read_ensemble(tmp_path / "runs.csv", noise=0.1).sites.ids == ids
 
 
-def test_components_that_are_named_by_axis_are_put_in_order(tmp_path):
-    (tmp_path / "data.csv").write_text("id,value_y,value_x\na,2.5,1.5\nb,4.5,3.5\n")
-    readings = oed.read_readings(tmp_path / "data.csv", oed.Sites([0, 1], ["a", "b"], widths=2))
-    assert readings.values.tolist() == [1.5, 2.5, 3.5, 4.5]
+def test_components_that_are_named_by_axis_or_number_are_put_in_order(tmp_path):
+    def values(headings):
+        (tmp_path / "data.csv").write_text(f"id,{headings}\na,2.5,1.5\nb,4.5,3.5\n")
+        sites = oed.Sites([0, 1], ["a", "b"], widths=2)
+        return oed.read_readings(tmp_path / "data.csv", sites).values.tolist()
+
+    for headings in ("value_y,value_x", "uy,ux", "Shift Z (mm),Shift X (mm)", "u_2,u_1"):
+        assert values(headings) == [1.5, 2.5, 3.5, 4.5]
+    for headings in ("velocity,flux", "T_100m,T_50m"):
+        assert values(headings) == [2.5, 1.5, 4.5, 3.5]

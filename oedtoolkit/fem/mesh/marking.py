@@ -69,6 +69,19 @@ def renamed(tags: Iterable[Tag], names: Names) -> list[Tag]:
     return tags
 
 
+def aliases(of_file: Mapping[str, str], names: Names) -> Names:
+    """Other names by which a tag may be asked for, each with what `renamed` leaves it called."""
+    new = {old: name for name, old in names.items()}
+
+    def called(old: str) -> str:
+        return new.get(own := of_file.get(old, old), own)
+
+    return {
+        name: called(old) if isinstance(old, str) else old
+        for name, old in {**of_file, **names}.items()
+    }
+
+
 class ByValue:
     """Finds the rows that have some values, in a time that does not grow with the others."""
 

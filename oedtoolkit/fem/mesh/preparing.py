@@ -12,7 +12,7 @@ from oedtoolkit.core.errors import InputError, counted, listing
 from oedtoolkit.fem.mesh import flaws, splitting
 from oedtoolkit.fem.mesh.entities import distinct_rows, matching_rows, parts_among
 from oedtoolkit.fem.mesh.formats.contents import Block, Contents, Tag, rows_by_value
-from oedtoolkit.fem.mesh.marking import Marked, Names, marked, renamed
+from oedtoolkit.fem.mesh.marking import Marked, Names, aliases, marked, renamed
 
 # Whole numbers that are larger, or more varied, are measurements rather than labels.
 LARGEST_LABEL, MOST_LABELS = 10**9, 20_000
@@ -114,7 +114,7 @@ class Preparation:
             numbered,
             points,
             data,
-            {**self._contents.aliases, **names},
+            aliases(self._contents.aliases, names),
             self._changes,
             list(dict.fromkeys(self._left_out)),
         )

@@ -11,7 +11,7 @@ from dolfinx import fem
 from dolfinx.mesh import Mesh
 from scipy.special import ndtri
 
-from oedtoolkit.core.arrays import Floats, positive
+from oedtoolkit.core.arrays import Floats, positive_number
 from oedtoolkit.core.errors import InputError
 from oedtoolkit.core.randomness import PARTS, Key, Stream
 from oedtoolkit.fem.forms.assembly import Vector, owned_size
@@ -61,7 +61,7 @@ class WhiteNoise(Independent):
             raise InputError(f"white noise needs a mesh, not a {type(mesh).__name__}")
         space = fem.functionspace(mesh, ("DG", 0))
         sizes = Vector(ufl.TestFunction(space) * ufl.dx).assemble()
-        super().__init__(space, positive(std, "the white noise's std") ** 2 / sizes)
+        super().__init__(space, positive_number(std, "the white noise's std") ** 2 / sizes)
 
     def symbol(self, function: fem.Function) -> fem.Function:
         """The noise in UFL, for a Function that holds its entries."""

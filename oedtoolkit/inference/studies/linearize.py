@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from oedtoolkit.core.arrays import Floats, positive, whole_number
+from oedtoolkit.core.arrays import Floats, positive_number, whole_number
 from oedtoolkit.core.errors import ConvergenceError, check_choice
 from oedtoolkit.core.geometry.space_filling import space_filling
 from oedtoolkit.core.model import Gaussian, Linearization, Model, Specification
@@ -87,7 +87,7 @@ def linearize(
     """
     check_choice(at, ("prior", "map"), "at")
     samples, seed = whole_number(samples, "samples"), whole_number(seed, "the seed", least=0)
-    tolerance = float(positive(tolerance, "the tolerance"))
+    tolerance = positive_number(tolerance, "the tolerance")
     max_iterations = whole_number(max_iterations, "max_iterations")
     if variance_samples is not None:
         variance_samples = whole_number(variance_samples, "variance_samples", least=0)

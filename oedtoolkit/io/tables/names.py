@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Sequence
+from os.path import commonprefix
 
 from oedtoolkit.io.tables.columns import Table, has_number, words
 
@@ -112,8 +113,6 @@ def value_columns(table: Table, width: int) -> list[str]:
     columns = named(VALUES, undated)
     if columns == named(r".*\d", columns):
         columns.sort(key=lambda name: int(re.findall(r"\d+", words(name))[-1]))
-    elif columns == named(r".* [xyz]", columns):
-        columns.sort(key=lambda name: words(name)[-1])
     headed = named(UNNAMED, table.columns, wanted=False)
     others = named(f"{_NOT_READING}|{_ID}", headed or table.columns, wanted=False)
     columns = columns or [name for name in others if name in undated]
@@ -122,4 +121,14 @@ def value_columns(table: Table, width: int) -> list[str]:
     if len(columns) != width:
         cause = f"needs {width} column(s) of readings, besides any dates, costs and coordinates"
         raise table.column_error(f"{cause}: name them with values=")
+    return _by_component(columns)
+
+
+def _by_component(columns: list[str]) -> list[str]:
+    """In order, if their names differ only by an axis or a component's number, as uy and ux do."""
+    names = [words(name, with_unit=True) for name in columns]
+    start, end = len(commonprefix(names)), len(commonprefix([name[::-1] for name in names]))
+    parts = [name[start : len(name) - end] for name in names]
+    if set(parts) <= set("xyz") or set(parts) == {str(n + 1) for n in range(len(parts))}:
+        return [name for _, name in sorted(zip((x.zfill(4) for x in parts), columns, strict=True))]
     return columns
