@@ -38,6 +38,8 @@ INFORMED = 0.05
 WIDENING, LEAST_SHARES = 5.0, (0.04, 0.15, 0.1, 0.03)
 GUIDED_SHARES = (0.04, 0.1, 0.8, 0.06)
 MOST_ROUNDS, MOST_REFITS = 24, 4
+# A refit weighs every draw so far by every proposal so far, and beyond this many gains little.
+MOST_REFITTED_DRAWS = 2**14
 GOOD_EFFICIENCY = 0.4
 # Below these shares of effective draws, chains do better: where the subspace is the whole space,
 # and where it is not.
@@ -153,7 +155,8 @@ class ImportanceSampler(Weighing[Mixture]):
 
     def _mended(self, proposal: Mixture, batch: Trial) -> Mixture:
         # Other directions make the weights noisy, and a guide has more draws than these.
-        if self.guided or not self._space.whole:
+        drawn = sum(len(points) for _, points, _ in self._history)
+        if self.guided or not self._space.whole or drawn > MOST_REFITTED_DRAWS:
             return proposal
         # Each draw is weighed by the proposal that made it, so a refit adds no bias.
         return self._with_tails(self._refitted()[0], batch)[0]
