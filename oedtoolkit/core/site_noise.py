@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from oedtoolkit.core.arrays import Floats, labels, require_one_order
 from oedtoolkit.core.indices import as_indices
@@ -29,6 +30,19 @@ def check_noise(sites: Sites, kind: str, noise: Noise) -> None:
         if (names := labels(end)) and not sites.numbered:
             ids = [sites.ids[site] for site in sites.of_kind(kind)]
             require_one_order({"the sites": ids, "the noise": names})
+
+
+def same_noise(sites: Sites, others: Sites) -> bool:
+    """Whether two lists of the same sites have one noise, however it was stated."""
+
+    def settings(each: Sites) -> list[ArrayLike]:
+        listed: list[ArrayLike] = [each.reading_std_bounds()] if each.noise else []
+        for noise in (each.noise or {}).values():
+            listed += [noise.length_bounds(), noise.time_bounds(), noise.nugget]
+        return listed
+
+    mine, theirs = settings(sites), settings(others)
+    return len(mine) == len(theirs) and all(map(np.array_equal, mine, theirs))
 
 
 def restated(sites: Sites, noise: StatedNoise) -> dict[str, Noise]:

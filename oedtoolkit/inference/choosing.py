@@ -9,13 +9,14 @@ from typing import TYPE_CHECKING
 
 from oedtoolkit.core.arrays import whole_number
 from oedtoolkit.core.errors import ConvergenceError, InputError, check_choice, counted
-from oedtoolkit.core.model import Model
+from oedtoolkit.core.model import Linearization, Model
+from oedtoolkit.core.noisier import noise_notes
 from oedtoolkit.core.observations import Observations
 from oedtoolkit.core.progress import Progress, duration, silent
 from oedtoolkit.core.randomness import Key, Stream
 from oedtoolkit.inference.jobs import Jobs
 from oedtoolkit.inference.laplace.fitting import SCREENED_IN_DOUBT, best_fit
-from oedtoolkit.inference.laplace.noisier import noise_notes, under_likeliest_noise
+from oedtoolkit.inference.laplace.noisier import under_likeliest_noise
 from oedtoolkit.inference.laplace.posterior import UNCHECKED, LaplacePosterior
 from oedtoolkit.inference.likelihood import LogPosterior
 from oedtoolkit.inference.posterior import Diagnostics, ModelPosterior
@@ -27,7 +28,7 @@ from oedtoolkit.inference.sampling.modes import Mode, find_modes, mode_at
 from oedtoolkit.inference.sampling.near_modes import NearModesSampler
 from oedtoolkit.inference.sampling.posterior import SampledPosterior
 from oedtoolkit.inference.sampling.records import Sampled
-from oedtoolkit.inference.sampling.screening import likeliest_draw, likeliest_noise, refuse_misfit
+from oedtoolkit.inference.sampling.screening import Screening
 from oedtoolkit.inference.steps import READINGS, describe_steps, stepped_unknowns
 from oedtoolkit.io.checkpoints import Checkpoint
 from oedtoolkit.io.files import FilePath
@@ -149,18 +150,28 @@ class _Choice:
         return self._sampled(sampled, reason, len(modes))
 
     def _across_steps(self, reason: str) -> SampledPosterior:
-        target, jobs, options = self._target, self._jobs, self._options
-        start = mode_at(target, likeliest_draw(target, jobs, options.allow_misfit))
-        if (sampled := self._sample([start], survey(target, start, jobs, options.seed))) is None:
-            raise ConvergenceError(f"the cap on solves allows no sampling, although {reason}")
-        posterior = self._sampled(sampled, reason, 1)
+        stated, options = self._target, self._options
+        screening = Screening(stated, self._jobs, options.allow_misfit)
+        posterior = self._from_draw(screening.likeliest_draw(stated.observations), reason)
+        screening.add(posterior.draws.solved)
+        if (read := screening.sufficient_noise()) is not stated.observations:
+            self._unchecked, self._notes = [], noise_notes(stated.observations, read)
+            self._target = LogPosterior(stated.model, read)
+            posterior = self._from_draw(screening.likeliest_draw(read), reason)
+            screening.add(posterior.draws.solved)
         if not options.allow_misfit:
-            refuse_misfit(target, posterior.draws.solved)
-        if (read := likeliest_noise(target, posterior.draws.solved)) is target.observations:
-            return posterior
-        self._unchecked, self._notes = [], noise_notes(target.observations, read)
-        self._target = LogPosterior(target.model, read)
-        return self._across_steps(reason)
+            screening.refuse_misfit()
+        return posterior
+
+    def _from_draw(self, point: Linearization, reason: str) -> SampledPosterior:
+        target, seed = self._target, self._options.seed
+        start = mode_at(target, point)
+        if (sampled := self._sample([start], survey(target, start, self._jobs, seed))) is None:
+            cause = f"the cap on solves allows no sampling, although {reason}"
+            if self._notes:
+                cause += f". {' '.join(self._notes)} Stating that σ, as noise=, saves solves"
+            raise ConvergenceError(cause)
+        return self._sampled(sampled, reason, 1)
 
     def _sampled(self, sampled: Sampled, reason: str, modes: int) -> SampledPosterior:
         target, jobs, options = self._target, self._jobs, self._options

@@ -111,8 +111,8 @@ class Surrogate:
     ) -> SurrogatePosterior:
         """The posterior given readings, (n, entries), of the `sensors` at points (n, dim).
 
-        `Observations` take the place of both. Uncertain noise is taken at its nominal value, and
-        the surrogate's own held-out error is added to it.
+        `Observations` take the place of both. Uncertain noise is taken at its nominal value, unless
+        the readings rule that out. The surrogate's own held-out error is added to it.
 
         Raises:
             InputError: If a point is outside the domain.

@@ -11,6 +11,7 @@ from oedtoolkit.core.geometry.simplices import Simplices
 from oedtoolkit.core.observations import Given
 from oedtoolkit.core.request import Request
 from oedtoolkit.core.results.posterior import Posterior
+from oedtoolkit.core.site_noise import same_noise
 from oedtoolkit.core.sites import Sites
 from oedtoolkit.design.ensemble.members import Ensemble
 from oedtoolkit.design.search.robust import Source
@@ -76,7 +77,7 @@ def with_terms_of(sites: Sites | None, own: Sites) -> Sites:
     if places is None or len(sites) != len(own):
         raise InputError(f"sites= has other sites, {sites}, than the source's, {own}")
     sites = sites.select(places)
-    if sites.noise and to_json(sites.noise) != to_json(own.select(own.ids).noise):
+    if sites.noise and not same_noise(sites, own):
         raise InputError("sites= gives the source's own sites their terms: for noise, use noise=")
     return own.replace(terms=sites.terms)
 

@@ -12,12 +12,13 @@ from oedtoolkit.core.progress import Progress, silent
 from oedtoolkit.core.reporting import reports
 from oedtoolkit.core.results.design import Design
 from oedtoolkit.core.results.verification import Verification
+from oedtoolkit.core.site_noise import same_noise
 from oedtoolkit.core.sites import Sites
 from oedtoolkit.design.study.study import Study
 from oedtoolkit.inference.referee.judge import Effort
 from oedtoolkit.inference.studies.in_hand import inference_for
 from oedtoolkit.io.files import FilePath
-from oedtoolkit.io.records import to_json, write_json
+from oedtoolkit.io.records import write_json
 from oedtoolkit.workflows.outputs import Output
 from oedtoolkit.workflows.placing import Placed
 from oedtoolkit.workflows.plans import FILES, STUDY, VERIFICATION, Plan, departures
@@ -106,5 +107,4 @@ def _differences(plan: Plan, model: Model, inputs: dict[str, str]) -> list[str]:
 
 def _other_noise(study: Study, sites: Sites) -> bool:
     """Whether the problem states another noise for the same sites. Read ones may have their own."""
-    differs = to_json(study.sites.noise) != to_json(sites.noise)
-    return differs and study.sites.same_as(sites) and not study.given
+    return study.sites.same_as(sites) and not study.given and not same_noise(study.sites, sites)

@@ -10,6 +10,7 @@ from studies import dense_covariance, random_study
 import oedtoolkit as oed
 from oedtoolkit.core.noise_model import NoiseModel
 from oedtoolkit.core.observations import observed
+from oedtoolkit.core.site_noise import same_noise
 
 
 @pytest.fixture
@@ -99,6 +100,18 @@ def test_readings_follow_their_sites_into_another_list():
         observed(oed.Sites([7.0, 8.0, 9.0, 6.0]), readings)
     with pytest.raises(oed.InputError, match="puts '3' where the candidates have '1'"):
         observed(oed.Sites([0.1, 0.2, 0.3], [3, 2, 1]), readings)
+
+
+def test_noises_are_alike_however_they_are_stated():
+    def sites(*noise, **more):
+        return oed.Sites([0.0, 1.0], widths=2, noise=oed.Noise(*noise, **more))
+
+    plain = sites(0.1, 0.5)
+    assert same_noise(plain, sites([0.1, 0.1], [0.5]))
+    assert same_noise(plain, sites(oed.Between(0.1, 0.1), oed.Between(0.5, 0.5)))
+    unlike = [sites([[0.1, 0.2]], 0.5), sites(0.1), sites(0.1, 0.6), plain.replace(noise=None)]
+    unlike += [sites(0.1, 0.5, nugget=0.1), sites(0.1, 0.5, correlation_time=1.0)]
+    assert not any(same_noise(plain, other) for other in unlike)
 
 
 def test_a_change_to_the_noise_keeps_what_it_does_not_name():

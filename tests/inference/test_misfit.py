@@ -136,3 +136,15 @@ def test_a_std_that_the_readings_rule_out_is_raised_on_every_route(read, method)
     posterior = oed.infer(problem, readings, method=method, ess=200)
     assert posterior.parameter().std == pytest.approx((1 + 5 / 0.5**2) ** -0.5, rel=0.2)
     assert "rule out the nominal noise" in str(posterior)
+
+
+@pytest.mark.parametrize("reading", [0.42, 0.55])
+def test_a_std_is_raised_across_a_step_even_if_the_unknowns_could_take_up_the_misfit(reading):
+    def read(m):
+        return [m[0] + ufl.conditional(ufl.lt(m[0], -0.5), -0.2, 0.0), m[1]]
+
+    problem = models.algebraic(read, oed.Normal([0, 0], [0.1, 0.1]), oed.Between(0.001, 1.0))
+    posterior = oed.infer(problem, {0: [reading, -reading]}, ess=200)
+    # The evidence is greatest where the prior's and the noise's variances add up to the square.
+    assert posterior.fit.std == pytest.approx(np.sqrt(reading**2 - 0.1**2), rel=0.3)
+    assert posterior.parameter().mean == pytest.approx(0, abs=0.07)

@@ -344,3 +344,10 @@ def test_further_loggers_do_not_lose_a_noise_of_their_own():
     assert first > 0 and others == pytest.approx([first, first], rel=1e-3)
     with pytest.raises(oed.InputError, match="noise="):
         posterior.criterion(problem.sites.with_noise(oed.Noise(7.0)))
+
+
+def test_further_loggers_have_the_problem_s_noise_and_not_that_of_the_readings():
+    problem = transients.tracer()
+    posterior = oed.infer(problem, {0: np.zeros(5)}, method="laplace", noise=oed.Noise(0.003))
+    unsaid, said = (posterior.criterion(problem.sites, x) for x in (None, problem.noise))
+    assert oed.evaluate(unsaid, ["1"]).eig == pytest.approx(oed.evaluate(said, ["1"]).eig)

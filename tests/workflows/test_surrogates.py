@@ -6,6 +6,7 @@ from functools import cache
 
 import numpy as np
 import pytest
+import transients
 import ufl
 from dolfinx import fem, mesh
 from models import SELF, WORLD
@@ -247,3 +248,30 @@ def test_a_surrogate_s_readings_keep_their_std_under_another_noise():
     sites = oed.Sites(points, list("abc"))
     plan = oed.plan(surrogate, 1, sites=sites, given=posterior, noise=oed.Noise(0.4))
     assert plan.fit.std == pytest.approx(posterior.fit.std)
+
+
+@pytest.mark.parametrize("allow_misfit", [False, True])
+def test_a_surrogate_raises_a_std_that_the_readings_rule_out(allow_misfit):
+    rng = np.random.default_rng(0)
+    points = on_map(rng.uniform(0.1, 0.9, (12, 2)))
+    readings = RESTING + 0.5 * rng.standard_normal((12, 2))
+    noise = oed.Noise(oed.Between(0.005, 0.5))
+    posterior = linear_surrogate().condition(points, readings, noise, allow_misfit=allow_misfit)
+    assert posterior.fit.std == pytest.approx(0.5)
+    assert "rule out the nominal noise" in str(posterior)
+    known = linear_surrogate().condition(points, readings, oed.Noise(0.5))
+    assert posterior.parameter().std == pytest.approx(known.parameter().std, rel=0.15)
+
+
+def test_a_surrogate_puts_no_logger_where_its_problem_forbids_it():
+    problem = transients.tracer()
+    surrogate = oed.train(oed.simulate(problem, 100), effort=0.01, device="cpu")
+    bare = oed.Sites(problem.sites.points, problem.sites.ids)
+
+    def chosen():
+        posterior = oed.infer(surrogate, {0: np.zeros(5)})
+        return oed.next_sensors(posterior, problem.noise, sites=bare).indices[0]
+
+    best = chosen()
+    surrogate.sites.terms.forbidden[best] = True
+    assert chosen() != best

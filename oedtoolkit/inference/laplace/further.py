@@ -15,6 +15,7 @@ from oedtoolkit.core.noise import StatedNoise
 from oedtoolkit.core.noise_model import NoiseModel
 from oedtoolkit.core.observations import Observations
 from oedtoolkit.core.randomness import Key, Stream
+from oedtoolkit.core.site_noise import same_noise
 from oedtoolkit.core.sites import Sites, SiteTerms
 from oedtoolkit.design.criteria.laplace import LaplaceEIG
 from oedtoolkit.design.study.blocks import Blocks, stacked_blocks
@@ -23,7 +24,6 @@ from oedtoolkit.design.study.study import Study
 from oedtoolkit.inference.jacobians import jacobian_rows
 from oedtoolkit.inference.laplace.gaussian import laplace_at
 from oedtoolkit.inference.low_rank import held_in_full, low_rank_factor
-from oedtoolkit.io.records import to_json
 
 # The nats a sensor that low-rank factors may lose.
 TOLERANCE = 0.01
@@ -113,9 +113,9 @@ def _on_a_schedule(
         raise InputError(
             "with experiments or times, further sensors must be among the problem's own sites"
         )
-    own = [to_json(each.select(places).noise) for each in (model.sites, read.candidates)]
-    listed_alike = sites.select(sites.ids)  # A selection spells out each site's σ.
-    if noise is None and sites.noise and to_json(listed_alike.noise) not in own:
+    if noise is None and (not sites.noise or same_noise(sites, model.sites.select(places))):
+        noise = model.sites.noise
+    elif noise is None and not same_noise(sites, read.candidates.select(places)):
         raise InputError("with experiments or times, give the further sensors' noise as noise=")
     order = as_indices([*places, *np.setdiff1d(read.indices, places)])
     listed = read.noise_beside(noise).select(order)

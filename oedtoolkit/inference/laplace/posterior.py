@@ -7,12 +7,13 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from oedtoolkit.core.arrays import BLOCK, Floats, Moments, positive, whole_number
+from oedtoolkit.core.arrays import BLOCK, Floats, Moments, positive_number, whole_number
 from oedtoolkit.core.criterion import Criterion
 from oedtoolkit.core.errors import InputError, check_choice
 from oedtoolkit.core.indices import Selection, as_indices
 from oedtoolkit.core.model import Linearization, Model, Specification, When
 from oedtoolkit.core.noise import StatedNoise
+from oedtoolkit.core.noisier import noise_notes
 from oedtoolkit.core.observations import Observations, observed
 from oedtoolkit.core.randomness import Key
 from oedtoolkit.core.results.marginal import Marginal
@@ -24,7 +25,7 @@ from oedtoolkit.inference.laplace.fitting import best_fit
 from oedtoolkit.inference.laplace.further import further_criterion
 from oedtoolkit.inference.laplace.gaussian import Conditioned, laplace_at
 from oedtoolkit.inference.laplace.map_point import MOST_ITERATIONS
-from oedtoolkit.inference.laplace.noisier import noise_notes, under_likeliest_noise
+from oedtoolkit.inference.laplace.noisier import under_likeliest_noise
 from oedtoolkit.inference.likelihood import LogPosterior
 from oedtoolkit.inference.posterior import Diagnostics, ModelPosterior
 from oedtoolkit.inference.steps import READINGS, describe_steps, stepped_unknowns
@@ -110,7 +111,7 @@ class LaplacePosterior(ModelPosterior):
     ) -> Self:
         """What `laplace` returns, whose arguments these are. `infer` may also raise σ."""
         check_choice(spectrum, ["auto", "gram", "slepc"], "spectrum")
-        tolerance, before = float(positive(tolerance, "the tolerance")), model.solves
+        tolerance, before = positive_number(tolerance, "the tolerance"), model.solves
         max_iterations = whole_number(max_iterations, "max_iterations")
         needed = model.only(read.rows)
         if names := stepped_unknowns(needed).get(READINGS):

@@ -12,12 +12,14 @@ from oedtoolkit.core.errors import MisfitError
 from oedtoolkit.core.misfit import (
     SUSPECT,
     Fitted,
+    Fitter,
     calibrated_limit,
     chi2_limit,
     discrepancy,
     explanation,
     noisiest_settings,
 )
+from oedtoolkit.core.noisier import at_sufficient_noise
 from oedtoolkit.core.observations import Observations
 from oedtoolkit.surrogate.couplings.base import Coupling
 from oedtoolkit.surrogate.devices import seeded, tensor
@@ -26,10 +28,14 @@ from oedtoolkit.surrogate.sampling.likelihood import Likelihood
 DRAWS, STARTS, MOST_STEPS, SYNTHETIC_FITS = 2048, 3, 40, 16
 
 
-def refuse_misfit(coupling: Coupling, read: Observations) -> None:
-    """Raise MisfitError if no allowed noise lets the surrogate explain the readings."""
+def judged(coupling: Coupling, read: Observations, allow_misfit: bool) -> Observations:
+    """The readings, at a higher σ if they rule out the nominal one.
+
+    Raises:
+        MisfitError: If no allowed noise lets the surrogate explain them, unless that is allowed.
+    """
     with seeded(coupling.device, "misfit"):
-        draws, count = coupling.density.draw(DRAWS), len(read.values)
+        draws = coupling.density.draw(DRAWS)
 
     def fit(read: Observations, factor: float) -> Fitted:
         residuals = Likelihood.of(coupling, read).residuals
@@ -41,13 +47,20 @@ def refuse_misfit(coupling: Coupling, read: Observations) -> None:
         fits = [_descend(lambda w: residuals(w) / factor, start) for start in starts]
         return min(fits, key=lambda each: each.chi2)
 
+    if not allow_misfit:
+        _refuse_misfit(coupling, read, fit, draws[:SYNTHETIC_FITS])
+    return at_sufficient_noise(read, lambda each: fit(each, 1.0).chi2, len(read.values))
+
+
+def _refuse_misfit(coupling: Coupling, read: Observations, fit: Fitter, truths: Tensor) -> None:
+    count = len(read.values)
     chi2, noisiest = min(
         ((fit(each, 1.0).chi2, each) for each in noisiest_settings(read)), key=lambda pair: pair[0]
     )
     if chi2 <= chi2_limit(count, SUSPECT):
         return
     likelihood, rng, costs = Likelihood.of(coupling, noisiest), np.random.default_rng(0), []
-    for truth in draws[:SYNTHETIC_FITS]:
+    for truth in truths:
         noise = tensor(rng.standard_normal(count), coupling.device)
         costs.append(_descend(likelihood.synthetic(truth, noise), truth).chi2)
     if chi2 > (limit := calibrated_limit(np.array(costs), count)):

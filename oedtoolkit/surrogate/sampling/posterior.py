@@ -13,6 +13,7 @@ from oedtoolkit.core.geometry.simplices import Simplices
 from oedtoolkit.core.misfit import SUSPECT, chi2_limit, discrepancy
 from oedtoolkit.core.noise import StatedNoise
 from oedtoolkit.core.noise_model import NoiseModel
+from oedtoolkit.core.noisier import noise_notes
 from oedtoolkit.core.observations import Observations
 from oedtoolkit.core.request import Request
 from oedtoolkit.core.results.marginal import Marginal
@@ -24,10 +25,14 @@ from oedtoolkit.surrogate.couplings.instruments import PROBE
 from oedtoolkit.surrogate.density.langevin import Chains
 from oedtoolkit.surrogate.density.tempering import equilibrate, walk
 from oedtoolkit.surrogate.devices import seeded
-from oedtoolkit.surrogate.sampling.fitting import refuse_misfit
+from oedtoolkit.surrogate.sampling.fitting import judged
 from oedtoolkit.surrogate.sampling.likelihood import Likelihood
 from oedtoolkit.surrogate.sampling.reservoir import Reservoir
 from oedtoolkit.surrogate.sampling.samples import Samples
+
+
+class _NoiseRaised(Exception):
+    """Stops chains that were started at a σ which the readings rule out."""
 
 
 class SurrogatePosterior(Posterior):
@@ -45,23 +50,22 @@ class SurrogatePosterior(Posterior):
         seed: int,
         allow_misfit: bool = False,
     ) -> None:
-        self._coupling, self._likelihood = coupling, Likelihood.of(coupling, read)
-        self.observations, self.method, self._accepted = read, "surrogate", allow_misfit
+        self._coupling, self.observations, self.method = coupling, read, "surrogate"
+        self._allow_misfit, self._judged = allow_misfit, False
         self.shapes, self.zones, self.forecasts = (
             coupling.shapes,
             coupling.zones,
             coupling.forecasts,
         )
-        size, device = coupling.density.size, coupling.device
-        # Not a bound method: the chains would then hold this posterior, and its graph, in a cycle.
-        potential = partial(_potential, coupling, self._likelihood)
-        with seeded(device, "condition", seed):
-            self._chains, self.diagnostics = equilibrate(
-                potential, size, chains, device, self._screen
-            )
+        with seeded(coupling.device, "condition", seed):
+            try:
+                self._equilibrate(chains)
+            except _NoiseRaised:
+                self._equilibrate(chains)
             latent = torch.cat([self._chains.position, walk(self._chains.fork())(1)])
             self._draws = replace(self._completed(latent), rough=True)
         self._reservoir = Reservoir(coupling, walk(self._chains.fork()), self._likelihood)
+        self._notes = noise_notes(read, self.observations)
 
     def sample(self, n: int, seed: int = 0) -> Samples:
         """`n` draws. Up to `diagnostics.chains` of them come from different chains."""
@@ -100,7 +104,17 @@ class SurrogatePosterior(Posterior):
         return self._reservoir.ensemble(joint.candidates, joint, request)
 
     def remarks(self) -> list[str]:
-        return [f"{self.diagnostics.chains} chains mixed, with R-hat {self.diagnostics.r_hat:.3f}"]
+        found = self.diagnostics
+        return [f"{found.chains} chains mixed, with R-hat {found.r_hat:.3f}", *self._notes]
+
+    def _equilibrate(self, chains: int) -> None:
+        coupling = self._coupling
+        self._likelihood = Likelihood.of(coupling, self.observations)
+        # Not a bound method: the chains would then hold this posterior, and its graph, in a cycle.
+        potential = partial(_potential, coupling, self._likelihood)
+        self._chains, self.diagnostics = equilibrate(
+            potential, coupling.density.size, chains, coupling.device, self._screen
+        )
 
     def _maps(self) -> tuple[Simplices, dict[str, Moments]]:
         mesh = self._coupling.domain.mesh()
@@ -122,9 +136,9 @@ class SurrogatePosterior(Posterior):
         own = read.candidates
         if not new.schedule.is_plain and new.same_as(own) and new.schedule.same_as(own.schedule):
             # A logger that was read may still be chosen, for its other occasions.
-            return Observations(
-                read.noise_beside(noise or new.noise).replace(terms=new.terms), *read
-            )
+            listed = read.noise_beside(noise or new.noise).replace(terms=new.terms)
+            forbidden = new.terms.forbidden | own.terms.forbidden
+            return Observations(listed.marked(forbidden=forbidden), *read)
         return read.beside(
             NoiseModel(new, noise).sites,
             [kind for kind in own.kinds if (kind == PROBE) == (PROBE in new.kinds)],
@@ -132,7 +146,7 @@ class SurrogatePosterior(Posterior):
 
     def _screen(self, chains: Chains) -> None:
         """Have the readings judged, once, if the chains' whole cost is suspect."""
-        if self._accepted:
+        if self._judged:
             return
         latent = chains.position[::8]
         residuals = self._likelihood.residuals(latent) * chains.beta**0.5
@@ -142,8 +156,10 @@ class SurrogatePosterior(Posterior):
         )
         typical = residuals.detach().mean(dim=0).double().cpu().numpy()
         if not discrepancy(least, typical) <= chi2_limit(len(self.observations.values), SUSPECT):
-            refuse_misfit(self._coupling, self.observations)
-            self._accepted = True
+            stated, self._judged = self.observations, True
+            self.observations = judged(self._coupling, stated, self._allow_misfit)
+            if self.observations is not stated:
+                raise _NoiseRaised
 
 
 def _potential(coupling: Coupling, likelihood: Likelihood, latent: Tensor) -> Tensor:
