@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import sys
 from bisect import bisect
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any, Protocol, Self
 
 from scipy.special import bdtrc
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController
 
 from oedtoolkit.core.errors import ConvergenceError, InputError
 from oedtoolkit.core.model import Gaussian, Linearization, Model
@@ -101,7 +103,8 @@ def share_samples[T](
         with failing_together(groups.comm):
             progress(task, len(earlier), samples)
         # Ranks that share a machine would each start a thread for every core.
-        with threadpool_limits(1 if groups.comm.size > 1 else None):
+        shared = groups.comm.size > 1
+        with _thread_pools(len(sys.modules)).limit(limits=1) if shared else nullcontext():
             for done, sample in enumerate(mine, 1):
                 try:
                     outcomes[sample] = _attempt(work, sample)
@@ -135,6 +138,12 @@ def require_memory_on_each(comm: Intracomm, each_rank: int, what: str) -> None:
     with failing_together(comm):
         remedy = "ask for fewer, or run fewer ranks on each machine, as each holds them all"
         require_memory(each_rank, what, remedy, ranks)
+
+
+@lru_cache(maxsize=1)
+def _thread_pools(modules: int) -> ThreadpoolController:
+    """Finding them takes 10 ms, so it is repeated only when an import may have brought another."""
+    return ThreadpoolController()
 
 
 def _resumed(comm: Intracomm, checkpoint: Store, samples: int) -> dict[int, Any]:

@@ -3,6 +3,7 @@ import models
 import numpy as np
 import pytest
 from models import SELF, WORLD
+from threadpoolctl import threadpool_info, threadpool_limits
 
 import oedtoolkit as oed
 from oedtoolkit.core.progress import silent
@@ -30,6 +31,18 @@ def test_seeds_differ_and_more_samples_extend_fewer():
     )
     assert three[:2] == pytest.approx(two)
     assert other != pytest.approx(two, rel=0.01)
+
+
+@pytest.mark.parallel
+def test_several_ranks_work_on_one_thread_each():
+    def threads(sample=None):
+        return {pool["num_threads"] for pool in threadpool_info()}
+
+    with threadpool_limits(2):
+        before = threads()
+        during = share_samples(threads, 2, SELF, WORLD, silent, "samples")
+        assert during == 2 * [{1} if WORLD.size > 1 else before]
+        assert threads() == before != {1}
 
 
 @pytest.mark.parallel
