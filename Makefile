@@ -13,7 +13,7 @@ CONDA := $(or $(FOUND),$(BOOTSTRAP)/bin/micromamba)
 NEEDS_CONDA := $(if $(FOUND),,.conda/bootstrap/bin/micromamba)
 RUN := env PATH="$(ENV)/bin:$$PATH"
 
-.PHONY: demo docs env env-gpu env-hippylib env-pyemu test test-slow test-hippylib lint calibration
+.PHONY: demo docs env env-gpu env-hippylib env-pyemu test test-examples test-slow test-hippylib lint calibration
 .PHONY: bench bench-pde bench-large bench-files bench-searches bench-time bench-posteriors bench-verification bench-engines bench-surrogate bench-gpu
 
 demo: env
@@ -30,13 +30,16 @@ env-gpu: | $(NEEDS_CONDA)
 	.conda/gpu/bin/pip install --quiet --editable .
 
 # Ranks that wait should yield: a test may run more of them than there are cores.
-test test-slow: export MPIR_CVAR_CH4_PROGRESS_THROTTLE = 1
-test test-slow: export OMP_NUM_THREADS = 1
+test test-examples test-slow: export MPIR_CVAR_CH4_PROGRESS_THROTTLE = 1
+test test-examples test-slow: export OMP_NUM_THREADS = 1
 # The tests start Python hundreds of times, which should not compile the package each time.
-test test-slow: export PYTHONDONTWRITEBYTECODE =
+test test-examples test-slow: export PYTHONDONTWRITEBYTECODE =
 test: env
 	$(RUN) pytest -q -n 2 --dist loadfile --no-loadscope-reorder
 	$(RUN) mpirun -n 2 python -m pytest -q -x -m "parallel and not slow" -p no:cacheprovider
+
+test-examples: env
+	$(RUN) pytest -q -n 2 --maxschedchunk 1 -m examples
 
 test-slow: env
 	$(RUN) pytest -q -n 2 --dist loadfile --no-loadscope-reorder -m slow

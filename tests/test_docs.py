@@ -61,6 +61,7 @@ def words_and_numbers(output):
     return NUMBER.sub("#", output).split(), [float(number) for number in NUMBER.findall(output)]
 
 
+@pytest.mark.examples
 @pytest.mark.parametrize(
     "page",
     [page for page in PAGES if examples(page) and page.name not in TESTED_ELSEWHERE],

@@ -9,6 +9,7 @@ import oedtoolkit as oed
 DRIVERS = ROOT / "drivers"
 
 
+@pytest.mark.examples
 def test_robust_design_on_two_ranks(tmp_path):
     options = ["--n", 8, "--budget", 4, "--fresh-samples", 16, "--random-designs", 5]
     launch("python", DRIVERS / "robust_design.py", *options, "--out", tmp_path, ranks=2)
@@ -42,6 +43,7 @@ def test_bracket(tmp_path):
     assert design["goal"]["after"] < design["setback"]["figure"] < design["goal"]["before"] / 2
 
 
+@pytest.mark.examples
 def test_tomography_on_two_ranks(tmp_path):
     options = ["--n", 8, "--samples", 4, "--max-solves", 256, "--out", tmp_path]
     launch("python", DRIVERS / "tomography.py", *options, ranks=2)

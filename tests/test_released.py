@@ -23,7 +23,7 @@ def test_the_released_examples_are_all_there():
 @pytest.mark.parametrize(
     "page",
     [
-        pytest.param(page, id=page.stem, marks=MARKS.get(page.stem, ()))
+        pytest.param(page, id=page.stem, marks=MARKS.get(page.stem, pytest.mark.examples))
         for page in RELEASED
         if not PRESENT.issuperset(examples(page))
     ],
