@@ -4,7 +4,6 @@ from collections.abc import Callable
 
 import numpy as np
 
-from oedtoolkit.core.misfit import SUSPECT, chi2_limit
 from oedtoolkit.core.observations import Observations
 from oedtoolkit.core.results.fit import Fit
 
@@ -12,17 +11,18 @@ from oedtoolkit.core.results.fit import Fit
 LEVELS = np.linspace(0.5, 1, 7)[1:]
 
 
-def at_sufficient_noise(
-    read: Observations, chi2: Callable[[Observations], float], freedom: int
+def at_likeliest_noise(
+    read: Observations, judge: Callable[[Observations], tuple[float, float]], limit: float
 ) -> Observations:
-    """The readings; if their least `chi2` is implausible, at the lowest σ that makes it typical.
+    """The readings; if their least χ² is above `limit`, at the allowed σ of greatest evidence.
 
-    This discrepancy principle serves where there is no evidence to maximise, and gives nearly the
-    same σ. If no allowed σ is enough, it gives the highest.
+    Args:
+        judge: For the readings at some σ, their least χ² and the log-determinant of their
+            covariance a priori. The sum is −2 log evidence, but for a constant.
     """
-    if not (higher := at_higher_noise(read)) or chi2(read) <= chi2_limit(freedom, SUSPECT):
+    if not (higher := at_higher_noise(read)) or (nominal := judge(read))[0] <= limit:
         return read
-    return next((each for each in higher[:-1] if chi2(each) <= freedom), higher[-1])
+    return [read, *higher][np.sum([nominal, *map(judge, higher)], axis=1).argmin()]
 
 
 def at_higher_noise(read: Observations) -> list[Observations]:
@@ -42,6 +42,6 @@ def noise_notes(stated: Observations, used: Observations) -> list[str]:
         return []
     nominal, raised = (Fit.of(each, each.values).std for each in (stated, used))
     return [
-        "The readings rule out the nominal noise, so σ is raised within its range, "
-        f"by a factor of up to {max(raised / nominal):.3g}."
+        "The readings rule out the nominal noise, so σ is the likeliest that is allowed: "
+        f"up to {max(raised / nominal):.3g} times the nominal."
     ]

@@ -154,7 +154,8 @@ class _Choice:
         screening = Screening(stated, self._jobs, options.allow_misfit)
         posterior = self._from_draw(screening.likeliest_draw(stated.observations), reason)
         screening.add(posterior.draws.solved)
-        if (read := screening.sufficient_noise()) is not stated.observations:
+        best = max(posterior.draws.solved, key=stated.log_likelihood)
+        if (read := screening.likeliest_noise(best)) is not stated.observations:
             self._unchecked, self._notes = [], noise_notes(stated.observations, read)
             self._target = LogPosterior(stated.model, read)
             posterior = self._from_draw(screening.likeliest_draw(read), reason)

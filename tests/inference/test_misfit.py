@@ -7,6 +7,7 @@ import models
 import numpy as np
 import pytest
 import ufl
+from dolfinx import fem, mesh
 
 import oedtoolkit as oed
 
@@ -138,13 +139,32 @@ def test_a_std_that_the_readings_rule_out_is_raised_on_every_route(read, method)
     assert "rule out the nominal noise" in str(posterior)
 
 
-@pytest.mark.parametrize("reading", [0.42, 0.55])
-def test_a_std_is_raised_across_a_step_even_if_the_unknowns_could_take_up_the_misfit(reading):
+@pytest.mark.parametrize(("reading", "idle"), [(0.42, 0), (0.55, 0), (0.42, 22)])
+def test_a_std_is_raised_across_a_step_even_if_the_unknowns_could_take_up_the_misfit(reading, idle):
     def read(m):
         return [m[0] + ufl.conditional(ufl.lt(m[0], -0.5), -0.2, 0.0), m[1]]
 
-    problem = models.algebraic(read, oed.Normal([0, 0], [0.1, 0.1]), oed.Between(0.001, 1.0))
+    problem = models.algebraic(read, oed.Normal(np.zeros(2 + idle), 0.1), oed.Between(0.001, 1.0))
     posterior = oed.infer(problem, {0: [reading, -reading]}, ess=200)
     # The evidence is greatest where the prior's and the noise's variances add up to the square.
     assert posterior.fit.std == pytest.approx(np.sqrt(reading**2 - 0.1**2), rel=0.3)
-    assert posterior.parameter().mean == pytest.approx(0, abs=0.07)
+    assert posterior.parameter().mean[:2] == pytest.approx(0, abs=0.07)
+
+
+def test_a_std_is_raised_across_a_step_even_if_a_field_could_take_up_the_misfit():
+    space = fem.functionspace(mesh.create_unit_interval(models.SELF, 4), ("Lagrange", 1))
+
+    def std(height):
+        def residual(u, m, p):
+            step = ufl.conditional(ufl.lt(m.a, -0.5), height, 0.0) if height else 0
+            return (u - m.k - m.a - step) * p * ufl.dx
+
+        problem = oed.Problem(
+            oed.PDE(space, residual),
+            {"k": oed.MaternPrior(space, std=0.1, range=0.8), "a": oed.Normal(0, 0.1)},
+            oed.PointSensors([0.0, 0.5, 1.0]),
+            oed.Noise(oed.Between(0.003, 0.5)),
+        )
+        return oed.infer(problem, {0: 0.35, 1: -0.35, 2: 0.35}, ess=100).fit.std[0]
+
+    assert std(-1.0) == std(0.0) > 0.2

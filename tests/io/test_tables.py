@@ -503,7 +503,14 @@ def test_components_that_are_named_by_axis_or_number_are_put_in_order(tmp_path):
         sites = oed.Sites([0, 1], ["a", "b"], widths=2)
         return oed.read_readings(tmp_path / "data.csv", sites).values.tolist()
 
-    for headings in ("value_y,value_x", "uy,ux", "Shift Z (mm),Shift X (mm)", "u_2,u_1"):
+    for headings in (
+        "value_y,value_x",
+        "uy,ux",
+        "Shift Z (mm),Shift X (mm)",
+        "u_2,u_1",
+        "u_y (m/s),u_x",
+        "u (y),u (x)",
+    ):
         assert values(headings) == [1.5, 2.5, 3.5, 4.5]
-    for headings in ("velocity,flux", "T_100m,T_50m"):
+    for headings in ("velocity,flux", "T_20,T_10", "T_2m,T_1m", "T_0.2,T_0.1", "z=-2,z=-1"):
         assert values(headings) == [2.5, 1.5, 4.5, 3.5]

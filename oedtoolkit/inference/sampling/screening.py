@@ -6,16 +6,18 @@ import numpy as np
 
 from oedtoolkit.core.arrays import Floats
 from oedtoolkit.core.errors import ConvergenceError, MisfitError, listing
-from oedtoolkit.core.misfit import GO_ON, IMPLAUSIBLE, chi2_limit, noisiest_settings
+from oedtoolkit.core.misfit import GO_ON, IMPLAUSIBLE, SUSPECT, chi2_limit, noisiest_settings
 from oedtoolkit.core.model import Linearization
-from oedtoolkit.core.noisier import at_sufficient_noise
+from oedtoolkit.core.noisier import at_likeliest_noise
 from oedtoolkit.core.observations import Observations
 from oedtoolkit.core.randomness import Key, Stream
 from oedtoolkit.core.results.fit import Fit
 from oedtoolkit.inference.jobs import Jobs
 from oedtoolkit.inference.laplace.fitting import ABSURD, SCREENED_IN_DOUBT
+from oedtoolkit.inference.laplace.gaussian import laplace_at
 from oedtoolkit.inference.likelihood import LogPosterior
 from oedtoolkit.io.checkpoints import Outcome
+from oedtoolkit.parallel.collectives import dot
 from oedtoolkit.parallel.sharing import solved_draw
 
 
@@ -28,7 +30,6 @@ class Screening:
     def __init__(self, target: LogPosterior, jobs: Jobs, allow_misfit: bool) -> None:
         self._model, self._read = target.model, target.observations
         self._vectors = list(target.prior.vectors.values())
-        self._freedom = len(target.data) + sum(vector.size for vector in self._vectors)
         if (count := jobs.affordable(SCREENED_IN_DOUBT, 4)) < 2:
             raise ConvergenceError("the cap on solves allows no sampling, which a step needs")
 
@@ -48,14 +49,29 @@ class Screening:
         best = self._from_prior[_misfits(read, self._from_prior).argmin()]
         return self._prior_draw(int(best["sample"]))
 
-    def sufficient_noise(self) -> Observations:
-        """The readings, at a higher σ if even the best draw rules out the nominal one."""
-        return at_sufficient_noise(self._read, self._least_chi2, self._freedom)
+    def likeliest_noise(self, point: Linearization) -> Observations:
+        """The readings, at a higher σ if they rule out the nominal one.
+
+        The model is linearised at `point`, a draw from the posterior.
+        """
+
+        def judge(read: Observations) -> tuple[float, float]:
+            target = LogPosterior(self._model, read)
+            law = laplace_at(point, target.prior, read.whitening)
+            value, gradient = target.value_and_gradient(point.parameter)
+            linear = -2 * value - dot(law.comm, gradient, law.covariance(gradient))
+            spread = np.log(read.sites.reading_std_bounds()).sum()
+            spread += np.log1p(law.spectrum.eigenvalues).sum()
+            # The linear model may promise a fit that a step puts out of reach.
+            return max(linear, _misfits(read, self._all).min()), spread
+
+        return at_likeliest_noise(self._read, judge, chi2_limit(len(self._read.values), SUSPECT))
 
     def refuse_misfit(self) -> None:
         """Raise if even the best draw fits badly, at every allowed noise."""
-        least = min(map(self._least_chi2, noisiest_settings(self._read)))
-        if least > chi2_limit(self._freedom, IMPLAUSIBLE):
+        misfits = np.min([_misfits(x, self._all) for x in noisiest_settings(self._read)], axis=0)
+        freedom = len(self._read.values) + sum(vector.size for vector in self._vectors)
+        if min(misfits + [each["prior"] for each in self._all]) > chi2_limit(freedom, IMPLAUSIBLE):
             raise MisfitError(
                 "the model cannot explain these readings at the noise that was stated. Check their "
                 f"units and ids, the model and the prior. To go on, {GO_ON}"
@@ -79,9 +95,6 @@ class Screening:
         normals = (vector.normals(point.parameter) for vector in self._vectors)
         misses = point.readings[self._read.whitening.rows] - self._read.values
         return {"misses": misses, "prior": np.array(sum(x @ x for x in normals))}
-
-    def _least_chi2(self, read: Observations) -> float:
-        return float(np.min(_misfits(read, self._all) + [each["prior"] for each in self._all]))
 
 
 def _misfits(read: Observations, outcomes: list[Outcome]) -> Floats:

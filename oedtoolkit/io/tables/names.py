@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 from os.path import commonprefix
 
-from oedtoolkit.io.tables.columns import Table, has_number, words
+from oedtoolkit.io.tables.columns import UNIT, Table, has_number, words
 
 # Each of these is matched with the whole of a column's `words`.
 UNNAMED = r"column \d+"
@@ -126,9 +126,16 @@ def value_columns(table: Table, width: int) -> list[str]:
 
 def _by_component(columns: list[str]) -> list[str]:
     """In order, if their names differ only by an axis or a component's number, as uy and ux do."""
-    names = [words(name, with_unit=True) for name in columns]
-    start, end = len(commonprefix(names)), len(commonprefix([name[::-1] for name in names]))
-    parts = [name[start : len(name) - end] for name in names]
-    if set(parts) <= set("xyz") or set(parts) == {str(n + 1) for n in range(len(parts))}:
-        return [name for _, name in sorted(zip((x.zfill(4) for x in parts), columns, strict=True))]
+    for with_unit in (False, True):  # The axis may be in brackets.
+        names = [words(name, with_unit) for name in columns]
+        start, end = len(commonprefix(names)), len(commonprefix([name[::-1] for name in names]))
+        axes = [name[start : len(name) - end] for name in names]
+        if set(axes) <= set("xyz"):
+            return [name for _, name in sorted(zip(axes, columns, strict=True))]
+    bare = {UNIT.sub("", name).strip(): name for name in columns}
+    stem = commonprefix(list(bare))
+    numbered = [f"{stem}{n}" for n in range(1, len(columns) + 1)]
+    # After a digit, a point or a sign, the number is that of a depth or a year.
+    if set(numbered) == set(bare) and not re.search(r"[\d.,=−-]$", stem):
+        return [bare[name] for name in numbered]
     return columns

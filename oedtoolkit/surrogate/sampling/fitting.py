@@ -12,14 +12,13 @@ from oedtoolkit.core.errors import MisfitError
 from oedtoolkit.core.misfit import (
     SUSPECT,
     Fitted,
-    Fitter,
     calibrated_limit,
     chi2_limit,
     discrepancy,
     explanation,
     noisiest_settings,
 )
-from oedtoolkit.core.noisier import at_sufficient_noise
+from oedtoolkit.core.noisier import at_higher_noise, at_likeliest_noise
 from oedtoolkit.core.observations import Observations
 from oedtoolkit.surrogate.couplings.base import Coupling
 from oedtoolkit.surrogate.devices import seeded, tensor
@@ -35,7 +34,7 @@ def judged(coupling: Coupling, read: Observations, allow_misfit: bool) -> Observ
         MisfitError: If no allowed noise lets the surrogate explain them, unless that is allowed.
     """
     with seeded(coupling.device, "misfit"):
-        draws = coupling.density.draw(DRAWS)
+        draws, count = coupling.density.draw(DRAWS), len(read.values)
 
     def fit(read: Observations, factor: float) -> Fitted:
         residuals = Likelihood.of(coupling, read).residuals
@@ -47,27 +46,26 @@ def judged(coupling: Coupling, read: Observations, allow_misfit: bool) -> Observ
         fits = [_descend(lambda w: residuals(w) / factor, start) for start in starts]
         return min(fits, key=lambda each: each.chi2)
 
+    def limit(read: Observations) -> float:
+        likelihood, rng, costs = Likelihood.of(coupling, read), np.random.default_rng(0), []
+        for truth in draws[:SYNTHETIC_FITS]:
+            noise = tensor(rng.standard_normal(count), coupling.device)
+            costs.append(_descend(likelihood.synthetic(truth, noise), truth).chi2)
+        return calibrated_limit(np.array(costs), count)
+
+    def judge(read: Observations) -> tuple[float, float]:
+        found, noise = fit(read, 1.0), Likelihood.of(coupling, read).log_determinant(draws)
+        return found.chi2, noise + np.linalg.slogdet(np.eye(count) + found.gram())[1]
+
     if not allow_misfit:
-        _refuse_misfit(coupling, read, fit, draws[:SYNTHETIC_FITS])
-    return at_sufficient_noise(read, lambda each: fit(each, 1.0).chi2, len(read.values))
-
-
-def _refuse_misfit(coupling: Coupling, read: Observations, fit: Fitter, truths: Tensor) -> None:
-    count = len(read.values)
-    chi2, noisiest = min(
-        ((fit(each, 1.0).chi2, each) for each in noisiest_settings(read)), key=lambda pair: pair[0]
-    )
-    if chi2 <= chi2_limit(count, SUSPECT):
-        return
-    likelihood, rng, costs = Likelihood.of(coupling, noisiest), np.random.default_rng(0), []
-    for truth in truths:
-        noise = tensor(rng.standard_normal(count), coupling.device)
-        costs.append(_descend(likelihood.synthetic(truth, noise), truth).chi2)
-    if chi2 > (limit := calibrated_limit(np.array(costs), count)):
-        raise MisfitError(
-            f"{explanation(noisiest, fit, limit, 'the surrogate')}. A surrogate also fails on a "
-            "case that is more extreme than any of its runs, for which only real solves will do"
-        )
+        fits = ((fit(each, 1.0).chi2, each) for each in noisiest_settings(read))
+        chi2, noisiest = min(fits, key=lambda pair: pair[0])
+        if chi2 > chi2_limit(count, SUSPECT) and chi2 > (most := limit(noisiest)):
+            raise MisfitError(
+                f"{explanation(noisiest, fit, most, 'the surrogate')}. A surrogate also fails on a "
+                "case that is more extreme than any of its runs, for which only real solves will do"
+            )
+    return at_likeliest_noise(read, judge, limit(read)) if at_higher_noise(read) else read
 
 
 def _descend(residuals: Callable[[Tensor], Tensor], start: Tensor) -> Fitted:

@@ -39,6 +39,7 @@ class Likelihood:
         self._whitening = tensor(misfit.units[:, None] * whitening @ turn, device)
         self._sizes = tensor(np.pad(sizes, (0, len(values) - len(sizes))), device)
         self._normals = tensor(normals[: len(sizes)], device)
+        self._log_determinant = -2 * float(np.linalg.slogdet(whitening)[1])
 
     @classmethod
     def of(cls, coupling: Coupling, read: Observations) -> Self:
@@ -57,6 +58,12 @@ class Likelihood:
         """The predicted readings less the observed, whitened, (n, m)."""
         misfits, sizes = self._turned(latent)
         return (misfits * (1 + sizes.square()).rsqrt()) @ self._back
+
+    @torch.no_grad()
+    def log_determinant(self, latent: Tensor) -> float:
+        """That of the covariance which `residuals` whitens, as a mean over latent vectors."""
+        remainder = self._turned(latent)[1].square().log1p().sum(dim=1).mean()
+        return self._log_determinant + float(remainder)
 
     def synthetic(self, truth: Tensor, noise: Tensor) -> Callable[[Tensor], Tensor]:
         """The residuals for the readings of a latent vector (size,), plus whitened noise."""
