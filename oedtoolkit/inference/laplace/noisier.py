@@ -6,7 +6,7 @@ from oedtoolkit.core.misfit import SUSPECT, chi2_limit
 from oedtoolkit.core.model import Model
 from oedtoolkit.core.noisier import at_higher_noise
 from oedtoolkit.core.observations import Observations
-from oedtoolkit.inference.laplace.gaussian import laplace_at
+from oedtoolkit.inference.laplace.gaussian import Conditioned, laplace_at
 from oedtoolkit.inference.laplace.map_point import Iterate, NewtonCG
 
 
@@ -26,8 +26,13 @@ def under_likeliest_noise(
         options.append((noisier, newton.solve(at_mean, options[-1][1].point)))
 
     def log_evidence(read: Observations, found: Iterate) -> float:
-        eigenvalues = laplace_at(found.point, model.prior, read.whitening).spectrum.eigenvalues
-        spread = np.log(read.sites.reading_std_bounds()).sum() + np.log1p(eigenvalues).sum()
-        return -found.cost - spread / 2
+        law = laplace_at(found.point, model.prior, read.whitening)
+        return -found.cost - log_determinant(read, law) / 2
 
     return max(options, key=lambda option: log_evidence(*option))
+
+
+def log_determinant(read: Observations, law: Conditioned) -> float:
+    """That of the readings' covariance a priori, less a term that does not depend on σ."""
+    noise = np.log(read.sites.reading_std_bounds()).sum()
+    return float(noise + np.log1p(law.spectrum.eigenvalues).sum())

@@ -154,8 +154,8 @@ class ImportanceSampler(Weighing[Mixture]):
         return None
 
     def _mended(self, proposal: Mixture, batch: Trial) -> Mixture:
-        # Other directions make the weights noisy, and a guide has more draws than these.
         drawn = sum(len(points) for _, points, _ in self._history)
+        # Other directions make the weights noisy, and a guide has more draws than these.
         if self.guided or not self._space.whole or drawn > MOST_REFITTED_DRAWS:
             return proposal
         # Each draw is weighed by the proposal that made it, so a refit adds no bias.

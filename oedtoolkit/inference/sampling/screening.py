@@ -15,6 +15,7 @@ from oedtoolkit.core.results.fit import Fit
 from oedtoolkit.inference.jobs import Jobs
 from oedtoolkit.inference.laplace.fitting import ABSURD, SCREENED_IN_DOUBT
 from oedtoolkit.inference.laplace.gaussian import laplace_at
+from oedtoolkit.inference.laplace.noisier import log_determinant
 from oedtoolkit.inference.likelihood import LogPosterior
 from oedtoolkit.io.checkpoints import Outcome
 from oedtoolkit.parallel.collectives import dot
@@ -60,10 +61,8 @@ class Screening:
             law = laplace_at(point, target.prior, read.whitening)
             value, gradient = target.value_and_gradient(point.parameter)
             linear = -2 * value - dot(law.comm, gradient, law.covariance(gradient))
-            spread = np.log(read.sites.reading_std_bounds()).sum()
-            spread += np.log1p(law.spectrum.eigenvalues).sum()
             # The linear model may promise a fit that a step puts out of reach.
-            return max(linear, _misfits(read, self._all).min()), spread
+            return max(linear, _misfits(read, self._all).min()), log_determinant(read, law)
 
         return at_likeliest_noise(self._read, judge, chi2_limit(len(self._read.values), SUSPECT))
 
